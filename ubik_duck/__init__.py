@@ -1,0 +1,1 @@
+"""Durable streaming SQL as a DuckDB plugin."""

@@ -1,0 +1,103 @@
+"""Questions about DuckDB's types."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType as Type
+
+from .engine import scratch
+from .quoting import commas, ident, literal
+
+__all__ = ["Type"]
+
+INTEGERS = frozenset(
+    f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint")
+)
+FLOATS = frozenset({"float", "double"})
+NUMBERS = INTEGERS | FLOATS | {"decimal"}
+ZONED = "timestamp with time zone"
+TIMESTAMPS = frozenset({"timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns", ZONED})
+LISTS = frozenset({"list", "array"})
+STRUCTS = frozenset({"struct", "tuple"})
+UNKNOWN = '"NULL"'
+
+# What both Arrow and Parquet hand back as it was given.
+_PORTABLE = (NUMBERS - {"hugeint", "uhugeint"}) | {"boolean", "blob", "date", "timestamp", ZONED}
+
+
+@functools.lru_cache(maxsize=4096)
+def parse(text: str) -> Type:
+    return scratch().sqltype(text)
+
+
+@functools.lru_cache(maxsize=4096)
+def type_of(expression: str) -> Type:
+    return scratch().sql(f"SELECT {expression}").types[0]
+
+
+def null(kind: Type | str) -> str:
+    return "NULL" if str(kind) == UNKNOWN else f"CAST(NULL AS {kind})"
+
+
+def is_unknown(kind: Type) -> bool:
+    return str(kind) == UNKNOWN
+
+
+def fields(kind: Type) -> list[tuple[str, Type]]:
+    """A struct's fields, a map's key and value, or a list's element."""
+    children: list[Any] = kind.children
+    return [(name, child) for name, child in children if isinstance(child, Type)]
+
+
+def element(kind: Type) -> Type:
+    return fields(kind)[0][1]
+
+
+def struct_type(members: list[tuple[str, Any]]) -> str:
+    return "STRUCT(" + commas(f"{ident(name)} {kind}" for name, kind in members) + ")"
+
+
+def map_leaves(kind: Type, leaf: Callable[[Type], str]) -> str:
+    """A type of the same shape, with each plain type in it replaced."""
+    if kind.id in LISTS:
+        return map_leaves(element(kind), leaf) + "[]"
+    if kind.id in STRUCTS:
+        named = enumerate(fields(kind))
+        return struct_type([(name or f"f{i}", map_leaves(child, leaf)) for i, (name, child) in named])
+    if kind.id == "map":
+        return "MAP(" + commas(map_leaves(child, leaf) for _, child in fields(kind)) + ")"
+    return leaf(kind)
+
+
+def portable(kind: Type) -> str:
+    """A type that holds the same values and survives Arrow and Parquet: text, where nothing else does."""
+    return map_leaves(kind, lambda leaf: str(leaf) if leaf.id in _PORTABLE else "VARCHAR")
+
+
+def zero(kind: Type) -> str | None:
+    """SQL for the type's zero, if it has one."""
+    if kind.id in STRUCTS:
+        value = "row(" + commas(zero(child) or "NULL" for _, child in fields(kind)) + ")"
+    elif kind.id in NUMBERS or kind.id in ("boolean", "bignum"):
+        value = "0"
+    elif kind.id in TIMESTAMPS or kind.id == "date":
+        value = literal("1970-01-01 00:00:00+00")
+    else:
+        texts = {"varchar": "", "blob": "", "list": "[]", "map": "{}", "interval": "0 seconds"}
+        texts |= {"time": "00:00:00", "uuid": "00000000-0000-0000-0000-000000000000"}
+        if kind.id not in texts or str(kind) == "JSON":
+            return None
+        value = literal(texts[kind.id])
+    return f"CAST({value} AS {kind})"
+
+
+def binds(expression: str) -> bool:
+    try:
+        type_of(expression)
+    except duckdb.Error:
+        return False
+    return True

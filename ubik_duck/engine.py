@@ -1,0 +1,87 @@
+"""Private DuckDB connections, set up alike, and the ways that rows enter and leave them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+Connection = duckdb.DuckDBPyConnection
+
+_scratch = threading.local()
+
+
+def open_connection(path: str = ":memory:", *, read_only: bool = False, **settings: Any) -> Connection:
+    config = {
+        "arrow_lossless_conversion": True,
+        "python_enable_replacements": False,
+        "autoinstall_known_extensions": False,
+        **{name: value for name, value in settings.items() if value is not None},
+    }
+    con = duckdb.connect(path, read_only=read_only, config=config)
+    run(con, "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false")
+    return con
+
+
+def scratch() -> Connection:
+    """This thread's connection for parsing, typing and other work that keeps nothing."""
+    if getattr(_scratch, "pid", None) != os.getpid():
+        _scratch.con = open_connection(threads=1, temp_directory="")
+        _scratch.pid = os.getpid()
+    con: Connection = _scratch.con
+    return con
+
+
+def run(con: Connection, sql: str) -> list[tuple[Any, ...]]:
+    """Runs statements and fetches the whole result, because an open result owns its connection."""
+    return con.execute(sql).fetchall()
+
+
+def value(con: Connection, sql: str) -> Any:
+    return run(con, sql)[0][0]
+
+
+def fetch(con: Connection, sql: str) -> pa.Table:
+    return con.execute(sql).to_arrow_table()
+
+
+class _Rows:
+    """Hides a table's class, so that scanning it imports neither pyarrow.dataset nor pandas."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.__arrow_c_stream__(requested_schema)
+
+
+def register(con: Connection, name: str, table: pa.Table) -> None:
+    con.register(name, _Rows(table))
+
+
+def integers(values: Sequence[int] | np.ndarray) -> pa.Array:
+    """An Arrow array without `pa.array`, which imports pandas where that is installed."""
+    data = np.ascontiguousarray(values, dtype=np.int64)
+    return pa.Array.from_buffers(pa.int64(), len(data), [None, pa.py_buffer(data)])
+
+
+def strings(values: Sequence[bytes]) -> pa.Array:
+    offsets = np.zeros(len(values) + 1, dtype=np.int64)
+    np.cumsum([len(item) for item in values], out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(pa.large_string(), len(values), buffers)
+
+
+def numbers(column: pa.ChunkedArray) -> np.ndarray:
+    """A BIGINT column with no NULLs, as numpy."""
+    parts = [
+        np.frombuffer(part.buffers()[1], np.int64, len(part), part.offset * 8)
+        for part in column.chunks
+        if len(part)
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])

@@ -1,0 +1,64 @@
+"""The one error type, and the translation of DuckDB's errors into it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+# How str(UbikError) reads once DuckDB has wrapped it on its way out of a Python function.
+_WRAPPED = re.compile(r"UbikError: ([A-Z_]+): (.*?)(?:\nHint: (.*?))?(?:\n\nAt:|\n\nLINE|\Z)", re.DOTALL)
+
+
+class UbikError(Exception):
+    """Every error of ours: a stable `code`, the cause in `message` and the fix in `hint`."""
+
+    def __init__(self, code: str, message: str, hint: str = "") -> None:
+        super().__init__(code, message, hint)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}" + (f"\nHint: {self.hint}" if self.hint else "")
+
+
+def describe(error: BaseException) -> str:
+    """An error's text on one line, without DuckDB's excerpt of SQL that the user never wrote."""
+    text = str(error).split("\n\nLINE ")[0]
+    return " ".join(text.split())[:1000] or type(error).__name__
+
+
+def translate(error: Exception, code: str, hint: str = "") -> UbikError:
+    """Our error for one of DuckDB's, which may be one of ours that was raised inside a query."""
+    if wrapped := _WRAPPED.search(str(error)):
+        return UbikError(wrapped[1], wrapped[2], wrapped[3] or "")
+    if isinstance(error, duckdb.OutOfMemoryException):
+        cause = describe(error).split(" Possible solutions")[0]
+        return UbikError("LIMIT_EXCEEDED", cause, "Raise memory_limit, or lower batch_rows or threads.")
+    return UbikError(code, describe(error), hint)
+
+
+@contextmanager
+def reported_as(code: str, hint: str = "") -> Iterator[None]:
+    """Turns DuckDB's and the operating system's errors into a `UbikError`."""
+    try:
+        yield
+    except (duckdb.InterruptException, BrokenPipeError):
+        raise
+    except (duckdb.Error, OSError) as error:
+        raise translate(error, code, hint) from error
+
+
+def unsupported(message: str, hint: str) -> UbikError:
+    return UbikError("NOT_SUPPORTED", message, hint)
+
+
+def missing_extra(extra: str, purpose: str) -> UbikError:
+    return UbikError(
+        "USAGE",
+        f"{purpose} needs the '{extra}' extra, which is not installed.",
+        f"Install ubik-duck again with the extra: pip install '.[{extra}]' in its folder.",
+    )

@@ -1,0 +1,164 @@
+"""Every option, declared once for Python, SQL and the command line."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import duckdb
+
+from . import datatypes
+from .engine import scratch, value
+from .errors import UbikError, describe
+from .quoting import literal
+
+
+def _duration(given: Any) -> int:
+    """Microseconds."""
+    if isinstance(given, timedelta):
+        micros = given // timedelta(microseconds=1)
+    elif str(given).strip() == "0":
+        micros = 0
+    elif not isinstance(given, str) or re.fullmatch(r"[\d.\s]*", given):
+        raise ValueError("a duration needs a unit, as in '5 seconds' or '5s'")
+    else:
+        micros = int(value(scratch(), f"SELECT round(epoch({literal(given)}::INTERVAL) * 1e6)::BIGINT"))
+    if not 0 <= micros < 2**60:
+        raise ValueError("a duration is zero or more, and under 30,000 years")
+    return micros
+
+
+def _flag(given: Any) -> bool:
+    if str(given).lower() not in ("true", "false", "1", "0"):
+        raise ValueError("expected true or false")
+    return str(given).lower() in ("true", "1")
+
+
+def _count(given: Any) -> int:
+    if not str(given).isdecimal() or int(given) < 1:
+        raise ValueError("expected a whole number, 1 or more")
+    return int(given)
+
+
+def _path(given: Any) -> str:
+    if not os.fspath(given):
+        raise ValueError("expected a path")
+    return os.path.expanduser(os.fspath(given))
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def convert(given: Any) -> str:
+        if str(given).lower() not in choices:
+            raise ValueError("expected one of " + ", ".join(choices))
+        return str(given).lower()
+
+    return convert
+
+
+def _schema(given: Any) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {str(name): str(datatypes.parse(str(kind))) for name, kind in given.items()}
+    return {name: str(kind) for name, kind in datatypes.fields(datatypes.parse(f"STRUCT({given})"))}
+
+
+def _size(given: Any) -> str:
+    if not re.fullmatch(r"\d+(\.\d+)?\s*[KMGT]i?B", str(given), re.IGNORECASE):
+        raise ValueError("expected a size such as '512MB'")
+    return str(given)
+
+
+def _mapping(given: Any) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise ValueError("expected a dict")
+    return dict(given)
+
+
+def _start(given: Any) -> str | datetime:
+    if str(given).lower() in ("earliest", "latest"):
+        return str(given).lower()
+    try:
+        moment = given if isinstance(given, datetime) else datetime.fromisoformat(str(given))
+    except ValueError:
+        raise ValueError("expected earliest, latest or an ISO 8601 time") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _client_settings(given: Any) -> dict[str, Any]:
+    """A dict, or the path of a JSON or key=value file. Errors never quote the content."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    try:
+        with open(_path(given), encoding="utf-8-sig") as file:
+            text = file.read()
+    except (OSError, UnicodeError):
+        raise ValueError("expected a dict, or the path of a readable file of settings") from None
+    if text.lstrip().startswith("{"):
+        return dict(json.loads(text))
+    settings = {}
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if line and not line.startswith(("#", "!")):
+            name, equals, setting = line.partition("=")
+            if not equals:
+                raise ValueError(f"line {number} of the file is not name=value")
+            settings[name.strip()] = setting.strip()
+    return settings
+
+
+def _option(convert: Callable[[Any], Any], summary: str, default: Any = None, *, secret: bool = False) -> Any:
+    return field(default=default, repr=not secret, metadata={"convert": convert, "help": summary})
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked options. Durations are in microseconds."""
+
+    checkpoint: str | None = _option(_path, "a DuckDB file that the first run creates and later runs resume")
+    to: str | None = _option(
+        _path, "a sink: out.ndjson, out.csv, parquet://DIR, duckdb://FILE/TABLE or kafka://HOST:PORT/TOPIC"
+    )
+    follow: bool = _option(_flag, "at the end of the source, wait for more", False)
+    flush: bool = _option(_flag, "at the end of the source, emit the open groups", True)
+    watermark_delay: int | None = _option(_duration, "how far out of order rows may come, as in '5 seconds'")
+    max_skew: int | None = _option(_duration, "reject a row this far ahead of the rows around it")
+    idle_timeout: int | None = _option(_duration, "a partition silent this long stops holding windows open")
+    emit: str | None = _option(_one_of("final", "updates"), "final, or updates for each changed group")
+    schema: dict[str, str] | None = _option(_schema, "types of some or all columns: 'amount DOUBLE, ts TIMESTAMP'")
+    format: str | None = _option(_one_of("ndjson", "json", "csv", "parquet"), "ndjson, json, csv or parquet")
+    tables: dict[str, Any] | None = _option(_mapping, "a table to join with, as NAME=PATH")
+    on_error: str = _option(_one_of("fail", "skip"), "fail on a bad row, or skip it", "fail")
+    rejects: str | None = _option(_path, "an NDJSON file for the rows left out")
+    batch_rows: int | None = _option(_count, "the most rows in a micro-batch")
+    memory_limit: str | None = _option(_size, "state past this size spills to disk, as in '512MB'")
+    threads: int | None = _option(_count, "how many threads work")
+    start: str | datetime = _option(_start, "where a new Kafka job begins: earliest, latest or a time", "earliest")
+    kafka_config: dict[str, Any] | None = _option(_client_settings, "a file of Kafka settings", secret=True)
+    executor: str = _option(_one_of("local", "ray"), "local, or ray to aggregate on a Ray cluster", "local")
+
+
+DECLARED = {option.name: option for option in dataclasses.fields(Options)}
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    checked = {}
+    for name, setting in given.items():
+        if name not in DECLARED:
+            near = difflib.get_close_matches(name, DECLARED, 1)
+            hint = f"Did you mean {near[0]}?" if near else "The options are " + ", ".join(DECLARED) + "."
+            raise UbikError("USAGE", f"There is no option {name!r}.", hint)
+        if setting is None:
+            continue
+        option = DECLARED[name]
+        try:
+            checked[name] = option.metadata["convert"](setting)
+        except (ValueError, TypeError, duckdb.Error) as error:
+            shown = f" {setting!r}" if option.repr and name != "tables" else ""
+            message = f"Invalid {name}{shown}: {describe(error)}."
+            raise UbikError("USAGE", message, f"{name}: {option.metadata['help']}.") from None
+    return Options(**checked)
