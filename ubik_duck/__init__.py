@@ -1,1 +1,3 @@
 """Durable streaming SQL as a DuckDB plugin."""
+from .errors import UbikError
+from .query import sql

@@ -101,3 +101,8 @@ def binds(expression: str) -> bool:
     except duckdb.Error:
         return False
     return True
+
+
+def storable(kind: Type) -> str:
+    """The type, with text for whatever has only ever been NULL."""
+    return str(kind).replace(UNKNOWN, "VARCHAR") if UNKNOWN in str(kind) else str(kind)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections.abc import Sequence
@@ -28,13 +29,13 @@ def open_connection(path: str = ":memory:", *, read_only: bool = False, **settin
     return con
 
 
-def scratch() -> Connection:
+def scratch(*, lossless: bool = True) -> Connection:
     """This thread's connection for parsing, typing and other work that keeps nothing."""
-    if getattr(_scratch, "pid", None) != os.getpid():
-        _scratch.con = open_connection(threads=1, temp_directory="")
-        _scratch.pid = os.getpid()
-    con: Connection = _scratch.con
-    return con
+    connections: dict[tuple[int, bool], Connection] = vars(_scratch).setdefault("connections", {})
+    key = os.getpid(), lossless
+    if key not in connections:
+        connections[key] = open_connection(threads=1, temp_directory="", arrow_lossless_conversion=lossless)
+    return connections[key]
 
 
 def run(con: Connection, sql: str) -> list[tuple[Any, ...]]:
@@ -47,7 +48,13 @@ def value(con: Connection, sql: str) -> Any:
 
 
 def fetch(con: Connection, sql: str) -> pa.Table:
-    return con.execute(sql).to_arrow_table()
+    return con.sql(sql).to_arrow_table()
+
+
+def create_once(con: Connection, *definition: Any, **settings: Any) -> None:
+    """Creates a function, unless this connection or another to its database has."""
+    with contextlib.suppress(duckdb.NotImplementedException, duckdb.CatalogException):
+        con.create_function(*definition, **settings)
 
 
 class _Rows:

@@ -221,3 +221,15 @@ def fingerprint(tree: Any) -> str:
         return {key: strip(child) for key, child in item.items() if key not in _COSMETIC}
 
     return json.dumps(strip(tree), sort_keys=True)
+
+
+def output_name(item: Node) -> str:
+    """The name that DuckDB gives a selected expression."""
+    if item.get("alias") or is_a(item, "COLUMN_REF"):
+        return str(item.get("alias") or item["column_names"][-1])
+    return re.sub(rf"\({PARAMETERS}\(([^()]*)\)(?:, )?", r"(\1)(", expression_sql(item))
+
+
+def table_alias(source: Node) -> str:
+    """The name that qualifies a table's columns."""
+    return str(source.get("alias") or source.get("table_name") or source.get("function", {}).get("function_name", ""))

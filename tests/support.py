@@ -1,0 +1,84 @@
+"""Helpers that the tests share."""
+
+import json
+import math
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+import pytest
+
+import ubik_duck
+
+ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
+UBIK = [sys.executable, "-m", "ubik_duck"]
+
+
+def oracle():
+    con = duckdb.connect()
+    con.execute("SET TimeZone = 'UTC'; SET threads = 1").fetchall()
+    return con
+
+
+def rows_of(table):
+    return [tuple(row) for row in zip(*(column.to_pylist() for column in table.columns), strict=True)]
+
+
+def query(con, sql):
+    return rows_of(con.sql(sql).to_arrow_table())
+
+
+def close(a, b):
+    """Equal, with floats to 1e-9."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(close(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(close, a, b))
+    if float in (type(a), type(b)) and all(isinstance(x, int | float | Decimal) for x in (a, b)):
+        return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) or (math.isnan(a) and math.isnan(b))
+    return a == b
+
+
+def assert_close(got, expected, note=""):
+    if not close(got, expected):
+        assert got == expected, note
+
+
+def in_any_order(rows):
+    def rounded(value):
+        return f"{value + 0.0:.6g}" if isinstance(value, float) else repr(value)
+
+    return sorted(rows, key=lambda row: [rounded(value) for value in row])
+
+
+def append(path, rows):
+    with open(path, "a") as file:
+        file.writelines((row if isinstance(row, str) else json.dumps(row, default=str)) + "\n" for row in rows)
+    return str(path)
+
+
+def read_ndjson(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def at(second, **fields):
+    """A row with an event time."""
+    return {"ts": f"2026-01-01 {second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}", **fields}
+
+
+def ubik(*args, **kwargs):
+    return subprocess.run([*UBIK, *map(str, args)], capture_output=True, text=True, timeout=120, **kwargs)
+
+
+def refusal(code, function, *args, **kwargs):
+    with pytest.raises(ubik_duck.UbikError) as caught:
+        function(*args, **kwargs)
+    assert caught.value.code == code, str(caught.value)
+    return caught.value
+
+
+def run_rows(sql, source, **options):
+    return rows_of(ubik_duck.stream(sql, source, **options).arrow())

@@ -1,0 +1,38 @@
+"""What DuckDB's built-in functions are. Asking takes 25 ms, so the commonest are answered without."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from .engine import run, scratch
+
+_PLAIN = frozenset(
+    {"to_seconds", "to_minutes", "to_hours", "to_days", "trunc", "round", "list_value", "lower", "upper"}
+)
+
+
+@dataclass(frozen=True)
+class Function:
+    is_aggregate: bool = False
+    is_volatile: bool = False
+    macros: tuple[tuple[list[str], str], ...] = ()  # each overload's parameters and body
+
+
+@functools.cache
+def functions() -> dict[str, Function]:
+    rows = run(
+        scratch(),
+        """SELECT lower(function_name), bool_or(function_type = 'aggregate'), bool_or(stability = 'VOLATILE'),
+               list(row(parameters, macro_definition)) FILTER (WHERE function_type = 'macro')
+           FROM duckdb_functions() WHERE internal GROUP BY 1""",
+    )
+    return {
+        name: Function(aggregate, bool(volatile), tuple(macros or ())) for name, aggregate, volatile, macros in rows
+    }
+
+
+def lookup(name: str) -> Function | None:
+    if name in _PLAIN or not name[:1].isalpha():
+        return Function()
+    return functions().get(name)

@@ -1,0 +1,208 @@
+"""The base aggregates that DuckDB has too, as states that merge."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import datatypes
+from ..datatypes import Type
+from ..quoting import commas, literal
+from .interface import Aggregate, Column, Feed, Part, Recipe, Scope, earliest, kept_rows, row_count
+
+Order = tuple[tuple[Type, str], ...]  # a type and a direction for each sort key
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A line of the registry."""
+
+    name: str
+    build: Callable[[Call], Base]
+    arguments: tuple[int, ...] = (1,)  # how many it may take
+    parameters: tuple[int, ...] = (0,)  # constants, none of which changes the state
+    aliases: tuple[str, ...] = ()
+    duckdb_equal: bool = True  # DuckDB's function of this name gives the same answer
+    refusal: str = ""  # why it is not durable
+    version: int | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # attributes of what it builds
+
+    @property
+    def uses_order(self) -> bool:
+        return bool(getattr(self.build, "uses_order", "direction" in self.options))
+
+
+@dataclass(frozen=True)
+class Call:
+    definition: Definition
+    types: tuple[Type, ...]
+    parameters: tuple[Any, ...]
+
+
+class Base(Aggregate):
+    def __init__(self, call: Call) -> None:
+        self.definition = call.definition
+        self.name = call.definition.name
+        self.types = call.types
+        self.parameters = call.parameters
+        self.recipe = Recipe(self.name, (), call.parameters, tuple(map(str, call.types)), call.definition.version)
+        vars(self).update(call.definition.options)
+
+    def duckdb_call(self, args: Sequence[str], order: str = "") -> str:
+        return f"{self.name}({commas(args, map(literal, self.parameters))}{order and ' ORDER BY ' + order})"
+
+    @functools.cached_property
+    def result_type(self) -> Type:
+        return datatypes.type_of(self.duckdb_call([datatypes.null(kind) for kind in self.types]))
+
+    def cast(self, sql: str) -> str:
+        return f"CAST({sql} AS {self.result_type})"
+
+
+class SelfMerging(Base):
+    """The result is the state, and `merger` combines results."""
+
+    merger = ""
+    value_is_state = True
+    keeps = "the value so far"
+
+    def parts(self, feed: Feed) -> list[Part]:
+        return [Part(feed, (Column(feed.call(self.name, *feed.args), f"{self.merger or self.name}({{0}})"),))]
+
+    def value(self, columns: list[list[str]]) -> str:
+        return columns[0][0]
+
+
+class Count(Base):
+    keeps = "a count"
+
+    def parts(self, feed: Feed) -> list[Part]:
+        return [Part(feed, (Column(feed.call("count", *feed.args), "sum({0})::BIGINT"),))]
+
+    def value(self, columns: list[list[str]]) -> str:
+        return f"coalesce({columns[0][0]}, 0)"
+
+
+class Mean(Base):
+    keeps = "a sum and a count"
+
+    def parts(self, feed: Feed) -> list[Part]:
+        total = Column(feed.call("sum", *feed.args), "sum({0})")
+        return [Part(feed, (total, Column(feed.call("count", *feed.args), "sum({1})::BIGINT")))]
+
+    def value(self, columns: list[list[str]]) -> str:
+        total, count = columns[0]
+        return self.cast(f"{total}::DOUBLE / {count}")
+
+
+class Counted(Base):
+    """Keeps each distinct value with its count, and hands them all to DuckDB's function at the end."""
+
+    bounded = False
+    keeps = "each distinct value and its count"
+
+    def parts(self, feed: Feed) -> list[Part]:
+        return [row_count(feed.without_nulls().keyed(feed.args[0]))]
+
+    def finish(self, scope: Scope, states: list[str]) -> str:
+        rows = f"(SELECT {scope.listed}, {scope.next_key}, unnest(range(__c0)) FROM {states[0]})"
+        return scope.folded(self.duckdb_call([scope.next_key]), rows)
+
+
+class Mode(Counted):
+    uses_order = True
+
+    def parts(self, feed: Feed) -> list[Part]:
+        (counts,) = super().parts(feed)
+        return [Part(counts.feed, (*counts.columns, earliest(counts.feed, 1)))]
+
+    def finish(self, scope: Scope, states: list[str]) -> str:
+        return scope.folded(f"first({scope.next_key} ORDER BY __c0 DESC, __c1)", states[0])
+
+
+class Collected(Base):
+    """Keeps the rows, and hands them to DuckDB's function in arrival order at the end."""
+
+    order_dependent = uses_order = True
+    bounded = False
+    keeps = "every row"
+
+    def parts(self, feed: Feed) -> list[Part]:
+        return [kept_rows(feed.without_nulls() if self.skips_nulls else feed)]
+
+    def finish(self, scope: Scope, states: list[str]) -> str:
+        return scope.folded(self.duckdb_call(self.layout[0].names[1:], "__c0"), states[0])
+
+
+class Best(Collected):
+    """arg_min(x, key, n) and arg_max(x, key, n)."""
+
+    direction = ""
+
+    def finish(self, scope: Scope, states: list[str]) -> str:
+        best = f"list(__c1 ORDER BY __c2 {self.direction}, __c0)[:{literal(self.parameters[0])}]"
+        return scope.folded(best, states[0])
+
+
+class Pick(Base):
+    """Keeps the one row that sorts first: by its other arguments, then by arrival."""
+
+    order_dependent = uses_order = True
+    keeps = "one value and its position"
+    direction = ""  # of arg_min's and arg_max's key
+    from_end = False
+    _order: tuple[str, ...] = ()
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self.value_is_state = not self.direction
+
+    def ordered_by(self, order: Order) -> Pick:
+        """Takes on the call's ORDER BY, so that the state stays one row."""
+        ordered = Pick(Call(self.definition, self.types, self.parameters))
+        ordered.result_type = self.result_type
+        ordered.types += tuple(kind for kind, _ in order)
+        ordered._order = tuple(_reversed(way) if self.from_end else way for _, way in order)
+        ordered.order_dependent = False
+        return ordered
+
+    def parts(self, feed: Feed) -> list[Part]:
+        value, *keys = feed.args
+        required = [value] * self.skips_nulls + keys[:1] * bool(self.direction)
+        feed = feed.where(*(f"{arg} IS NOT NULL" for arg in required))
+        updates = self._choose(feed, [value, *keys])
+        stored = Feed((), "{0}", conditions=("{0} IS NOT NULL",))
+        merges = self._choose(stored, [f"{{{i + 1}}}" for i in range(len(feed.args))])
+        return [Part(feed, tuple(map(Column, updates, merges, [True] + [False] * len(feed.args))))]
+
+    def _choose(self, rows: Feed, values: list[str]) -> list[str]:
+        end = "max" if self.from_end else "min"
+        if len(values) == 1:
+            return [rows.call(end, rows.position), rows.call(f"arg_{end}_null", values[0], rows.position)]
+        ways = [self.direction] * bool(self.direction) + [*self._order, "DESC" if self.from_end else "ASC"]
+        order = commas(map("{} {}".format, [*values[1:], rows.position], ways))
+        return [rows.call("first", column, order=order) for column in (rows.position, *values)]
+
+    def value(self, columns: list[list[str]]) -> str:
+        return columns[0][1]
+
+
+def _reversed(direction: str) -> str:
+    opposite = {"ASC": "DESC", "DESC": "ASC", "FIRST": "LAST", "LAST": "FIRST"}
+    return " ".join(opposite.get(word, word) for word in direction.split())
+
+
+def average(call: Call) -> Base:
+    """DuckDB cannot sum times, and rounds their mean in its own way."""
+    is_number = call.types[0].id in datatypes.NUMBERS
+    return Mean(call) if is_number else Counted(call)
+
+
+def extreme(call: Call) -> Base:
+    return Counted(call) if call.parameters else SelfMerging(call)
+
+
+def arg_extreme(call: Call) -> Base:
+    return Best(call) if call.parameters else Pick(call)

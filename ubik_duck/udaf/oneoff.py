@@ -1,0 +1,155 @@
+"""Any chain as an expression in an ordinary query.
+
+DuckDB's Python client cannot define aggregates. So a call becomes list(arguments), handed to a function
+that runs the aggregate's own SQL on a private connection. That function returns text, which is cast to
+the type that a second function works out while the query is bound.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .. import datatypes, durability, syntax
+from ..engine import Connection, create_once, fetch, integers, register, scratch
+from ..errors import UbikError, reported_as
+from ..quoting import commas, literal
+from ..syntax import Node
+from . import calls, factory, registry
+from .factory import Argument, Chain
+from .interface import Aggregate, Feed, Scope, Steps
+
+_ROWS = "__ubik_rows"
+
+
+def expression(spec: str, rows: str) -> str:
+    """`rows` is SQL for a list of (true, argument, ...), and `spec` for the JSON that `_bind` reads."""
+    sent = _typed(rows, f"__ubik_portable(typeof({rows}))")
+    return typed_result(f"__ubik_evaluate({spec}, typeof({rows}), {sent})", spec, rows)
+
+
+def typed_result(value: str, spec: str, rows: str) -> str:
+    return _typed(value, f"__ubik_result_type({spec}, typeof({rows}))")
+
+
+def _typed(value: str, type_name: str) -> str:
+    # json_transform is the one function whose result type is given by a computed string.
+    return f"cast_to_type({value}, json_transform('null', to_json({type_name})::VARCHAR))"
+
+
+def filters_only(chain: Chain) -> bool:
+    """Whether it is DuckDB's own aggregate under a FILTER, which needs no list."""
+    return chain.suffixes == ("If",) and chain.base.duckdb_equal and not chain.base.refusal
+
+
+def _bind(spec: str, rows_type: str) -> tuple[Aggregate, list[int]]:
+    chain = factory.resolve(json.loads(spec)["name"])
+    assert chain
+    return _bind_version(spec, rows_type, id(chain.base) if registry.find(chain.base.name) else 0)
+
+
+@functools.lru_cache(maxsize=256)
+def _bind_version(spec: str, rows_type: str, registration: int) -> tuple[Aggregate, list[int]]:
+    call = json.loads(spec, parse_float=Decimal)
+    chain = factory.resolve(call["name"])
+    assert chain
+    if {"State", "Merge"} & set(chain.suffixes):
+        durability.require_durable(chain)
+    constants = call.get("constants", {})
+    types = [kind for _, kind in datatypes.fields(datatypes.element(datatypes.parse(rows_type)))[1:]]
+    if call.get("ambiguous") and types[0].id == "map":
+        message = f"In plain SQL, {chain.name}(a map, a second argument) can be read in two ways."
+        raise UbikError("NOT_SUPPORTED", message, "Run it through ubik_query('...').")
+    arguments = [Argument(kind, (constants[str(i)],) if str(i) in constants else None) for i, kind in enumerate(types)]
+    return factory.bind(chain, arguments, call.get("front"))
+
+
+def _result_type(spec: str, rows_type: str) -> str:
+    with reported_as("BIND_ERROR"):
+        return str(_bind(spec, rows_type)[0].result_type)
+
+
+def _portable(rows_type: str) -> str:
+    return datatypes.portable(datatypes.parse(rows_type))
+
+
+def _evaluate(specs, rows_types, groups):  # type: ignore[no-untyped-def]  # DuckDB would read annotations as SQL types
+    rows_type = rows_types[0].as_py()
+    aggregate, fed = _bind(specs[0].as_py(), rows_type)
+    types = datatypes.fields(datatypes.element(datatypes.parse(rows_type)))
+    con = scratch()
+    aggregate.install(con)
+    register(con, _ROWS, pa.Table.from_arrays([integers(np.arange(len(groups))), groups], ["__g", "items"]))
+    args = [f"CAST(struct_extract_at(item, {i + 2}) AS {types[i + 1][1]}) AS __a{i}" for i in fed]
+    steps = Steps()
+    items = f"SELECT __g, generate_subscripts(items, 1) AS __p, unnest(items) AS item FROM {_ROWS}"
+    rows = steps.add(f"SELECT {commas(['__g', '__p'], args)} FROM ({items})")
+    scope = Scope(steps, steps.add(f"SELECT __g FROM {_ROWS}"), ("__g",))
+    result = aggregate.over(scope, rows, Feed(tuple(f"__a{i}" for i in fed), "__p"))
+    try:
+        with reported_as("RUNTIME_ERROR"):
+            return fetch(con, steps.query(f"SELECT __v::VARCHAR FROM {result} ORDER BY __g")).column(0).combine_chunks()
+    finally:
+        con.unregister(_ROWS)
+
+
+def install(con: Connection) -> None:
+    text = "VARCHAR"
+    functions: list[tuple[str, Any, Any, dict[str, str]]] = [
+        ("__ubik_result_type", _result_type, [text, text], {}),
+        ("__ubik_portable", _portable, [text], {}),
+        ("__ubik_evaluate", _evaluate, None, {"type": "arrow", "null_handling": "special"}),
+    ]
+    for name, function, parameters, settings in functions:
+        create_once(con, name, function, parameters, text, **settings)
+
+
+def lower(call: Node, arrival: Sequence[Node] = ()) -> Node | None:
+    """What DuckDB must run for an aggregate call, unless that is the call itself.
+
+    `arrival` are expressions that give the order of the input rows.
+    """
+    chain = calls.chain_of(call)
+    if chain is None:
+        return None
+    written = calls.read(call)
+    orders = [*written.orders, *map(syntax.ascending, arrival if chain.base.uses_order else ())]
+    if not chain.suffixes and chain.base.duckdb_equal and (written.front is None or chain.base.refusal):
+        if orders == written.orders or call.get("distinct") or syntax.is_a(call, "WINDOW"):
+            return None
+        return _with_order(call, orders)
+    constants = {i: found[0] for i, argument in enumerate(written.arguments) if (found := calls.constant(argument))}
+    described = {"name": written.chain.name, "front": written.front, "constants": constants}
+    spec = literal(json.dumps(described, default=lambda item: float(item) if isinstance(item, Decimal) else str(item)))
+    row = syntax.expression(f"row({commas(['true'], map(syntax.expression_sql, written.arguments))})")
+    rows = syntax.expression_sql(_with_order(_calling(call, "list", [row]), orders))
+    if filters_only(written.chain) and written.front is None and written.arguments:
+        *arguments, condition = written.arguments
+        if arguments or chain.base.name == "count":
+            return syntax.expression(typed_result(_filtered(call, chain, arguments, condition, orders), spec, rows))
+    return syntax.expression(expression(spec, rows))
+
+
+def _calling(call: Node, name: str, arguments: list[Node]) -> Node:
+    """Another aggregate with this call's FILTER and OVER."""
+    renamed = {"function_name": name, "qualified_name": {"path": [name]}, "schema": "", "distinct": False}
+    return call | renamed | {"arguments": [{"expression": argument} for argument in arguments]}
+
+
+def _with_order(call: Node, orders: list[Node]) -> Node:
+    if syntax.is_a(call, "WINDOW"):
+        return call
+    return call | {"order_bys": {"type": "ORDER_MODIFIER", "orders": orders}}
+
+
+def _filtered(call: Node, chain: Chain, arguments: list[Node], condition: Node, orders: list[Node]) -> str:
+    key = "filter_expr" if syntax.is_a(call, "WINDOW") else "filter"
+    conditions = [condition, *filter(None, [call.get(key)])]
+    both = syntax.expression(" AND ".join(f"({syntax.expression_sql(part)})" for part in conditions))
+    return syntax.expression_sql(_with_order(_calling(call, chain.base.name, arguments), orders) | {key: both})

@@ -1,0 +1,128 @@
+"""Aggregates written in Python over Arrow arrays, and the adapter that lets DuckDB call them."""
+
+from __future__ import annotations
+
+import functools
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from .. import datatypes
+from ..datatypes import Type
+from ..engine import Connection, create_once, fetch, scratch
+from ..errors import UbikError
+from ..quoting import literal, struct
+from .bases import Base
+from .interface import Column, Feed, Part, Scope, kept_rows
+
+
+@dataclass(frozen=True)
+class Functions:
+    """The Python side of an aggregate. Each operation runs once for a group, never for a row."""
+
+    name: str
+    update: Callable[..., Any]
+    merge: Callable[[Any, Any], Any] | None
+    finish: Callable[[Any], Any]
+    state_type: str | None
+    result_type: str
+    empty: Any = None
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def sql_name(self, operation: str) -> str:
+        return f"__ubik_{operation}_{self.token}"
+
+    def install(self, con: Connection) -> None:
+        operations = {"apply": (self._apply, self.result_type)}
+        if self.state_type:
+            operations["update"] = (self._update, self.state_type)
+            operations["merge"] = (self._merge, self.state_type)
+            operations["finish"] = (self._finish, self.result_type)
+        for name, (operation, returns) in operations.items():
+            function = self._guarded(operation, returns)
+            create_once(con, self.sql_name(name), function, None, returns, type="arrow", null_handling="special")
+
+    def _guarded(self, operation: Callable[[pa.Array], list[Any]], returns: str) -> Callable[[Any], pa.Array]:
+        arrow_type = _arrow_type(returns)
+
+        def function(column):  # type: ignore[no-untyped-def]  # DuckDB would read an annotation as a SQL type
+            try:
+                return pa.array(operation(column.combine_chunks()), arrow_type)
+            except Exception as error:
+                message = f"The aggregate {self.name} failed: {type(error).__name__}: {error}"
+                hint = "Fix its Python code, or its declared types, and run again."
+                raise UbikError("RUNTIME_ERROR", message, hint) from error
+
+        return function
+
+    def _update(self, groups: pa.Array) -> list[Any]:
+        return [self.update(*rows.values.flatten()) if rows.is_valid else None for rows in groups]
+
+    def _merge(self, groups: pa.Array) -> list[Any]:
+        assert self.merge
+        return [functools.reduce(self.merge, states) if states else None for states in groups.to_pylist()]
+
+    def _finish(self, states: pa.Array) -> list[Any]:
+        return [None if state is None else self.finish(state) for state in states.to_pylist()]
+
+    def _apply(self, groups: pa.Array) -> list[Any]:
+        return [None if state is None else self.finish(state) for state in self._update(groups)]
+
+
+@functools.cache
+def _arrow_type(kind: str) -> pa.DataType:
+    plain = datatypes.map_leaves(datatypes.parse(kind), lambda leaf: _AS_ARROW.get(leaf.id, str(leaf)))
+    return fetch(scratch(), f"SELECT {datatypes.null(plain)}").schema.types[0]
+
+
+_AS_ARROW = {"hugeint": "DECIMAL(38, 0)", "uhugeint": "DECIMAL(38, 0)", "uuid": "VARCHAR", "boolean": "TINYINT"}
+
+
+class InPython(Base):
+    functions: Functions
+    keeps = "its declared state"
+
+    @functools.cached_property
+    def result_type(self) -> Type:
+        return datatypes.parse(self.functions.result_type)
+
+    def encode(self, arg: str) -> str:
+        return arg
+
+    def _reaching(self, feed: Feed) -> Feed:
+        return feed.without_nulls() if self.skips_nulls else feed
+
+    def _or_empty(self, state: str, result: str) -> str:
+        return self.cast(f"CASE WHEN {state} IS NULL THEN {literal(self.functions.empty)} ELSE {result} END")
+
+    def parts(self, feed: Feed) -> list[Part]:
+        feed = self._reaching(feed)
+        rows = feed.call("list", struct((f"a{i}", self.encode(arg)) for i, arg in enumerate(feed.args)))
+        merge = f"{self.functions.sql_name('merge')}(list({{0}}) FILTER (WHERE {{0}} IS NOT NULL))"
+        return [Part(feed, (Column(f"{self.functions.sql_name('update')}({rows})", merge),))]
+
+    def value(self, columns: list[list[str]]) -> str | None:
+        state = columns[0][0]
+        return self._or_empty(state, f"{self.functions.sql_name('finish')}({state})")
+
+
+class InPythonOverRows(InPython):
+    """Keeps the rows. Partial states of interleaved partitions or panes have no order to merge in."""
+
+    uses_order = True
+    bounded = False
+    keeps = "every row"
+
+    def parts(self, feed: Feed) -> list[Part]:
+        return [kept_rows(self._reaching(feed))]
+
+    def value(self, columns: list[list[str]]) -> None:
+        return None
+
+    def finish(self, scope: Scope, states: list[str]) -> str:
+        row = struct((name, name) for name in self.layout[0].names[1:])
+        result = self._or_empty("t0.__v", f"{self.functions.sql_name('apply')}(t0.__v)")
+        return scope.folded(f"list({row} ORDER BY __c0)", states[0], result)

@@ -1,0 +1,121 @@
+"""Sketches: a DataSketches HyperLogLog and a DDSketch. Every constant here is part of the state format."""
+
+from __future__ import annotations
+
+import functools
+import math
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from .. import datatypes
+from ..datatypes import Type
+from ..errors import UbikError
+from ..quoting import commas, literal
+from .bases import Base, Call
+from .interface import Column, Feed, Part, Scope
+from .python import Functions, InPython
+
+_LG_K = 14  # 16,384 registers: a standard error of 0.81%
+
+
+def _hll_update(values: pa.Array) -> bytes:
+    import datasketches
+
+    sketch = datasketches.hll_sketch(_LG_K, datasketches.HLL_8)
+    for value in values.to_pylist():
+        sketch.update(value)
+    return bytes(sketch.serialize_compact())
+
+
+def _hll_union(*states: bytes) -> Any:
+    import datasketches
+
+    union = datasketches.hll_union(_LG_K)
+    for state in states:
+        union.update(datasketches.hll_sketch.deserialize(state))
+    return union
+
+
+def _hll_merge(left: bytes, right: bytes) -> bytes:
+    import datasketches
+
+    return bytes(_hll_union(left, right).get_result(datasketches.HLL_8).serialize_compact())
+
+
+def _hll_estimate(state: bytes) -> int:
+    # Until it has been in a union with itself, a sketch's estimate depends on the order of its input.
+    return int(round(_hll_union(state, state).get_estimate()))
+
+
+class HyperLogLog(InPython):
+    functions = Functions(
+        "approx_count_distinct", _hll_update, _hll_merge, _hll_estimate, "BLOB", "BIGINT", empty=0, token="hll"
+    )
+    keeps = "a HyperLogLog of at most 16 KB"
+
+    def encode(self, arg: str) -> str:
+        """A whole number is itself, in any type, so widening a column keeps its count. The rest is hashed."""
+        kind = self.types[0]
+        whole = f"TRY_CAST({arg} AS BIGINT)"
+        hashed = f"(md5_number_lower({arg}::VARCHAR)::HUGEINT - 9223372036854775808)::BIGINT"
+        if kind.id in datatypes.INTEGERS:
+            return f"coalesce({whole}, {hashed})"
+        if kind.id in datatypes.NUMBERS:
+            return f"CASE WHEN {arg} = trunc({arg}) AND {whole} IS NOT NULL THEN {whole} ELSE {hashed} END"
+        if str(kind) == "VARCHAR":
+            return f"CASE WHEN {whole}::VARCHAR = {arg} THEN {whole} ELSE {hashed} END"
+        return hashed
+
+
+_ALPHA = 0.0097
+_LOG_GAMMA = math.log((1 + _ALPHA) / (1 - _ALPHA))
+
+
+class DDSketch(Base):
+    """Buckets of relative width 2 * alpha, each with its count, least and greatest value."""
+
+    keeps = "a DDSketch: a count and two values for each 2% of range"
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        if self.types[0].id not in datatypes.NUMBERS:
+            message = f"approx_quantile takes numbers, not {self.types[0]}: its error is relative to the value."
+            raise UbikError("ILLEGAL_TYPE_OF_ARGUMENT", message, "Use quantile, which is exact, for dates and times.")
+        (level,) = self.parameters
+        self._levels = level if isinstance(level, list) else [level]
+        if not all(isinstance(q, int | float | Decimal) and 0 <= q <= 1 for q in self._levels):
+            message = f"approx_quantile's level must be between 0 and 1, not {level}."
+            raise UbikError("ARGUMENT_OUT_OF_BOUND", message, "Write 0.99 for the 99th percentile.")
+
+    @functools.cached_property
+    def result_type(self) -> Type:
+        return datatypes.parse(f"{self.types[0]}[]") if isinstance(self.parameters[0], list) else self.types[0]
+
+    def parts(self, feed: Feed) -> list[Part]:
+        (value,) = feed.args
+        x = f"{value}::DOUBLE"
+        # The smallest doubles lie further apart than a bucket is wide, so each is a bucket.
+        bucket = f"""CASE WHEN isnan({x}) THEN 100001 ELSE sign({x}) * CASE WHEN isinf({x}) THEN 100000
+            WHEN abs({x}) < 2e-320 THEN abs({x}) / 5e-324
+            ELSE 45000 + ceil(ln(abs({x})) / {literal(_LOG_GAMMA)}) END END::INTEGER"""
+        feed = feed.without_nulls().keyed(" ".join(bucket.split()))
+        count = Column(feed.call("count", "*"), "sum({0})::BIGINT")
+        least, most = Column(feed.call("min", value), "min({1})"), Column(feed.call("max", value), "max({2})")
+        return [Part(feed, (count, least, most))]
+
+    def finish(self, scope: Scope, states: list[str]) -> str:
+        group = f"PARTITION BY {scope.listed}"
+        ranked = f"""(SELECT *, (sum(__c0) OVER ({group} ORDER BY {scope.next_key}))::BIGINT AS __upto,
+            (sum(__c0) OVER ({group}))::BIGINT AS __n FROM {states[0]})"""
+        picks = [self._at(level) for level in self._levels]
+        return scope.folded(self.cast(f"[{commas(picks)}]" if self.result_type.id == "list" else picks[0]), ranked)
+
+    def _at(self, level: Any) -> str:
+        rank = f"greatest(1, __n - floor(__n - __n * {literal(level)}))"
+        # The harmonic mean is equally far, relatively, from both ends of the bucket.
+        middle = f"TRY_CAST(__c1::DOUBLE * (2 / (1 + __c1::DOUBLE / __c2::DOUBLE)) AS {self.types[0]})"
+        value = f"""CASE WHEN {rank} = __upto OR __c1 = __c2 THEN __c2 WHEN {rank} = __upto - __c0 + 1 THEN __c1
+            ELSE least(greatest({middle}, __c1), __c2) END"""
+        return f"any_value({value}) FILTER (WHERE {rank} > __upto - __c0 AND {rank} <= __upto)"
