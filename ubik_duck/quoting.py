@@ -48,3 +48,14 @@ def group_by(keys: Iterable[str]) -> str:
 
 def struct(fields: Iterable[tuple[str, str]]) -> str:
     return "struct_pack(" + commas(f"{ident(name)} := {value}" for name, value in fields) + ")"
+
+
+def unique(names: Iterable[str]) -> list[str]:
+    """With _1, _2, ... after a name that is taken, as DuckDB does for a table."""
+    taken: dict[str, str] = {}
+    for base in names:
+        name, repeats = base, 0
+        while name.lower() in taken:
+            name = f"{base}_{(repeats := repeats + 1)}"
+        taken[name.lower()] = name
+    return list(taken.values())

@@ -6,6 +6,8 @@ watermark has closed those before first(watermark).
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import duckdb
@@ -101,6 +103,29 @@ class Window:
         if self.bound_type == "TIMESTAMP WITH TIME ZONE":
             return f"make_timestamptz({time})"
         return f"make_timestamp({time})::{self.bound_type}"
+
+
+def _at(function: Callable[[str], str], number: int) -> int:
+    return int(value(scratch(), f"SELECT {function(f'({number})::BIGINT')}"))
+
+
+def first_held(windows: Sequence[Window], watermark: int) -> int:
+    """The first of the finest windows that is open, or starts in a coarser one that still lacks a part."""
+    number = _at(windows[0].first, watermark)
+    for finer, coarser in itertools.pairwise(windows):
+        number = _at(coarser.last, _at(finer.start, number))
+    for finer, coarser in reversed(list(itertools.pairwise(windows))):
+        number = _at(finer.last, _at(coarser.start, number) - 1) + 1
+    return number
+
+
+def closing_time(windows: Sequence[Window], number: int) -> int:
+    """The watermark that releases one of the finest windows, along with the coarser ones that it starts in."""
+    for finer, coarser in itertools.pairwise(windows):
+        number = _at(coarser.last, _at(finer.start, number))
+    for finer, coarser in reversed(list(itertools.pairwise(windows))):
+        number = _at(finer.last, _at(coarser.end, number) - 1)
+    return _at(windows[0].end, number)
 
 
 def is_call(node: Node) -> bool:

@@ -69,15 +69,4 @@ class Plan:
     @functools.cached_property
     def schema(self) -> pa.Schema:
         nulls = commas(f"{datatypes.null(kind)} AS {name}" for name, kind in self.stored_columns)
-        return plain_arrow(fetch(scratch(), f"SELECT {nulls} LIMIT 0"), self).schema
-
-
-def plain_arrow(stored: pa.Table, plan: Plan) -> pa.Table:
-    """Results in the Arrow types that DuckDB gives by default, under the query's names."""
-    con = scratch(lossless=False)
-    register(con, "__ubik_results", stored)
-    try:
-        typed = commas(f"{name}::{kind}" for name, kind in plan.stored_columns)
-        return fetch(con, f"SELECT {typed} FROM __ubik_results").rename_columns(list(plan.names))
-    finally:
-        con.unregister("__ubik_results")
+        return fetch(scratch(lossless=False), f"SELECT {nulls} LIMIT 0").rename_columns(list(self.names)).schema

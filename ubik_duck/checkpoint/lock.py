@@ -1,0 +1,64 @@
+"""One writer at a time. The lock file also says how far the writer has come, as DuckDB lets no one else in."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+from typing import Any
+
+from ..errors import UbikError
+
+
+def locked(path: str) -> UbikError:
+    message = f"The checkpoint {path} is in use by another job or connection."
+    return UbikError("STATE_LOCKED", message, "Stop that first. `ubik inspect` shows a running job's progress.")
+
+
+class Lock:
+    def __init__(self, checkpoint: str) -> None:
+        self._path = checkpoint + ".lock"
+        # A reader holds the lock for an instant to see whether anyone else does.
+        for _ in range(10):
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o644)
+            with contextlib.suppress(BlockingIOError, FileNotFoundError):
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.stat(self._path).st_ino == os.fstat(self._descriptor).st_ino:
+                    os.ftruncate(self._descriptor, 0)
+                    return
+            os.close(self._descriptor)
+            time.sleep(0.01)
+        raise locked(checkpoint)
+
+    def publish(self, status: str) -> None:
+        with contextlib.suppress(OSError):
+            os.pwrite(self._descriptor, status.encode() + b"\n", 0)
+
+    def release(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+        os.close(self._descriptor)
+
+
+def is_held(checkpoint: str) -> bool:
+    try:
+        with open(checkpoint + ".lock", "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
+    return False
+
+
+def running_status(checkpoint: str) -> Any:
+    """What the writer last published, or None if there is no writer."""
+    for _ in range(500):
+        if not is_held(checkpoint):
+            return None
+        with contextlib.suppress(OSError, ValueError), open(checkpoint + ".lock", "rb") as file:
+            return json.loads(file.readline())
+        time.sleep(0.01)
+    raise locked(checkpoint)

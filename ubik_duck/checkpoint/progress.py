@@ -1,0 +1,114 @@
+"""What a checkpoint records besides its tables."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from dataclasses import asdict, dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from ..errors import UbikError
+from ..reading.schema import Field, Schema
+from ..running.clock import NO_TIME, Clock
+
+
+@dataclass(frozen=True)
+class Job:
+    """What must stay the same from run to run."""
+
+    sql: str
+    normalized: str
+    source: str
+    to: str | None
+    emit: str
+    emit_given: bool
+    relation: bool
+    aggregates: dict[str, int]  # the versions of users' aggregates
+
+    def require_same(self, stored: Job, path: str) -> None:
+        defaults = not (self.emit_given or stored.emit_given)
+        differences = [
+            f"{what} was {old!r} and is now {new!r}"
+            for what, old, new, same in (
+                ("the query", stored.sql, self.sql, stored.normalized == self.normalized),
+                ("the source", stored.source, self.source, stored.source == self.source),
+                ("to", stored.to, self.to, stored.to == self.to),
+                ("emit", stored.emit, self.emit, stored.emit == self.emit or defaults),
+                ("being a ubik_stream relation", stored.relation, self.relation, stored.relation == self.relation),
+                ("the aggregates' version", stored.aggregates, self.aggregates, stored.aggregates == self.aggregates),
+            )
+            if not same
+        ]
+        if differences:
+            raise mismatch(path, "; ".join(differences))
+
+
+def mismatch(path: str, difference: str) -> UbikError:
+    message = f"The checkpoint {path} belongs to another job: {difference}."
+    return UbikError("CHECKPOINT_JOB_MISMATCH", message, "Run the job as it was, or give this one its own checkpoint.")
+
+
+@dataclass
+class Stats:
+    """Counts for the whole job, over all its runs."""
+
+    rows_in: int = 0
+    rows_out: int = 0
+    late: int = 0
+    rejected: int = 0
+    no_time: int = 0
+    future: int = 0
+    bad_row: int = 0
+    tombstones: int = 0
+    watermark: datetime | None = None
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def keys(self) -> Any:
+        return vars(self).keys()
+
+
+@dataclass
+class Progress:
+    """Results and rejects are numbered from 0 over the life of the job."""
+
+    schema: Schema = field(default_factory=dict)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    position: dict[str, Any] = field(default_factory=dict)
+    clock: Clock = field(default_factory=Clock)
+    counts: dict[str, int] = field(default_factory=dict)  # rows_in, tombstones, and each reason for leaving a row out
+    batch: int = 0  # the number of the last batch in the state
+    emitted_batch: int | None = None  # groups changed by later batches are yet to be emitted
+    released: int | None = None  # windows before this one have been emitted
+    state_rows: list[int] = field(default_factory=list)
+    compacted_rows: list[int] = field(default_factory=list)
+    matched: int = 0  # results, before LIMIT and OFFSET
+    produced: int = 0
+    delivered: int = 0
+    replaces_from: int | None = None  # this result and those after it take the place of all before
+    rejects: int = 0
+    sinks: dict[str, dict[str, Any]] = field(default_factory=dict)  # what each sink needs to resume, by name
+
+    def count(self, name: str, more: int) -> None:
+        self.counts[name] = self.counts.get(name, 0) + more
+
+    @property
+    def stats(self) -> Stats:
+        rejected = sum(self.counts.get(reason, 0) for reason in ("no_time", "future", "bad_row"))
+        stats = Stats(**self.counts, rows_out=self.produced, rejected=rejected)  # type: ignore[arg-type]
+        marks = [track.watermark for track in self.clock.tracks.values() if track.watermark > NO_TIME]
+        if marks:
+            micros = min(max(marks), max(min(marks), self.clock.closed))
+            stats.watermark = datetime(1970, 1, 1) + timedelta(microseconds=min(max(micros, -62 * 10**15), 253 * 10**15))
+        return stats
+
+    def dumps(self) -> str:
+        return json.dumps(vars(self), default=asdict)
+
+    @staticmethod
+    def loads(text: str) -> Progress:
+        stored = json.loads(text)
+        schema = {name: Field(**column) for name, column in stored["schema"].items()}
+        return Progress(**stored | {"schema": schema, "clock": Clock.from_json(stored["clock"])})

@@ -1,0 +1,167 @@
+"""A query, a source and options, checked and planned. Making one runs nothing and writes nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from . import durability, planner, sinks, syntax
+from .checkpoint.progress import Job, Progress, mismatch
+from .checkpoint.store import Store
+from .errors import UbikError, reported_as, unsupported
+from .fitting import Fit, Fitter
+from .options import Options
+from .planner.plan import Plan
+from .reading.schema import Schema
+from .sources import open_source
+from .sources.python import as_table
+
+_SURVEYED_BYTES = 64 * 2**20
+
+
+class PlannedJob:
+    schema: Schema
+    plan: Plan
+
+    def __init__(self, sql: str, source: Any, options: Options, *, relation: bool = False) -> None:
+        if not isinstance(sql, str):
+            raise UbikError("USAGE", "The query must be text.", "Call stream(sql, source).")
+        self.relation = relation and bool(options.checkpoint)
+        self.options = options = dataclasses.replace(options, flush=False) if self.relation else options
+        self.stored: Progress | None = None
+        query = planner.Query(sql, {name: _static_table(name, data) for name, data in (options.tables or {}).items()})
+        self.target = sinks.Target.parse(options.to) if options.to else None
+        with reported_as("SOURCE_ERROR", "Check the source and its permissions."):
+            self.source = open_source(source, options, self._own_files())
+            try:
+                self._plan(sql, query)
+            except BaseException:
+                self.source.close()
+                raise
+
+    def _own_files(self) -> list[str]:
+        options = self.options
+        files = [os.path.abspath(path) for path in (options.checkpoint, options.rejects) if path]
+        if self.target and self.target.path and (self.target.kind != "duckdb" or self.target.path not in files[:1]):
+            files.append(self.target.path)
+        if len(set(files)) < len(files):
+            raise UbikError("USAGE", "Two of checkpoint, rejects and to name the same file.", "Give each its own.")
+        return files
+
+    def _plan(self, sql: str, query: planner.Query) -> None:
+        options = self.options
+        if options.checkpoint and not self.source.replayable:
+            message = f"A checkpoint needs a source that can be read again after a crash, and {self.source.name} cannot."
+            raise UbikError("USAGE", message, "Write the rows to a file or Kafka first, or leave checkpoint out.")
+        self.fitter = Fitter(query, self.source, options.schema or {})
+        emit = options.emit or "final"
+        self.identity = Job(
+            sql, syntax.normalized(sql), self.source.name, self.target and self.target.name, emit,
+            bool(options.emit), self.relation, planner.versions(query),
+        )  # fmt: skip
+        if options.checkpoint and os.path.lexists(options.checkpoint):
+            store = Store(options.checkpoint, options)
+            try:
+                store.read()
+            finally:
+                store.close()
+            self.resume(store)
+        else:
+            self.adopt(self.fitter.fit())
+        if options.checkpoint:
+            durability.check_determinism(query.tree, {name.lower() for name in self.schema})
+
+    def resume(self, store: Store) -> None:
+        """Takes on a checkpoint's schema, if it is this job's."""
+        assert store.path
+        dataclasses.replace(self.identity, emit=store.job.emit).require_same(store.job, store.path)
+        self.source.check(store.progress.position)
+        self.stored = store.progress
+        if not store.progress.counts.get("rows_in"):
+            self.adopt(self.fitter.fit())
+        elif isinstance(schema := self.fitter.resumed(store.progress.schema), str):
+            raise mismatch(store.path, schema)
+        else:
+            self.adopt((schema, self.fitter.plan(schema)))
+        self.identity.require_same(store.job, store.path)
+
+    def settle_types(self) -> None:
+        """Looks at the whole of a small source, for a reader that is told the types before the first row."""
+        left = self.source.remaining({})
+        if not self.stored and left is not None and left < _SURVEYED_BYTES:
+            with reported_as("SOURCE_ERROR"):
+                self.adopt(self.fitter.fit(thorough=True))
+
+    def adopt(self, fit: Fit) -> None:
+        self.schema, self.plan = fit
+        plan, options = self.plan, self.options
+        plain = plan.lanes and not plan.window and not plan.lanes.keeps_rows
+        if options.follow and plan.waits and not self.relation:
+            raise unsupported(
+                f"{plan.waits} needs the whole result, and a followed source never ends.",
+                "Keep it within a window (PARTITION BY or GROUP BY window_start), or leave follow out.",
+            )
+        if options.follow and plan.lanes and plan.lanes.keeps_rows and not plan.window:
+            raise unsupported("This query needs all rows, and a followed source never ends.", "Add a window.")
+        emit = options.emit or ("updates" if options.follow and plain else "final")
+        self.identity = dataclasses.replace(self.identity, emit=emit)
+        if self.updates:
+            self._check_updates()
+
+    def _check_updates(self) -> None:
+        plan = self.plan
+        assert plan.lanes
+        final = "Use emit='final'" + (", with a window." if self.options.follow and not plan.window else ".")
+        if plan.compares:
+            raise unsupported(f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups.", final)
+        if plan.window and plan.window.is_session:
+            raise unsupported("emit='updates' retracts nothing, and two sessions may later become one.", final)
+        if plan.key_columns is None:
+            message = "emit='updates' needs every group key in the result, so that a later row can replace an earlier."
+            raise unsupported(message, "Select each key of GROUP BY, and window_start or window_end.")
+        if plan.lanes.sets and self._into_table:
+            raise unsupported("emit='updates' cannot tell a table's subtotals from its NULL keys.", final)
+
+    @property
+    def _into_table(self) -> bool:
+        return bool(self.target and self.target.kind == "duckdb")
+
+    @property
+    def updates(self) -> bool:
+        return self.identity.emit == "updates" and bool(self.plan.lanes)
+
+    @property
+    def emits_whole(self) -> bool:
+        """Whether the result is computed all at once, at a flush."""
+        plan = self.plan
+        unkeyed = plan.lanes and not plan.window and (plan.key_columns is None or plan.lanes.sets)
+        return bool(plan.waits or (unkeyed and self._into_table))
+
+    @property
+    def replacement_keys(self) -> tuple[int, ...] | None:
+        """The columns by which a result takes the place of an earlier one, if it may."""
+        return self.plan.key_columns if self.updates or not (self.plan.window or self.emits_whole) else None
+
+    @property
+    def delay(self) -> int | None:
+        """The watermark's delay, or None for no watermark."""
+        options = self.options
+        waits_for_end = self.source.finite and not options.follow and (options.flush or self.relation)
+        return options.watermark_delay if options.watermark_delay is not None or waits_for_end else 0
+
+
+def _static_table(name: str, data: Any) -> pa.Table:
+    if (table := as_table(data)) is not None:
+        return table
+    if isinstance(data, Mapping):
+        return pa.table(data)
+    from .streaming import Stream
+
+    try:
+        return Stream(PlannedJob("SELECT * FROM t", data, Options()))._collect(lambda rows: rows.query(rows.select_list()))
+    except UbikError as error:
+        raise UbikError(error.code, f"In tables, {name}: {error.message}", error.hint) from error

@@ -1,0 +1,102 @@
+"""Where records begin and end in UTF-8 text. Each function takes text that starts at a record."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+Bytes = bytes | memoryview
+
+MAX_RECORD_BYTES = 32 * 2**20
+MAX_NESTING = 500
+_NEWLINE, _RETURN, _QUOTE, _BACKSLASH = b'\n\r"\\'
+
+
+def where(data: Bytes, *wanted: int) -> np.ndarray:
+    codes = np.frombuffer(data, np.uint8)
+    found = codes == wanted[0]
+    for code in wanted[1:]:
+        found |= codes == code
+    return np.flatnonzero(found)
+
+
+def _outside(places: np.ndarray, quotes: np.ndarray) -> np.ndarray:
+    return places[np.searchsorted(quotes, places) % 2 == 0] if len(quotes) else places
+
+
+@dataclass(frozen=True)
+class Lines:
+    """NDJSON: a record is a line."""
+
+    def ends(self, data: Bytes, final: bool) -> np.ndarray:
+        """The offset after each whole record. `final` says that no text follows."""
+        return where(data, _NEWLINE) + 1
+
+
+@dataclass(frozen=True)
+class Objects:
+    """JSON objects over any number of lines, in an array or one after another."""
+
+    def ends(self, data: Bytes, final: bool) -> np.ndarray:
+        braces, depth = nesting(data, b"{", b"}")
+        # A stray closing brace ends a record of its own, which is then a bad row.
+        floor = np.minimum.accumulate(np.minimum(depth, 0))
+        return braces[depth == floor] + 1
+
+
+def nesting(data: Bytes, opening: bytes, closing: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """The brackets outside JSON strings, and the depth after each."""
+    quotes, slashes = where(data, _QUOTE), where(data, _BACKSLASH)
+    if len(slashes):
+        run_starts = np.maximum.accumulate(np.where(np.diff(slashes, prepend=-2) > 1, slashes, 0))
+        quotes = np.setdiff1d(quotes, slashes[(slashes - run_starts) % 2 == 0] + 1, assume_unique=True)
+    brackets = _outside(where(data, *opening, *closing), quotes)
+    opens = np.isin(np.frombuffer(data, np.uint8)[brackets], list(opening))
+    return brackets, np.cumsum(np.where(opens, 1, -1))
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """CSV: a record ends at a line break outside a quoted field."""
+
+    delimiter: str
+
+    def ends(self, data: Bytes, final: bool) -> np.ndarray:
+        return self.scan(data, final)[0]
+
+    def scan(self, data: Bytes, final: bool) -> tuple[np.ndarray, list[int]]:
+        """The ends of records, and the quotes that open a field but never close it properly."""
+        quotes, stray = where(data, _QUOTE), []
+        if len(quotes) and not self._all_paired(data, quotes, final):
+            quotes, stray = self._field_quotes(bytes(data), final)
+        return _outside(where(data, _NEWLINE), quotes) + 1, stray
+
+    def _all_paired(self, data: Bytes, quotes: np.ndarray, final: bool) -> bool:
+        codes, edges = np.frombuffer(data, np.uint8), [ord(self.delimiter), _NEWLINE, _RETURN, _QUOTE]
+        opening, closing = quotes[::2], quotes[1::2]
+        before, after = codes[opening[opening > 0] - 1], codes[closing[closing < len(codes) - 1] + 1]
+        return bool(np.isin(before, edges).all() and np.isin(after, edges).all()) and not (final and len(quotes) % 2)
+
+    def _field_quotes(self, data: bytes, final: bool) -> tuple[np.ndarray, list[int]]:
+        """The slower way, for text with quotes inside plain fields, as in 5" nail."""
+        edge = re.escape(self.delimiter.encode())
+        opening = re.compile(rb'"(?<![^\n' + edge + rb']")')
+        field = re.compile(rb'"[^"]*+(?:""[^"]*+)*+(?:(")(?=[\r\n' + edge + rb"]|\Z)|(\Z))")
+        quotes, stray, at = [], [], 0
+        while start := opening.search(data, at):
+            match = field.match(data, start.start())
+            if match and match[1]:
+                quotes += [match.start(), match.start(1)]
+                at = match.end()
+            elif match and not final:
+                quotes.append(match.start())
+                break
+            else:
+                stray.append(start.start())
+                at = data.find(b"\n", start.start()) + 1 or len(data)
+        return np.array(quotes, np.int64), stray
+
+
+Grammar = Lines | Objects | Delimited

@@ -1,0 +1,18 @@
+"""A source's columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Field:
+    type: str
+    style: str = ""  # how text spells it: 'comma' or 'thousands' for numbers, 'dmy' or 'mdy' for dates
+
+
+Schema = dict[str, Field]
+
+
+def types_of(schema: Schema) -> dict[str, str]:
+    return {name: field.type for name, field in schema.items()}

@@ -1,0 +1,109 @@
+"""Results as text. DuckDB spells every value."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from . import datatypes
+from .datatypes import Type
+from .engine import fetch, register, scratch
+from .quoting import commas, ident, literal, unique
+
+
+@dataclass(frozen=True)
+class Results:
+    """Rows in Arrow types that lose nothing, with the names and DuckDB types that they are meant to have."""
+
+    table: pa.Table
+    names: Sequence[str]
+    types: Sequence[str]
+
+    def columns(self) -> list[tuple[str, Type]]:
+        """SQL for each column of the table, and its type."""
+        pairs = zip(self.table.column_names, self.types, strict=True)
+        return [(f"{ident(stored)}::{kind}", datatypes.parse(kind)) for stored, kind in pairs]
+
+    def select_list(self) -> str:
+        return commas(f"{sql} AS {ident(name)}" for (sql, _), name in zip(self.columns(), self.names, strict=True))
+
+    def query(self, select_list: str, *, lossless: bool = True) -> pa.Table:
+        con = scratch(lossless=lossless)
+        register(con, "__ubik_results", self.table)
+        try:
+            return fetch(con, f"SELECT {select_list} FROM __ubik_results")
+        finally:
+            con.unregister("__ubik_results")
+
+    def arrow(self) -> pa.Table:
+        """In the Arrow types that DuckDB gives by default."""
+        return self.query(commas(sql for sql, _ in self.columns()), lossless=False).rename_columns(list(self.names))
+
+    def json_objects(self, only: Sequence[int] | None = None) -> str:
+        columns, names = self.columns(), unique(self.names)
+        return _object([(names[i], _json(*columns[i])) for i in (range(len(names)) if only is None else only)])
+
+    def ndjson(self) -> bytes:
+        return self._lines(self.json_objects())
+
+    def csv(self) -> bytes:
+        return self._lines(" || ',' || ".join(_cell(f"({sql})::VARCHAR") for sql, _ in self.columns()))
+
+    def csv_header(self) -> bytes:
+        quoted = (ident(name) if set(name) & set(',"\r\n') else name for name in self.names)
+        return (",".join(quoted) + "\n").encode()
+
+    def box(self) -> bytes:
+        texts = self.query(commas(f"coalesce(({sql})::VARCHAR, 'NULL') AS c{i}" for i, (sql, _) in enumerate(self.columns())))
+        columns = []
+        for name, (_, kind), values in zip(self.names, self.columns(), texts.columns, strict=True):
+            cells = [cell if cell.isprintable() else repr(cell)[1:-1] for cell in (name, *values.to_pylist())]
+            width = max(map(len, cells))
+            padded = [cell.rjust(width) if kind.id in datatypes.NUMBERS else cell.ljust(width) for cell in cells]
+            columns.append([padded[0], "-" * width, *padded[1:]])
+        return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True)).encode()
+
+    def _lines(self, line: str) -> bytes:
+        pieces = []
+        for texts in self.query(f"{line} || chr(10)").column(0).chunks:
+            offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, texts.offset * 4)
+            pieces.append(texts.buffers()[2][offsets[0] : offsets[-1]] if len(texts) else b"")
+        return b"".join(pieces)
+
+
+def _cell(text: str) -> str:
+    quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
+    return f"""CASE WHEN {text} IS NULL THEN '' WHEN {text} = '' OR regexp_matches({text}, '[,"\\r\\n]') THEN {quoted} ELSE {text} END"""
+
+
+def _object(members: list[tuple[str, str]]) -> str:
+    pieces = (f"{literal(',' * bool(i) + json.dumps(name, ensure_ascii=False) + ':')}, {value}" for i, (name, value) in enumerate(members))
+    return f"concat({commas([literal('{')], pieces, [literal('}')])})"
+
+
+def _json(sql: str, kind: Type, depth: int = 0) -> str:
+    """to_json would round wide integers and decimals, and write NaN, which is not JSON."""
+    item = f"item{depth}"
+    if kind.id in datatypes.INTEGERS | {"decimal", "bignum", "boolean"}:
+        text = f"regexp_replace(({sql})::VARCHAR, '^(-?)\\.', '\\10.')" if kind.id == "decimal" else f"({sql})::VARCHAR"
+    elif kind.id in datatypes.FLOATS:
+        special = f"""CASE WHEN isnan({sql}) THEN '"NaN"' WHEN {sql} > 0 THEN '"Infinity"' WHEN {sql} < 0 THEN '"-Infinity"' END"""
+        text = f"CASE WHEN isfinite({sql}) THEN ({sql})::VARCHAR ELSE {special} END"
+    elif kind.id in datatypes.LISTS:
+        items = f"list_transform({sql}, lambda {item}: {_json(item, datatypes.element(kind), depth + 1)})"
+        text = f"'[' || array_to_string({items}, ',') || ']'"
+    elif kind.id == "map":
+        entry = f"to_json({item}.key::VARCHAR) || ':' || {_json(f'{item}.value', datatypes.fields(kind)[1][1], depth + 1)}"
+        text = f"'{{' || array_to_string(list_transform(map_entries({sql}), lambda {item}: {entry}), ',') || '}}'"
+    elif kind.id in datatypes.STRUCTS:
+        fields = enumerate(datatypes.fields(kind), 1)
+        members = [(name, _json(f"struct_extract_at({sql}, {i})", child, depth + 1)) for i, (name, child) in fields]
+        listed = "'[' || " + " || ',' || ".join(value for _, value in members) + " || ']'"
+        text = f"CASE WHEN {sql} IS NOT NULL THEN {_object(members) if kind.id == 'struct' else listed} END"
+    else:
+        text = f"json({sql})::VARCHAR" if str(kind) == "JSON" else f"to_json({sql})::VARCHAR"
+    return f"coalesce({text}, 'null')"

@@ -1,0 +1,51 @@
+"""Where results go, each exactly once. A sink knows nothing of plans."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..engine import Connection
+from ..errors import UbikError
+from .base import Sink
+from .files import ParquetFolder, TextFile
+from .table import DuckTable
+
+_ENDINGS = {".ndjson": "ndjson", ".jsonl": "ndjson", ".json": "ndjson", ".csv": "csv"}
+_KINDS = "Use out.ndjson, out.csv, parquet://DIR, duckdb://FILE/TABLE or kafka://HOST:PORT/TOPIC."
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    name: str  # part of the job's identity
+    path: str = ""
+    table: str = ""
+
+    @staticmethod
+    def parse(to: str) -> Target:
+        scheme, rest = match.groups() if (match := re.fullmatch(r"(\w+)://(.*)", to, re.DOTALL)) else ("file", to)
+        if scheme == "kafka":
+            from ..kafka_client import Address
+
+            return Target("kafka", Address.parse(to).url)
+        place, _, table = rest.rpartition("/") if scheme == "duckdb" else (rest, "", "")
+        path = os.path.abspath(os.path.expanduser(place))
+        kind = _ENDINGS.get(os.path.splitext(path)[1].lower()) if scheme == "file" else scheme
+        names_no_table = scheme == "duckdb" and (not table or table.endswith((".duckdb", ".db")) or os.path.isdir(path))
+        if not place or kind is None or scheme not in ("file", "parquet", "duckdb") or names_no_table:
+            raise UbikError("USAGE", f"{to if scheme in ('file', 'parquet', 'duckdb') else scheme + '://'} is not a sink.", _KINDS)
+        return Target(kind, f"{scheme}://{path}{table and '/' + table}", path, table)
+
+    def open(self, kafka_config: Mapping[str, Any], own: Callable[[], tuple[Connection, str] | None] | None) -> Sink:
+        """`own` gives the checkpoint's connection and database, if the target is in that file."""
+        if self.kind == "kafka":
+            from .kafka import TopicSink
+
+            return TopicSink(self.name, kafka_config)
+        if self.kind == "duckdb":
+            return DuckTable(self.path, self.table, own)
+        return ParquetFolder(self.path) if self.kind == "parquet" else TextFile(self.path, self.kind)

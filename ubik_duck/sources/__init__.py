@@ -1,0 +1,55 @@
+"""Where rows come from. A source knows nothing of plans."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ..errors import UbikError
+from ..options import Options
+from .base import Source
+from .files import Files
+from .python import Items, Table, as_table
+
+
+def open_source(source: Any, options: Options, own_files: Collection[str] = ()) -> Source:
+    """`own_files` are those that the job writes, which a folder must not give back."""
+    if isinstance(source, str | os.PathLike):
+        return _named(os.fspath(source), options, own_files)
+    if isinstance(source, duckdb.DuckDBPyRelation):
+        return Items(source.to_arrow_reader(), options)
+    if (table := as_table(source)) is not None:
+        return Table(table, options)
+    if hasattr(source, "__arrow_c_stream__") and not isinstance(source, pa.RecordBatchReader):
+        source = pa.RecordBatchReader.from_stream(source)
+    if isinstance(source, Iterable) and not isinstance(source, bytes | Mapping):
+        return Items(source, options)
+    raise UbikError("USAGE", f"A {type(source).__name__} is not a source.", _KINDS)
+
+
+_KINDS = "Give a path, -, kafka://HOST:PORT/TOPIC, a DataFrame, Arrow data, a relation, or an iterable of dicts."
+
+
+def _named(name: str, options: Options, own_files: Collection[str]) -> Source:
+    if name.startswith("kafka://"):
+        from .kafka import Topic
+
+        return Topic(name, options)
+    path = name.removeprefix("file://")
+    if not path or (scheme := re.match(r"(\w+)://", path)):
+        raise UbikError("USAGE", f"There is no {scheme[1] if path and scheme else 'unnamed'} source.", _KINDS)
+    if name == "-" or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)):
+        from .pipe import Pipe
+
+        return Pipe(path, options)
+    if path != name and "%" in path and not os.path.exists(path):
+        from urllib.parse import unquote
+
+        path = unquote(path) if os.path.exists(unquote(path)) else path
+    return Files(path, options, own_files)

@@ -1,0 +1,119 @@
+"""A file or pipe as UTF-8 bytes, whatever its compression and encoding."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_BLOCK = 2**20
+
+
+class ByteStream(Protocol):
+    def peek(self, offset: int, size: int) -> bytes:
+        """Fewer than `size` bytes only if no more are there yet. Offsets never go back."""
+
+
+class Seekable:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def peek(self, offset: int, size: int) -> bytes:
+        return os.pread(self._descriptor, min(size, max(0, os.fstat(self._descriptor).st_size - offset)), offset)
+
+
+class Sequential:
+    """Over blocks, of which an empty one means that the next has not come yet."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._start = 0
+        self._buffer = bytearray()
+        self.ended = False
+
+    def peek(self, offset: int, size: int) -> bytes:
+        while True:
+            passed = min(offset - self._start, len(self._buffer))
+            del self._buffer[:passed]
+            self._start += passed
+            if self._start == offset and len(self._buffer) >= size:
+                break
+            block = next(self._blocks, None)
+            self.ended = block is None
+            if not block:
+                break
+            self._buffer += block
+        return bytes(memoryview(self._buffer)[:size])
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, first: bytes, read: Callable[[int], bytes]) -> None:
+        self._first, self._read = first, read
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if not self._first:
+            return self._read(size if size > 0 else _BLOCK)
+        data, self._first = (self._first[:size], self._first[size:]) if size > 0 else (self._first, b"")
+        return data
+
+
+def _compression(head: bytes) -> str | None:
+    return next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None)
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    pattern = [byte == 0 for byte in head[:4]]
+    return {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}.get(tuple(pattern))  # type: ignore[arg-type]
+
+
+def _ends_lines_with_return(head: bytes) -> bool:
+    return b"\r" in head[:-1] and b"\n" not in head
+
+
+def is_plain(head: bytes) -> bool:
+    """Whether the bytes on disk are the text itself, so that offsets can be sought."""
+    return not (_compression(head) or _wide_encoding(head) or _ends_lines_with_return(head))
+
+
+def decoded_blocks(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """`read` gives what is there, and nothing only at the end."""
+    reader: Any = _Reader(first := read(_BLOCK), read)
+    if compression := _compression(first):
+        reader = pa.CompressedInputStream(pa.PythonFile(reader, mode="r"), compression)
+    blocks: Iterator[bytes] = iter(lambda: reader.read(_BLOCK), b"")
+    first = next(blocks, b"")
+    # Broken UTF-16 becomes invalid UTF-8, and so one bad row.
+    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass") if (encoding := _wide_encoding(first)) else None
+    returns = None
+    while first:
+        block = decoder.decode(first).encode(errors="surrogatepass") if decoder else first
+        returns = _ends_lines_with_return(block[:65536]) if returns is None else returns
+        if block:
+            yield block.replace(b"\r", b"\n") if returns else block
+        first = next(blocks, b"")
+
+
+def file_stream(descriptor: int) -> Seekable | Sequential:
+    if is_plain(os.pread(descriptor, 65536, 0)):
+        return Seekable(descriptor)
+    at = 0
+
+    def read(size: int) -> bytes:
+        nonlocal at
+        data = os.pread(descriptor, size, at)
+        at += len(data)
+        return data
+
+    return Sequential(decoded_blocks(read))

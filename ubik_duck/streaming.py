@@ -1,0 +1,303 @@
+"""`Stream`: a planned job, and the ways to take its results."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Self, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from . import datatypes, explain
+from .checkpoint.progress import Stats
+from .checkpoint.state import State
+from .checkpoint.store import Store
+from .datatypes import Type
+from .delivery import Run
+from .engine import Connection, scratch
+from .errors import UbikError, missing_extra
+from .job import PlannedJob
+from .options import parse_options
+from .progress_bar import ProgressBar
+from .quoting import unique
+from .rendering import Results
+
+T = TypeVar("T")
+
+
+def stream(sql: str, source: Any, **options: Any) -> Stream:
+    """Plans `sql` over `source`. Nothing runs until the stream is read."""
+    return Stream(PlannedJob(sql, source, parse_options(options)))
+
+
+def validate(sql: str, source: Any, **options: Any) -> pa.Schema:
+    """The result's schema, or the error that `stream` would raise. Runs nothing and writes nothing."""
+    with stream(sql, source, **options) as planned:
+        return planned.schema
+
+
+class Stream:
+    """Iterates `pyarrow.RecordBatch`es. It can be read once; make it with `ubik_duck.stream`."""
+
+    def __init__(self, job: PlannedJob) -> None:
+        self._job = job
+        self._stop = threading.Event()
+        self._run: Run | None = None
+        self._stats = job.stored.stats if job.stored else Stats()
+        self._started = self._has_run = self._closed = False
+        self._busy = threading.RLock()  # held while the job works, so that another thread can look between steps
+        self._warn: Callable[[str], None] = lambda message: warnings.warn(message, stacklevel=2)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._job.plan.schema
+
+    @property
+    def stats(self) -> Stats:
+        """As of the last commit. Read it by attribute or by key."""
+        return self._stats
+
+    def explain(self) -> str:
+        return explain.explain(self._job)
+
+    def _claim(self, *, whole: bool = False) -> None:
+        if self._started or self._closed:
+            raise UbikError("USAGE", "This stream has already been read or closed.", "Call stream() again.")
+        if whole and self._job.options.follow and self._job.plan.limit is None:
+            raise UbikError("USAGE", "A followed stream never ends, so it cannot be collected.", "Iterate it, or add a LIMIT.")
+        self._started = True
+
+    def _steps(self, *, types_may_change: bool = True) -> Generator[Run, None, None]:
+        """Runs the job, and yields whenever results may be waiting."""
+        self._run = run = Run(self._job, self._stop, types_may_change=types_may_change)
+        bar, warned = ProgressBar(self._job), not self._job.options.follow
+        try:
+            with self._busy:
+                run.open()
+            self._has_run = True
+            with contextlib.closing(run.steps()) as steps:
+                while True:
+                    with self._busy:
+                        if self._closed or next(steps, run) is run:
+                            break
+                        self._stats = run.store.progress.stats
+                    bar.update(run.store.progress)
+                    if not warned and (said := run.warnings()):
+                        warned = True
+                        self._warn(" ".join(said))
+                    yield run
+        finally:
+            bar.finish()
+            if run.is_open:
+                self._stats = run.store.progress.stats
+                for message in filter(None, [" ".join(run.warnings()), *self._job.source.notes()]):
+                    self._warn(message)
+
+    def _release(self, *, keep: bool) -> None:
+        """Lets go of files and locks. State that is only in memory can be kept for `snapshot`."""
+        with self._busy:
+            self._job.source.close()
+            if self._run and not (keep and not self._job.options.checkpoint):
+                self._run.close()
+                self._run = None
+
+    def _deliveries(self) -> Generator[Results | None, None, None]:
+        """Results, each counted as delivered when the next is asked for, and None while the source is quiet."""
+        try:
+            with contextlib.closing(self._steps()) as steps:
+                for run in steps:
+                    while (waiting := self._locked(lambda run=run: next(run.undelivered(), None))) is not None:  # type: ignore[misc]
+                        if self._job.target:
+                            self._locked(lambda run=run, waiting=waiting: run.deliver(*waiting))  # type: ignore[misc]
+                        yield waiting[1]
+                        if not self._job.target:
+                            self._locked(lambda run=run, waiting=waiting: run.deliver(*waiting))  # type: ignore[misc]
+                    yield None
+            self._locked(lambda: self._run and not self._stop.is_set() and self._run.finish_sink())
+        finally:
+            self._release(keep=True)
+
+    def _locked(self, action: Callable[[], T]) -> T | None:
+        with self._busy:
+            return None if self._closed else action()
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        self._claim()
+        return self._batches()
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        with contextlib.closing(self._deliveries()) as deliveries:
+            for results in deliveries:
+                if results:
+                    yield from results.arrow().combine_chunks().to_batches()
+
+    def run(self) -> Stats:
+        """Drives the job into its sink, to the end of the source or until `close`."""
+        if not self._job.target and self._job.options.flush and self._job.options.checkpoint:
+            raise UbikError("USAGE", "run() has no sink, so the results would be lost.", "Give to=, or use arrow().")
+        self._claim()
+        if self._job.target:
+            for _ in self._deliveries():
+                pass
+        else:
+            self._collect_with(lambda run: None)
+        return self.stats
+
+    def _collect_with(self, take: Callable[[Run], T]) -> T:
+        try:
+            for _ in self._steps():
+                pass
+            with self._busy:
+                if not self._run:
+                    raise UbikError("USAGE", "The stream was closed while it was being read.", "Nothing was delivered.")
+                return take(self._run)
+        finally:
+            self._release(keep=True)
+
+    def _collect(self, convert: Callable[[Results], T]) -> T:
+        """All results at once. None counts as delivered until all are converted."""
+        self._claim(whole=True)
+
+        def take(run: Run) -> T:
+            progress = run.store.progress
+            converted = convert(run.results(progress.delivered, progress.produced))
+            if self._job.target:
+                for waiting in run.undelivered():
+                    run.deliver(*waiting)
+                run.finish_sink()
+            run.acknowledge(progress.produced)
+            return converted
+
+        return self._collect_with(take)
+
+    def arrow(self) -> pa.Table:
+        return self._collect(Results.arrow)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return self._collect(_dicts)
+
+    def df(self) -> Any:
+        _require("pandas")
+        return self._collect(lambda results: _relation(results, scratch()).df())
+
+    def pl(self) -> Any:
+        polars = _require("polars")
+        return self._collect(lambda results: polars.from_arrow(results.arrow().rename_columns(unique(results.names))))
+
+    def relation(self, con: Connection | None = None) -> duckdb.DuckDBPyRelation:
+        """All results as a relation on `con`, or on DuckDB's default connection."""
+        return self._collect(lambda results: _relation(results, con or duckdb.default_connection()))
+
+    def __arrow_c_schema__(self) -> object:
+        self._job.settle_types()
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        if not self._started:
+            self._job.settle_types()
+        reader = pa.RecordBatchReader.from_batches(self.schema, self._pulled(Results.arrow))
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _pulled(self, convert: Callable[[Results], pa.Table], on_quiet: Callable[[], None] = lambda: None) -> Iterator[pa.RecordBatch]:
+        """Results for a reader that was told their types. None counts as delivered until all have been read."""
+        self._claim()
+        job, read = self._job, None
+        try:
+            with contextlib.closing(self._steps(types_may_change=False)) as steps:
+                for run in steps:
+                    if read is None:
+                        read = 0 if job.relation else run.store.progress.delivered
+                    for first, results in run.undelivered(read):
+                        if job.target:
+                            run.deliver(first, results)
+                        yield from convert(results).to_batches()
+                        read = first + len(results.table)
+                    if not job.options.checkpoint:
+                        run.acknowledge(read)
+                    on_quiet()
+            if self._run and not self._stop.is_set():
+                if job.relation:
+                    yield from convert(self._run.open_groups()).to_batches()
+                self._run.finish_sink()
+                self._run.acknowledge(self._run.store.progress.produced)
+        finally:
+            self._release(keep=True)
+
+    def snapshot(self) -> pa.Table:
+        """The open groups as they stood at the last commit. It consumes nothing."""
+        with self._busy:
+            if self._run and self._run.is_open:
+                return self._run.open_groups().arrow()
+            job = self._job
+            with contextlib.closing(Store(job.options.checkpoint, job.options)) as store:
+                if not store.exists:
+                    return self.schema.empty_table()
+                store.read()
+                return Results(State(store, job.plan).open_groups(), job.plan.names, job.plan.types).arrow()
+
+    def show(self, rows: int = 20) -> None:
+        """Reads the stream, and keeps a table of its latest results up to date in a notebook."""
+        from .notebook import show_live
+
+        self._claim()
+        with contextlib.closing(self._deliveries()) as deliveries:
+            show_live(self, deliveries, rows)
+
+    def _repr_html_(self) -> str:
+        from .notebook import summary_html
+
+        return summary_html(self)
+
+    def __repr__(self) -> str:
+        return f"<ubik_duck.Stream of {self._job.source.name}: {', '.join(self._job.plan.names)}>"
+
+    def close(self) -> None:
+        """Stops the job, from any thread, without flushing. The batch in hand is not counted as delivered."""
+        self._stop.set()
+        with self._busy:
+            self._closed = True
+            self._release(keep=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _require(extra: str) -> Any:
+    try:
+        return __import__(extra)
+    except ImportError:
+        raise missing_extra(extra, f"A {extra} DataFrame") from None
+
+
+def _relation(results: Results, con: Connection) -> duckdb.DuckDBPyRelation:
+    return con.from_arrow(results.table).project(results.select_list())
+
+
+def _dicts(results: Results) -> list[dict[str, Any]]:
+    columns = [
+        values.to_pylist() if "HUGEINT" not in kind and "MAP" not in kind else [_native(value, datatypes.parse(kind)) for value in values.to_pylist()]
+        for values, kind in zip(results.arrow().columns, results.types, strict=True)
+    ]
+    names = unique(results.names)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _native(value: Any, kind: Type) -> Any:
+    """Arrow gives a HUGEINT as a Decimal, and a map as a list of pairs."""
+    if value is None:
+        return None
+    if kind.id in datatypes.LISTS:
+        return [_native(item, datatypes.element(kind)) for item in value]
+    if kind.id in datatypes.STRUCTS:
+        return {name: _native(item, child) for (name, item), (_, child) in zip(value.items(), datatypes.fields(kind), strict=True)}
+    if kind.id == "map":
+        (_, keys), (_, values) = datatypes.fields(kind)
+        pairs = [(_native(key, keys), _native(item, values)) for key, item in value]
+        return pairs if keys.id in datatypes.LISTS | datatypes.STRUCTS else dict(pairs)
+    return int(value) if kind.id in ("hugeint", "uhugeint") else value
