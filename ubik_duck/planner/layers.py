@@ -230,7 +230,9 @@ def is_unnest(node: Node) -> bool:
 
 
 def _leaves(source: Node) -> list[Node]:
-    return _leaves(source["left"]) + _leaves(source["right"]) if source["type"] == "JOIN" else [source]
+    if source["type"] != "JOIN":
+        return [source]
+    return _leaves(source["left"]) + _leaves(source["right"]) * (source.get("join_type") not in ("SEMI", "ANTI"))
 
 
 def _holds(tree: Node, source: Node) -> bool:

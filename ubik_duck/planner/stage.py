@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .. import datatypes, durability, syntax, windows
+from .. import catalog, datatypes, durability, syntax, windows
 from ..errors import UbikError, unsupported
 from ..quoting import commas, ident
 from ..syntax import Node
@@ -13,7 +13,7 @@ from ..udaf import calls, factory
 from ..udaf.factory import Argument
 from ..udaf.interface import Aggregate, Feed
 from .before import Timing
-from .layers import BOUNDS, Layer, Marks, misplaced_window, read_window, window_call
+from .layers import BOUNDS, Layer, Marks, is_unnest, misplaced_window, read_window, window_call
 from .names import GROUPS, NUMBER, POSITION, TIME, WATERMARK
 
 _RANKING = ("row_number", "rank", "dense_rank", "rank_dense")
@@ -150,6 +150,8 @@ class Stage:
             if layer.fingerprint(layer.inline_aliases(node)) != self._window_call:
                 raise misplaced_window(node)
             return syntax.column(_BOUND_COLUMNS["start"])
+        if (name := syntax.function_name(node)) and not catalog.lookup(name) and not is_unnest(node):
+            layer.types([node])  # DuckDB says what is wrong with the name
         if bound := self._bound_name(node):
             return syntax.column(_BOUND_COLUMNS[bound])
         if syntax.is_a(node, "CONSTANT"):
