@@ -110,7 +110,7 @@ class Driver:
                 progress.clock = batch.clock
                 self.state.merge(batch.partials)
                 self._emit()
-                self.state.compact()
+                self.state.store()
             self.state.committed()
             self.job.source.committed(progress.position)
 

@@ -23,7 +23,7 @@ SIGNATURES = {"tumble": ("size",), "hop": ("slide", "size"), "cumulate": ("step"
 MAX_WINDOWS_PER_ROW = 100_000
 _DAY = 86_400_000_000
 _MONDAY = 946_857_600_000_000  # 2000-01-03, where time_bucket starts counting
-_FAR = 2**61  # some 73,000 years: times beyond it count as none, so that no sum here overflows
+FAR = 2**61  # some 73,000 years: times beyond it count as none, so that no sum here overflows
 
 
 def micros(timestamp: str) -> str:
@@ -31,12 +31,12 @@ def micros(timestamp: str) -> str:
 
 
 def usable(time: str) -> str:
-    return f"CASE WHEN abs({time}) < {_FAR} THEN {time} END"
+    return f"CASE WHEN abs({time}) < {FAR} THEN {time} END"
 
 
 def _floor(dividend: str, divisor: int) -> str:
     """DuckDB's // rounds toward zero, so the dividend is first made positive."""
-    shift = 2 * _FAR // divisor
+    shift = 2 * FAR // divisor
     return f"(({dividend} + {shift * divisor}) // {divisor} - {shift})"
 
 
@@ -175,7 +175,7 @@ def _length(node: Node, zone: str | None, usage: str) -> tuple[str, int]:
     if month_count and (days or rest):
         raise UbikError("BIND_ERROR", "A window's length cannot mix months with days or less.", usage)
     unit, count = ("months", month_count) if month_count else ("micros", (days or 0) * _DAY + (rest or 0))
-    if not 0 < count < (120_000 if month_count else _FAR // 8):
+    if not 0 < count < (120_000 if month_count else FAR // 8):
         raise UbikError("BIND_ERROR", "A window's length must be positive, and under 9,000 years.", usage)
     return ("days", days) if zone and days and not rest else (unit, count)
 

@@ -44,6 +44,8 @@ class State:
     def __init__(self, store: Store, plan: Plan) -> None:
         self._store, self._con, self._plan = store, store.con, plan
         self._lanes = [f"{SCHEMA}.state_{i}" for i in range(len(plan.lane_columns))]
+        self._fresh: list[str] = []  # each lane's rows that are not in its table yet
+        self._closed = "false"
         plan.program.prepare(self._con)
 
     def prepare_deduplication(self) -> None:
@@ -77,8 +79,8 @@ class State:
             self._con.unregister(_NEW)
 
     def merge(self, partials: Sequence[Partial]) -> None:
-        """Appends, so a batch costs its own size. Compaction does the merging, once in a while."""
-        progress = self._store.progress
+        """Takes in partial states. They are appended, so a batch costs its own size; compaction merges them."""
+        progress, self._fresh = self._store.progress, []
         if rejects := [partial.rejects for partial in partials if partial.rejects]:
             numbered = f"SELECT {progress.rejects - 1} + row_number() OVER (), * FROM {_NEW}"
             progress.rejects += self._insert(rejects, f"INSERT INTO {REJECTS} {numbered}")
@@ -92,15 +94,29 @@ class State:
         if not progress.state_rows:
             progress.state_rows, progress.compacted_rows = [0] * len(self._lanes), [0] * len(self._lanes)
         progress.batch += any(len(partial.tables[0]) for partial in partials)
-        for lane, table in enumerate(self._lanes):
-            if tables := [partial.tables[lane] for partial in partials if len(partial.tables[lane])]:
-                progress.state_rows[lane] += self._insert(tables, f"INSERT INTO {table} SELECT *, {progress.batch} FROM {_NEW}")
+        for lane, columns in enumerate(self._plan.lane_columns):
+            register(self._con, f"{_NEW}_{lane}", pa.concat_tables([partial.tables[lane] for partial in partials]))
+            typed = commas(f"{name}::{kind} AS {name}" for name, kind in columns)
+            self._fresh.append(f"(SELECT {typed}, {progress.batch}::BIGINT AS __batch FROM {_NEW}_{lane})")
+
+    def store(self) -> None:
+        """Writes what `merge` took in, less the windows that have closed since."""
+        progress = self._store.progress
+        for lane, fresh in enumerate(self._fresh):
+            progress.state_rows[lane] += value(self._con, f"INSERT INTO {self._lanes[lane]} FROM {fresh} t WHERE NOT ({self._closed})")
+            self._con.unregister(f"{_NEW}_{lane}")
+        self._fresh, self._closed = [], "false"
+        self._compact()
+
+    @property
+    def _tables(self) -> list[str]:
+        return [f"(FROM {table} UNION ALL FROM {fresh})" for table, fresh in zip(self._lanes, self._fresh, strict=False)] or self._lanes
 
     def committed(self) -> None:
         if self._plan.seen_columns:
             run(self._con, f"DELETE FROM {NEWLY_SEEN}")
 
-    def compact(self) -> None:
+    def _compact(self) -> None:
         progress, lanes = self._store.progress, self._plan.lanes
         for lane, rows in enumerate(progress.state_rows):
             assert lanes
@@ -111,8 +127,8 @@ class State:
     def _results(self, selection: Selection, *, sessions_ready: bool = False) -> str:
         lanes = self._plan.lanes
         assert lanes
-        sessions = _SESSIONS if sessions_ready else f"({lanes.sessions_sql(self._lanes[0])})" if self._is_session else ""
-        return lanes.groups_steps(self._lanes, selection, sessions).query(f"FROM ({self._plan.result})")
+        sessions = _SESSIONS if sessions_ready else f"({lanes.sessions_sql(self._tables[0])})" if self._is_session else ""
+        return lanes.groups_steps(self._tables, selection, sessions).query(f"FROM ({self._plan.result})")
 
     @property
     def _is_session(self) -> bool:
@@ -168,17 +184,17 @@ class State:
         closed = f"__w1 < {until}"
         if window.is_session:
             closed = self._find_closed_sessions(until)
-        if emit and value(self._con, f"SELECT EXISTS (FROM {self._lanes[0]} t WHERE {closed if window.is_session else f'__w0 < {until}'})"):
+        if emit and value(self._con, f"SELECT EXISTS (FROM {self._tables[0]} t WHERE {closed if window.is_session else f'__w0 < {until}'})"):
             self._produce(self._results(Selection(progress.released, until), sessions_ready=window.is_session))
         for lane, table in enumerate(self._lanes[: len(progress.state_rows)]):
             progress.state_rows[lane] -= value(self._con, f"DELETE FROM {table} t WHERE {closed}")
             progress.compacted_rows[lane] = min(progress.compacted_rows[lane], progress.state_rows[lane])
-        progress.released = until
+        progress.released, self._closed = until, closed if self._fresh else "false"
 
     def _find_closed_sessions(self, until: int) -> str:
         lanes = self._plan.lanes
         assert lanes
-        run(self._con, f"CREATE OR REPLACE TEMP TABLE {_SESSIONS} AS FROM ({lanes.sessions_sql(self._lanes[0])}) WHERE __to < {until}")
+        run(self._con, f"CREATE OR REPLACE TEMP TABLE {_SESSIONS} AS FROM ({lanes.sessions_sql(self._tables[0])}) WHERE __to < {until}")
         return f"EXISTS (FROM {_SESSIONS} s WHERE {same_keys('t', 's', [*lanes.user_keys, '__w0'])})"
 
     def end_of_open_windows(self) -> int | None:

@@ -84,8 +84,10 @@ def source_time(layers: Sequence[Layer], timing: Timing) -> str | None:
         if traced is None:
             return None
         time = traced
+    if syntax.bare_name(time):
+        return windows.micros(ident(time["column_names"][0]))
     sql = windows.micros(syntax.expression_sql(time))
-    return f"TRY({sql})" if can_try(time) and not syntax.is_a(time, "COLUMN_REF") else sql
+    return f"TRY({sql})" if can_try(time) else sql
 
 
 def _in_terms_of(time: Node, layer: Layer, below: Layer | None) -> Node | None:

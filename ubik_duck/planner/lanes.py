@@ -150,7 +150,7 @@ class Lanes:
         if self._has_total and selection.even_if_empty:
             totals = [n for n, members in enumerate(self.sets) if not members] or [0]
             rows[0] = f"(FROM {rows[0]} UNION ALL BY NAME SELECT 0 AS __w0, 0 AS __w1, unnest({totals}) AS __set)"
-        merged = [steps.add(part.merge_sql(lane, keys)) for part, lane in zip(self.parts, rows, strict=True)]
+        merged = [steps.add(f"FROM {lane}" if part.finishes_unmerged else part.merge_sql(lane, keys)) for part, lane in zip(self.parts, rows, strict=True)]
         scope = Scope(steps, f"(SELECT {commas(keys)} FROM {merged[0]})", keys)
         values, joins = [], ""
         for number, (call, places) in enumerate(zip(self.calls, self._places, strict=True)):

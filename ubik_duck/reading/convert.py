@@ -14,7 +14,6 @@ GROUPED = {
     "comma": r"[-+]?(\d{1,3}([. \x{a0}\x{202f}]\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?",
     "thousands": r"[-+]?\d{1,3}([, \x{a0}\x{202f}']\d{3})+(\.\d+)?",
 }
-_YEAR_1000 = "TIMESTAMP '1000-01-01'"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%a %d %b %Y", "%d-%b-%Y", "%d/%b/%Y")
 _SPELLINGS = {
@@ -29,25 +28,11 @@ def is_nested(kind: Type) -> bool:
     return kind.id in datatypes.LISTS | datatypes.STRUCTS | {"map"} or str(kind) == "JSON"
 
 
-def is_text(kind: Type) -> bool:
-    return str(kind) == "VARCHAR"
-
-
-def quick(text: str, kind: Type, style: str) -> str:
-    """The value of text in its plainest spelling. NULL here only means that `thorough` must look."""
-    cast = f"TRY_CAST({text} AS {kind})"
-    if is_text(kind) or datatypes.is_unknown(kind):
-        return text if is_text(kind) else "NULL"
-    if kind.id in datatypes.NUMBERS | {"bignum"}:
-        return "NULL" if style else _number(text, kind)
-    if kind.id in datatypes.TIMESTAMPS | {"date"}:
-        # DuckDB's cast drops an offset or zone, and reads 01-02-03 as the year 1.
-        plain = f"NOT (contains({text}, '+') OR {text} LIKE '%:%-%' OR {text} LIKE '%:% %')"
-        parsed = cast if kind.id == "timestamp_ns" else f"TRY_CAST({text} AS TIMESTAMP)"
-        if kind.id != "timestamp_ns":
-            parsed = f"nullif(greatest({parsed}, {_YEAR_1000}), {_YEAR_1000})"
-        return f"CASE WHEN {plain} THEN {_as_time(parsed, kind)} END"
-    return cast
+def _plain_time(text: str, kind: Type) -> str:
+    """DuckDB's cast drops an offset or zone, and reads 01-02-03 as the year 1."""
+    odd = f"contains({text}, '+') OR {text} LIKE '%:%-%' OR {text} LIKE '%:% %' OR {text} NOT LIKE '____-%'"
+    parsed = f"TRY_CAST({text} AS {'TIMESTAMP_NS' if kind.id == 'timestamp_ns' else 'TIMESTAMP'})"
+    return f"CASE WHEN NOT ({odd}) THEN {_as_time(parsed, kind)} END"
 
 
 def _number(text: str, kind: Type) -> str:
@@ -69,15 +54,18 @@ def _as_time(moment: str, kind: Type) -> str:
     return f"CASE WHEN TRY_CAST({moment} AS {kind}) = {moment} THEN TRY_CAST({moment} AS {kind}) END"
 
 
-def thorough(text: str, kind: Type, style: str) -> str:
-    """The value of text in any spelling that we know."""
-    if kind.id in datatypes.NUMBERS and style in GROUPED:
-        digits = f"regexp_replace({text}, {literal('[^-+eE0-9,]' if style == 'comma' else '[^-+0-9.]')}, '', 'g')"
-        respelled = f"replace({digits}, ',', '.')"
-        return _number(f"CASE WHEN regexp_full_match(trim({text}), {literal(GROUPED[style])}) THEN {respelled} ELSE {text} END", kind)
+def from_text(text: str, kind: Type, style: str = "") -> str:
+    if str(kind) == "VARCHAR" or datatypes.is_unknown(kind):
+        return "NULL" if datatypes.is_unknown(kind) else text
     if kind.id in datatypes.TIMESTAMPS | {"date"}:
-        return f"coalesce({quick(text, kind, style)}, {_as_time(moment(f'trim({text})', style), kind)})"
-    return quick(text, kind, "")
+        return f"coalesce({_plain_time(text, kind)}, {_as_time(moment(f'trim({text})', style), kind)})"
+    if kind.id not in datatypes.NUMBERS | {"bignum"}:
+        return f"TRY_CAST({text} AS {kind})"
+    if style in GROUPED:
+        digits = f"regexp_replace({text}, {literal('[^-+eE0-9,]' if style == 'comma' else '[^-+0-9.]')}, '', 'g')"
+        is_grouped = f"regexp_full_match(trim({text}), {literal(GROUPED[style])})"
+        text = f"CASE WHEN {is_grouped} THEN replace({digits}, ',', '.') ELSE {text} END"
+    return _number(text, kind)
 
 
 def moment(text: str, style: str) -> str:
@@ -97,7 +85,7 @@ def moment(text: str, style: str) -> str:
 
 def misfit(text: str, value: str, nulls: tuple[str, ...]) -> str:
     """Whether text that means something has become NULL."""
-    return f"({value} IS NULL AND {text} IS NOT NULL AND trim({text}) NOT IN ({commas(map(literal, nulls))}))"
+    return f"CASE WHEN {value} IS NULL AND {text} IS NOT NULL THEN trim({text}) NOT IN ({commas(map(literal, nulls))}) ELSE false END"
 
 
 def from_json(document: str, kind: Type, depth: int = 0) -> tuple[str, str]:
@@ -106,7 +94,7 @@ def from_json(document: str, kind: Type, depth: int = 0) -> tuple[str, str]:
         return document, "false"
     if not is_nested(kind):
         text = f"({document} ->> '$')"
-        value = thorough(text, kind, "")
+        value = from_text(text, kind)
         return value, misfit(text, value, JSON_NULLS)
     item = f"j{depth}"
     shape = f"json_type({document})"

@@ -11,44 +11,44 @@ import pyarrow as pa
 from .. import datatypes
 from ..engine import Connection, fetch, integers, numbers, register, run
 from ..quoting import commas, ident, literal
-from . import convert
+from . import convert, direct
 from .payloads import LINE, TEXT, BadRow, Payload, Records, duckdb_types
 from .schema import Schema
 
 _RECORDS = "__ubik_records"
 _FAULT = "__ubik_fault"  # 0 for a good row, -1 for one that is no JSON object, else the number of a column
 _BROKEN = -1
+_DIRECT_ROWS = 1000  # for fewer, the short way does not repay its imports
+_DETOURS = 8
 
 
 @dataclass
 class Decoded:
-    table: pa.Table  # LINE, the columns and the extra expressions of the good rows
+    table: pa.Table  # LINE and the columns of the good rows
     span: int
     bad: list[BadRow] = field(default_factory=list)
     misfits: dict[str, list[int]] = field(default_factory=dict)  # lines, by the column that was too narrow
 
 
 class Decoder:
-    """Reads the plainest spellings with a short query, until a chunk needs the long one."""
-
-    def __init__(self, con: Connection, schema: Schema, extra: list[str] | None = None) -> None:
-        self._con, self._schema, self._extra = con, schema, extra or []
+    def __init__(self, con: Connection, schema: Schema) -> None:
+        self._con, self._schema = con, schema
         self._types = {name: datatypes.parse(column.type) for name, column in schema.items()}
-        self._careful = any(convert.is_nested(kind) for kind in self._types.values())
-        self._queries: dict[tuple[object, ...], str] = {}
+        self._queries: dict[tuple[str, pa.Schema], str] = {}
+        self._detours = 0  # how many chunks are yet to skip the short way, after it failed
 
     def decode(self, payload: Payload) -> Decoded:
         records = payload.records(self._schema)
+        self._detours -= 1
+        if self._detours < 0 and len(records.table) >= _DIRECT_ROWS and direct.applies(self._schema):
+            if (table := direct.decode(self._con, self._schema, payload.kind, records)) is not None:
+                return Decoded(table, records.span, records.bad)
+            self._detours = _DETOURS if self._detours == -1 else 0
         register(self._con, _RECORDS, records.table)
         try:
-            while True:
-                table = fetch(self._con, self._query(payload.kind, records))
-                faults = numbers(table[_FAULT])
-                if self._careful or not faults.any():
-                    break
-                self._careful = True
+            table = fetch(self._con, self._query(payload.kind, records))
             decoded = Decoded(table.drop_columns([_FAULT]), records.span, records.bad)
-            if faults.any():
+            if (faults := numbers(table[_FAULT])).any():
                 self._set_aside(decoded, faults, payload.kind, records)
             return decoded
         finally:
@@ -68,13 +68,13 @@ class Decoder:
                 name = names[fault - 1]
                 decoded.misfits[name] = affected
                 cause = f"column {name} is {self._schema[name].type} and cannot take its value"
-                written = f"SELECT {LINE}, __t{fault - 1}::VARCHAR AS v FROM ({self._texts(kind, records, careful=True)})"
+                written = f"SELECT {LINE}, __t{fault - 1}::VARCHAR AS v FROM ({self._texts(kind, records)})"
                 ((text,),) = run(self._con, f"SELECT v FROM ({written}) WHERE {LINE} = {affected[0]}")
                 first = f"column {name} is {self._schema[name].type} and cannot take the value {text[:200]!r}"
             decoded.bad += [BadRow(affected[0], first), *(BadRow(line, cause) for line in affected[1:])]
 
     def _query(self, kind: str, records: Records) -> str:
-        key = (kind, records.table.schema, self._careful)
+        key = (kind, records.table.schema)
         if key not in self._queries:
             self._queries[key] = self._build(kind, records)
         return self._queries[key]
@@ -83,7 +83,7 @@ class Decoder:
         """The columns that came with a type of their own."""
         return {name: kind for name, kind in duckdb_types(records.table).items() if name in self._schema}
 
-    def _texts(self, kind: str, records: Records, careful: bool) -> str:
+    def _texts(self, kind: str, records: Records) -> str:
         """LINE, whether the record is whole, and each column as it came, as __t0, __t1, ..."""
         given = self._given(records)
         if kind != "json":
@@ -94,14 +94,14 @@ class Decoder:
         texts = []
         for number, name in enumerate(self._schema):
             text = ident(name) if name in given else f"__fields.{ident(name)}"
-            if careful and name not in given:
+            if name not in given:
                 other = convert.other_case(TEXT, name)
                 absent = f"__fields IS NOT NULL AND NOT contains({TEXT}, {literal(json.dumps(name) + ':')})"
                 text = f"coalesce({text}, CASE WHEN {absent} THEN {other if parsed[name] else f'({other}) ->> {literal(chr(36))}'} END)"
             texts.append(f"{text} AS __t{number}")
-        is_object = f"starts_with({TEXT}, '{{')"
-        filled = f" WHERE {is_object} OR regexp_matches({TEXT}, '\\S')" * careful
-        is_object += f" OR regexp_matches({TEXT}, '^\\s*\\{{')" * careful
+        opens = f"starts_with({TEXT}, '{{')"
+        is_object = f"CASE WHEN {opens} THEN true ELSE regexp_matches({TEXT}, '^\\s*\\{{') END"
+        filled = f" WHERE CASE WHEN {opens} THEN true ELSE regexp_matches({TEXT}, '\\S') END"
         fields = f"SELECT *, TRY(json_transform({TEXT}, {literal(json.dumps(structure))})) AS __fields FROM {_RECORDS}{filled}"
         return f"SELECT {commas([LINE, f'__fields IS NOT NULL AND ({is_object}) AS __whole'], texts)} FROM ({fields})"
 
@@ -112,10 +112,10 @@ class Decoder:
             value, fault = self._convert(kind, f"__t{number}", f"__v{number}", name, given.get(name))
             values.append(f"{value} AS __v{number}")
             faults.append(f" WHEN {fault} THEN {number + 1}")
-        converted = f"SELECT {commas(['*'], values)} FROM ({self._texts(kind, records, self._careful)})"
+        converted = f"SELECT {commas(['*'], values)} FROM ({self._texts(kind, records)})"
         fault = f"(CASE WHEN NOT __whole THEN {_BROKEN}{''.join(faults)} ELSE 0 END)::BIGINT AS {_FAULT}"
         named = (f"__v{i} AS {ident(name)}" for i, name in enumerate(self._schema))
-        return f"SELECT {commas(['*'], self._extra)} FROM (SELECT {commas([LINE, fault], named)} FROM ({converted}))"
+        return f"SELECT {commas([LINE, fault], named)} FROM ({converted})"
 
     def _convert(self, kind: str, text: str, value: str, name: str, given: str | None) -> tuple[str, str]:
         """SQL for a column's value, and for whether it is at fault."""
@@ -128,11 +128,8 @@ class Decoder:
             converted, fault = convert.from_json(f"TRY_CAST({text} AS JSON)" if kind == "csv" else text, wanted)
             return converted, f"{fault} OR ({text} IS NOT NULL AND NOT json_valid({text}))" if kind == "csv" else fault
         text = f"{text}::VARCHAR"
-        if not self._careful:
-            missing = f"{value} IS NULL" if kind == "json" else f"{value} IS NULL AND {text} IS NOT NULL"
-            return convert.quick(text, wanted, style), missing
         nulls = convert.CSV_NULLS if kind == "csv" else convert.JSON_NULLS
-        return convert.thorough(text, wanted, style), convert.misfit(text, value, nulls)
+        return convert.from_text(text, wanted, style), convert.misfit(text, value, nulls)
 
 
 def _json_complaint(text: str) -> str | None:

@@ -219,7 +219,7 @@ class CsvText:
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            arrow_csv.ParseOptions(self.grammar.delimiter, newlines_in_values=True, invalid_row_handler=skip),
+            arrow_csv.ParseOptions(delimiter=self.grammar.delimiter, newlines_in_values=True, invalid_row_handler=skip),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 include_columns=list(found.values()) or names[:1],

@@ -43,21 +43,29 @@ class Worker:
         self._program, self._skips = program, skips
         self._con = con or open_connection(threads=1, temp_directory="")
         program.prepare(self._con)
-        time = [f"coalesce({windows.usable(program.time)}, {NO_TIME}) AS {TIME}"] if program.time else []
-        self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns}, time)
+        self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns})
+        self._time_column = next((name for name in program.columns if program.time == windows.micros(ident(name))), None)
 
     def close(self) -> None:
         self._con.close()
 
     def decode(self, chunk: Chunk) -> Decoded:
         decoded = self._decoder.decode(chunk.payload)
-        if self._program.time_query:
-            register(self._con, _BATCH, decoded.table.append_column(POSITION, decoded.table[LINE]))
-            times = f"""SELECT coalesce({windows.usable(f"t.{TIME}")}, {NO_TIME}) FROM {_BATCH} b
-                LEFT JOIN ({self._program.time_query}) t USING ({POSITION}) ORDER BY {POSITION}"""
-            found = fetch(self._con, f"WITH {self._source([])} {times}").column(0)
-            decoded.table = decoded.table.append_column(TIME, found)
+        if self._program.time or self._program.time_query:
+            decoded.table = decoded.table.append_column(TIME, self._times(decoded.table))
         return decoded
+
+    def _times(self, rows: pa.Table) -> pa.Array | pa.ChunkedArray:
+        column = rows[self._time_column] if self._time_column else None
+        if column and not column.null_count and getattr(column.type, "unit", "") == "us":
+            micros = numbers(column)
+            if -windows.FAR < micros.min() and micros.max() < windows.FAR:
+                return integers(micros)
+        register(self._con, _BATCH, rows.append_column(POSITION, rows[LINE]))
+        time, source = self._program.time, SOURCE
+        if not time:
+            time, source = f"t.{TIME}", f"{_BATCH} LEFT JOIN ({self._program.time_query}) t USING ({POSITION}) ORDER BY {POSITION}"
+        return fetch(self._con, f"WITH {self._source([])} SELECT coalesce({windows.usable(time)}, {NO_TIME}) FROM {source}").column(0)
 
     def _source(self, present: list[str]) -> str:
         # Arrow loses a few types, such as ENUM.
@@ -106,9 +114,10 @@ class Worker:
             if program.fresh:
                 run(con, f"CREATE OR REPLACE TEMP TABLE {FRESH} AS WITH {source} {program.fresh}")
             rows = f"WITH {source}, {ROWS} AS NOT MATERIALIZED ({program.rows})"
-            if len(queries) > 1:
+            is_shared = len(queries) > 1 and not program.failing  # a lone SELECT is cheaper to repeat than to store
+            if is_shared:
                 run(con, f"CREATE OR REPLACE TEMP TABLE {ROWS} AS {rows} FROM {ROWS}")
-            tables = [fetch(con, query if len(queries) > 1 else f"{rows} {query}") for query in queries]
+            tables = [fetch(con, query if is_shared else f"{rows} {query}") for query in queries]
         except (duckdb.InterruptException, duckdb.FatalException):
             raise
         except duckdb.Error as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .. import datatypes
@@ -104,7 +104,7 @@ class Counted(Base):
     keeps = "each distinct value and its count"
 
     def parts(self, feed: Feed) -> list[Part]:
-        return [row_count(feed.without_nulls().keyed(feed.args[0]))]
+        return [replace(row_count(feed.without_nulls().keyed(feed.args[0])), finishes_unmerged=True)]
 
     def finish(self, scope: Scope, states: list[str]) -> str:
         rows = f"(SELECT {scope.listed}, {scope.next_key}, unnest(range(__c0)) FROM {states[0]})"
@@ -183,7 +183,8 @@ class Pick(Base):
             return [rows.call(end, rows.position), rows.call(f"arg_{end}_null", values[0], rows.position)]
         ways = [self.direction] * bool(self.direction) + [*self._order, "DESC" if self.from_end else "ASC"]
         order = commas(map("{} {}".format, [*values[1:], rows.position], ways))
-        return [rows.call("first", column, order=order) for column in (rows.position, *values)]
+        chosen = rows.call("first", f"row({commas([rows.position], values)})", order=order)
+        return [f"struct_extract_at({chosen}, {i + 1})" for i in range(len(values) + 1)]
 
     def value(self, columns: list[list[str]]) -> str:
         return columns[0][1]

@@ -93,6 +93,7 @@ class Part:
     feed: Feed
     columns: tuple[Column, ...]
     merges: bool = True
+    finishes_unmerged: bool = False  # the finish takes several rows for a key as well as one
 
     @property
     def is_flat(self) -> bool:

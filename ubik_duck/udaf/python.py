@@ -25,7 +25,7 @@ class Functions:
 
     name: str
     update: Callable[..., Any]
-    merge: Callable[[Any, Any], Any] | None
+    merge: Callable[[list[Any]], Any] | None
     finish: Callable[[Any], Any]
     state_type: str | None
     result_type: str
@@ -63,7 +63,7 @@ class Functions:
 
     def _merge(self, groups: pa.Array) -> list[Any]:
         assert self.merge
-        return [functools.reduce(self.merge, states) if states else None for states in groups.to_pylist()]
+        return [self.merge(states) if states else None for states in groups.to_pylist()]
 
     def _finish(self, states: pa.Array) -> list[Any]:
         return [None if state is None else self.finish(state) for state in states.to_pylist()]

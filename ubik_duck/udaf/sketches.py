@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 from decimal import Decimal
@@ -24,8 +25,8 @@ def _hll_update(values: pa.Array) -> bytes:
     import datasketches
 
     sketch = datasketches.hll_sketch(_LG_K, datasketches.HLL_8)
-    for value in values.to_pylist():
-        sketch.update(value)
+    integers = memoryview(values.buffers()[1]).cast("B").cast("q")[values.offset : values.offset + len(values)]
+    collections.deque(map(sketch.update, integers), maxlen=0)
     return bytes(sketch.serialize_compact())
 
 
@@ -38,10 +39,10 @@ def _hll_union(*states: bytes) -> Any:
     return union
 
 
-def _hll_merge(left: bytes, right: bytes) -> bytes:
+def _hll_merge(states: list[bytes]) -> bytes:
     import datasketches
 
-    return bytes(_hll_union(left, right).get_result(datasketches.HLL_8).serialize_compact())
+    return bytes(_hll_union(*states).get_result(datasketches.HLL_8).serialize_compact())
 
 
 def _hll_estimate(state: bytes) -> int:

@@ -61,6 +61,9 @@ class State(Combinator):
         super().__init__(layer)
         self.value_is_state = False
 
+    def parts(self, feed: Feed) -> list[Part]:
+        return [replace(part, finishes_unmerged=False) for part in self.inner.parts(feed)]
+
     def value(self, columns: list[list[str]]) -> None:
         return None
 

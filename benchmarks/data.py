@@ -1,0 +1,43 @@
+"""Generated orders: 500 a second, up to 1.5 s out of order, from 200 merchants and 1M users."""
+
+import re
+from pathlib import Path
+
+import duckdb
+
+ROOT = Path(__file__).parent.parent
+CACHE = ROOT / ".cache" / "benchmarks"
+COLUMNS = {
+    "order_id": "BIGINT",
+    "ts": "TIMESTAMP",
+    "merchant": "VARCHAR",
+    "user_id": "BIGINT",
+    "region": "VARCHAR",
+    "amount": "DOUBLE",
+    "latency_ms": "DOUBLE",
+}
+
+
+def orders(rows, kind="ndjson"):
+    path = CACHE / str(rows) / f"orders.{kind}"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        time = "TIMESTAMP '2026-01-01' + to_milliseconds(2 * i + 1500 - (hash(i, 1) % 1501)::BIGINT)"
+        query = f"""SELECT i AS order_id, {time if kind == "parquet" else f"strftime({time}, '%Y-%m-%d %H:%M:%S.%g')"} AS ts,
+            'm' || lpad((hash(i, 2) % 200)::VARCHAR, 3, '0') AS merchant, (hash(i * 7919 + 3) % 1000000)::BIGINT AS user_id,
+            ['EU', 'US', 'APAC', 'LATAM'][1 + (hash(i, 4) % 4)::INT] AS region, (1 + hash(i * 31 + 5) % 50000) / 100 AS amount,
+            round(exp((hash(i * 17 + 6) % 7000) / 1000), 1) AS latency_ms FROM range({rows}) t(i)"""
+        draft = path.with_name("draft")
+        duckdb.connect().execute("SET enable_progress_bar = false").execute(f"COPY ({query}) TO ? (FORMAT {kind.removeprefix('nd')})", [str(draft)])
+        draft.rename(path)
+    return path
+
+
+def workloads():
+    """Each workload's streaming query and its one-shot equivalent."""
+    found = {}
+    for block in re.split(r"^-- # ", (ROOT / "sql/benchmark/workloads.sql").read_text(), flags=re.MULTILINE)[1:]:
+        name, body = block.split("\n", 1)
+        streaming, _, one_shot = body.partition("-- same as:\n")
+        found[name] = streaming.strip(), (one_shot or streaming).strip()
+    return found

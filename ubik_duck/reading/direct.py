@@ -1,0 +1,79 @@
+"""The short way from records to typed columns. It gives up on a chunk at the first thing that is not plain."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+
+import duckdb
+import pyarrow as pa
+
+from ..engine import Connection, fetch, register
+from ..quoting import commas, ident, literal
+from .payloads import LINE, TEXT, Records, duckdb_types
+from .schema import Schema
+
+_NUMBERS = {"BIGINT": pa.int64(), "INTEGER": pa.int32(), "DOUBLE": pa.float64()}
+# Unlike DuckDB's, Arrow's casts refuse to round a number or to drop an offset.
+ARROW_TYPES = _NUMBERS | {
+    "VARCHAR": pa.string(),
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+    "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
+}
+_RECORDS = "__ubik_records"
+
+
+def applies(schema: Schema) -> bool:
+    return all(column.type in (*ARROW_TYPES, "BOOLEAN") and not column.style for column in schema.values())
+
+
+def decode(con: Connection, schema: Schema, kind: str, records: Records) -> pa.Table | None:
+    """LINE and the schema's columns, or None."""
+    try:
+        table = _parse_json(con, schema, records.table) if kind == "json" else records.table
+        if table is None or not set(schema) <= set(table.column_names):
+            return None
+        given = duckdb_types(table) if kind == "typed" else {}
+        if given and any(given[name] != column.type for name, column in schema.items()):
+            return None
+        columns = [table[name] if given else _cast(table[name], column.type) for name, column in schema.items()]
+    except (duckdb.InvalidInputException, duckdb.ConversionException, pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+    return pa.Table.from_arrays([records.table[LINE], *columns], [LINE, *schema])
+
+
+def _cast(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
+    return column.cast(ARROW_TYPES.get(kind, pa.bool_())) if column.type != ARROW_TYPES.get(kind) else column
+
+
+def _parse_json(con: Connection, schema: Schema, records: pa.Table) -> pa.Table | None:
+    parsed = {name: column.type for name, column in schema.items() if name not in records.column_names}
+    register(con, _RECORDS, records.select([TEXT]))
+    try:
+        table = fetch(con, _json_query(parsed))
+    finally:
+        con.unregister(_RECORDS)
+    if table["__plain"].null_count:
+        return None
+    for name in schema.keys() - parsed.keys():
+        table = table.append_column(name, records[name])
+    return table
+
+
+def _json_query(types: Mapping[str, str]) -> str:
+    """The strict transform fails on a missing key or a wrong type, but it reads true as the number 1."""
+    structure = {name: "DOUBLE" if kind in _NUMBERS else "VARCHAR" for name, kind in types.items()}
+    if not structure:
+        return f"SELECT CASE WHEN starts_with({TEXT}, '{{') AND json_valid({TEXT}) THEN 0::TINYINT END AS __plain FROM {_RECORDS}"
+    doubts = [" WHEN __fields IS NULL THEN NULL"]
+    for name, kind in types.items():
+        field = f"__fields.{ident(name)}"
+        if kind in _NUMBERS:
+            has_word = f"contains({TEXT}, 'true') OR contains({TEXT}, 'false')"
+            doubts.append(f" WHEN CASE WHEN {field} = 0 OR {field} = 1 THEN {has_word} END THEN NULL")
+        if kind == "BIGINT":
+            doubts.append(f" WHEN abs({field}) >= {2**53} THEN NULL")
+    columns = (f"__fields.{ident(name)} AS {ident(name)}" for name in types)
+    fields = f"SELECT {TEXT}, json_transform_strict({TEXT}, {literal(json.dumps(structure))}) AS __fields FROM {_RECORDS}"
+    return f"SELECT {commas(columns)}, CASE{''.join(doubts)} ELSE 0::TINYINT END AS __plain FROM ({fields})"
