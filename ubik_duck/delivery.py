@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from .checkpoint.progress import Progress
-from .checkpoint.state import OUTBOX, REJECTS
+from .checkpoint.state import OUTBOX, read_rejects
 from .checkpoint.store import DATABASE
 from .engine import run
 from .errors import reported_as
@@ -21,7 +21,6 @@ from .stream_driver import Driver
 
 # Part of the checkpoint's format: a delivery that is made again must have the same rows.
 _DELIVERY_ROWS = 100_000
-_REJECT_COLUMNS = ("reason", "position", "raw", "cause")
 _SINK_HINT = "Fix the sink and run again. The results wait in the checkpoint."
 
 
@@ -72,6 +71,12 @@ class Run:
     def open_groups(self) -> Results:
         return Results(self.driver.state.open_groups(), self.job.plan.names, self.job.plan.types)
 
+    @property
+    def first_unread(self) -> int:
+        """A relation gives all its results each time: those that it retains, or else its groups as they stand."""
+        progress = self.store.progress
+        return progress.delivered if not self.job.relation else 0 if self.job.retains else progress.produced
+
     def undelivered(self, start: int | None = None) -> Iterator[tuple[int, Results]]:
         """The results that wait, a delivery at a time, each with the number of its first."""
         progress = self.store.progress
@@ -86,7 +91,7 @@ class Run:
             progress.delivered = end
             if resume is not None:
                 progress.sinks["to"] = resume
-            if end == progress.produced and not self.job.relation:
+            if end == progress.produced and not self.job.retains:
                 run(self.store.con, f"DELETE FROM {OUTBOX}")
 
     def deliver(self, first: int, results: Results) -> None:
@@ -110,12 +115,12 @@ class Run:
     def _write_rejects(self) -> None:
         while self._rejects and (resume := self._rejects_resume(progress := self.store.progress)).get("rows", 0) < progress.rejects:
             first = resume.get("rows", 0)
-            rows = self.driver.state.numbered(REJECTS, first, first + _DELIVERY_ROWS)
+            rows = read_rejects(self.store, first, first + _DELIVERY_ROWS)
             self.driver.shown = True
             with reported_as("SINK_ERROR", _SINK_HINT):
-                written = self._rejects.write(Delivery(progress.id, first, Results(rows, _REJECT_COLUMNS, ["VARCHAR"] * 4)), resume)
+                written = self._rejects.write(Delivery(progress.id, first, rows), resume)
             with self.store.commit():
-                progress.sinks[f"rejects {self._rejects_path}"] = written | {"rows": first + len(rows)}
+                progress.sinks[f"rejects {self._rejects_path}"] = written | {"rows": first + len(rows.table)}
 
     def warnings(self) -> list[str]:
         """What this run has left out."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 from collections.abc import Sequence
@@ -14,7 +13,9 @@ import pyarrow as pa
 
 Connection = duckdb.DuckDBPyConnection
 
-_scratch = threading.local()
+# Not threading.local: on DuckDB's own threads that is emptied after every call into Python.
+# Thread identifiers are reused, so this stays as small as the most threads alive at once.
+_scratch: dict[tuple[int, int, bool], Connection] = {}
 
 
 def open_connection(path: str = ":memory:", *, read_only: bool = False, **settings: Any) -> Connection:
@@ -31,11 +32,10 @@ def open_connection(path: str = ":memory:", *, read_only: bool = False, **settin
 
 def scratch(*, lossless: bool = True) -> Connection:
     """This thread's connection for parsing, typing and other work that keeps nothing."""
-    connections: dict[tuple[int, bool], Connection] = vars(_scratch).setdefault("connections", {})
-    key = os.getpid(), lossless
-    if key not in connections:
-        connections[key] = open_connection(threads=1, temp_directory="", arrow_lossless_conversion=lossless)
-    return connections[key]
+    key = os.getpid(), threading.get_ident(), lossless
+    if key not in _scratch:
+        _scratch[key] = open_connection(threads=1, temp_directory="", arrow_lossless_conversion=lossless)
+    return _scratch[key]
 
 
 def run(con: Connection, sql: str) -> list[tuple[Any, ...]]:
@@ -49,12 +49,6 @@ def value(con: Connection, sql: str) -> Any:
 
 def fetch(con: Connection, sql: str) -> pa.Table:
     return con.sql(sql).to_arrow_table()
-
-
-def create_once(con: Connection, *definition: Any, **settings: Any) -> None:
-    """Creates a function, unless this connection or another to its database has."""
-    with contextlib.suppress(duckdb.NotImplementedException, duckdb.CatalogException):
-        con.create_function(*definition, **settings)
 
 
 class _Rows:

@@ -8,6 +8,14 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from . import datatypes, syntax
+from .checkpoint.state import State, read_rejects
+from .engine import fetch, scratch
+from .errors import unsupported
+from .planner import Query
+from .planner.names import GROUPS
+from .quoting import commas, ident
+from .rendering import Results
 from .checkpoint.lock import running_status
 from .checkpoint.progress import Job, Progress
 from .checkpoint.store import FORMAT_VERSION, Store
@@ -43,3 +51,22 @@ def describe_job(path: str) -> dict[str, Any]:
         "undelivered": progress.produced - progress.delivered,
         "state_rows": sum(progress.state_rows),
     }
+
+
+def open_groups(path: str) -> Results:
+    with stopped(path) as store:
+        stand_ins = {
+            name: fetch(scratch(), f"SELECT {commas(f'{datatypes.null(kind)} AS {ident(column)}' for column, kind in columns.items())} LIMIT 0")
+            for name, columns in store.job.tables.items()
+        }
+        plan = Query(store.job.sql, stand_ins).plan(types_of(store.progress.schema))
+        joined = {node["table_name"] for node in syntax.walk(plan.result and syntax.parse(plan.result)) if "table_name" in node}
+        if joined - {GROUPS}:
+            message = "This job joins its groups with tables, which a checkpoint does not hold."
+            raise unsupported(message, "Call snapshot() on the stream, with the same tables.")
+        return Results(State(store, plan).open_groups(), plan.names, plan.types)
+
+
+def rejects(path: str) -> Results:
+    with stopped(path) as store:
+        return read_rejects(store, 0, store.progress.rejects)

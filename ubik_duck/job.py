@@ -16,6 +16,7 @@ from .errors import UbikError, reported_as, unsupported
 from .fitting import Fit, Fitter
 from .options import Options
 from .planner.plan import Plan
+from .reading.payloads import duckdb_types
 from .reading.schema import Schema
 from .sources import open_source
 from .sources.python import as_table
@@ -33,6 +34,8 @@ class PlannedJob:
         self.relation = relation and bool(options.checkpoint)
         self.options = options = dataclasses.replace(options, flush=False) if self.relation else options
         self.stored: Progress | None = None
+        if self.relation and options.to:
+            raise UbikError("USAGE", "With a checkpoint, ubik_stream is a relation and takes no sink.", "Use INSERT or COPY, or stream().")
         query = planner.Query(sql, {name: _static_table(name, data) for name, data in (options.tables or {}).items()})
         self.target = sinks.Target.parse(options.to) if options.to else None
         with reported_as("SOURCE_ERROR", "Check the source and its permissions."):
@@ -62,6 +65,7 @@ class PlannedJob:
         self.identity = Job(
             sql, syntax.normalized(sql), self.source.name, self.target and self.target.name, emit,
             bool(options.emit), self.relation, planner.versions(query),
+            {name: duckdb_types(table) for name, table in query.tables.items()},
         )  # fmt: skip
         if options.checkpoint and os.path.lexists(options.checkpoint):
             store = Store(options.checkpoint, options)
@@ -100,7 +104,7 @@ class PlannedJob:
         self.schema, self.plan = fit
         plan, options = self.plan, self.options
         plain = plan.lanes and not plan.window and not plan.lanes.keeps_rows
-        if options.follow and plan.waits and not self.relation:
+        if options.follow and plan.waits:
             raise unsupported(
                 f"{plan.waits} needs the whole result, and a followed source never ends.",
                 "Keep it within a window (PARTITION BY or GROUP BY window_start), or leave follow out.",
@@ -116,6 +120,8 @@ class PlannedJob:
         plan = self.plan
         assert plan.lanes
         final = "Use emit='final'" + (", with a window." if self.options.follow and not plan.window else ".")
+        if self.retains:
+            raise unsupported("With a checkpoint, ubik_stream gives each window once, not its updates.", final)
         if plan.compares:
             raise unsupported(f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups.", final)
         if plan.window and plan.window.is_session:
@@ -133,6 +139,11 @@ class PlannedJob:
     @property
     def updates(self) -> bool:
         return self.identity.emit == "updates" and bool(self.plan.lanes)
+
+    @property
+    def retains(self) -> bool:
+        """Whether results stay in the checkpoint once they are delivered."""
+        return self.relation and bool(self.plan.window or not self.plan.lanes)
 
     @property
     def emits_whole(self) -> bool:

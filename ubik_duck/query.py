@@ -6,7 +6,7 @@ import duckdb
 
 from . import syntax
 from .engine import Connection
-from .errors import UbikError, reported_as, translate
+from .errors import UbikError, translate
 from .syntax import Node
 from .udaf import calls, factory, oneoff
 
@@ -16,9 +16,9 @@ _ARRIVAL = "__ubik_arrival"
 def sql(con: Connection, query: str) -> duckdb.DuckDBPyRelation:
     """A relation for `query` over `con`'s tables, in which aggregates may take any chain of suffixes."""
     text = rewritten(query)
-    with reported_as("RUNTIME_ERROR"):
-        oneoff.install(con)
     try:
+        if "__ubik_result_type" in text:
+            oneoff.install(con)
         return con.sql(text)
     except duckdb.Error as error:
         raise bind_error(error) from error

@@ -85,6 +85,11 @@ class Driver:
     def commits(self) -> Iterator[None]:
         """Runs the job. It yields after each commit, and now and then while the source is quiet."""
         reader = self._read()
+        if self.job.relation and self.job.updates and self.job.options.follow:
+            with self.store.commit() as progress:
+                progress.emitted_batch = None  # a relation begins with all its groups
+                self._emit()
+            yield
         while True:
             try:
                 with contextlib.closing(self._batches(reader)) as batches:

@@ -198,29 +198,28 @@ class Stream:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         if not self._started:
             self._job.settle_types()
-        reader = pa.RecordBatchReader.from_batches(self.schema, self._pulled(Results.arrow))
-        return reader.__arrow_c_stream__(requested_schema)
+        batches = (batch for results in self._pulled() if results for batch in results.arrow().to_batches())
+        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(requested_schema)
 
-    def _pulled(self, convert: Callable[[Results], pa.Table], on_quiet: Callable[[], None] = lambda: None) -> Iterator[pa.RecordBatch]:
+    def _pulled(self) -> Iterator[Results | None]:
         """Results for a reader that was told their types. None counts as delivered until all have been read."""
         self._claim()
         job, read = self._job, None
         try:
             with contextlib.closing(self._steps(types_may_change=False)) as steps:
                 for run in steps:
-                    if read is None:
-                        read = 0 if job.relation else run.store.progress.delivered
+                    read = run.first_unread if read is None else read
                     for first, results in run.undelivered(read):
-                        if job.target:
+                        if job.target and first >= run.store.progress.delivered:
                             run.deliver(first, results)
-                        yield from convert(results).to_batches()
+                        yield results
                         read = first + len(results.table)
-                    if not job.options.checkpoint:
+                    if job.relation or not job.options.checkpoint:
                         run.acknowledge(read)
-                    on_quiet()
+                    yield None
             if self._run and not self._stop.is_set():
                 if job.relation:
-                    yield from convert(self._run.open_groups()).to_batches()
+                    yield self._run.open_groups()
                 self._run.finish_sink()
                 self._run.acknowledge(self._run.store.progress.produced)
         finally:

@@ -25,6 +25,7 @@ class Job:
     emit_given: bool
     relation: bool
     aggregates: dict[str, int]  # the versions of users' aggregates
+    tables: dict[str, dict[str, str]]  # their columns, so that the query can be planned without them; these may change
 
     def require_same(self, stored: Job, path: str) -> None:
         defaults = not (self.emit_given or stored.emit_given)

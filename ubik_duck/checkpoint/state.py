@@ -12,13 +12,15 @@ from ..planner.lanes import Selection
 from ..planner.names import SEEN
 from ..planner.plan import Plan
 from ..quoting import commas, same_keys
+from ..rendering import Results
 from ..running.clock import NO_TIME
 from ..running.worker import NEWLY_SEEN, Partial, seen_view
 from .store import SCHEMA, Store
 
-OUTBOX, REJECTS = f"{SCHEMA}.outbox", f"{SCHEMA}.rejects"
+OUTBOX, _REJECTS = f"{SCHEMA}.outbox", f"{SCHEMA}.rejects"
 _SHOWN, _SEEN = f"{SCHEMA}.shown", f"{SCHEMA}.seen"
 _NEW, _SESSIONS = "__ubik_new", "__ubik_sessions"
+_REJECT_COLUMNS = ("reason", "position", "raw", "cause")
 _SLACK_ROWS = 250_000
 
 Columns = Sequence[tuple[str, str]]
@@ -29,7 +31,7 @@ def _layout(plan: Plan) -> dict[str, Columns]:
     numbered = [("seq", "BIGINT")]
     tables: dict[str, Columns] = {
         OUTBOX: numbered + plan.stored_columns,
-        REJECTS: numbered + [(name, "VARCHAR") for name in ("reason", "position", "raw", "cause")],
+        _REJECTS: numbered + [(name, "VARCHAR") for name in _REJECT_COLUMNS],
         _SHOWN: plan.stored_columns,
     }
     tables |= {f"{SCHEMA}.state_{i}": [*columns, ("__batch", "BIGINT")] for i, columns in enumerate(plan.lane_columns)}
@@ -83,7 +85,7 @@ class State:
         progress, self._fresh = self._store.progress, []
         if rejects := [partial.rejects for partial in partials if partial.rejects]:
             numbered = f"SELECT {progress.rejects - 1} + row_number() OVER (), * FROM {_NEW}"
-            progress.rejects += self._insert(rejects, f"INSERT INTO {REJECTS} {numbered}")
+            progress.rejects += self._insert(rejects, f"INSERT INTO {_REJECTS} {numbered}")
         if self._plan.seen_columns:
             run(self._con, f"INSERT INTO {_SEEN} FROM {NEWLY_SEEN}")
         if not self._plan.lanes:
@@ -213,13 +215,20 @@ class State:
         if not self._plan.lanes:
             return self.outbox(0, 0)
         typed = commas(f"{name}::{kind} AS {name}" for name, kind in self._plan.stored_columns)
-        results = self._results(Selection(self._store.progress.released))
+        progress, plan = self._store.progress, self._plan
+        results = self._results(Selection(progress.released))
+        cut = f"LIMIT {'ALL' if plan.limit is None else plan.limit - progress.produced} OFFSET {max(0, plan.offset - progress.matched)}"
         with self._store.writing():
-            return fetch(self._con, f"SELECT {typed} FROM ({results}) t({commas(names)})")
+            return fetch(self._con, f"SELECT {typed} FROM ({results}) t({commas(names)}) {cut}")
 
     def outbox(self, start: int, end: int) -> pa.Table:
-        return self.numbered(OUTBOX, start, end)
+        return _numbered(self._store, OUTBOX, start, end)
 
-    def numbered(self, table: str, start: int, end: int) -> pa.Table:
-        with self._store.writing():
-            return fetch(self._con, f"SELECT * EXCLUDE (seq) FROM {table} WHERE seq >= {start} AND seq < {end} ORDER BY seq")
+
+def _numbered(store: Store, table: str, start: int, end: int) -> pa.Table:
+    with store.writing():
+        return fetch(store.con, f"SELECT * EXCLUDE (seq) FROM {table} WHERE seq >= {start} AND seq < {end} ORDER BY seq")
+
+
+def read_rejects(store: Store, start: int, end: int) -> Results:
+    return Results(_numbered(store, _REJECTS, start, end), _REJECT_COLUMNS, ["VARCHAR"] * len(_REJECT_COLUMNS))

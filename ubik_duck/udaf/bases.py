@@ -33,6 +33,10 @@ class Definition:
     def uses_order(self) -> bool:
         return bool(getattr(self.build, "uses_order", "direction" in self.options))
 
+    @property
+    def order_dependent(self) -> bool:
+        return bool(self.options.get("order_dependent", getattr(self.build, "order_dependent", self.uses_order)))
+
 
 @dataclass(frozen=True)
 class Call:

@@ -7,17 +7,19 @@ the type that a second function works out while the query is bound.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
 from .. import datatypes, durability, syntax
-from ..engine import Connection, create_once, fetch, integers, register, scratch
+from ..engine import Connection, fetch, integers, register, run, scratch
 from ..errors import UbikError, reported_as
 from ..quoting import commas, literal
 from ..syntax import Node
@@ -99,15 +101,24 @@ def _evaluate(specs, rows_types, groups):  # type: ignore[no-untyped-def]  # Duc
         con.unregister(_ROWS)
 
 
-def install(con: Connection) -> None:
-    text = "VARCHAR"
-    functions: list[tuple[str, Any, Any, dict[str, str]]] = [
-        ("__ubik_result_type", _result_type, [text, text], {}),
-        ("__ubik_portable", _portable, [text], {}),
-        ("__ubik_evaluate", _evaluate, None, {"type": "arrow", "null_handling": "special"}),
-    ]
-    for name, function, parameters, settings in functions:
-        create_once(con, name, function, parameters, text, **settings)
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "__ubik_result_type": (_result_type, ["VARCHAR", "VARCHAR"]),
+    "__ubik_portable": (_portable, ["VARCHAR"]),
+    "__ubik_evaluate": (_evaluate, None),
+}
+
+
+def install(con: Connection, functions: Mapping[str, tuple[Any, ...]] = FUNCTIONS) -> None:
+    """Creates those that the database lacks. Each gives text; one with no parameter types takes any, as Arrow."""
+    present = run(con, "SELECT function_name FROM duckdb_functions() WHERE starts_with(function_name, '__ubik_')")
+    for name, (function, parameters) in functions.items():
+        if (name,) in present:
+            continue
+        # The Python client remembers a function even if the transaction that created it was rolled back.
+        with contextlib.suppress(duckdb.InvalidInputException):
+            con.remove_function(name)
+        settings: Any = {"type": "arrow", "null_handling": "special"} if parameters is None else {}
+        con.create_function(name, function, parameters, "VARCHAR", **settings)
 
 
 def lower(call: Node, arrival: Sequence[Node] = ()) -> Node | None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
 from .. import datatypes
 from ..datatypes import Type
-from ..engine import Connection, create_once, fetch, scratch
+from ..engine import Connection, fetch, scratch
 from ..errors import UbikError
 from ..quoting import literal, struct
 from .bases import Base
@@ -43,7 +45,9 @@ class Functions:
             operations["finish"] = (self._finish, self.result_type)
         for name, (operation, returns) in operations.items():
             function = self._guarded(operation, returns)
-            create_once(con, self.sql_name(name), function, None, returns, type="arrow", null_handling="special")
+            settings: Any = {"type": "arrow", "null_handling": "special"}
+            with contextlib.suppress(duckdb.NotImplementedException):  # this connection has it already
+                con.create_function(self.sql_name(name), function, None, datatypes.parse(returns), **settings)
 
     def _guarded(self, operation: Callable[[pa.Array], list[Any]], returns: str) -> Callable[[Any], pa.Array]:
         arrow_type = _arrow_type(returns)

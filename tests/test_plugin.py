@@ -1,0 +1,176 @@
+"""ubik_stream and the shims, on real connections."""
+
+import gc
+import os
+import threading
+import time
+
+import duckdb
+import pytest
+from support import append, assert_close, at, query
+
+import ubik_duck
+from ubik_duck.udaf import shims
+
+TOTALS = "SELECT k, sum(v) AS total FROM e GROUP BY k"
+MINUTES = "SELECT window_start AS w, count(*) AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)"
+
+
+@pytest.fixture(scope="module")
+def con():
+    con = ubik_duck.connect()
+    con.execute("""CREATE TABLE t AS SELECT i % 3 AS g, i AS x, i / 2 AS y, i % 2 = 0 AS c, [i, i + 1] AS xs, 's' || i % 4 AS s
+        FROM range(20) r(i)""").fetchall()
+    return con
+
+
+@pytest.fixture
+def source(tmp_path):
+    return append(tmp_path / "it's.ndjson", [at(1, k="a", v=1), at(2, k="b", v=2), at(70, k="a", v=4)])
+
+
+def call(sql, source, **options):
+    def text(value):
+        return "'" + str(value).replace("'", "''") + "'"
+
+    return f"ubik_stream({', '.join([text(sql), text(source), *(f'{name} := {text(value)}' for name, value in options.items())])})"
+
+
+def test_is_a_table_expression(con, source, tmp_path):
+    stream = call(TOTALS, source)
+    assert [str(kind) for kind in con.sql(f"FROM {stream}").types] == ["VARCHAR", "HUGEINT"]
+    assert con.execute("FROM ubik_stream(?, ?, batch_rows := ?)", [TOTALS, source, 1]).fetchall() == [("a", 5), ("b", 2)]
+    assert query(con, f"WITH s AS (FROM {stream}) SELECT s.k, s.total + o.total FROM s JOIN {stream} o USING (k) ORDER BY 1") == [("a", 10), ("b", 4)]
+    con.execute(f"BEGIN; CREATE TEMP TABLE kept AS FROM {stream}; INSERT INTO kept FROM {stream}; COMMIT").fetchall()
+    assert query(con, "SELECT count(*), sum(total) FROM kept") == [(4, 14)]
+    con.execute(f"COPY (FROM {stream}) TO '{tmp_path}/out.csv'").fetchall()
+    assert (tmp_path / "out.csv").read_text() == "k,total\na,5\nb,2\n"
+    assert query(con.cursor(), f"FROM {stream}") == [("a", 5), ("b", 2)]
+
+
+def test_options_take_sql_values(con, source):
+    con.execute("CREATE OR REPLACE TABLE labels AS SELECT 'a' AS k, 'Ant' AS label").fetchall()
+    options = "watermark_delay := INTERVAL 5 SECOND, schema := {v: 'DOUBLE'}, tables := {names: 'labels'}"
+    sql = "SELECT label, sum(v) FROM e JOIN names USING (k) GROUP BY 1"
+    assert con.execute(f"FROM ubik_stream(?, ?, {options})", [sql, source]).fetchall() == [("Ant", 5.0)]
+
+
+def test_binding_only_plans(con, source, tmp_path):
+    stream = call(TOTALS, source, checkpoint=tmp_path / "job.duckdb")
+    assert [row[0] for row in query(con, f"DESCRIBE FROM {stream}")] == ["k", "total"]
+    con.execute(f"EXPLAIN FROM {stream}").fetchall()
+    assert not (tmp_path / "job.duckdb").exists()
+    with pytest.raises(duckdb.Error, match="DURABILITY_NOT_SUPPORTED"):
+        con.execute(f"DESCRIBE FROM {call('SELECT entropy(v) FROM e', source)}")
+
+
+def test_limit_ends_a_followed_source_and_lets_go(con, source, tmp_path):
+    stream = call("SELECT v FROM e", source, follow=True, checkpoint=tmp_path / "job.duckdb")
+    for _ in range(2):
+        assert con.execute(f"FROM {stream} LIMIT 2").fetchall() == [(1,), (2,)]
+        assert not (tmp_path / "job.duckdb.lock").exists()
+
+
+def test_interrupt_ends_a_followed_source(con, source, tmp_path):
+    threading.Timer(1, con.interrupt).start()
+    with pytest.raises(duckdb.InterruptException):
+        con.execute(f"SELECT count(*) FROM {call(MINUTES, source, follow=True, checkpoint=tmp_path / 'job.duckdb')}").fetchall()
+    assert query(con, f"SELECT n FROM ubik_state('{tmp_path}/job.duckdb')") == [(1,)]
+
+
+@pytest.mark.parametrize("options", [{}, {"watermark_delay": "0s"}])
+def test_with_a_checkpoint_it_is_kept_incrementally(con, source, tmp_path, options):
+    stream = call(MINUTES, source, checkpoint=tmp_path / "job.duckdb", **options)
+    assert query(con, f"SELECT n FROM {stream} UNION ALL SELECT n FROM {stream}") == [(2,), (1,)] * 2
+    append(source, [at(71), at(3), at(130)])
+    assert query(con, f"SELECT n FROM {stream}") == [(2 if options else 3,), (2,), (1,)]
+    assert query(con, f"SELECT reason FROM ubik_rejects('{tmp_path}/job.duckdb')") == [("late",)] * len(options)
+    assert ubik_duck.inspection.describe_job(str(tmp_path / "job.duckdb"))["rows_in"] == 6
+
+
+def test_a_plain_group_by_is_whole_each_time(con, source, tmp_path):
+    checkpoint = tmp_path / "job.duckdb"
+    assert query(con, f"FROM {call(TOTALS, source, checkpoint=checkpoint)}") == [("a", 5), ("b", 2)]
+    assert query(con, f"FROM {call(TOTALS, source, checkpoint=checkpoint, follow=True)} LIMIT 2") == [("a", 5), ("b", 2)]
+    append(source, [at(80, k="b", v=10)])
+    assert query(con, f"FROM {call(TOTALS, source, checkpoint=checkpoint)}") == [("a", 5), ("b", 12)]
+
+
+def test_one_decimal_far_into_the_file_decides_the_type(con, tmp_path):
+    source = append(tmp_path / "e.ndjson", [{"k": "a", "v": 0.5 if i == 31_234 else 1} for i in range(50_000)])
+    assert query(con, f"FROM {call(TOTALS, source)}") == [("a", 49_999.5)]
+
+
+@pytest.mark.parametrize(
+    "aggregate",
+    [
+        "sumIf(x, c)", "countIf(x, c)", "quantileIf(x, 0.25, c)", "quantileArray(xs, [0.1, 0.9])", "avgState(x)", "countState()",
+        "sumMap(x, s)", "string_aggMap(s, ';', c)", "avgForEach(xs)", "listDistinct(s)", "sumResample(y, x, 0, 10, 4)",
+        "minArgMax(x, s)", "maxOrNull(s)", "meanOrDefault(y)", "corrIf(x, y, c)", "sumTuple({a: x, b: y})", "sumSimpleState(x)",
+        "approx_count_distinctIf(s, c)",
+    ],
+)  # fmt: skip
+def test_shims_agree_with_streams(con, aggregate):
+    sql = f"SELECT g, {aggregate} AS v FROM t GROUP BY g ORDER BY g"
+    expected = ubik_duck.stream(sql, con.table("t").to_arrow_table(), batch_rows=7).arrow()
+    assert con.sql(sql).to_arrow_table().schema == expected.schema
+    assert_close(con.sql(sql).to_arrow_table().to_pylist(), expected.to_pylist())
+
+
+def test_every_shim_exists(con):
+    created = {name for (name,) in query(con, "SELECT function_name FROM duckdb_functions() WHERE database_name = 'temp'")}
+    assert {name for name, _ in shims.chains()} <= created
+
+
+def test_shims_merge_states_and_have_our_sketches(con):
+    assert query(con, "SELECT avgMerge(st) FROM (SELECT avgState(x) AS st FROM t GROUP BY g)") == [(9.5,)]
+    assert query(con, "SELECT ubik_approx_quantile(x, 1), ubik_approx_count_distinct(s) FROM t") == [(19, 4)]
+    assert query(con, "FROM ubik_query('SELECT sumArrayIf(xs, x < 2) FROM t')") == [(4,)]
+    assert ("first", True) in query(con, "SELECT name, order_dependent FROM ubik_aggregates()")
+    with pytest.raises(duckdb.Error, match="sumMerge cannot merge a state of avg"):
+        con.sql("SELECT sumMerge(st) FROM (SELECT avgState(x) AS st FROM t)")
+
+
+def test_built_in_functions_keep_their_meaning(con):
+    plain = duckdb.connect()
+    for sql in [
+        "SELECT countif(i > 5), approx_quantile(i::DOUBLE, 0.5), approx_count_distinct(i) FROM range(4) r(i) WHERE i > 9",
+        "SELECT countif(i > 1) OVER (ORDER BY i) FROM range(4) r(i)",
+    ]:
+        assert query(con, sql) == query(plain, sql)
+
+
+def test_a_users_aggregate_gets_shims(con):
+    ubik_duck.register_aggregate("shim_total", update=lambda xs: sum(xs.to_pylist()), merge=int.__add__, state_type="BIGINT", result_type="BIGINT")
+    assert query(ubik_duck.load(con), "SELECT shim_total(x), shim_totalIf(x, c) FROM t") == [(190, 90)]
+
+
+def test_load_leaves_a_file_and_a_transaction_alone(source, tmp_path):
+    path = str(tmp_path / "mine.duckdb")
+    with duckdb.connect(path) as con:
+        con.execute("CREATE MACRO sumIf(x, c) AS 42; BEGIN; CREATE TABLE t AS SELECT 1 AS x").fetchall()
+        assert query(con, "FROM t") == ubik_duck.sql(con, "SELECT maxIf(x, true) FROM t").fetchall() == [(1,)]
+        assert query(ubik_duck.load(ubik_duck.load(con)), "SELECT sumIf(1, 1)") == [(42,)]
+        con.execute("COMMIT").fetchall()
+        assert len(query(ubik_duck.load(con.cursor()), f"FROM {call(TOTALS, source)}")) == 2
+    with duckdb.connect(path, read_only=True) as con:
+        assert query(con, "SELECT function_name FROM duckdb_functions() WHERE NOT internal") == [("sumIf",)]
+        assert query(con, "SHOW TABLES") == [("t",)]
+        assert len(query(ubik_duck.load(con), f"FROM {call(TOTALS, source)}")) == 2
+
+
+def test_queries_leave_nothing_behind(con, source):
+    def held():
+        gc.collect()
+        time.sleep(0.1)
+        streams = sum(isinstance(item, ubik_duck.job.PlannedJob) for item in gc.get_objects())
+        return query(con, "SELECT count(*) FROM duckdb_databases()"), threading.active_count(), len(os.listdir("/dev/fd")), streams
+
+    def work(times):
+        for _ in range(times):
+            con.execute(f"FROM {call(TOTALS, source)}").fetchall()
+            con.execute(f"FROM {call('FROM e', source, follow=True)} LIMIT 1").fetchall()
+            con.execute(f"DESCRIBE FROM {call(TOTALS, source)}").fetchall()
+        return held()
+
+    assert work(2) >= work(10)

@@ -1,0 +1,52 @@
+"""Macros that make every base with any one suffix an aggregate in plain SQL."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from ..quoting import commas, ident, literal
+from . import factory, oneoff, registry
+from .factory import Chain
+
+# Short bodies keep `load` quick: DuckDB parses and binds each macro as it is created.
+HELPERS = {
+    "__ubik_apply": f"(spec, items) AS {oneoff.expression('spec', 'items')}",
+    "__ubik_typed": f"(result, spec, items) AS {oneoff.typed_result('result', 'spec', 'items')}",
+}
+
+
+def chains() -> Iterator[tuple[str, Chain]]:
+    for name in registry.names():
+        base = registry.find(name)
+        assert base
+        if not base.duckdb_equal:
+            yield name if base.version is not None else f"ubik_{name}", Chain(base)
+        if name != "count_star":
+            yield from ((name + suffix, Chain(base, (suffix,))) for suffix in factory.SUFFIXES)
+
+
+def definition(chain: Chain) -> str:
+    """What follows a macro's name: an overload for each number of arguments."""
+    by_length: dict[int, list[list[bool]]] = {}
+    for reading in factory.readings(chain):
+        roles = reading.roles(parameters_in_front=False)
+        if roles or chain.suffixes[-1:] in (("State",), ("OrNull",), ("OrDefault",)):
+            by_length.setdefault(len(roles), []).append(roles)
+    return commas(_overload(chain, min(ways, key=sum), len(set(map(tuple, ways))) > 1) for ways in by_length.values())
+
+
+def _overload(chain: Chain, roles: list[bool], ambiguous: bool) -> str:
+    names = [f"__x{i}" for i in range(len(roles))]
+    described = {"name": chain.name} | ({"ambiguous": True} if ambiguous else {})
+    spec = literal(json.dumps(described))
+    if any(roles):
+        constants = commas(f"'{i}', {name}" for i, name in enumerate(names) if roles[i])
+        spec = f"json_merge_patch({spec}, json_object('constants', json_object({constants})))::VARCHAR"
+    items = f"list(row({commas(['true'], names)}))"
+    body = f"__ubik_apply({spec}, {items})"
+    if chain.name == "countIf" and len(names) == 1:
+        body = f"count_if({names[0]})"  # this macro hides DuckDB's countif, which must keep its meaning
+    elif oneoff.filters_only(chain):
+        body = f"__ubik_typed({ident(chain.base.name)}({commas(names[:-1])}) FILTER (WHERE {names[-1]}), {spec}, {items})"
+    return f"({commas(names)}) AS {body}"
