@@ -73,7 +73,7 @@ def integers(values: Sequence[int] | np.ndarray) -> pa.Array:
 
 def strings(values: Sequence[bytes]) -> pa.Array:
     offsets = np.zeros(len(values) + 1, dtype=np.int64)
-    np.cumsum([len(item) for item in values], out=offsets[1:])
+    np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
     return pa.Array.from_buffers(pa.large_string(), len(values), buffers)
 

@@ -29,9 +29,12 @@ class Fitter:
         self._query, self._source = query, source
         self._declared = {name.lower(): (name, kind) for name, kind in declared.items()}
         self._mentioned = query.mentioned()
-        self._observer = Observer(self._mentioned)
+        self._observer = self._new_observer()
         self._sampled = self._surveyed = False
         self._plans: dict[tuple[tuple[str, str], ...], Plan | UbikError] = {}
+
+    def _new_observer(self) -> Observer:
+        return Observer(self._query.names | self._declared.keys(), self._mentioned is None)
 
     def plan(self, schema: Schema) -> Plan:
         key = tuple(types_of(schema).items())
@@ -149,7 +152,7 @@ class Fitter:
 
     def afresh(self, payload: Payload) -> Fit | None:
         """For a job that was planned before its source had a row, if this payload has one."""
-        observer = Observer(self._mentioned)
+        observer = self._new_observer()
         payload.show(observer, range(2000))
         if not observer.rows:
             return None

@@ -22,7 +22,7 @@ from .reading.payloads import Unreadable
 from .running.clock import Clock, Turn
 from .running.executors import Executor, Outcome, Threads
 from .running.worker import Partial, Worker
-from .sources.base import Chunk
+from .sources.base import Chunk, Position
 
 _COMMIT_SECONDS = 0.5
 _COMMIT_BYTES = 32 * 2**20
@@ -32,14 +32,14 @@ _COMMIT_BYTES = 32 * 2**20
 class Batch:
     """Chunks that are committed together."""
 
-    chunks: list[Chunk] = field(default_factory=list)
+    position: Position = field(default_factory=dict)
     partials: list[Partial] = field(default_factory=list)
     clock: Clock | None = None
     size: int = 0
     began: float = field(default_factory=time.monotonic)
 
     def add(self, chunk: Chunk, clock: Clock, partial: Partial) -> None:
-        self.chunks.append(Chunk(Unreadable(), chunk.position, tombstones=chunk.tombstones))
+        self.position |= chunk.position
         self.partials.append(partial)
         self.clock = clock
         self.size += sum(table.nbytes for table in [*partial.tables, *filter(None, [partial.rejects])])
@@ -110,18 +110,17 @@ class Driver:
     def _commit(self, batch: Batch) -> None:
         if batch.clock:
             with self.store.commit() as progress:
-                for chunk, partial in zip(batch.chunks, batch.partials, strict=True):
-                    self._record(progress, chunk, partial)
-                progress.clock = batch.clock
+                progress.position, progress.clock = progress.position | batch.position, batch.clock
+                for partial in batch.partials:
+                    self._count(progress, partial)
                 self.state.merge(batch.partials)
                 self._emit()
                 self.state.store()
             self.state.committed()
             self.job.source.committed(progress.position)
 
-    def _record(self, progress: Progress, chunk: Chunk, partial: Partial) -> None:
-        progress.position |= chunk.position
-        for name, count in {"rows_in": partial.rows, "tombstones": chunk.tombstones, **partial.counts}.items():
+    def _count(self, progress: Progress, partial: Partial) -> None:
+        for name, count in {"rows_in": partial.rows, "tombstones": partial.tombstones, **partial.counts}.items():
             progress.count(name, count)
         self.needed_delay = max(self.needed_delay, partial.needed_delay)
         self.forced_late += partial.forced_late

@@ -38,13 +38,13 @@ class Query:
             rewrite(self.tree)
         durability.check_aggregates(self.tree)
         prepare.find_source(self.tree, tables)
+        self.names = {name.lower() for name in _words(self.tree)}
 
     def mentioned(self) -> set[str] | None:
         """Every name that may be a source column, in lower case, or None if the query takes them all."""
         source = prepare.find_source(self.tree, self.tables)
         layers = spine(copy.copy(self.tree), source, None)  # type: ignore[arg-type]  # nothing is bound here
         first = next((i for i, layer in enumerate(layers) if layer.groups), len(layers) - 1)
-        names = {name.lower() for name in _words(self.tree)}
         for depth, layer in enumerate(layers[: first + 1]):
             stars = [star for item in layer.items for star in stars_in(item)]
             shaped = any(star.get("columns") or star.get("rename_list") for star in stars)
@@ -54,7 +54,7 @@ class Query:
                 return None
             if layer.leaf.get("column_name_alias") and (depth == 0 or any(map(stars_in, layers[depth - 1].items))):
                 return None
-        return names
+        return self.names
 
     def plan(self, columns: Mapping[str, str]) -> Plan:
         """`columns` are the source's, with their types."""

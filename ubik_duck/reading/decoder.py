@@ -26,7 +26,8 @@ _DETOURS = 8
 class Decoded:
     table: pa.Table  # LINE and the columns of the good rows
     span: int
-    bad: list[BadRow] = field(default_factory=list)
+    bad: list[BadRow]
+    tombstones: int
     misfits: dict[str, list[int]] = field(default_factory=dict)  # lines, by the column that was too narrow
 
 
@@ -42,12 +43,12 @@ class Decoder:
         self._detours -= 1
         if self._detours < 0 and len(records.table) >= _DIRECT_ROWS and direct.applies(self._schema):
             if (table := direct.decode(self._con, self._schema, payload.kind, records)) is not None:
-                return Decoded(table, records.span, records.bad)
+                return Decoded(table, records.span, records.bad, records.tombstones)
             self._detours = _DETOURS if self._detours == -1 else 0
         register(self._con, _RECORDS, records.table)
         try:
             table = fetch(self._con, self._query(payload.kind, records))
-            decoded = Decoded(table.drop_columns([_FAULT]), records.span, records.bad)
+            decoded = Decoded(table.drop_columns([_FAULT]), records.span, records.bad, records.tombstones)
             if (faults := numbers(table[_FAULT])).any():
                 self._set_aside(decoded, faults, payload.kind, records)
             return decoded

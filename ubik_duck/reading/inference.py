@@ -180,15 +180,15 @@ def _common(types: list[str]) -> str:
 class Observer:
     """Gathers evidence on a source's columns. Those that the query does not name get only a glance."""
 
-    def __init__(self, wanted: set[str] | None) -> None:
+    def __init__(self, named: set[str], takes_all: bool) -> None:
         self.columns = Evidence()
         self.rows = 0
         self.closed = False  # whether the source lists its columns, as CSV and Parquet do
         self.twins: set[str] = set()  # names that one record has in two letter cases
-        self._wanted = wanted
+        self._named, self._takes_all = named, takes_all
 
     def _looks_at(self, name: str) -> bool:
-        wanted = self._wanted is None or name.lower() in self._wanted
+        wanted = self._takes_all or name.lower() in self._named
         return bool(name) and (wanted or self.rows < 20 or name.lower() not in self.columns.members)
 
     def see_object(self, record: Mapping[str, Any]) -> None:
@@ -209,6 +209,11 @@ class Observer:
         for name, text in cells:
             if self._looks_at(name):
                 self.columns.member(name).add_text(text, convert.CSV_NULLS, delimiter)
+
+    def offer(self, types: Mapping[str, str]) -> None:
+        """Columns that exist only if the query names them."""
+        for name in [name for name in types if name in self._named]:
+            self.columns.member(name).typed = [types[name]]
 
     def see_types(self, types: Mapping[str, str]) -> None:
         self.rows += 1

@@ -37,6 +37,7 @@ class Records:
     table: pa.Table
     span: int  # how many lines or offsets the chunk covers
     bad: list[BadRow] = field(default_factory=list)
+    tombstones: int = 0
 
 
 class Payload(Protocol):

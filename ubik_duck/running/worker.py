@@ -30,6 +30,7 @@ class Partial:
 
     tables: list[pa.Table]  # each lane's state, or the results of a query with no aggregate
     rows: int
+    tombstones: int
     rejects: pa.Table | None = None  # reason, position, raw, cause
     counts: dict[str, int] = field(default_factory=dict)  # by reason
     needed_delay: int = 0  # how much more delay would have kept every late row
@@ -91,7 +92,7 @@ class Worker:
             if isinstance(outcome, UbikError):
                 raise outcome
         tables, left_out = outcome
-        partial = Partial(tables, len(decoded.table) + len(decoded.bad), misfits=decoded.misfits)
+        partial = Partial(tables, len(decoded.table) + len(decoded.bad), decoded.tombstones, misfits=decoded.misfits)
         if bad:
             first = min(bad, key=lambda row: row.line)
             held = timed.released if first.line < 0 else None

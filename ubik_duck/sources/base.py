@@ -23,8 +23,6 @@ class Chunk:
     counter: str = ""  # chunks with the same counter number their lines on from one another
     first_line: int | None = None  # the number of its first line, if the source knows it
     partition: int = 0
-    size: int = 0  # in bytes
-    tombstones: int = 0
 
 
 class Source:

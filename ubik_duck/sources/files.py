@@ -177,11 +177,10 @@ class Files(Source):
             for payload, offset in pieces:
                 if not entry.matches(descriptor):
                     raise tracking.changed(entry.path)
-                is_first, length = not entry.offset, offset - entry.offset
+                is_first = not entry.offset
                 entry.offset, entry.mark = offset, offset if seeks else size
                 entry.checksum = tracking.checksum(descriptor, entry.mark)
-                weight = payload.table.nbytes if isinstance(payload, TypedRows) else length
-                yield Chunk(payload, {key: dataclasses.asdict(entry)}, label, key, first_line if is_first else None, size=weight)
+                yield Chunk(payload, {key: dataclasses.asdict(entry)}, label, key, first_line if is_first else None)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             self._unreadable(entry.path, error)
 

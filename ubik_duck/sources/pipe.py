@@ -62,7 +62,7 @@ class Pipe(Source):
         while True:
             ended = self._stream.ended
             for payload, end in text.cut(self._stream, layout, offset, self._options.batch_rows, "take" if ended else "wait"):
-                yield Chunk(payload, {}, layout.label(self.name), "", first_line if offset == layout.start else None, size=end - offset)
+                yield Chunk(payload, {}, layout.label(self.name), "", first_line if offset == layout.start else None)
                 offset = end
             if ended:
                 return

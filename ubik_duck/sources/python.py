@@ -66,7 +66,7 @@ class Table(Source):
             rows = self._table.slice(start, self._rows)
             end = start + len(rows)
             after = {"rows": end, "checksum": self._checksum(end) if self._checked else 0}
-            yield Chunk(TypedRows(rows), after, "row ", first_line=start + 1, size=rows.nbytes)
+            yield Chunk(TypedRows(rows), after, "row ", first_line=start + 1)
 
     def remaining(self, position: Position) -> int:
         return len(self._table) - int(position.get("rows", 0))

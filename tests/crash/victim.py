@@ -1,0 +1,50 @@
+"""The ubik command, killed with SIGKILL at its Nth step of committing and delivering: victim.py N ARGS...
+
+A step is the instant before or after anything that changes what is on disk or in a sink, and the middle of a write.
+"""
+
+import os
+import signal
+import sys
+
+from ubik_duck import cli, delivery
+from ubik_duck.checkpoint import store
+from ubik_duck.sinks import table
+
+left = int(sys.argv[1])
+
+
+def step():
+    global left
+    left -= 1
+    if left == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def around(owner, name, when=lambda *args: True):
+    original = getattr(owner, name)
+
+    def stepped(*args, **kwargs):
+        counts = when(*args)
+        if counts:
+            step()
+        result = original(*args, **kwargs)
+        if counts:
+            step()
+        return result
+
+    setattr(owner, name, stepped)
+
+
+def in_halves(descriptor, data, offset, write=os.pwrite):
+    written = write(descriptor, data[: (len(data) + 1) // 2], offset)
+    step()
+    return written + write(descriptor, data[written:], offset + written)
+
+
+os.pwrite = in_halves
+around(os, "replace")
+around(delivery.Run, "acknowledge")
+for module in (store, table):
+    around(module, "run", lambda con, sql: sql.endswith("COMMIT") or "DETACH" in sql)
+sys.exit(cli.main(sys.argv[2:]))

@@ -1,0 +1,68 @@
+"""A real broker where Java and Maven are, and else librdkafka's own test cluster."""
+
+import contextlib
+import json
+import time
+import uuid
+
+import confluent_kafka as kafka
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from scripts import kafka_broker
+
+QUIET = {"log_level": 0}
+
+
+class Cluster:
+    def __init__(self, address, broker=None):
+        self.address, self.broker = address, broker
+        self.settings = {"bootstrap.servers": address, **QUIET}
+        self.admin, self.producer = AdminClient(self.settings), kafka.Producer(self.settings)
+
+    def topic(self, name=None, partitions=4):
+        name = name or uuid.uuid4().hex
+        if self.broker:
+            self.admin.create_topics([NewTopic(name, partitions, 1)], request_timeout=60)[name].result()
+        while len(self.producer.list_topics(name, 30).topics[name].partitions) < partitions:
+            time.sleep(0.05)
+        return name
+
+    def url(self, topic):
+        return f"kafka://{self.address}/{topic}"
+
+    def send(self, topic, partition, rows, producer=None, **more):
+        producer = self.producer if producer is None else producer
+        for row in rows:
+            producer.produce(topic, json.dumps(row) if isinstance(row, dict) else row, partition=partition, **more)
+        assert producer.flush(60) == 0
+
+    def transactional(self):
+        producer = kafka.Producer(self.settings | {"transactional.id": uuid.uuid4().hex})
+        producer.init_transactions(60)
+        return producer
+
+    def committed(self, topic):
+        """The keys and values that a read-committed consumer sees."""
+        consumer = kafka.Consumer(self.settings | {"group.id": "test", "enable.partition.eof": True, "enable.auto.commit": False})
+        partitions = consumer.list_topics(topic, 30).topics[topic].partitions
+        consumer.assign([kafka.TopicPartition(topic, number, 0) for number in partitions])
+        found, ended = [], set()
+        while len(ended) < len(partitions):
+            message = consumer.poll(30)
+            if message.error():
+                ended.add(message.partition())
+            else:
+                found.append((message.key() and json.loads(message.key()), json.loads(message.value())))
+        consumer.close()
+        return found
+
+
+@contextlib.contextmanager
+def cluster():
+    if kafka_broker.can_run():
+        with kafka_broker.Broker() as broker:
+            yield Cluster(broker.address, broker)
+    else:
+        host = kafka.Producer({"test.mock.num.brokers": 1, **QUIET})
+        (node,) = host.list_topics(timeout=10).brokers.values()
+        yield Cluster(f"{node.host}:{node.port}")

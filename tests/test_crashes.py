@@ -1,0 +1,14 @@
+import random
+
+import pytest
+from crash.harness import QUERIES, SINKS, at_random, torture
+
+
+@pytest.mark.parametrize("sink", SINKS)
+def test_a_kill_at_one_step_after_another(sink):
+    assert torture(sink, "tumble", 1, ({"step": step} for step in range(1, 17))) >= 12
+
+
+@pytest.mark.parametrize(("name", "sink"), list(zip(list(QUERIES)[1:], SINKS, strict=True)))
+def test_kills_at_random(name, sink):
+    assert torture(sink, name, 2, at_random(random.Random(name), 4)) >= 1

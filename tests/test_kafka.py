@@ -1,0 +1,145 @@
+import datetime
+import json
+import time
+
+import pytest
+from support import at, refusal, run_rows, ubik
+
+import ubik_duck
+
+kafka = pytest.importorskip("confluent_kafka")
+import kafka_support  # noqa: E402
+from confluent_kafka.admin import NewPartitions  # noqa: E402
+from crash import on_kafka  # noqa: E402
+
+from scripts import kafka_broker  # noqa: E402
+
+pytestmark = pytest.mark.xdist_group("kafka")
+real = pytest.mark.skipif(not kafka_broker.can_run(), reason="needs a real broker, and so Java and Maven")
+MINUTES = "SELECT minute(window_start) AS m, list(v) AS vs FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with kafka_support.cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def topic(cluster):
+    return cluster.topic()
+
+
+def test_time_and_order_go_by_partition(cluster, topic, tmp_path):
+    cluster.send(topic, 1, [at(300, v=3), at(5, v=4)])
+    cluster.send(topic, 0, [at(10, v=1), None, at(310, v=2), "{broken"], key="a key")
+    options = {"watermark_delay": "0s", "on_error": "skip", "checkpoint": tmp_path / "job.duckdb"}
+    stream = ubik_duck.stream(MINUTES, cluster.url(topic), **options)
+    assert stream.rows() == [{"m": 0, "vs": [1]}, {"m": 5, "vs": [2, 3]}]
+    assert (stream.stats.late, stream.stats.tombstones, stream.stats.bad_row) == (1, 1, 1)
+    assert run_rows(MINUTES, cluster.url(topic), **options) == []
+    assert "partition 0, offset 3" in refusal("BAD_ROW", run_rows, MINUTES, cluster.url(topic)).message
+    consumer = kafka.Consumer(cluster.settings | {"group.id": "ubik-job.duckdb"})
+    assert consumer.committed([kafka.TopicPartition(topic, 0)], 30)[0].offset == 4
+
+
+def test_metadata_comes_on_request(cluster, topic):
+    cluster.send(topic, 2, [{"v": 1}], key="k", timestamp=4_000_000_000_000)
+    assert run_rows("FROM e", cluster.url(topic)) == [(1,)]
+    got = run_rows("SELECT v, _key, _partition, _offset, _timestamp FROM e", cluster.url(topic))
+    assert got == [(1, "k", 2, 0, datetime.datetime(2096, 10, 2, 7, 6, 40))]
+
+
+def test_latest_is_where_the_first_run_began(cluster, topic, tmp_path):
+    options = {"start": "latest", "checkpoint": tmp_path / "job.duckdb"}
+    cluster.send(topic, 0, [{"v": 1}])
+    assert run_rows("SELECT v FROM e", cluster.url(topic), **options) == []
+    cluster.send(topic, 0, [{"v": 2}])
+    assert run_rows("SELECT v FROM e", cluster.url(topic), **options) == [(2,)]
+
+
+def test_an_empty_topic_waits_and_idle_timeout_frees_empty_partitions(cluster, topic):
+    with ubik_duck.stream(MINUTES, cluster.url(topic), follow=True, idle_timeout="500ms") as stream:
+        cluster.send(topic, 0, [at(1, v=1), at(61, v=2)])
+        assert next(iter(stream)).to_pylist()[0] == {"m": 0, "vs": [1]}
+
+
+def test_a_sink_gets_json_keyed_by_group(cluster, topic):
+    sink = cluster.topic()
+    cluster.send(topic, 0, [{"k": "a", "v": 1}, {"k": "a", "v": 2}])
+    ubik_duck.stream("SELECT k, sum(v) AS s FROM e GROUP BY k", cluster.url(topic), to=cluster.url(sink)).run()
+    assert cluster.committed(sink) == [({"k": "a"}, {"k": "a", "s": 3})]
+
+
+def test_an_unreachable_broker_is_named_and_secrets_are_not(tmp_path):
+    settings = tmp_path / "client.properties"
+    settings.write_text("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=me\nsasl.password=hunter2\n")
+    done = ubik("--from", f"kafka://127.0.0.1:{kafka_broker.free_port()}/t", "--kafka-config", settings, "FROM e")
+    assert (done.returncode, json.loads(done.stderr)["error"]["code"]) == (2, "SOURCE_ERROR")
+    assert "refused" in done.stderr and "hunter2" not in done.stderr
+    assert "hunter2" not in str(refusal("USAGE", ubik_duck.stream, "FROM e", "kafka://me:hunter2@127.0.0.1:1/t"))
+
+
+def test_secrets_stay_out_of_plans_and_checkpoints(cluster, topic, tmp_path):
+    cluster.send(topic, 0, [{"v": 1}])
+    stream = ubik_duck.stream("FROM e", cluster.url(topic), kafka_config={"sasl.password": "hunter2"}, checkpoint=tmp_path / "job.duckdb")
+    assert stream.rows() == [{"v": 1}]
+    assert "hunter2" not in stream.explain() + stream._repr_html_() + repr(stream._job.options)
+    assert b"hunter2" not in (tmp_path / "job.duckdb").read_bytes()
+
+
+@real
+def test_a_missing_topic(cluster, topic):
+    assert "does not exist" in refusal("SOURCE_ERROR", ubik_duck.stream, "FROM e", cluster.url("absent")).message
+    refusal("SINK_ERROR", ubik_duck.stream("FROM e", cluster.url(topic), to=cluster.url("absent")).run)
+
+
+@real
+def test_it_reads_only_what_is_committed_and_stops_at_markers(cluster, topic):
+    producer = cluster.transactional()
+    for v, end in ((1, producer.commit_transaction), (2, producer.abort_transaction), (3, lambda timeout: None)):
+        producer.begin_transaction()
+        cluster.send(topic, 0, [{"v": v}], producer)
+        end(30)
+    assert run_rows("SELECT v FROM e", cluster.url(topic)) == [(1,)]
+
+
+@real
+def test_start_at_a_time(cluster, topic):
+    for v in (1, 2):
+        cluster.send(topic, 0, [{"v": v}], timestamp=4_000_000_000_000 + v * 60_000)
+    assert run_rows("SELECT v FROM e", cluster.url(topic), start="2096-10-02T07:08:00Z") == [(2,)]
+
+
+@real
+def test_a_partition_added_later_is_read(cluster, topic):
+    cluster.send(topic, 0, [{"v": 1}])
+    with ubik_duck.stream("SELECT v FROM e", cluster.url(topic), follow=True) as stream:
+        batches = iter(stream)
+        assert next(batches).to_pylist() == [{"v": 1}]
+        cluster.admin.create_partitions([NewPartitions(topic, 5)])[topic].result()
+        time.sleep(0.5)
+        cluster.send(topic, 4, [{"v": 2}], kafka.Producer(cluster.settings))
+        assert next(batches).to_pylist() == [{"v": 2}]
+
+
+@real
+@pytest.mark.parametrize("loss", ["retention", "recreation"])
+def test_lost_offsets_are_never_skipped(cluster, topic, tmp_path, loss):
+    job = ("SELECT v FROM e", cluster.url(topic))
+    cluster.send(topic, 0, [{"v": 1}])
+    run_rows(*job, checkpoint=tmp_path / "job.duckdb")
+    if loss == "retention":
+        cluster.send(topic, 0, [{"v": 2}, {"v": 3}])
+        (done,) = cluster.admin.delete_records([kafka.TopicPartition(topic, 0, 2)]).values()
+        done.result()
+    else:
+        cluster.admin.delete_topics([topic])[topic].result()
+        time.sleep(1)
+        cluster.send(cluster.topic(topic), 0, [{"v": 2}, {"v": 3}], kafka.Producer(cluster.settings))
+    refusal("SOURCE_CHANGED", run_rows, *job, checkpoint=tmp_path / "job.duckdb")
+
+
+@real
+def test_kafka_to_kafka_survives_kills_and_a_broker_restart(cluster):
+    assert on_kafka.torture(cluster, 6, restart_broker=True) == 6

@@ -1,0 +1,203 @@
+"""A Kafka topic. The position has each partition's next offset, the offsets it began at, and the topic's id."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import Any
+
+from ..kafka_client import TIMEOUT, Address, Clients, kafka
+from ..options import Options
+from ..reading.payloads import Payload, Unreadable
+from .base import POLL_SECONDS, Chunk, Position, Source
+from .messages import Messages, OffsetRange
+
+_CHUNK_MESSAGES = 50_000
+_GATHER_SECONDS = 0.25
+_REFRESH_SECONDS = 1.0
+_SAMPLE = 200
+
+
+def _offsets(position: Position) -> dict[int, int]:
+    return {int(key): offset for key, offset in position.items() if key.isdigit()}
+
+
+class Topic(Source):
+    def __init__(self, url: str, options: Options) -> None:
+        self._options = options
+        self._clients = Clients(Address.parse(url), options.kafka_config or {}, "SOURCE_ERROR")
+        self.name = self._clients.address.url
+        self._rows = min(options.batch_rows or _CHUNK_MESSAGES, _CHUNK_MESSAGES)
+        self._consumer = self._clients.consumer("ubik-" + os.path.basename(options.checkpoint or "duck"))
+        self._admin = self._clients.admin()
+        self._caught_up: dict[int, bool] = {}
+        self._next: dict[int, int] = {}  # the first offset that is in no chunk yet
+        self._ends: dict[int, int] = {}
+        self._is_reachable, self._absences = True, 0
+        try:
+            partitions = self._clients.require_topic(self._consumer)
+            with self._clients.reporting():
+                self._id = self._topic_id(TIMEOUT)
+                self._beginning = {number: self._first_offset(number) for number in partitions}
+        except BaseException:
+            self.close()
+            raise
+
+    def _topic_id(self, timeout: float) -> str:
+        topic = self._clients.address.topic
+        return str(self._admin.describe_topics(kafka.TopicCollection([topic]), request_timeout=timeout)[topic].result().topic_id)
+
+    def _first_offset(self, partition: int) -> int:
+        (low, high), start = self._clients.bounds(self._consumer, partition), self._options.start
+        if not isinstance(start, datetime):
+            return low if start == "earliest" else high
+        (found,) = self._consumer.offsets_for_times([self._clients.at(partition, int(start.timestamp() * 1000))], TIMEOUT)
+        return int(found.offset) if found.offset >= 0 else high
+
+    def sample(self) -> Iterator[Payload]:
+        yield Messages(0, 0, 0)
+        with self._clients.reporting():
+            for number in list(self._beginning)[:8]:
+                low, high = self._clients.bounds(self._consumer, number)
+                for start in {low, max(low, high - _SAMPLE)} if high - low > 2 * _SAMPLE else {low}:
+                    with contextlib.closing(self._clients.read_range(self._consumer, number, start, high)) as messages:  # type: ignore[type-var]
+                        yield Messages(number, start, high, list(itertools.islice(messages, 2 * _SAMPLE)))
+
+    def check(self, position: Position) -> None:
+        if position.get("topic_id", self._id) != self._id:
+            raise self._clients.changed("the topic was deleted and created again")
+        with self._clients.reporting():
+            for number, offset in _offsets(position).items():
+                low, high = self._clients.bounds(self._consumer, number) if number in self._beginning else (0, -1)
+                if offset < low or high < 0:
+                    raise self._clients.changed(f"offset {offset:,} of partition {number} is gone")
+
+    def origin(self, position: Position) -> Position:
+        return position.get("began", {}) | {key: position[key] for key in ("began", "topic_id") if key in position}
+
+    def read(self, position: Position, columns: Collection[str]) -> Iterator[Chunk | None]:
+        began = position.get("began") or {str(number): offset for number, offset in self._beginning.items()}
+        self._next = dict.fromkeys(self._beginning, 0) | _offsets(began) | _offsets(position)
+        self._caught_up = dict.fromkeys(self._next, False)
+        with self._clients.reporting():
+            self._ends = {number: self._clients.bounds(self._consumer, number)[1] for number in self._next}
+            if "began" not in position:
+                yield Chunk(Unreadable(), began | {"began": began, "topic_id": self._id})
+                yield None
+            yield from self._hand_out_ranges() if self._options.executor == "ray" else self._consume()
+
+    def _is_finished(self, number: int) -> bool:
+        return not self._options.follow and self._next[number] >= self._ends[number]
+
+    def _chunk(self, payload: Messages) -> Chunk:
+        number = payload.partition
+        self._next[number] = payload.end
+        label = f"{self._clients.address.topic}, partition {number}, offset "
+        return Chunk(payload, {str(number): payload.end}, label, str(number), payload.start, number)
+
+    def _consume(self) -> Iterator[Chunk | None]:
+        consumer, refreshed = self._consumer, time.monotonic()
+        consumer.assign([self._clients.at(n, offset) for n, offset in self._next.items() if not self._is_finished(n)])
+        while not all(map(self._is_finished, self._next)):
+            gathered, reached = self._gather()
+            if time.monotonic() - refreshed > _REFRESH_SECONDS:
+                if added := self._refresh():
+                    consumer.incremental_assign([self._clients.at(number, 0) for number in added])
+                refreshed = time.monotonic()
+            for number in sorted(gathered.keys() | reached.keys()):
+                yield from self._chunks(number, gathered[number], reached.get(number, 0))
+            if not gathered or all(self._caught_up.values()):
+                yield None
+
+    def _gather(self) -> tuple[dict[int, list[Any]], dict[int, int]]:
+        """Messages by partition, and the offset at which each partition was found to end."""
+        gathered: dict[int, list[Any]] = collections.defaultdict(list)
+        reached: dict[int, int] = {}
+        deadline, count = time.monotonic() + _GATHER_SECONDS, 0
+        while count < _CHUNK_MESSAGES and time.monotonic() < deadline:
+            messages = self._consumer.consume(10_000, POLL_SECONDS)
+            count += len(messages)
+            has_events = any(map(kafka.Message.error, messages))
+            for number, run in itertools.groupby(messages, kafka.Message.partition):
+                for failed, part in itertools.groupby(run, lambda message: bool(message.error())) if has_events else [(False, run)]:
+                    if not failed:
+                        gathered[number] += part
+                        self._caught_up[number] = False
+                    for event in filter(self._clients.is_end, part if failed else ()):
+                        reached[number], self._caught_up[number] = event.offset(), True
+            if not messages or all(self._caught_up.values()):
+                break
+        return gathered, reached
+
+    def _chunks(self, number: int, messages: list[Any], reached: int) -> Iterator[Chunk]:
+        """Offsets that hold no message, such as transaction markers, are passed too."""
+        end = max(reached, messages[-1].offset() + 1 if messages else 0)
+        if messages and messages[0].offset() < self._next[number]:
+            raise self._clients.changed(f"partition {number} went back to offset {messages[0].offset():,}")
+        if not self._options.follow and end >= self._ends[number]:
+            end = self._ends[number]
+            while messages and messages[-1].offset() >= end:
+                messages.pop()
+            self._caught_up[number] = True
+            self._consumer.pause([self._clients.at(number)])
+        for first in range(0, len(messages) or int(end > self._next[number]), self._rows):
+            part = messages[first : first + self._rows]
+            upto = part[-1].offset() + 1 if first + self._rows < len(messages) else end
+            yield self._chunk(Messages(number, self._next[number], upto, part))
+
+    def _hand_out_ranges(self) -> Iterator[Chunk | None]:
+        address, config = self._clients.address, tuple((self._options.kafka_config or {}).items())
+        while not all(map(self._is_finished, self._next)):
+            behind = [number for number in self._next if self._next[number] < self._ends.get(number, 0)]
+            self._caught_up = {number: number not in behind for number in self._next}
+            for number in behind:
+                start, end = self._next[number], min(self._next[number] + self._rows, self._ends[number])
+                yield self._chunk(OffsetRange(number, start, end, address=address, config=config))
+            if not behind:
+                yield None
+                time.sleep(5 * POLL_SECONDS)
+            if self._options.follow and len(behind) < len(self._next):
+                self._refresh()
+                with contextlib.suppress(kafka.KafkaException):
+                    self._ends = {number: self._clients.bounds(self._consumer, number)[1] for number in self._next}
+
+    def _refresh(self) -> list[int]:
+        """Makes sure that it is the same topic, and gives the partitions that are new. A silent broker is waited out."""
+        try:
+            partitions = self._clients.partitions(self._admin, _REFRESH_SECONDS)
+            replaced = partitions is not None and self._topic_id(_REFRESH_SECONDS) != self._id
+        except kafka.KafkaException:
+            self._is_reachable = False
+            return []
+        self._absences = self._absences + 1 if partitions is None else 0
+        # A broker that is starting may not know its topics yet.
+        if replaced or self._absences > 5:
+            raise self._clients.changed("the topic was deleted")
+        self._is_reachable = partitions is not None
+        added = [number for number in partitions or () if number not in self._next and self._options.follow]
+        self._next |= dict.fromkeys(added, 0)
+        self._caught_up |= dict.fromkeys(added, False)
+        return added
+
+    def partitions(self, quiet: bool) -> dict[int, bool]:
+        return {number: caught_up and self._is_reachable for number, caught_up in self._caught_up.items()}
+
+    def remaining(self, position: Position) -> int | None:
+        read = _offsets(position)
+        return sum(max(0, end - read.get(number, end)) for number, end in self._ends.items()) if self._ends else None
+
+    def committed(self, position: Position) -> None:
+        """Only so that tools can show the lag: these offsets are never read back."""
+        if self._options.checkpoint or "group.id" in (self._options.kafka_config or {}):
+            with contextlib.suppress(kafka.KafkaException):
+                self._consumer.commit(offsets=[self._clients.at(*pair) for pair in _offsets(position).items()])
+
+    def close(self) -> None:
+        consumer, self._consumer, self._admin = self._consumer, None, None
+        if consumer is not None:
+            consumer.close()
