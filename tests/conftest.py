@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("support", "plain_text")
+pytest.register_assert_rewrite("support", "plain_text", "crash")

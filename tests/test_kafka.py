@@ -16,6 +16,7 @@ from scripts import kafka_broker  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("kafka")
 real = pytest.mark.skipif(not kafka_broker.can_run(), reason="needs a real broker, and so Java and Maven")
+NOW = int(time.time())
 MINUTES = "SELECT minute(window_start) AS m, list(v) AS vs FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)"
 
 
@@ -44,10 +45,10 @@ def test_time_and_order_go_by_partition(cluster, topic, tmp_path):
 
 
 def test_metadata_comes_on_request(cluster, topic):
-    cluster.send(topic, 2, [{"v": 1}], key="k", timestamp=4_000_000_000_000)
+    cluster.send(topic, 2, [{"v": 1}], key="k", timestamp=NOW * 1000)
     assert run_rows("FROM e", cluster.url(topic)) == [(1,)]
     got = run_rows("SELECT v, _key, _partition, _offset, _timestamp FROM e", cluster.url(topic))
-    assert got == [(1, "k", 2, 0, datetime.datetime(2096, 10, 2, 7, 6, 40))]
+    assert got == [(1, "k", 2, 0, datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=NOW))]
 
 
 def test_latest_is_where_the_first_run_began(cluster, topic, tmp_path):
@@ -107,8 +108,8 @@ def test_it_reads_only_what_is_committed_and_stops_at_markers(cluster, topic):
 @real
 def test_start_at_a_time(cluster, topic):
     for v in (1, 2):
-        cluster.send(topic, 0, [{"v": v}], timestamp=4_000_000_000_000 + v * 60_000)
-    assert run_rows("SELECT v FROM e", cluster.url(topic), start="2096-10-02T07:08:00Z") == [(2,)]
+        cluster.send(topic, 0, [{"v": v}], timestamp=NOW * 1000 + v * 60_000)
+    assert run_rows("SELECT v FROM e", cluster.url(topic), start=datetime.datetime.fromtimestamp(NOW + 90, datetime.UTC).isoformat()) == [(2,)]
 
 
 @real

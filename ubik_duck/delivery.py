@@ -131,7 +131,7 @@ class Run:
             seconds = math.ceil(((self.job.delay or 0) + driver.needed_delay) / 1e6)
             said.append(f"{late:,} late row(s) missed a window; watermark_delay='{seconds} seconds' would have kept them.")
         if driver.forced_late:
-            cause = "a flush; run with --no-flush (flush=False) while more rows are to come" if progress.clock.forced_by == "flush" else "idle_timeout; a longer one would have kept them"
+            cause = "a flush; run with --no-flush (flush=False) while more rows are to come" if driver.forced_by == "flush" else "idle_timeout; a longer one would have kept them"
             said.append(f"{driver.forced_late:,} late row(s) missed a window that was closed by {cause}.")
         reasons = {"no_time": "had no event time", "future": "were further ahead than max_skew", "bad_row": "were bad and skipped"}
         said += [f"{new[reason]:,} row(s) {words} ({reason})." for reason, words in reasons.items() if new.get(reason)]

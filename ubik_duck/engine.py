@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import duckdb
@@ -63,6 +64,16 @@ class _Rows:
 
 def register(con: Connection, name: str, table: pa.Table) -> None:
     con.register(name, _Rows(table))
+
+
+@contextlib.contextmanager
+def registered(con: Connection, name: str, table: pa.Table) -> Iterator[Connection]:
+    register(con, name, table)
+    try:
+        yield con
+    finally:
+        with contextlib.suppress(duckdb.Error):  # a failed transaction refuses every statement
+            con.unregister(name)
 
 
 def integers(values: Sequence[int] | np.ndarray) -> pa.Array:

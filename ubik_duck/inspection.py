@@ -9,18 +9,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import datatypes, syntax
+from .checkpoint.lock import running_status
+from .checkpoint.progress import Job, Progress
 from .checkpoint.state import State, read_rejects
+from .checkpoint.store import FORMAT_VERSION, Store
 from .engine import fetch, scratch
 from .errors import unsupported
+from .options import Options
 from .planner import Query
 from .planner.names import GROUPS
 from .quoting import commas, ident
-from .rendering import Results
-from .checkpoint.lock import running_status
-from .checkpoint.progress import Job, Progress
-from .checkpoint.store import FORMAT_VERSION, Store
-from .options import Options
 from .reading.schema import types_of
+from .rendering import Results
 
 
 @contextlib.contextmanager

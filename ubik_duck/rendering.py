@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from . import datatypes
 from .datatypes import Type
-from .engine import fetch, register, scratch
+from .engine import fetch, registered, scratch
 from .quoting import commas, ident, literal, unique
 
 
@@ -33,11 +33,8 @@ class Results:
 
     def query(self, select_list: str, *, lossless: bool = True) -> pa.Table:
         con = scratch(lossless=lossless)
-        register(con, "__ubik_results", self.table)
-        try:
+        with registered(con, "__ubik_results", self.table):
             return fetch(con, f"SELECT {select_list} FROM __ubik_results")
-        finally:
-            con.unregister("__ubik_results")
 
     def arrow(self) -> pa.Table:
         """In the Arrow types that DuckDB gives by default."""

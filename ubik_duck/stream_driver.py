@@ -62,6 +62,7 @@ class Driver:
         self.store = Store(job.options.checkpoint, job.options)
         self.shown = False  # whether anyone may have seen a result or a reject
         self.needed_delay = self.forced_late = 0
+        self.forced_by = ""
         self._unread: collections.deque[Chunk] = collections.deque()  # read, but not in a batch
         self._heard: dict[int, float] = {}
         self._in_order: Worker | None = None
@@ -123,7 +124,8 @@ class Driver:
         for name, count in {"rows_in": partial.rows, "tombstones": partial.tombstones, **partial.counts}.items():
             progress.count(name, count)
         self.needed_delay = max(self.needed_delay, partial.needed_delay)
-        self.forced_late += partial.forced_late
+        if partial.forced_late:
+            self.forced_late, self.forced_by = self.forced_late + partial.forced_late, progress.clock.forced_by
 
     def _emit(self) -> None:
         job = self.job

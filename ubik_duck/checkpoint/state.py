@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from .. import windows
-from ..engine import fetch, register, run, value
+from ..engine import fetch, register, registered, run, value
 from ..planner.lanes import Selection
 from ..planner.names import SEEN
 from ..planner.plan import Plan
@@ -20,7 +20,7 @@ from .store import SCHEMA, Store
 OUTBOX, _REJECTS = f"{SCHEMA}.outbox", f"{SCHEMA}.rejects"
 _SHOWN, _SEEN = f"{SCHEMA}.shown", f"{SCHEMA}.seen"
 _NEW, _SESSIONS = "__ubik_new", "__ubik_sessions"
-_REJECT_COLUMNS = ("reason", "position", "raw", "cause")
+_REJECT_COLUMNS = ("reason", "position", "raw")
 _SLACK_ROWS = 250_000
 
 Columns = Sequence[tuple[str, str]]
@@ -74,11 +74,8 @@ class State:
         return int(count)
 
     def _insert(self, tables: list[pa.Table], statement: str) -> int:
-        register(self._con, _NEW, pa.concat_tables(tables))
-        try:
+        with registered(self._con, _NEW, pa.concat_tables(tables)):
             return int(value(self._con, statement))
-        finally:
-            self._con.unregister(_NEW)
 
     def merge(self, partials: Sequence[Partial]) -> None:
         """Takes in partial states. They are appended, so a batch costs its own size; compaction merges them."""

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import datatypes
-from ..engine import Connection, fetch, integers, numbers, register, run
+from ..engine import Connection, fetch, integers, numbers, registered, run
 from ..quoting import commas, ident, literal
 from . import convert, direct
 from .payloads import LINE, TEXT, BadRow, Payload, Records, duckdb_types
@@ -45,15 +45,12 @@ class Decoder:
             if (table := direct.decode(self._con, self._schema, payload.kind, records)) is not None:
                 return Decoded(table, records.span, records.bad, records.tombstones)
             self._detours = _DETOURS if self._detours == -1 else 0
-        register(self._con, _RECORDS, records.table)
-        try:
+        with registered(self._con, _RECORDS, records.table):
             table = fetch(self._con, self._query(payload.kind, records))
             decoded = Decoded(table.drop_columns([_FAULT]), records.span, records.bad, records.tombstones)
             if (faults := numbers(table[_FAULT])).any():
                 self._set_aside(decoded, faults, payload.kind, records)
             return decoded
-        finally:
-            self._con.unregister(_RECORDS)
 
     def _set_aside(self, decoded: Decoded, faults: np.ndarray, kind: str, records: Records) -> None:
         lines = numbers(decoded.table[LINE])

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import duckdb
 import pyarrow as pa
 
-from ..engine import Connection, fetch, register
+from ..engine import Connection, fetch, registered
 from ..quoting import commas, ident, literal
 from .payloads import LINE, TEXT, Records, duckdb_types
 from .schema import Schema
@@ -49,11 +49,8 @@ def _cast(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
 
 def _parse_json(con: Connection, schema: Schema, records: pa.Table) -> pa.Table | None:
     parsed = {name: column.type for name, column in schema.items() if name not in records.column_names}
-    register(con, _RECORDS, records.select([TEXT]))
-    try:
+    with registered(con, _RECORDS, records.select([TEXT])):
         table = fetch(con, _json_query(parsed))
-    finally:
-        con.unregister(_RECORDS)
     if table["__plain"].null_count:
         return None
     for name in schema.keys() - parsed.keys():

@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from ..engine import fetch, integers, numbers, register, scratch, strings
+from ..engine import fetch, integers, numbers, registered, scratch, strings
 from ..errors import UbikError
 from ..quoting import ident
 from .grammar import MAX_NESTING, Bytes, Delimited, Lines, Objects, nesting, where
@@ -282,11 +282,8 @@ class TypedRows:
 
     def texts(self) -> pa.Table:
         con = scratch()
-        register(con, TEXT, self.table)
-        try:
+        with registered(con, TEXT, self.table):
             texts = fetch(con, f"SELECT to_json({ident(LINE)})::VARCHAR FROM {TEXT} AS {ident(LINE)}").column(0)
-        finally:
-            con.unregister(TEXT)
         return _with_lines(texts, np.arange(len(texts)))
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
@@ -295,12 +292,9 @@ class TypedRows:
 
 def duckdb_types(table: pa.Table) -> dict[str, str]:
     con = scratch()
-    register(con, TEXT, table)
-    try:
+    with registered(con, TEXT, table):
         relation = con.sql(f"FROM {TEXT}")
         return dict(zip(relation.columns, map(str, relation.types), strict=True))
-    finally:
-        con.unregister(TEXT)
 
 
 @dataclass(frozen=True)

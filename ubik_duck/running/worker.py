@@ -31,7 +31,7 @@ class Partial:
     tables: list[pa.Table]  # each lane's state, or the results of a query with no aggregate
     rows: int
     tombstones: int
-    rejects: pa.Table | None = None  # reason, position, raw, cause
+    rejects: pa.Table | None = None  # reason, position, raw
     counts: dict[str, int] = field(default_factory=dict)  # by reason
     needed_delay: int = 0  # how much more delay would have kept every late row
     forced_late: int = 0
@@ -155,16 +155,12 @@ class Worker:
 
     def _account(self, partial: Partial, chunk: Chunk, timed: Timed, bad: list[BadRow], left_out: pa.Table | None) -> None:
         con = self._con
-        columns = [
-            integers([timed.base + row.line for row in bad]),
-            strings([row.cause.encode(errors="replace") for row in bad]),
-            strings([(row.raw or "").encode() for row in bad]),
-        ]
-        register(con, "__ubik_bad", pa.Table.from_arrays(columns, [POSITION, "cause", "raw"]))
-        rows = f"SELECT {POSITION}, 'bad_row' AS reason, cause, nullif(raw, '') AS raw FROM __ubik_bad"
+        columns = [integers([timed.base + row.line for row in bad]), strings([(row.raw or "").encode() for row in bad])]
+        register(con, "__ubik_bad", pa.Table.from_arrays(columns, [POSITION, "raw"]))
+        rows = f"SELECT {POSITION}, 'bad_row' AS reason, nullif(raw, '') AS raw FROM __ubik_bad"
         if left_out:
             register(con, "__ubik_left_out", left_out)
-            rows += f" UNION ALL SELECT {POSITION}, reason, NULL, NULL FROM __ubik_left_out"
+            rows += f" UNION ALL SELECT {POSITION}, reason, NULL FROM __ubik_left_out"
             forced = f"watermark IS NOT DISTINCT FROM {literal(timed.floor)}"
             summary = f"SELECT max(watermark - deadline + 1) FILTER (NOT {forced}), count(*) FILTER ({forced})"
             ((needed, partial.forced_late),) = run(con, f"{summary} FROM __ubik_left_out WHERE reason = 'late'")
@@ -176,7 +172,7 @@ class Worker:
         raw = f"coalesce(raw, {TEXT}, CASE WHEN {line} < 0 THEN {literal(held and held.raw)} END)"
         partial.rejects = fetch(
             con,
-            f"""SELECT reason, {place} AS position, regexp_replace({raw}, '\\r?\\n$', '') AS raw, cause
+            f"""SELECT reason, {place} AS position, regexp_replace({raw}, '\\r?\\n$', '') AS raw
                 FROM ({rows}) LEFT JOIN __ubik_texts ON {LINE} = {line} ORDER BY {POSITION}""",
         )
         partial.counts = dict(run(con, f"SELECT reason, count(*) FROM ({rows}) GROUP BY 1"))  # type: ignore[arg-type]

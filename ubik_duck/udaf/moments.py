@@ -7,13 +7,12 @@ from .bases import Base
 from .interface import Column, Feed, Part
 
 # n is the count, x and y are means, and xx, yy and xy are sums of products of deviations.
-_STDDEV = "CASE WHEN {n} > 1 THEN sqrt({xx} / ({n} - 1)) END"
 OF_ONE = {
     "var_pop": "{xx} / {n}",
     "var_samp": "CASE WHEN {n} > 1 THEN {xx} / ({n} - 1) END",
     "stddev_pop": "sqrt({xx} / {n})",
-    "stddev_samp": _STDDEV,
-    "sem": f"({_STDDEV}) / sqrt({{n}})",
+    "stddev_samp": "CASE WHEN {n} > 1 THEN sqrt({xx} / ({n} - 1)) END",
+    "sem": "sqrt({xx} / {n}) / sqrt({n})",
 }
 OF_TWO = {
     "covar_pop": "{xy} / {n}",

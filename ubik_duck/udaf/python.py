@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from .. import datatypes
 from ..datatypes import Type
-from ..engine import Connection, fetch, scratch
+from ..engine import Connection, fetch, registered, scratch
 from ..errors import UbikError
 from ..quoting import literal, struct
 from .bases import Base
@@ -54,7 +54,7 @@ class Functions:
 
         def function(column):  # type: ignore[no-untyped-def]  # DuckDB would read an annotation as a SQL type
             try:
-                return pa.array(operation(column.combine_chunks()), arrow_type)
+                return pa.array(operation(_plain(column)), arrow_type)
             except Exception as error:
                 message = f"The aggregate {self.name} failed: {type(error).__name__}: {error}"
                 hint = "Fix its Python code, or its declared types, and run again."
@@ -78,11 +78,15 @@ class Functions:
 
 @functools.cache
 def _arrow_type(kind: str) -> pa.DataType:
-    plain = datatypes.map_leaves(datatypes.parse(kind), lambda leaf: _AS_ARROW.get(leaf.id, str(leaf)))
-    return fetch(scratch(), f"SELECT {datatypes.null(plain)}").schema.types[0]
+    return fetch(scratch(lossless=False), f"SELECT {datatypes.null(kind)}").schema.types[0]
 
 
-_AS_ARROW = {"hugeint": "DECIMAL(38, 0)", "uhugeint": "DECIMAL(38, 0)", "uuid": "VARCHAR", "boolean": "TINYINT"}
+def _plain(column: pa.ChunkedArray) -> pa.Array:
+    """Without the extension types, such as bool8, that our connections use to lose nothing."""
+    if "extension<" in str(column.type):
+        with registered(scratch(lossless=False), "__ubik_values", pa.Table.from_arrays([column], ["v"])) as con:
+            column = fetch(con, "FROM __ubik_values").column(0)
+    return column.combine_chunks()
 
 
 class InPython(Base):

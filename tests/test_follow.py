@@ -1,0 +1,149 @@
+"""Sources that grow, and jobs that are stopped."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from support import UBIK, append, at, refusal, run_rows
+
+import ubik_duck
+
+VALUES = "SELECT v FROM e"
+TENS = "SELECT second(window_start) AS s, count(*) AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 10 SECOND)"
+
+
+def values(*numbers):
+    return [{"v": number} for number in numbers]
+
+
+def take(batches, count):
+    rows = []
+    while len(rows) < count:
+        rows += next(batches).to_pylist()
+    return rows
+
+
+def write(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+@pytest.mark.parametrize(("name", "start", "rest"), [("e.ndjson", '{"v": 1}\n{"v": 2', "3}\n"), ("e.csv", "v\n1\n2", "3\n")])
+def test_a_half_written_line_waits_for_its_end(tmp_path, name, start, rest):
+    write(tmp_path / name, start)
+    with ubik_duck.stream(VALUES, tmp_path / name, follow=True) as stream:
+        assert take(batches := iter(stream), 1) == values(1)
+        threading.Timer(0.2, write, [tmp_path / name, rest]).start()
+        assert take(batches, 1) == values(23)
+
+
+def test_an_empty_file_takes_its_types_from_the_first_rows(tmp_path):
+    source = append(tmp_path / "e.ndjson", [])
+    with ubik_duck.stream("SELECT k, sum(v) AS s FROM e GROUP BY k", source, follow=True, checkpoint=tmp_path / "job.duckdb") as stream:
+        threading.Timer(0.3, append, [source, [{"k": 7, "v": 0.5}]]).start()
+        assert take(batches := iter(stream), 1) == [{"k": 7, "s": 0.5}]
+        append(source, [{"k": 7, "v": 1}])
+        assert take(batches, 1) == [{"k": 7, "s": 1.5}]
+        assert stream.snapshot().to_pylist() == [{"k": 7, "s": 1.5}]
+
+
+def test_a_folder_gains_files(tmp_path):
+    append(tmp_path / "b.ndjson", values(1))
+    with ubik_duck.stream(VALUES, tmp_path, follow=True, checkpoint=tmp_path / "job.duckdb") as stream:
+        assert take(batches := iter(stream), 1) == values(1)
+        append(tmp_path / "a.ndjson", values(2))
+        assert take(batches, 1) == values(2)
+        append(tmp_path / "b.ndjson", values(3))
+        assert take(batches, 1) == values(3)
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_rotation_is_followed(tmp_path, deleted):
+    source = append(tmp_path / "e.log", values(1))
+    with ubik_duck.stream(VALUES, source, follow=True) as stream:
+        assert take(batches := iter(stream), 1) == values(1)
+        append(source, values(2))
+        os.unlink(source) if deleted else os.rename(source, source + ".1")
+        threading.Timer(0.2, append, [source, values(3)]).start()
+        assert take(batches, 2) == values(2, 3)
+        append(source, values(4))
+        assert take(batches, 1) == values(4)
+
+
+@pytest.mark.parametrize("pattern", ["e.log", "e.log*"])
+def test_rotations_while_the_job_is_stopped(tmp_path, pattern):
+    source, job = str(tmp_path / "e.log"), (VALUES, tmp_path / pattern)
+    append(source, values(0))
+    seen = run_rows(*job, checkpoint=tmp_path / "job.duckdb")
+    for round_ in (0, 10):
+        for v in (1, 2):
+            append(source, values(round_ + v))
+            for age in (3, 2, 1, 0):
+                if os.path.exists(old := f"{source}.{age}".removesuffix(".0")):
+                    os.rename(old, f"{source}.{age + 1}")
+        append(source, values(round_ + 3))
+        seen += run_rows(*job, checkpoint=tmp_path / "job.duckdb")
+    assert (seen if pattern == "e.log" else sorted(seen)) == [(v,) for v in (0, 1, 2, 3, 11, 12, 13)]
+
+
+def test_truncation_under_a_running_job(tmp_path):
+    source = append(tmp_path / "e.ndjson", values(1, 2))
+    with ubik_duck.stream(VALUES, source, follow=True) as stream:
+        take(batches := iter(stream), 2)
+        Path(source).write_text('{"v": 3}\n' * 5)
+        refusal("SOURCE_CHANGED", next, batches)
+
+
+def test_idle_timeout_closes_windows_for_good(tmp_path):
+    source, job = append(tmp_path / "e.ndjson", [at(1)]), tmp_path / "job.duckdb"
+    assert run_rows(TENS + " LIMIT 1", source, follow=True, idle_timeout="100ms") == [(0, 1)]
+    with ubik_duck.stream(TENS, source, follow=True, idle_timeout="100ms", checkpoint=job) as stream:
+        assert take(batches := iter(stream), 1) == [{"s": 0, "n": 1}]
+        append(source, [at(11)])
+        assert take(batches, 1) == [{"s": 10, "n": 1}]
+    append(source, [at(12), at(21)])
+    with pytest.warns(UserWarning, match="idle_timeout"):
+        assert run_rows(TENS, source, checkpoint=job) == [(10, 1), (20, 1)]
+
+
+def test_close_from_another_thread_ends_a_run(tmp_path):
+    stream = ubik_duck.stream(TENS, append(tmp_path / "e.ndjson", [at(1), at(11)]), follow=True, to=tmp_path / "out.csv")
+    threading.Timer(1.5, stream.close).start()
+    assert stream.run().rows_out == 1
+
+
+def test_a_slow_consumer_holds_the_reader_back():
+    drawn = []
+    with ubik_duck.stream(VALUES, ({"v": drawn.append(v) or v} for v in range(10**9))) as stream:
+        next(batches := iter(stream))
+        threading.Event().wait(1)
+        before = len(drawn)
+        threading.Event().wait(0.3)
+        assert len(drawn) == before
+        assert len(next(batches))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_commits_and_does_not_flush(tmp_path, number):
+    source, job = append(tmp_path / "e.ndjson", [at(1), at(11)]), tmp_path / "job.duckdb"
+    command = [*UBIK, "--from", source, TENS, "--follow", "--checkpoint", job, "--stats"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == '{"s":0,"n":1}\n'
+        process.send_signal(number)
+        out, err = process.communicate(timeout=20)
+    assert (process.returncode, out, json.loads(err)["rows_in"]) == (128 + number, "", 2)
+    assert run_rows(TENS, source, checkpoint=job) == [(10, 1)]
+
+
+def test_stdin_is_live_and_a_closed_stdout_is_quiet():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*UBIK, "--from", "-", VALUES], text=True, bufsize=1, **pipes) as process:
+        process.stdin.write('{"v": 1}\n')
+        assert process.stdout.readline() == '{"v":1}\n'
+        process.stdout.close()
+        process.stdin.write('{"v": 2}\n')
+        assert (process.wait(20), process.stderr.read()) == (0, "")
