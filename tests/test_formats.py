@@ -38,6 +38,7 @@ TEXTS = {
     "a.csv": CSV,
     "100% 'é' [1]": CSV,
     "a.tsv": CSV.replace(",", "\t"),
+    "spaces.csv": CSV.replace(",", ", ").replace("Oslo", '"Oslo"'),
     "pipes.csv": CSV.replace(",", "|"),
     "semicolons.csv": CSV.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
     "excel.csv": "sep=;\n" + CSV.replace(",", ";"),
@@ -126,6 +127,13 @@ def test_an_empty_file_is_an_empty_stream(tmp_path, content):
 def test_na_is_text_among_text(tmp_path):
     (tmp_path / "t.csv").write_text("country,zip,n\nNA,01234,NA\nNO,99999,1\n")
     assert run_rows("FROM t", tmp_path / "t.csv") == [("NA", "01234", None), ("NO", "99999", 1)]
+
+
+def test_digit_groups_are_read_as_the_files_other_numbers_are(tmp_path):
+    for other, expected in (("2,5", 1234), ("2.5", 1.234), ("2", "1.234")):
+        (tmp_path / "t.csv").write_text(f"a;b\n1.234;{other}\n")
+        assert run_rows("SELECT a FROM t", tmp_path / "t.csv") == [(expected,)]
+    assert "decimals or thousands" in refusal("BIND_ERROR", run_rows, "SELECT sum(a) FROM t", tmp_path / "t.csv").message
 
 
 def test_day_and_month_are_never_guessed(tmp_path):

@@ -20,7 +20,7 @@ from .reading.schema import Field, Schema, types_of
 from .sources.base import Source
 
 _MISSING = re.compile(r'(?:Referenced column|column named|Column) "([^"]+)"')
-_GUESSES = ("VARCHAR", "BIGINT", "TIMESTAMP", "BIGINT[]", "JSON")  # for a column that has only been NULL
+_GUESSES = ("VARCHAR", "BIGINT", "TIMESTAMP", "BOOLEAN", "BIGINT[]", "JSON")  # for a column that has only been NULL
 Fit = tuple[Schema, Plan]
 
 

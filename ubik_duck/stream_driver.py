@@ -6,7 +6,7 @@ import collections
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 
 from . import datatypes
@@ -102,7 +102,8 @@ class Driver:
                 self.job.adopt(replan.fit)
                 self._fit_tables(from_start=replan.from_start)
                 if replan.from_start:
-                    reader = self._read()
+                    reader.close()
+                    reader, self._unread = self._read(), collections.deque()
         if self.job.options.flush and not self._stop.is_set() and not self._is_full:
             with self.store.commit():
                 self._flush("flush")
@@ -149,8 +150,7 @@ class Driver:
     def _is_full(self) -> bool:
         return self.job.plan.limit is not None and self.store.progress.produced >= self.job.plan.limit
 
-    def _read(self) -> Iterator[Chunk | None]:
-        self._unread.clear()
+    def _read(self) -> Generator[Chunk | None, None, None]:
         with reported_as("SOURCE_ERROR", "Check the source, and run again to resume."):
             yield from self.job.source.read(dict(self.store.progress.position), self.job.plan.program.columns)
 
@@ -181,9 +181,10 @@ class Driver:
                     if turn is _END:
                         return
                 yield batch
-            except (UbikError, _Replan):
+            except (UbikError, _Replan) as stop:
                 self._unread = collections.deque([*(chunk for chunk, _ in under_way), *again])
-                yield batch
+                if not (isinstance(stop, _Replan) and stop.from_start):
+                    yield batch
                 raise
 
     def _turns(self, again: collections.deque[Chunk], reader: Iterator[Chunk | None], executor: Executor) -> Iterator[Turn | None]:

@@ -11,8 +11,8 @@ CSV_NULLS = (*JSON_NULLS, "N/A", "n/a", "#N/A", "NULL", "null", "\\N")
 
 # Numbers whose digits are grouped, by style.
 GROUPED = {
-    "comma": r"[-+]?(\d{1,3}([. \x{a0}\x{202f}]\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?",
-    "thousands": r"[-+]?\d{1,3}([, \x{a0}\x{202f}']\d{3})+(\.\d+)?",
+    "comma": r"[-+]?([1-9]\d{0,2}([. \x{a0}\x{202f}]\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?",
+    "thousands": r"[-+]?[1-9]\d{0,2}([, \x{a0}\x{202f}']\d{3})+(\.\d+)?",
 }
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%a %d %b %Y", "%d-%b-%Y", "%d/%b/%Y")
@@ -60,7 +60,7 @@ def from_text(text: str, kind: Type, style: str = "") -> str:
     if kind.id in datatypes.TIMESTAMPS | {"date"}:
         return f"coalesce({_plain_time(text, kind)}, {_as_time(moment(f'trim({text})', style), kind)})"
     if kind.id not in datatypes.NUMBERS | {"bignum"}:
-        return f"TRY_CAST({text} AS {kind})"
+        return f"TRY_CAST(trim({text}) AS {kind})"
     if style in GROUPED:
         digits = f"regexp_replace({text}, {literal('[^-+eE0-9,]' if style == 'comma' else '[^-+0-9.]')}, '', 'g')"
         is_grouped = f"regexp_full_match(trim({text}), {literal(GROUPED[style])})"

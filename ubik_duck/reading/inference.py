@@ -34,7 +34,8 @@ _FAMILIES = (("BIGINT", "HUGEINT", "BIGNUM", "DOUBLE"), ("DATE", "TIMESTAMP", "T
 class Evidence:
     """What one column, field or list element has held."""
 
-    def __init__(self) -> None:
+    def __init__(self, table: Evidence | None = None) -> None:
+        self._table = table
         self.kinds: Counter[str] = Counter()
         self.members: dict[str, tuple[str, Evidence]] = {}  # by lower-case name, with the first spelling
         self.element: Evidence | None = None
@@ -44,7 +45,7 @@ class Evidence:
 
     def member(self, name: str) -> Evidence:
         if name.lower() not in self.members:
-            self.members[name.lower()] = name, Evidence()
+            self.members[name.lower()] = name, Evidence(self)
         return self.members[name.lower()][1]
 
     def add(self, item: Any, depth: int = 0) -> None:
@@ -85,7 +86,8 @@ class Evidence:
             self.signs.add("padded" if re.match(r"0\d|\+", text) else "whole")
             self._add_number(int(text))
         elif _FLOAT.fullmatch(text):
-            self.signs.add("dot groups" if _GROUPED["comma"].fullmatch(text) else "point")
+            self.signs.update(["dot groups" if _GROUPED["comma"].fullmatch(text) else "point"] * ("." in text))
+            self.example = self.example or text
             self._add_number(float(text))
         elif text.lower() in ("true", "false"):
             self.kinds["BOOLEAN"] += 1
@@ -114,9 +116,13 @@ class Evidence:
             known = orders - {"either order"}
             return known.pop() if len(known) == 1 else None
         known = self.signs & {"comma", "thousands"}
-        if "either" in self.signs and not known:
-            plain = "point" in self.signs or ("," in self.signs and "whole" in self.signs)
-            return "thousands" if plain else "comma" if ";" in self.signs else None
+        dotted = {";", "dot groups"} <= self.signs and "point" not in self.signs
+        if not known and ("either" in self.signs or dotted):
+            # 1,234 and 1.234 are read as the other numbers of their column are, or else of their file.
+            around = set().union(*(other.signs for _, other in self._table.members.values())) if self._table else set()
+            if "point" in self.signs or {",", "whole"} <= self.signs or ("point" in around and "comma" not in around):
+                return "thousands"
+            return "comma" if ";" in self.signs and (not dotted or "comma" in around) else None
         return None if len(known) > 1 else known.pop() if known else ""
 
     def doubt(self, name: str) -> str:
@@ -126,13 +132,16 @@ class Evidence:
         if self.signs & {"dmy", "mdy", "either order"}:
             fix = f"Say which with strptime({name}, '%d/%m/%Y ...') or '%m/%d/%Y ...'."
             return f"{name} is text because {self.example!r} may have the day or the month first. {fix}"
-        fix = f"Say which with replace({name}, ',', '.')::DOUBLE or replace({name}, ',', '')::DOUBLE."
-        return f"{name} is text because the comma in {self.example!r} may mark decimals or thousands. {fix}"
+        mark = "," if "," in self.example else "."
+        fix = f"Say which with replace({name}, ',', '.')::DOUBLE or replace({name}, '{mark}', '')::DOUBLE."
+        return f"{name} is text because the '{mark}' in {self.example!r} may mark decimals or thousands. {fix}"
 
     def choices(self) -> list[Field]:
         """The type that takes every value, then those to try if the query does not bind with it."""
-        if self.typed:
-            return [Field(_common(self.typed))]
+        found = self._from_values()
+        return [Field(_common([*self.typed, *[found[0].type] * bool(self.kinds)]), found[0].style)] if self.typed else found
+
+    def _from_values(self) -> list[Field]:
         if not self.kinds:
             return [Field("VARCHAR")] * ("marker" in self.signs) + [Field(datatypes.UNKNOWN)]
         families = [family for family in _FAMILIES if self.kinds.keys() & set(family)]
@@ -189,7 +198,7 @@ class Observer:
 
     def _looks_at(self, name: str) -> bool:
         wanted = self._takes_all or name.lower() in self._named
-        return bool(name) and (wanted or self.rows < 20 or name.lower() not in self.columns.members)
+        return bool(name) and (wanted or self.rows < 50 or name.lower() not in self.columns.members)
 
     def see_object(self, record: Mapping[str, Any]) -> None:
         self.rows += 1

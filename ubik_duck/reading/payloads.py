@@ -187,6 +187,7 @@ class CsvText:
     grammar: Delimited
     header: tuple[str, ...]
     western: bool = False
+    spaced: bool = False
 
     def _records(self) -> tuple[pa.Array, np.ndarray, int, list[BadRow]]:
         ends, stray = self.grammar.scan(self.data, True)
@@ -229,7 +230,8 @@ class CsvText:
                 check_utf8=False,
             ),
         )
-        arrays = [integers(np.delete(lines, uneven)), *(table[number] for number in found.values())]
+        cells = [table[number] for number in found.values()]
+        arrays = [integers(np.delete(lines, uneven)), *(map(_unspaced, cells) if self.spaced else cells)]
         return Records(pa.Table.from_arrays(arrays, [LINE, *found]), span, bad)
 
     def _filled(self, texts: pa.Array, lines: np.ndarray) -> tuple[pa.Array, np.ndarray]:
@@ -259,6 +261,11 @@ class CsvText:
             cells = cells_of(text, self.grammar.delimiter)
             if len(cells) == len(self.header):
                 observer.see_cells(zip(self.header, cells, strict=True), self.grammar.delimiter)
+
+
+def _unspaced(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    with registered(scratch(), TEXT, pa.Table.from_arrays([cells], ["cell"])) as con:
+        return fetch(con, f"""SELECT nullif(regexp_replace(cell, '^ "(.*)"$|^ ', '\\1'), '') FROM {TEXT}""").column(0)
 
 
 def cells_of(record: str, delimiter: str) -> list[str]:

@@ -32,13 +32,14 @@ class Layout:
     first_line: int = 1
     header: tuple[str, ...] = ()
     western: bool = False
+    spaced: bool = False  # a space follows each delimiter
 
     def label(self, name: str) -> str:
         return f"{name}, record " if isinstance(self.grammar, Objects) else f"{name}, line "
 
     def payload(self, data: Bytes) -> Payload:
         if isinstance(self.grammar, Delimited):
-            return CsvText(data, self.grammar, self.header, self.western)
+            return CsvText(data, self.grammar, self.header, self.western, self.spaced)
         return JsonText(data, self.grammar, self.western)
 
 
@@ -56,7 +57,7 @@ def sniff(name: str, head: bytes, declared: str | None, *, whole: bool) -> Layou
     kind = declared or format_by_name(name) or ("json" if looks_like_json else "csv")
     if kind != "csv":
         return Layout(Lines() if declared == "ndjson" or _one_a_line(text) else Objects(), start, western=western)
-    if "\0" in text[:1024]:
+    if text.count("\0", 0, 1024) > 20:
         raise UbikError("SOURCE_ERROR", f"{name} is not text.", "The formats are NDJSON, JSON, CSV and Parquet.")
     return _csv_layout(head, start, western, whole and len(head) < HEAD_BYTES)
 
@@ -105,8 +106,9 @@ def _csv_layout(head: bytes, start: int, western: bool, whole: bool) -> Layout:
     alike = [(end, cells) for end, cells in rows if len(cells) == width] or [(len(body), ["column0"])]
     named_rows = [row for row in alike[:10] if sum(map(bool, map(str.strip, row[1]))) > max(1, width // 2) or width == 1]
     end, cells = (named_rows or alike)[0]
+    spaced = width > 1 and all(cell.startswith(" ") for cell in cells[1:])
     names = tuple(unique([cell.strip() or f"column{i}" for i, cell in enumerate(cells)]))
-    return Layout(Delimited(delimiter), start + end, body.count(b"\n", 0, end) + 1, names, western)
+    return Layout(Delimited(delimiter), start + end, body.count(b"\n", 0, end) + 1, names, western, spaced)
 
 
 def _decode(record: bytes) -> str:
