@@ -25,7 +25,9 @@ else:
     con = duckdb.connect()
     kind = source.rpartition(".")[2]
     typed = {} if kind == "parquet" else {"columns": settings["columns"]}
-    {"ndjson": con.read_json, "csv": con.read_csv, "parquet": con.read_parquet}[kind](source, **typed).create_view("orders")
+    {"ndjson": con.read_json, "csv": con.read_csv, "parquet": con.read_parquet}[kind](source, **typed).create_view(
+        "orders"
+    )
     batches = con.sql(sql).to_arrow_reader()
 
 if save:

@@ -28,7 +28,9 @@ def orders(rows, kind="ndjson"):
             ['EU', 'US', 'APAC', 'LATAM'][1 + (hash(i, 4) % 4)::INT] AS region, (1 + hash(i * 31 + 5) % 50000) / 100 AS amount,
             round(exp((hash(i * 17 + 6) % 7000) / 1000), 1) AS latency_ms FROM range({rows}) t(i)"""
         draft = path.with_name("draft")
-        duckdb.connect().execute("SET enable_progress_bar = false").execute(f"COPY ({query}) TO ? (FORMAT {kind.removeprefix('nd')})", [str(draft)])
+        duckdb.connect().execute("SET enable_progress_bar = false").execute(
+            f"COPY ({query}) TO ? (FORMAT {kind.removeprefix('nd')})", [str(draft)]
+        )
         draft.rename(path)
     return path
 

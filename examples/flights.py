@@ -43,7 +43,11 @@ def streamed(path, window, minutes, batch_rows):
     sql = f"SELECT window_start, origin, {AGGREGATES} FROM flights GROUP BY origin, {window}"
     results = []
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "flights.ndjson"), "wb", buffering=0) as file:
-        options = {"checkpoint": Path(folder, "job.duckdb"), "watermark_delay": f"{minutes} minutes", "batch_rows": batch_rows}
+        options = {
+            "checkpoint": Path(folder, "job.duckdb"),
+            "watermark_delay": f"{minutes} minutes",
+            "batch_rows": batch_rows,
+        }
         for is_last, half in enumerate([lines[: len(lines) // 2], lines[len(lines) // 2 :]]):
             file.write(b"".join(half))
             stream = ubik_duck.stream(sql, file.name, flush=bool(is_last), **options)
@@ -57,11 +61,14 @@ def in_one_shot(path, hours, minutes):
     con.execute(
         f"""CREATE TABLE placed AS
             SELECT *, date_trunc('hour', ts) - to_hours(i) AS w, coalesce(w + to_hours({hours}) <= watermark, false) AS late
-            FROM (SELECT *, max(ts) OVER (ORDER BY line ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) - to_minutes({minutes}) AS watermark
+            FROM (SELECT *, max(ts) OVER (ORDER BY line ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+                            - to_minutes({minutes}) AS watermark
                   FROM (SELECT *, row_number() OVER () AS line FROM read_json(?))), range({hours}) r(i)""",
         [path],
     ).fetchall()
-    results = con.execute(f"SELECT w, origin, {AGGREGATES} FROM placed WHERE NOT late GROUP BY ALL ORDER BY w, origin").fetchall()
+    results = con.execute(
+        f"SELECT w, origin, {AGGREGATES} FROM placed WHERE NOT late GROUP BY ALL ORDER BY w, origin"
+    ).fetchall()
     return results, con.execute("SELECT count(DISTINCT line) FROM placed WHERE late").fetchall()[0][0]
 
 
@@ -74,7 +81,9 @@ def main():
                 results, late = streamed(path, window, minutes, batch_rows)
                 if (results, late) != in_one_shot(path, hours, minutes):
                     sys.exit(f"{window} with a delay of {minutes} minutes differs from DuckDB")
-                print(f"{window:<42} delay {minutes:>4} min: {len(results):,} results and {late:>6,} late rows, as in DuckDB")
+                print(
+                    f"{window:<42} delay {minutes:>4} min: {len(results):,} results and {late:>6,} late rows, as in DuckDB"
+                )
 
 
 if __name__ == "__main__":

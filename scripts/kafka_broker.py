@@ -1,7 +1,7 @@
 """One Apache Kafka node on loopback, for tests and for trying things out. It needs Java 17 and Maven.
 
-    python scripts/kafka_broker.py           runs it on port 9092 until Ctrl-C
-    python scripts/kafka_broker.py fetch     only downloads it, from Maven Central into .cache/
+python scripts/kafka_broker.py           runs it on port 9092 until Ctrl-C
+python scripts/kafka_broker.py fetch     only downloads it, from Maven Central into .cache/
 """
 
 import shutil

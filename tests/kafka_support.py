@@ -43,7 +43,9 @@ class Cluster:
 
     def committed(self, topic):
         """The keys and values that a read-committed consumer sees."""
-        consumer = kafka.Consumer(self.settings | {"group.id": "test", "enable.partition.eof": True, "enable.auto.commit": False})
+        consumer = kafka.Consumer(
+            self.settings | {"group.id": "test", "enable.partition.eof": True, "enable.auto.commit": False}
+        )
         partitions = consumer.list_topics(topic, 30).topics[topic].partitions
         consumer.assign([kafka.TopicPartition(topic, number, 0) for number in partitions])
         found, ended = [], set()

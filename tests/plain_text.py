@@ -24,7 +24,9 @@ def read_cases(path):
         name, body = block.split("\n", 1)
         options, error = re.search(r"^-- options: (.*)", body, re.M), re.search(r"^-- error: (.*)", body, re.M)
         sql, _, oracle = body.partition("-- same as:\n")
-        yield Case(f"{path.stem}: {name}", sql, oracle or sql, json.loads(options[1]) if options else {}, error and error[1])
+        yield Case(
+            f"{path.stem}: {name}", sql, oracle or sql, json.loads(options[1]) if options else {}, error and error[1]
+        )
 
 
 def stream_with_restart(sql, lines, folder, cut, **options):

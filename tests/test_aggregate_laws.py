@@ -21,7 +21,12 @@ def make_rows(rng, count):
 
     rows = [{"g": 0}, {"g": 0}, {"g": 1, "x": 4, "y": 0.5, "b": True}, *[{"g": 2, "x": 7, "y": 0.1, "b": False}] * 7]
     rows += [
-        {"g": rng.randrange(3, 6), "x": maybe(rng.randint(-4, 4)), "y": maybe(1e3 + rng.random()), "b": maybe(rng.random() < 0.8)}
+        {
+            "g": rng.randrange(3, 6),
+            "x": maybe(rng.randint(-4, 4)),
+            "y": maybe(1e3 + rng.random()),
+            "b": maybe(rng.random() < 0.8),
+        }
         for _ in range(count)
     ]
     rng.shuffle(rows)
@@ -44,7 +49,9 @@ def test_any_split_equals_duckdb(entry):
     con.register("t", rows)
     sql = f"SELECT g, {', '.join(f'{entry.name}({args})' for args in calls_of(entry))} FROM t GROUP BY g"
     exact = sql.replace("approx_count_distinct(", "count(DISTINCT ")
-    expected = (con.sql(exact) if entry.name != "approx_quantile" else ubik_duck.sql(con, sql)).order("g").to_arrow_table()
+    expected = (
+        (con.sql(exact) if entry.name != "approx_quantile" else ubik_duck.sql(con, sql)).order("g").to_arrow_table()
+    )
     for batch_rows in (None, rng.randint(3, 9)):
         got = ubik_duck.stream(sql, rows, batch_rows=batch_rows).arrow()
         assert got.schema.types == expected.schema.types
@@ -66,7 +73,9 @@ def random_call(rng):
     entry = rng.choice(BUILT_IN)
     name, args, last = entry.name, rng.choice(calls_of(entry)).split(", "), None
     for _ in range(rng.randint(1, 3)):
-        last = rng.choice([suffix for suffix in factory.SUFFIXES if suffix not in (last, "State", "Merge", "SimpleState")])
+        last = rng.choice(
+            [suffix for suffix in factory.SUFFIXES if suffix not in (last, "State", "Merge", "SimpleState")]
+        )
         name, args = name + last, wrap(last, args, rng)
     return name, ", ".join(args)
 
@@ -86,14 +95,19 @@ def test_a_random_chain_is_the_same_in_batches_and_through_stored_states(seed, t
 
 
 @pytest.mark.parametrize(
-    "value", ["x * (1::HUGEINT << 100) + 1", "x::DECIMAL(30, 4)", "to_days(x)", "md5(x::VARCHAR)::UUID", "[x, NULL]", "{a: x, b: 'q''\\\\,'}", "x::VARCHAR::BLOB", "make_timestamp_ns(x)", "b::VARCHAR::ENUM('true', 'false')"]
+    "value", ["x * (1::HUGEINT << 100) + 1", "x::DECIMAL(30, 4)", "to_days(x)", "md5(x::VARCHAR)::UUID", "[x, NULL]", "{a: x, b: 'q''\\\\,'}",
+              "x::VARCHAR::BLOB", "make_timestamp_ns(x)", "b::VARCHAR::ENUM('true', 'false')"]
 )  # fmt: skip
 def test_a_state_of_any_type_survives_arrow_and_parquet(value, tmp_path):
     rows, con = make_rows(random.Random(1), 20), oracle()
     con.register("t", rows)
-    parquet.write_table(ubik_duck.stream(f"SELECT g, maxState({value}) AS st FROM t GROUP BY g", rows).arrow(), tmp_path / "s.parquet")
+    parquet.write_table(
+        ubik_duck.stream(f"SELECT g, maxState({value}) AS st FROM t GROUP BY g", rows).arrow(), tmp_path / "s.parquet"
+    )
     con.read_parquet(str(tmp_path / "s.parquet")).create_view("states")
-    assert ubik_duck.sql(con, "SELECT maxMerge(st)::VARCHAR FROM states").fetchall() == query(con, f"SELECT max({value})::VARCHAR FROM t")
+    assert ubik_duck.sql(con, "SELECT maxMerge(st)::VARCHAR FROM states").fetchall() == query(
+        con, f"SELECT max({value})::VARCHAR FROM t"
+    )
 
 
 def test_merge_checks_its_state_and_takes_its_parameters():
@@ -108,7 +122,10 @@ def test_merge_checks_its_state_and_takes_its_parameters():
     assert merged("sumResampleMerge(0, 4, 2)(st)", "sumResampleState(x, x, 0, 4, 2)") == [1, 5]
     refusal("ILLEGAL_TYPE_OF_ARGUMENT", merged, "sumResampleMerge(0, 6, 2)(st)", "sumResampleState(x, x, 0, 4, 2)")
     refusal("ILLEGAL_TYPE_OF_ARGUMENT", merged, "sumMerge(st)", "sumState(x)", "maxState(x)")
-    assert "sumMerge cannot merge a state of avg" in refusal("ILLEGAL_TYPE_OF_ARGUMENT", merged, "sumMerge(st)", "avgState(x)").message
+    assert (
+        "sumMerge cannot merge a state of avg"
+        in refusal("ILLEGAL_TYPE_OF_ARGUMENT", merged, "sumMerge(st)", "avgState(x)").message
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,4 +154,8 @@ def test_a_one_off_query_keeps_arrival_order_on_many_threads():
     con.execute("SET threads = 4; CREATE TABLE t AS SELECT i FROM range(600000) r(i)").fetchall()
     sql = "SELECT listIf(i, i % 100000 = 0), lastOrNull(i), skewnessIf(i, i < 3) FROM t"
     assert ubik_duck.sql(con, sql).fetchall() == [(list(range(0, 600_000, 100_000)), 599_999, 0.0)]
-    assert ubik_duck.sql(con, "SELECT sumOrDefault(i) OVER (ORDER BY i) FROM t WHERE i < 3").fetchall() == [(0,), (1,), (3,)]
+    assert ubik_duck.sql(con, "SELECT sumOrDefault(i) OVER (ORDER BY i) FROM t WHERE i < 3").fetchall() == [
+        (0,),
+        (1,),
+        (3,),
+    ]

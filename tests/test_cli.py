@@ -35,7 +35,9 @@ def test_values_are_exact_json(source):
 def test_a_query_file_a_table_stdin_and_stats(tmp_path):
     (tmp_path / "q.sql").write_text("SELECT name, v FROM e JOIN names USING (k);")
     (tmp_path / "names.csv").write_text("k;name\n1;one\n")
-    done = ubik("-f", "q.sql", "--from", "-", "--table", "names=names.csv", "--stats", input="k,v\n1,5\n2,6", cwd=tmp_path)
+    done = ubik(
+        "-f", "q.sql", "--from", "-", "--table", "names=names.csv", "--stats", input="k,v\n1,5\n2,6", cwd=tmp_path
+    )
     stats = json.loads(done.stderr)
     assert (done.stdout, stats["rows_in"], stats["rows_out"]) == ('{"name":"one","v":5}\n', 2, 1)
 
@@ -43,7 +45,10 @@ def test_a_query_file_a_table_stdin_and_stats(tmp_path):
 def test_explain_runs_nothing(source, tmp_path):
     sql = "SELECT sum(v), median(v) FROM e GROUP BY HOP(ts, INTERVAL 1 MINUTE, INTERVAL 1 HOUR)"
     plan = ubik("--from", source, sql, "--explain", "--checkpoint", tmp_path / "job.duckdb").stdout
-    assert all(words in plan for words in ("HOP(ts, 00:01:00, 01:00:00)", "so far (bounded)", "count (unbounded", "GROUP BY __w0"))
+    assert all(
+        words in plan
+        for words in ("HOP(ts, 00:01:00, 01:00:00)", "so far (bounded)", "count (unbounded", "GROUP BY __w0")
+    )
     assert not (tmp_path / "job.duckdb").exists()
 
 
@@ -72,7 +77,9 @@ def test_every_option_is_a_flag():
 
 def test_a_terminal_gets_a_progress_line(source):
     ours, theirs = pty.openpty()
-    with subprocess.Popen([*UBIK, "--from", source, TOTALS, "--follow"], stdout=subprocess.DEVNULL, stderr=theirs) as process:
+    with subprocess.Popen(
+        [*UBIK, "--from", source, TOTALS, "--follow"], stdout=subprocess.DEVNULL, stderr=theirs
+    ) as process:
         shown = b""
         while b"rows/s" not in shown:
             shown += os.read(ours, 1000)
@@ -81,12 +88,17 @@ def test_a_terminal_gets_a_progress_line(source):
 
 
 def test_a_plain_run_imports_no_extra(source):
-    script = "import sys, ubik_duck; ubik_duck.stream(*sys.argv[1:]).rows(); print({'pandas', 'polars', 'ray', 'confluent_kafka'} & set(sys.modules))"
+    script = "import sys, ubik_duck; ubik_duck.stream(*sys.argv[1:]).rows(); "
+    script += "print({'pandas', 'polars', 'ray', 'confluent_kafka'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script, TOTALS, source], text=True) == "set()\n"
 
 
-@pytest.mark.parametrize(("module", "args"), [("confluent_kafka", ["--from", "kafka://127.0.0.1:1/t"]), ("ray", ["--executor", "ray"])])
+@pytest.mark.parametrize(
+    ("module", "args"), [("confluent_kafka", ["--from", "kafka://127.0.0.1:1/t"]), ("ray", ["--executor", "ray"])]
+)
 def test_a_missing_extra_says_how_to_install_it(source, module, args):
     script = f"import sys; sys.modules['{module}'] = None; from ubik_duck.cli import main; sys.exit(main())"
-    done = subprocess.run([sys.executable, "-c", script, "--from", source, TOTALS, *args], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script, "--from", source, TOTALS, *args], capture_output=True, text=True
+    )
     assert "pip install" in json.loads(done.stderr)["error"]["hint"]

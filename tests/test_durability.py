@@ -36,7 +36,9 @@ def test_a_later_run_emits_only_the_groups_that_changed(source, job):
     assert run_rows(TOTALS, source, checkpoint=job) == [("a", 6), ("b", 9)]
     assert run_rows(TOTALS, source, checkpoint=job) == []
     append(source, [at(9, k="b", v=1)])
-    stream = ubik_duck.stream("select K,  SUM(v) as total -- as before\n from e group by k;", source, checkpoint=job, batch_rows=1)
+    stream = ubik_duck.stream(
+        "select K,  SUM(v) as total -- as before\n from e group by k;", source, checkpoint=job, batch_rows=1
+    )
     assert stream.rows() == [{"k": "b", "total": 10}]
     assert (stream.stats.rows_in, stream.stats["rows_out"]) == (7, 3)
 
@@ -117,7 +119,9 @@ def refuses_unchanged(code, path, *args, **options):
 def test_another_job_is_refused(source, job, tmp_path):
     run_rows(TOTALS, source, checkpoint=job)
     assert "max(v)" in refuses_unchanged("CHECKPOINT_JOB_MISMATCH", job, TOTALS.replace("sum", "max"), source)
-    assert "source" in refuses_unchanged("CHECKPOINT_JOB_MISMATCH", job, TOTALS, shutil.copy(source, tmp_path / "other.ndjson"))
+    assert "source" in refuses_unchanged(
+        "CHECKPOINT_JOB_MISMATCH", job, TOTALS, shutil.copy(source, tmp_path / "other.ndjson")
+    )
     assert "out.csv" in refuses_unchanged("CHECKPOINT_JOB_MISMATCH", job, TOTALS, source, to=tmp_path / "out.csv")
     assert "emit" in refuses_unchanged("CHECKPOINT_JOB_MISMATCH", job, TOTALS, source, emit="updates")
     assert "INTEGER" in refuses_unchanged("CHECKPOINT_JOB_MISMATCH", job, TOTALS, source, schema="v INTEGER")
@@ -136,9 +140,18 @@ def test_a_file_that_cannot_be_read_is_refused(source, job, damage):
     data = job.read_bytes()
     if damage in ("foreign", "newer"):
         with duckdb.connect(str(job)) as con:
-            con.execute("UPDATE ubik.job SET format_version = 99" if damage == "newer" else "DROP SCHEMA ubik CASCADE").fetchall()
+            con.execute(
+                "UPDATE ubik.job SET format_version = 99" if damage == "newer" else "DROP SCHEMA ubik CASCADE"
+            ).fetchall()
     else:
-        job.write_bytes({"empty": b"", "text": b"a,b\n" * 9, "truncated": data[:20_000], "scrambled": data[:13_000] + data[:12_999:-1]}[damage])
+        job.write_bytes(
+            {
+                "empty": b"",
+                "text": b"a,b\n" * 9,
+                "truncated": data[:20_000],
+                "scrambled": data[:13_000] + data[:12_999:-1],
+            }[damage]
+        )
     refuses_unchanged("CHECKPOINT_READ_FAILED", job, TOTALS, source)
 
 
@@ -146,7 +159,9 @@ def test_a_second_writer_is_refused_and_inspect_is_not(source, job):
     with ubik_duck.stream(SECONDS, source, checkpoint=job, follow=True) as first:
         next(batches := iter(first))
         refusal("STATE_LOCKED", run_rows, SECONDS, source, checkpoint=job)
-        assert json.loads(ubik("--from", source, "--checkpoint", job, SECONDS).stderr)["error"]["code"] == "STATE_LOCKED"
+        assert (
+            json.loads(ubik("--from", source, "--checkpoint", job, SECONDS).stderr)["error"]["code"] == "STATE_LOCKED"
+        )
         seen = json.loads(ubik("inspect", job).stdout)
         assert (seen["running"], seen["rows_in"], seen["watermark"]) == (True, 6, "2026-01-01 00:00:05")
         assert seen["position"] == {source: os.path.getsize(source)}
@@ -165,7 +180,9 @@ def test_only_a_source_that_can_be_replayed_takes_a_checkpoint(job):
 
 
 @pytest.mark.parametrize("file", ["job.duckdb", "other.duckdb"])
-@pytest.mark.parametrize("sql", [TOTALS, "SELECT sum(v) FROM e GROUP BY k", "SELECT sum(v) FROM e", f"{TOTALS} ORDER BY 2 LIMIT 1"])
+@pytest.mark.parametrize(
+    "sql", [TOTALS, "SELECT sum(v) FROM e GROUP BY k", "SELECT sum(v) FROM e", f"{TOTALS} ORDER BY 2 LIMIT 1"]
+)
 def test_a_table_holds_each_groups_last_row(source, job, tmp_path, file, sql):
     for _ in range(2):
         ubik_duck.stream(sql, source, checkpoint=job, to=f'duckdb://{tmp_path / file}/o"ut').run()
@@ -204,7 +221,17 @@ def test_an_empty_result_still_makes_its_sink(source, job, tmp_path):
 @pytest.mark.parametrize("limit", [100_000, 1_200_000, 2_500_000])
 def test_after_a_full_disk_the_next_run_completes(tmp_path, job, limit):
     source = append(tmp_path / "e.ndjson", [{"v": i} for i in range(3000)])
-    args = ["--from", source, "SELECT v, repeat('x', 1000) AS pad FROM e", "--checkpoint", job, "--to", tmp_path / "out.ndjson", "--batch-rows", 500]
+    args = [
+        "--from",
+        source,
+        "SELECT v, repeat('x', 1000) AS pad FROM e",
+        "--checkpoint",
+        job,
+        "--to",
+        tmp_path / "out.ndjson",
+        "--batch-rows",
+        500,
+    ]
     full = ubik(*args, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
     assert full.returncode and "too large" in json.loads(full.stderr)["error"]["message"]
     assert ubik(*args).returncode == 0

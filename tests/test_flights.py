@@ -34,8 +34,14 @@ def test_the_notebook_runs_in_a_real_kernel(departures):
     notebook = nbformat.read(ROOT / "examples" / "flights.ipynb", 4)
     nbclient.execute(notebook, cwd=str(ROOT / "examples"), timeout=120)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    ((days, worst),) = query(oracle(), f"SELECT count(*), round(max(d), 1) FROM (SELECT avg(dep_delay) AS d FROM '{departures}' GROUP BY origin, ts::DATE)")
+    ((days, worst),) = query(
+        oracle(),
+        f"SELECT count(*), round(max(d), 1) FROM (SELECT avg(dep_delay) AS d FROM '{departures}' GROUP BY origin, ts::DATE)",
+    )
     assert f"{days} days by airport; the worst: {worst}\n" in [output.get("text") for output in outputs]
     shown = [output["data"] for output in outputs if "data" in output]
     assert any("image/png" in data for data in shown)
-    assert [("TUMBLE" in html, "57979" in html) for data in shown if (html := data.get("text/html"))] == [(True, False), (False, True)]
+    assert [("TUMBLE" in html, "57979" in html) for data in shown if (html := data.get("text/html"))] == [
+        (True, False),
+        (False, True),
+    ]

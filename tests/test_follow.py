@@ -32,7 +32,9 @@ def write(path, text):
         file.write(text)
 
 
-@pytest.mark.parametrize(("name", "start", "rest"), [("e.ndjson", '{"v": 1}\n{"v": 2', "3}\n"), ("e.csv", "v\n1\n2", "3\n")])
+@pytest.mark.parametrize(
+    ("name", "start", "rest"), [("e.ndjson", '{"v": 1}\n{"v": 2', "3}\n"), ("e.csv", "v\n1\n2", "3\n")]
+)
 def test_a_half_written_line_waits_for_its_end(tmp_path, name, start, rest):
     write(tmp_path / name, start)
     with ubik_duck.stream(VALUES, tmp_path / name, follow=True) as stream:
@@ -43,7 +45,9 @@ def test_a_half_written_line_waits_for_its_end(tmp_path, name, start, rest):
 
 def test_an_empty_file_takes_its_types_from_the_first_rows(tmp_path):
     source = append(tmp_path / "e.ndjson", [])
-    with ubik_duck.stream("SELECT k, sum(v) AS s FROM e GROUP BY k", source, follow=True, checkpoint=tmp_path / "job.duckdb") as stream:
+    with ubik_duck.stream(
+        "SELECT k, sum(v) AS s FROM e GROUP BY k", source, follow=True, checkpoint=tmp_path / "job.duckdb"
+    ) as stream:
         threading.Timer(0.3, append, [source, [{"k": 7, "v": 0.5}]]).start()
         assert take(batches := iter(stream), 1) == [{"k": 7, "s": 0.5}]
         append(source, [{"k": 7, "v": 1}])
@@ -111,7 +115,9 @@ def test_idle_timeout_closes_windows_for_good(tmp_path):
 
 
 def test_close_from_another_thread_ends_a_run(tmp_path):
-    stream = ubik_duck.stream(TENS, append(tmp_path / "e.ndjson", [at(1), at(11)]), follow=True, to=tmp_path / "out.csv")
+    stream = ubik_duck.stream(
+        TENS, append(tmp_path / "e.ndjson", [at(1), at(11)]), follow=True, to=tmp_path / "out.csv"
+    )
     threading.Timer(1.5, stream.close).start()
     assert stream.run().rows_out == 1
 

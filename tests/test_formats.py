@@ -14,15 +14,24 @@ import ubik_duck
 from ubik_duck.sources import text
 
 SQL = "SELECT city, sum(amount) AS total, max(ts) AS latest FROM t GROUP BY city"
-ROWS = [("2026-01-13 10:00:00", "Zürich", 1234.5), ("2026-01-14 11:30:00", "Oslo", 2), ("2026-02-01 09:00:00", "Zürich", 0.25)]
-EXPECTED = [("Oslo", 2.0, datetime.datetime(2026, 1, 14, 11, 30)), ("Zürich", 1234.75, datetime.datetime(2026, 2, 1, 9))]
+ROWS = [
+    ("2026-01-13 10:00:00", "Zürich", 1234.5),
+    ("2026-01-14 11:30:00", "Oslo", 2),
+    ("2026-02-01 09:00:00", "Zürich", 0.25),
+]
+EXPECTED = [
+    ("Oslo", 2.0, datetime.datetime(2026, 1, 14, 11, 30)),
+    ("Zürich", 1234.75, datetime.datetime(2026, 2, 1, 9)),
+]
 OBJECTS = [dict(zip(("ts", "city", "amount"), row, strict=True)) for row in ROWS]
 NDJSON = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in OBJECTS)
 CSV = "ts,city,amount\n" + "".join(",".join(map(str, row)) + "\n" for row in ROWS)
 
 
 def respelled(form):
-    return "ts,city,amount\n" + "".join(f'"{datetime.datetime.fromisoformat(ts):{form}}",{city},{amount}\n' for ts, city, amount in ROWS)
+    return "ts,city,amount\n" + "".join(
+        f'"{datetime.datetime.fromisoformat(ts):{form}}",{city},{amount}\n' for ts, city, amount in ROWS
+    )
 
 
 TEXTS = {
@@ -44,7 +53,9 @@ TEXTS = {
     "excel.csv": "sep=;\n" + CSV.replace(",", ";"),
     "title.csv": "Sales, by city\n\n" + CSV.upper().splitlines()[0] + "\n" + CSV.split("\n", 1)[1],
     "padded title.csv": "Sales,,\n,,\n" + CSV + ",,\n",
-    "quoted.csv": CSV.replace("amount", 'amount,"a ""b"""').replace("5\n", '5,"x,\n""y"""\n').replace("2\n", '2,5" nail\n'),
+    "quoted.csv": CSV.replace("amount", 'amount,"a ""b"""')
+    .replace("5\n", '5,"x,\n""y"""\n')
+    .replace("2\n", '2,5" nail\n'),
     "thousands.csv": CSV.replace("1234.5", '"1,234.50"'),
     "missing.csv": CSV + "NA,Oslo,NA\n,Oslo,\n",
     "iso.csv": respelled("%Y-%m-%dT%H:%M:%S.000"),
@@ -69,7 +80,8 @@ ENCODINGS = {
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [(name, "plain") for name in TEXTS] + [(name, encoding) for name in ("a.ndjson", "pretty array.txt", "title.csv") for encoding in list(ENCODINGS)[1:]],
+    [(name, "plain") for name in TEXTS]
+    + [(name, encoding) for name in ("a.ndjson", "pretty array.txt", "title.csv") for encoding in list(ENCODINGS)[1:]],
 )
 def test_a_variant_gives_the_clean_result(tmp_path, name, encoding):
     (tmp_path / name).write_bytes(ENCODINGS[encoding](TEXTS[name]))
@@ -91,7 +103,13 @@ def test_where_a_chunk_is_cut_never_changes_the_rows(tmp_path, monkeypatch, kind
     path, got = tmp_path / f"t.{kind}", []
     for end in [*sorted(rng.sample(range(150, len(content)), 2)), len(content)]:
         path.write_bytes(content[:end])
-        got += run_rows("SELECT i, s FROM t", path, checkpoint=tmp_path / "job.duckdb", flush=end == len(content), batch_rows=rng.choice([None, 2]))
+        got += run_rows(
+            "SELECT i, s FROM t",
+            path,
+            checkpoint=tmp_path / "job.duckdb",
+            flush=end == len(content),
+            batch_rows=rng.choice([None, 2]),
+        )
     assert got == rows
 
 
@@ -133,12 +151,19 @@ def test_digit_groups_are_read_as_the_files_other_numbers_are(tmp_path):
     for other, expected in (("2,5", 1234), ("2.5", 1.234), ("2", "1.234")):
         (tmp_path / "t.csv").write_text(f"a;b\n1.234;{other}\n")
         assert run_rows("SELECT a FROM t", tmp_path / "t.csv") == [(expected,)]
-    assert "decimals or thousands" in refusal("BIND_ERROR", run_rows, "SELECT sum(a) FROM t", tmp_path / "t.csv").message
+    assert (
+        "decimals or thousands" in refusal("BIND_ERROR", run_rows, "SELECT sum(a) FROM t", tmp_path / "t.csv").message
+    )
 
 
 def test_day_and_month_are_never_guessed(tmp_path):
     (tmp_path / "t.csv").write_text("ts\n01/02/2026 10:00\n")
-    assert "strptime" in refusal("BIND_ERROR", run_rows, "SELECT count(*) FROM t GROUP BY TUMBLE(ts, INTERVAL 1 DAY)", tmp_path / "t.csv").message
+    assert (
+        "strptime"
+        in refusal(
+            "BIND_ERROR", run_rows, "SELECT count(*) FROM t GROUP BY TUMBLE(ts, INTERVAL 1 DAY)", tmp_path / "t.csv"
+        ).message
+    )
     refusal("BAD_ROW", run_rows, "FROM t", tmp_path / "t.csv", schema="ts TIMESTAMP")
 
 
@@ -172,7 +197,10 @@ def test_one_odd_value_far_into_a_file_just_works(tmp_path, odd, sql, expected):
 @pytest.mark.parametrize("value", [1.5, True, "x", [1], {"a": 1}, 2**63])
 def test_a_value_that_does_not_fit_is_a_bad_row_in_a_large_chunk_too(tmp_path, value):
     source = append(tmp_path / "t.ndjson", [{"v": 2.0}] * 1500 + [{"v": value}])
-    assert "line 1501: column v is BIGINT" in refusal("BAD_ROW", run_rows, "SELECT sum(v) FROM t", source, schema={"v": "BIGINT"}).message
+    assert (
+        "line 1501: column v is BIGINT"
+        in refusal("BAD_ROW", run_rows, "SELECT sum(v) FROM t", source, schema={"v": "BIGINT"}).message
+    )
 
 
 @pytest.mark.parametrize("value", [5, {"xs": 1}, {"xs": [1.5]}, {"xs": [[1]]}])
@@ -188,7 +216,12 @@ def test_once_results_are_out_the_user_widens_and_keeps_the_checkpoint(tmp_path)
     append(source, [{"k": 1, "v": 1.0}, {"k": 1, "v": 0.5}])
     error = refusal("BAD_ROW", ubik_duck.stream(*job, **options).run)
     assert all(words in str(error) for words in ("line 4", "column v", "'0.5'", "schema='v DOUBLE'"))
-    assert ubik_duck.stream(*job, schema="v DOUBLE", **options).rows()[0] == {"k": 1, "sum(v)": 2.5, "median(v)": 1, "approx_count_distinct(v)": 2}
+    assert ubik_duck.stream(*job, schema="v DOUBLE", **options).rows()[0] == {
+        "k": 1,
+        "sum(v)": 2.5,
+        "median(v)": 1,
+        "approx_count_distinct(v)": 2,
+    }
     with ubik_duck.connect(tmp_path / "job.duckdb") as con:
         assert con.sql('SELECT "sum(v)" FROM out ORDER BY k').fetchall() == [(2.5,), (2,)]
 
@@ -200,7 +233,9 @@ def test_one_bad_csv_line_costs_that_line_only(tmp_path):
     assert [json.loads(line)["position"][-1] for line in rejects.read_text().splitlines()] == ["3", "4", "6", "9"]
 
 
-@pytest.mark.parametrize("line", ['{"v": "' + "x" * 3000 + '"}', '{"v": 1, "w": ' + "[" * 501 + "]" * 501 + "}"], ids=["long", "deep"])
+@pytest.mark.parametrize(
+    "line", ['{"v": "' + "x" * 3000 + '"}', '{"v": 1, "w": ' + "[" * 501 + "]" * 501 + "}"], ids=["long", "deep"]
+)
 def test_limits(tmp_path, monkeypatch, line):
     monkeypatch.setattr(text, "CHUNK_BYTES", 500)
     monkeypatch.setattr(text, "MAX_RECORD_BYTES", 2000)
@@ -214,5 +249,11 @@ def test_names_and_values_stay_text(tmp_path, count):
     name, value = "a\"; DROP TABLE 'x' --{0}/~.$", "'); SELECT \"<b>\\"
     source = append(tmp_path / "t.ndjson", [{name: value}] * count)
     quoted = '"' + name.replace('"', '""') + '"'
-    done = ubik("--from", source, f"SELECT {quoted}, maxMap({quoted}, 1) AS m FROM t GROUP BY ALL", "--checkpoint", tmp_path / "job.duckdb")
+    done = ubik(
+        "--from",
+        source,
+        f"SELECT {quoted}, maxMap({quoted}, 1) AS m FROM t GROUP BY ALL",
+        "--checkpoint",
+        tmp_path / "job.duckdb",
+    )
     assert json.loads(done.stdout) == {name: value, "m": {"1": value}}

@@ -74,7 +74,9 @@ def test_a_sink_gets_json_keyed_by_group(cluster, topic):
 
 def test_an_unreachable_broker_is_named_and_secrets_are_not(tmp_path):
     settings = tmp_path / "client.properties"
-    settings.write_text("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=me\nsasl.password=hunter2\n")
+    settings.write_text(
+        "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.username=me\nsasl.password=hunter2\n"
+    )
     done = ubik("--from", f"kafka://127.0.0.1:{kafka_broker.free_port()}/t", "--kafka-config", settings, "FROM e")
     assert (done.returncode, json.loads(done.stderr)["error"]["code"]) == (2, "SOURCE_ERROR")
     assert "refused" in done.stderr and "hunter2" not in done.stderr
@@ -83,7 +85,9 @@ def test_an_unreachable_broker_is_named_and_secrets_are_not(tmp_path):
 
 def test_secrets_stay_out_of_plans_and_checkpoints(cluster, topic, tmp_path):
     cluster.send(topic, 0, [{"v": 1}])
-    stream = ubik_duck.stream("FROM e", cluster.url(topic), kafka_config={"sasl.password": "hunter2"}, checkpoint=tmp_path / "job.duckdb")
+    stream = ubik_duck.stream(
+        "FROM e", cluster.url(topic), kafka_config={"sasl.password": "hunter2"}, checkpoint=tmp_path / "job.duckdb"
+    )
     assert stream.rows() == [{"v": 1}]
     assert "hunter2" not in stream.explain() + stream._repr_html_() + repr(stream._job.options)
     assert b"hunter2" not in (tmp_path / "job.duckdb").read_bytes()
@@ -109,7 +113,9 @@ def test_it_reads_only_what_is_committed_and_stops_at_markers(cluster, topic):
 def test_start_at_a_time(cluster, topic):
     for v in (1, 2):
         cluster.send(topic, 0, [{"v": v}], timestamp=NOW * 1000 + v * 60_000)
-    assert run_rows("SELECT v FROM e", cluster.url(topic), start=datetime.datetime.fromtimestamp(NOW + 90, datetime.UTC).isoformat()) == [(2,)]
+    assert run_rows(
+        "SELECT v FROM e", cluster.url(topic), start=datetime.datetime.fromtimestamp(NOW + 90, datetime.UTC).isoformat()
+    ) == [(2,)]
 
 
 @real

@@ -17,13 +17,16 @@ def bids(count):
             "bidder": rng.randrange(60),
             "price": int(10 ** rng.uniform(2, 8)),
             "channel": rng.choice(["Apple", "Google", "Baidu", "channel-7", "channel-8"]),
-            "url": f"https://example.com/{rng.choice('abc')}/x{i % 5}/y/item.htm?query=1" + rng.choice(["", f"&channel_id={i % 9}"]),
+            "url": f"https://example.com/{rng.choice('abc')}/x{i % 5}/y/item.htm?query=1"
+            + rng.choice(["", f"&channel_id={i % 9}"]),
             "date_time": at(10 + i // 10 - rng.randrange(4))["ts"],
             "extra": "".join(rng.choices("abcd", k=8)),
         }
 
 
-@pytest.mark.parametrize("case", list(read_cases(ROOT / "sql" / "nexmark.sql")), ids=lambda case: case.name.split(":")[1].strip())
+@pytest.mark.parametrize(
+    "case", list(read_cases(ROOT / "sql" / "nexmark.sql")), ids=lambda case: case.name.split(":")[1].strip()
+)
 def test_query(case, tmp_path):
     rows, con = list(bids(3000)), oracle()
     con.register("side_input", SIDE_INPUT)

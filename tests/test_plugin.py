@@ -39,8 +39,13 @@ def call(sql, source, **options):
 def test_is_a_table_expression(con, source, tmp_path):
     stream = call(TOTALS, source)
     assert [str(kind) for kind in con.sql(f"FROM {stream}").types] == ["VARCHAR", "HUGEINT"]
-    assert con.execute("FROM ubik_stream(?, ?, batch_rows := ?)", [TOTALS, source, 1]).fetchall() == [("a", 5), ("b", 2)]
-    assert query(con, f"WITH s AS (FROM {stream}) SELECT s.k, s.total + o.total FROM s JOIN {stream} o USING (k) ORDER BY 1") == [("a", 10), ("b", 4)]
+    assert con.execute("FROM ubik_stream(?, ?, batch_rows := ?)", [TOTALS, source, 1]).fetchall() == [
+        ("a", 5),
+        ("b", 2),
+    ]
+    assert query(
+        con, f"WITH s AS (FROM {stream}) SELECT s.k, s.total + o.total FROM s JOIN {stream} o USING (k) ORDER BY 1"
+    ) == [("a", 10), ("b", 4)]
     con.execute(f"BEGIN; CREATE TEMP TABLE kept AS FROM {stream}; INSERT INTO kept FROM {stream}; COMMIT").fetchall()
     assert query(con, "SELECT count(*), sum(total) FROM kept") == [(4, 14)]
     con.execute(f"COPY (FROM {stream}) TO '{tmp_path}/out.csv'").fetchall()
@@ -74,7 +79,9 @@ def test_limit_ends_a_followed_source_and_lets_go(con, source, tmp_path):
 def test_interrupt_ends_a_followed_source(con, source, tmp_path):
     threading.Timer(1, con.interrupt).start()
     with pytest.raises(duckdb.InterruptException):
-        con.execute(f"SELECT count(*) FROM {call(MINUTES, source, follow=True, checkpoint=tmp_path / 'job.duckdb')}").fetchall()
+        con.execute(
+            f"SELECT count(*) FROM {call(MINUTES, source, follow=True, checkpoint=tmp_path / 'job.duckdb')}"
+        ).fetchall()
     assert query(con, f"SELECT n FROM ubik_state('{tmp_path}/job.duckdb')") == [(1,)]
 
 
@@ -91,7 +98,10 @@ def test_with_a_checkpoint_it_is_kept_incrementally(con, source, tmp_path, optio
 def test_a_plain_group_by_is_whole_each_time(con, source, tmp_path):
     checkpoint = tmp_path / "job.duckdb"
     assert query(con, f"FROM {call(TOTALS, source, checkpoint=checkpoint)}") == [("a", 5), ("b", 2)]
-    assert query(con, f"FROM {call(TOTALS, source, checkpoint=checkpoint, follow=True)} LIMIT 2") == [("a", 5), ("b", 2)]
+    assert query(con, f"FROM {call(TOTALS, source, checkpoint=checkpoint, follow=True)} LIMIT 2") == [
+        ("a", 5),
+        ("b", 2),
+    ]
     append(source, [at(80, k="b", v=10)])
     assert query(con, f"FROM {call(TOTALS, source, checkpoint=checkpoint)}") == [("a", 5), ("b", 12)]
 
@@ -118,7 +128,9 @@ def test_shims_agree_with_streams(con, aggregate):
 
 
 def test_every_shim_exists(con):
-    created = {name for (name,) in query(con, "SELECT function_name FROM duckdb_functions() WHERE database_name = 'temp'")}
+    created = {
+        name for (name,) in query(con, "SELECT function_name FROM duckdb_functions() WHERE database_name = 'temp'")
+    }
     assert {name for name, _ in shims.chains()} <= created
 
 
@@ -141,7 +153,13 @@ def test_built_in_functions_keep_their_meaning(con):
 
 
 def test_a_users_aggregate_gets_shims(con):
-    ubik_duck.register_aggregate("shim_total", update=lambda xs: sum(xs.to_pylist()), merge=int.__add__, state_type="BIGINT", result_type="BIGINT")
+    ubik_duck.register_aggregate(
+        "shim_total",
+        update=lambda xs: sum(xs.to_pylist()),
+        merge=int.__add__,
+        state_type="BIGINT",
+        result_type="BIGINT",
+    )
     assert query(ubik_duck.load(con), "SELECT shim_total(x), shim_totalIf(x, c) FROM t") == [(190, 90)]
 
 
@@ -164,7 +182,12 @@ def test_queries_leave_nothing_behind(con, source):
         gc.collect()
         time.sleep(0.1)
         streams = sum(isinstance(item, ubik_duck.job.PlannedJob) for item in gc.get_objects())
-        return query(con, "SELECT count(*) FROM duckdb_databases()"), threading.active_count(), len(os.listdir("/dev/fd")), streams
+        return (
+            query(con, "SELECT count(*) FROM duckdb_databases()"),
+            threading.active_count(),
+            len(os.listdir("/dev/fd")),
+            streams,
+        )
 
     def work(times):
         for _ in range(times):

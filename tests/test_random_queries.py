@@ -21,14 +21,33 @@ KEYS = ["k", "u % 2", "v > 4", "coalesce(k, 'none')"]
 FILTERS = ["true", "v > 2", "k IS NOT NULL", "u IN (1, 2, 5) OR v IS NULL"]
 # Each aggregate, and DuckDB's spelling where that differs.
 AGGREGATES = [
-    *("count(*)", "sum(v)", "avg(v)", "min(k)", "stddev(v)", "median(v)", "count(DISTINCT u)", "bit_xor(u)", "histogram(k)"),
-    *("sum(v) FILTER (WHERE u > 2)", "list(v ORDER BY id, v)", "max(v) - min(u)", "first(u ORDER BY id DESC)", "covar_pop(u, v)"),
+    *(
+        "count(*)",
+        "sum(v)",
+        "avg(v)",
+        "min(k)",
+        "stddev(v)",
+        "median(v)",
+        "count(DISTINCT u)",
+        "bit_xor(u)",
+        "histogram(k)",
+    ),
+    *(
+        "sum(v) FILTER (WHERE u > 2)",
+        "list(v ORDER BY id, v)",
+        "max(v) - min(u)",
+        "first(u ORDER BY id DESC)",
+        "covar_pop(u, v)",
+    ),
     ("sumIf(v, u < 3)", "sum(v) FILTER (WHERE u < 3)"),
     ("countMap(k)", "coalesce(histogram(k)::MAP(VARCHAR, BIGINT), MAP {})"),
     ("maxOrDefault(v)", "coalesce(max(v), 0)"),
     ("approx_count_distinct(u)", "count(DISTINCT u)"),
 ]
-ORDERED = [("last(u)", "last(u ORDER BY id)"), ("arg_max(id, v)", "first(id ORDER BY v DESC, id) FILTER (WHERE v IS NOT NULL)")]
+ORDERED = [
+    ("last(u)", "last(u ORDER BY id)"),
+    ("arg_max(id, v)", "first(id ORDER BY v DESC, id) FILTER (WHERE v IS NOT NULL)"),
+]
 
 
 def window(rng, delay):
@@ -36,9 +55,14 @@ def window(rng, delay):
     kind, step = rng.choice(["TUMBLE", "HOP", "CUMULATE"]), rng.choice([3, 5, 10])
     size = {"TUMBLE": step, "HOP": rng.randint(2, 25), "CUMULATE": step * 3}[kind]
     lengths = [step] if kind == "TUMBLE" else [step, size]
-    start = f"time_bucket(to_seconds({size}), ts)" if kind == "CUMULATE" else f"time_bucket(to_seconds({step}), ts) - to_seconds({step} * i)"
+    start = (
+        f"time_bucket(to_seconds({size}), ts)"
+        if kind == "CUMULATE"
+        else f"time_bucket(to_seconds({step}), ts) - to_seconds({step} * i)"
+    )
     end = f"window_start + to_seconds({f'{step} * (i + 1)' if kind == 'CUMULATE' else size})"
-    placed = f"""(SELECT * EXCLUDE (i), {start} AS window_start, {end} AS window_end FROM timed, range({3 if kind == "CUMULATE" else 10}) r(i)
+    placed = f"""(SELECT * EXCLUDE (i), {start} AS window_start, {end} AS window_end
+        FROM timed, range({3 if kind == "CUMULATE" else 10}) r(i)
         WHERE ts < window_end AND (window_end > greatest - to_seconds({delay})) IS NOT FALSE)"""
     return kind, ", ".join(f"INTERVAL {length} SECOND" for length in lengths), placed
 
@@ -69,7 +93,9 @@ def generate(rng, delay):
         inner = f"SELECT {', '.join(items)} FROM {source.format(e=table)} WHERE {condition} GROUP BY {', '.join(groups + grouping) or '()'}"
         return outer.replace("{}", f"{inner} HAVING {having}")
 
-    table, groups = (f"{kind}(events, ts, {lengths})", bounds) if in_from else ("events", [f"{kind}(ts, {lengths})"] * bool(kind))
+    table, groups = (
+        (f"{kind}(events, ts, {lengths})", bounds) if in_from else ("events", [f"{kind}(ts, {lengths})"] * bool(kind))
+    )
     return spelled(table, groups, 0), spelled(placed, bounds, 1)
 
 
@@ -78,7 +104,13 @@ def test_a_generated_query(seed, tmp_path):
     rng = random.Random(seed)
     delay = rng.choice([0, 4, 60])
     rows = [
-        at(50 + i - rng.choice([0, 0, 3, 12]), id=i, k=rng.choice(["a", "b", "c", None]), u=rng.randint(1, 6), v=rng.choice([None, *range(9)]))
+        at(
+            50 + i - rng.choice([0, 0, 3, 12]),
+            id=i,
+            k=rng.choice(["a", "b", "c", None]),
+            u=rng.randint(1, 6),
+            v=rng.choice([None, *range(9)]),
+        )
         for i in range(40)
     ]
     sql, oracle_sql = generate(rng, delay)

@@ -11,7 +11,10 @@ from support import append, assert_close, read_ndjson, refusal, run_rows
 import ubik_duck
 from ubik_duck.sources import files
 
-os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # the second keeps it on loopback
+os.environ |= {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}  # the second keeps it on loopback
 ray = pytest.importorskip("ray")
 pytestmark = pytest.mark.xdist_group("ray")
 OPTIONS = {"watermark_delay": "2s", "on_error": "skip", "max_skew": "20s"}
@@ -19,7 +22,9 @@ OPTIONS = {"watermark_delay": "2s", "on_error": "skip", "max_skew": "20s"}
 
 @pytest.fixture(scope="module", autouse=True)
 def local_cluster():
-    ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=200 * 2**20)
+    ray.init(
+        "local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=200 * 2**20
+    )
     yield
     ray.shutdown()
 
@@ -32,7 +37,9 @@ def source(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_results_and_late_rows_are_the_local_ones(source, tmp_path, name):
-    local, remote = (run_rows(QUERIES[name], source, executor=on, rejects=tmp_path / on, **OPTIONS) for on in ("local", "ray"))
+    local, remote = (
+        run_rows(QUERIES[name], source, executor=on, rejects=tmp_path / on, **OPTIONS) for on in ("local", "ray")
+    )
     assert_close(remote, local)
     assert read_ndjson(tmp_path / "ray") == read_ndjson(tmp_path / "local")
 
@@ -41,7 +48,15 @@ def test_a_job_moves_between_executors(tmp_path):
     rows, got = list(events(300, random.Random(5))), []
     for start, executor in ((0, "ray"), (100, "local"), (200, "ray")):
         source = append(tmp_path / "e.ndjson", rows[start : start + 100])
-        got += run_rows(QUERIES["tumble"], source, executor=executor, checkpoint=tmp_path / "job.duckdb", flush=start == 200, batch_rows=40, **OPTIONS)
+        got += run_rows(
+            QUERIES["tumble"],
+            source,
+            executor=executor,
+            checkpoint=tmp_path / "job.duckdb",
+            flush=start == 200,
+            batch_rows=40,
+            **OPTIONS,
+        )
     assert_close(got, run_rows(QUERIES["tumble"], source, **OPTIONS))
 
 
@@ -69,6 +84,9 @@ def test_workers_read_kafka_offset_ranges():
         topic = cluster.topic()
         for partition in range(3):
             cluster.send(topic, partition, [*events(200, random.Random(partition)), None])
-        local, remote = (ubik_duck.stream(QUERIES["tumble"], cluster.url(topic), executor=on, batch_rows=70, **OPTIONS) for on in ("local", "ray"))
+        local, remote = (
+            ubik_duck.stream(QUERIES["tumble"], cluster.url(topic), executor=on, batch_rows=70, **OPTIONS)
+            for on in ("local", "ray")
+        )
         assert_close(remote.rows(), local.rows())
         assert remote.stats == local.stats

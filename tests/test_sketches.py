@@ -17,7 +17,10 @@ def test_distinct_counts_are_within_one_percent_and_the_same_on_every_split():
     assert run_rows(sql, rows, batch_rows=17_001) == counts
 
 
-@pytest.mark.parametrize("value", ["x", "x / 7", "repeat('a', x)", "[x]", "{a: x}", "to_timestamp(x)", "x::HUGEINT << 80", "(x / 8)::DECIMAL(9, 3)"])
+@pytest.mark.parametrize(
+    "value",
+    ["x", "x / 7", "repeat('a', x)", "[x]", "{a: x}", "to_timestamp(x)", "x::HUGEINT << 80", "(x / 8)::DECIMAL(9, 3)"],
+)
 def test_small_distinct_counts_of_any_type_are_exact(value):
     rows = pa.table({"x": [*range(1000), *range(500)]})
     assert run_rows(f"SELECT approx_count_distinct({value}) FROM t", rows, batch_rows=400) == [(1000,)]
@@ -44,5 +47,9 @@ def test_quantiles_are_within_their_bound(draw):
 
 
 def test_the_extremes_are_exact_even_if_doubles_cannot_hold_them():
-    assert run_rows("SELECT approx_quantile(x, [0, 1]) FROM t", pa.table({"x": [2**62 + 1, 2**62 + 2, 2**62 + 3]})) == [([2**62 + 1, 2**62 + 3],)]
-    assert run_rows("SELECT approx_quantile(x, [0, 0.5, 1]) FROM t", pa.table({"x": [math.inf, 1, -math.inf]})) == [([-math.inf, 1, math.inf],)]
+    assert run_rows("SELECT approx_quantile(x, [0, 1]) FROM t", pa.table({"x": [2**62 + 1, 2**62 + 2, 2**62 + 3]})) == [
+        ([2**62 + 1, 2**62 + 3],)
+    ]
+    assert run_rows("SELECT approx_quantile(x, [0, 0.5, 1]) FROM t", pa.table({"x": [math.inf, 1, -math.inf]})) == [
+        ([-math.inf, 1, math.inf],)
+    ]

@@ -24,10 +24,23 @@ def test_a_finite_source_has_no_watermark_and_an_iterable_has(tmp_path):
 
 @pytest.mark.parametrize("batch_rows", [None, 1, 2])
 def test_every_row_left_out_is_accounted_for(tmp_path, batch_rows):
-    rows = [at(21, v=1), {"v": 2}, YEAR_2099, at(22, v=0), at(3, v=4), "[1]", at(23, v="x"), {"v": -1}, at(2, v=-1), at(24, v=5)]
+    rows = [
+        at(21, v=1),
+        {"v": 2},
+        YEAR_2099,
+        at(22, v=0),
+        at(3, v=4),
+        "[1]",
+        at(23, v="x"),
+        {"v": -1},
+        at(2, v=-1),
+        at(24, v=5),
+    ]
     source, rejects = append(tmp_path / "e.ndjson", rows), tmp_path / "rejects.ndjson"
     sql = "SELECT list(100 // v) AS vs FROM e WHERE v >= 0 GROUP BY TUMBLE(ts, INTERVAL 10 SECOND)"
-    stream = ubik_duck.stream(sql, source, watermark_delay="0s", max_skew="1 day", on_error="skip", rejects=rejects, batch_rows=batch_rows)
+    stream = ubik_duck.stream(
+        sql, source, watermark_delay="0s", max_skew="1 day", on_error="skip", rejects=rejects, batch_rows=batch_rows
+    )
     assert stream.rows() == [{"vs": [100, 20]}]
     reasons = {2: "no_time", 3: "future", 4: "bad_row", 5: "late", 6: "bad_row", 7: "bad_row"}
     lines = (tmp_path / "e.ndjson").read_text().splitlines()
@@ -56,13 +69,28 @@ def test_max_skew_is_judged_row_by_row_across_restarts(tmp_path, seed):
     sql = "SELECT list(v) FROM e GROUP BY TUMBLE(ts, INTERVAL 1 DAY)"
     for start in range(0, 30, 10):
         source = append(tmp_path / "e.ndjson", [at(times[i], v=i) for i in range(start, start + 10)])
-        got = run_rows(sql, source, max_skew="400s", checkpoint=tmp_path / "job.duckdb", flush=start == 20, batch_rows=rng.randint(1, 9))
+        got = run_rows(
+            sql,
+            source,
+            max_skew="400s",
+            checkpoint=tmp_path / "job.duckdb",
+            flush=start == 20,
+            batch_rows=rng.randint(1, 9),
+        )
     assert got == [(kept,)]
 
 
 def test_offsets_are_honoured_whatever_the_machines_zone(tmp_path):
-    source = append(tmp_path / "e.ndjson", [{"ts": t} for t in ("2026-01-01T02:00:01+02:00", "2026-01-01T00:00:02Z", "2026-01-01 00:00:03")])
-    done = ubik("--from", source, "SELECT window_start, count(*) AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 1 DAY)", env=os.environ | {"TZ": "Asia/Tokyo"})
+    source = append(
+        tmp_path / "e.ndjson",
+        [{"ts": t} for t in ("2026-01-01T02:00:01+02:00", "2026-01-01T00:00:02Z", "2026-01-01 00:00:03")],
+    )
+    done = ubik(
+        "--from",
+        source,
+        "SELECT window_start, count(*) AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 1 DAY)",
+        env=os.environ | {"TZ": "Asia/Tokyo"},
+    )
     assert done.stdout == '{"window_start":"2026-01-01 00:00:00+00","n":3}\n'
 
 

@@ -31,14 +31,23 @@ def test_its_states_merge_only_under_the_same_version(tmp_path):
     assert ubik_duck.sql(con, "SELECT versionedMerge(st) FROM states").fetchall() == [(6,)]
     run_rows("SELECT versioned(v) FROM e", rows, checkpoint=job)
     register_span("versioned", version=2)
-    assert "version" in refusal("ILLEGAL_TYPE_OF_ARGUMENT", ubik_duck.sql, con, "SELECT versionedMerge(st) FROM states").message
-    assert "version" in refusal("CHECKPOINT_JOB_MISMATCH", run_rows, "SELECT versioned(v) FROM e", rows, checkpoint=job).message
+    assert (
+        "version"
+        in refusal("ILLEGAL_TYPE_OF_ARGUMENT", ubik_duck.sql, con, "SELECT versionedMerge(st) FROM states").message
+    )
+    assert (
+        "version"
+        in refusal("CHECKPOINT_JOB_MISMATCH", run_rows, "SELECT versioned(v) FROM e", rows, checkpoint=job).message
+    )
 
 
 def test_without_a_state_it_runs_only_one_off():
     register_span("stateless", state_type=None)
     assert ubik_duck.sql(oracle(), "SELECT statelessIf(i, i > 1) FROM range(5) r(i)").fetchall() == [(2,)]
-    assert "stateless" in refusal("DURABILITY_NOT_SUPPORTED", ubik_duck.stream, "SELECT stateless(v) FROM e", [{"v": 1}]).message
+    assert (
+        "stateless"
+        in refusal("DURABILITY_NOT_SUPPORTED", ubik_duck.stream, "SELECT stateless(v) FROM e", [{"v": 1}]).message
+    )
 
 
 def test_an_order_dependent_one_sees_arrival_order():
@@ -46,7 +55,9 @@ def test_an_order_dependent_one_sees_arrival_order():
     ubik_duck.register_aggregate("glue", update=lambda xs: "".join(xs.to_pylist()), **settings)
     rows = [at(i, s=letter) for i, letter in enumerate("stream")]
     assert run_rows("SELECT glue(s), glue(s ORDER BY s) FROM e", rows, batch_rows=2) == [("stream", "aemrst")]
-    refusal("NOT_SUPPORTED", run_rows, "SELECT glue(s) FROM e GROUP BY HOP(ts, INTERVAL 1 SECOND, INTERVAL 2 SECOND)", rows)
+    refusal(
+        "NOT_SUPPORTED", run_rows, "SELECT glue(s) FROM e GROUP BY HOP(ts, INTERVAL 1 SECOND, INTERVAL 2 SECOND)", rows
+    )
 
 
 def test_an_exception_names_it_and_leaves_the_checkpoint_whole(tmp_path):
@@ -62,8 +73,12 @@ def test_booleans_and_two_arguments():
     def update(a, b):
         return a.to_pylist() == b.to_pylist()
 
-    ubik_duck.register_aggregate("same", update=update, merge=bool.__and__, state_type="BOOLEAN", result_type="BOOLEAN", arguments=2)
-    assert run_rows("SELECT same(a, a), same(a, b) FROM e", pa.table({"a": [True, False], "b": [True, True]}), batch_rows=1) == [(True, False)]
+    ubik_duck.register_aggregate(
+        "same", update=update, merge=bool.__and__, state_type="BOOLEAN", result_type="BOOLEAN", arguments=2
+    )
+    assert run_rows(
+        "SELECT same(a, a), same(a, b) FROM e", pa.table({"a": [True, False], "b": [True, True]}), batch_rows=1
+    ) == [(True, False)]
 
 
 def test_a_built_in_name_is_refused():

@@ -37,11 +37,17 @@ class _Version(argparse.Action):
 
 def _parser() -> _Parser:
     description = f"Durable streaming SQL. For example:\n  {_EXAMPLE}\n  ubik inspect CHECKPOINT"
-    parser = _Parser("ubik", description=description, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
+    parser = _Parser(
+        "ubik", description=description, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
+    )
     parser.add_argument("sql", nargs="?", help="the query")
     parser.add_argument("-f", "--file", help="read the query from this file")
-    parser.add_argument("--from", dest="source", required=True, help="a file, folder or glob, - for stdin, or kafka://HOST:PORT/TOPIC")
-    parser.add_argument("--output", choices=("ndjson", "table", "csv"), default="ndjson", help="how results are printed")
+    parser.add_argument(
+        "--from", dest="source", required=True, help="a file, folder or glob, - for stdin, or kafka://HOST:PORT/TOPIC"
+    )
+    parser.add_argument(
+        "--output", choices=("ndjson", "table", "csv"), default="ndjson", help="how results are printed"
+    )
     parser.add_argument("--explain", action="store_true", help="print the plan and stop")
     parser.add_argument("--stats", action="store_true", help="write the job's counts to stderr at the end")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and stop")
@@ -81,7 +87,9 @@ def _write(data: bytes) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise UbikError("SINK_ERROR", f"Results cannot be written to stdout: {error.strerror}.", "Fix that, and run again.") from None
+        raise UbikError(
+            "SINK_ERROR", f"Results cannot be written to stdout: {error.strerror}.", "Fix that, and run again."
+        ) from None
 
 
 def _report(document: dict[str, Any]) -> None:
@@ -150,7 +158,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as caught:
-        error = caught if isinstance(caught, UbikError) else UbikError("RUNTIME_ERROR", f"{type(caught).__name__}: {describe(caught)}", "This is a fault in ubik-duck. Committed work is safe.")
+        error = (
+            caught
+            if isinstance(caught, UbikError)
+            else UbikError(
+                "RUNTIME_ERROR",
+                f"{type(caught).__name__}: {describe(caught)}",
+                "This is a fault in ubik-duck. Committed work is safe.",
+            )
+        )
         _report({"error": {"code": error.code, "message": error.message, "hint": error.hint}})
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1 if signals.stream and signals.stream._has_run else 2

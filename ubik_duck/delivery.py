@@ -6,7 +6,7 @@ import contextlib
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from .checkpoint.progress import Progress
 from .checkpoint.state import OUTBOX, read_rejects
@@ -37,7 +37,9 @@ class Run:
     def open(self) -> None:
         if target := self.job.target:
             shares_file = self.store.path == os.path.realpath(target.path)
-            self._sink = target.open(self.job.options.kafka_config or {}, (lambda: (self.store.con, DATABASE)) if shares_file else None)
+            self._sink = target.open(
+                self.job.options.kafka_config or {}, (lambda: (self.store.con, DATABASE)) if shares_file else None
+            )
         self.driver.open(self._check_sinks)
         self._counts_before = dict(self.store.progress.counts)
         self.is_open = True
@@ -49,12 +51,14 @@ class Run:
         with reported_as("SINK_ERROR", _SINK_HINT):
             if self._sink:
                 resume = progress.sinks.get("to", {})
-                self._sink.check(progress.id, resume, pending=progress.delivered < progress.produced or "begun" in resume)
+                self._sink.check(
+                    progress.id, resume, pending=progress.delivered < progress.produced or "begun" in resume
+                )
             if self._rejects:
                 resume = self._rejects_resume(progress)
                 self._rejects.check(progress.id, resume, pending=resume.get("rows", 0) < progress.rejects)
 
-    def steps(self) -> Iterator[None]:
+    def steps(self) -> Generator[None, None, None]:
         """Yields whenever there may be results: first for those that an earlier run left."""
         yield
         with contextlib.closing(self.driver.commits()) as commits:
@@ -98,7 +102,9 @@ class Run:
         """Into the sink, if there is one."""
         progress, resume = self.store.progress, None
         if self._sink:
-            replaces = "all" if progress.replaces_from == first else "group" if self.job.replacement_keys is not None else ""
+            replaces = (
+                "all" if progress.replaces_from == first else "group" if self.job.replacement_keys is not None else ""
+            )
             delivery = Delivery(progress.id, first, results, self.job.plan.key_columns, replaces)
             with reported_as("SINK_ERROR", _SINK_HINT):
                 resume = self._sink.write(delivery, progress.sinks.get("to", {}))
@@ -113,7 +119,10 @@ class Run:
             self.deliver(progress.produced, self.results(0, 0))
 
     def _write_rejects(self) -> None:
-        while self._rejects and (resume := self._rejects_resume(progress := self.store.progress)).get("rows", 0) < progress.rejects:
+        while (
+            self._rejects
+            and (resume := self._rejects_resume(progress := self.store.progress)).get("rows", 0) < progress.rejects
+        ):
             first = resume.get("rows", 0)
             rows = read_rejects(self.store, first, first + _DELIVERY_ROWS)
             self.driver.shown = True
@@ -129,14 +138,26 @@ class Run:
         said = []
         if late := new.get("late", 0) - driver.forced_late:
             seconds = math.ceil(((self.job.delay or 0) + driver.needed_delay) / 1e6)
-            said.append(f"{late:,} late row(s) missed a window; watermark_delay='{seconds} seconds' would have kept them.")
+            said.append(
+                f"{late:,} late row(s) missed a window; watermark_delay='{seconds} seconds' would have kept them."
+            )
         if driver.forced_late:
-            cause = "a flush; run with --no-flush (flush=False) while more rows are to come" if driver.forced_by == "flush" else "idle_timeout; a longer one would have kept them"
+            cause = (
+                "a flush; run with --no-flush (flush=False) while more rows are to come"
+                if driver.forced_by == "flush"
+                else "idle_timeout; a longer one would have kept them"
+            )
             said.append(f"{driver.forced_late:,} late row(s) missed a window that was closed by {cause}.")
-        reasons = {"no_time": "had no event time", "future": "were further ahead than max_skew", "bad_row": "were bad and skipped"}
+        reasons = {
+            "no_time": "had no event time",
+            "future": "were further ahead than max_skew",
+            "bad_row": "were bad and skipped",
+        }
         said += [f"{new[reason]:,} row(s) {words} ({reason})." for reason, words in reasons.items() if new.get(reason)]
         if said:
-            said.append(f"They are in {options.rejects}." if options.rejects else "The rejects option writes them to a file.")
+            said.append(
+                f"They are in {options.rejects}." if options.rejects else "The rejects option writes them to a file."
+            )
         return said
 
     def close(self) -> None:

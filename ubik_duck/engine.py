@@ -27,7 +27,14 @@ def open_connection(path: str = ":memory:", *, read_only: bool = False, **settin
         **{name: value for name, value in settings.items() if value is not None},
     }
     con = duckdb.connect(path, read_only=read_only, config=config)
-    run(con, "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false")
+    run(con, "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+    return without_progress_bar(con)
+
+
+def without_progress_bar(con: Connection) -> Connection:
+    # In a notebook that lacks ipywidgets, DuckDB has no bar and refuses to be told so.
+    with contextlib.suppress(duckdb.InvalidInputException):
+        run(con, "SET enable_progress_bar = false")
     return con
 
 
@@ -92,8 +99,6 @@ def strings(values: Sequence[bytes]) -> pa.Array:
 def numbers(column: pa.ChunkedArray) -> np.ndarray:
     """A BIGINT column with no NULLs, as numpy."""
     parts = [
-        np.frombuffer(part.buffers()[1], np.int64, len(part), part.offset * 8)
-        for part in column.chunks
-        if len(part)
+        np.frombuffer(part.buffers()[1], np.int64, len(part), part.offset * 8) for part in column.chunks if len(part)
     ]
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])

@@ -16,7 +16,12 @@ def facts(job: PlannedJob) -> list[tuple[str, str]]:
         ("window", plan.window.text if plan.window else "none"),
     ]
     if plan.window:
-        rows.append(("watermark", "none: windows wait for the end" if job.delay is None else f"{job.delay / 1e6:g} seconds behind"))
+        rows.append(
+            (
+                "watermark",
+                "none: windows wait for the end" if job.delay is None else f"{job.delay / 1e6:g} seconds behind",
+            )
+        )
     for call in plan.lanes.calls if plan.lanes else ():
         size = "bounded" if call.aggregate.bounded else "unbounded: it grows with the group's rows"
         rows.append(("aggregate", f"{call.text} keeps {call.aggregate.keeps} ({size})"))
@@ -24,7 +29,11 @@ def facts(job: PlannedJob) -> list[tuple[str, str]]:
         rows.append(("deduplication", "keeps every key (unbounded)"))
     rows += [("state", _state(job)), ("emits", _emits(job))]
     rows += [("result", commas(map("{} {}".format, plan.names, plan.types)))]
-    return [*rows, ("checkpoint", options.checkpoint or "none"), ("to", job.target.name if job.target else "the caller")]
+    return [
+        *rows,
+        ("checkpoint", options.checkpoint or "none"),
+        ("to", job.target.name if job.target else "the caller"),
+    ]
 
 
 def _state(job: PlannedJob) -> str:
@@ -53,7 +62,12 @@ def statements(job: PlannedJob) -> list[tuple[str, str]]:
         tables = [f"state_{i}" for i in range(len(program.updates))]
         steps += [(f"each batch, appended to {table}", sql) for table, sql in zip(tables, program.updates, strict=True)]
         sessions = f"({plan.lanes.sessions_sql(tables[0])})" if plan.window and plan.window.is_session else ""
-        steps.append((f"merging and finishing, as {GROUPS}", plan.lanes.groups_steps(tables, Selection(), sessions).query(f"FROM {GROUPS}")))
+        steps.append(
+            (
+                f"merging and finishing, as {GROUPS}",
+                plan.lanes.groups_steps(tables, Selection(), sessions).query(f"FROM {GROUPS}"),
+            )
+        )
         steps.append(("the result", plan.result))
     return steps
 

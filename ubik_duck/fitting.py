@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 import duckdb
 
 from . import datatypes
-from .engine import fetch, register, scratch
+from .engine import fetch, registered, scratch
 from .errors import UbikError
 from .planner import Query
 from .planner.plan import Plan
 from .reading.decoder import Decoder
 from .reading.inference import Observer
-from .reading.payloads import TEXT, Payload, show_json
+from .reading.payloads import LINE, TEXT, Payload, show_json
 from .reading.schema import Field, Schema, types_of
 from .sources.base import Source
 
@@ -79,7 +79,9 @@ class Fitter:
         others = {name: found[1:] for name, found in choices.items() if self._is_read(name) and found[1:]}
         yield widest
         yield from (widest | {name: other} for name in list(others)[:20] for other in others[name])
-        narrowed = widest | {name: found[0] for name, found in others.items() if widest[name].type in ("VARCHAR", "JSON")}
+        narrowed = widest | {
+            name: found[0] for name, found in others.items() if widest[name].type in ("VARCHAR", "JSON")
+        }
         yield narrowed
         yield from (narrowed | {name: other} for name in list(others)[:20] for other in others[name])
 
@@ -134,10 +136,12 @@ class Fitter:
         shapes: set[str] = set()
         for payload in self._source.survey():
             if payload.kind == "json":
-                register(con, "__ubik_survey", payload.texts())
-                found = fetch(con, f"SELECT TRY(json_structure({TEXT}))::VARCHAR, first({TEXT}) FROM __ubik_survey GROUP BY 1 ORDER BY min(__ubik_line) LIMIT 1000")
-                con.unregister("__ubik_survey")
-                new = {shape: text for shape, text in zip(*found.to_pydict().values(), strict=True) if shape not in shapes}
+                shaped = f"SELECT TRY(json_structure({TEXT}))::VARCHAR, first({TEXT}) FROM __ubik_survey"
+                with registered(con, "__ubik_survey", payload.texts()):
+                    found = fetch(con, f"{shaped} GROUP BY 1 ORDER BY min({LINE}) LIMIT 1000")
+                new = {
+                    shape: text for shape, text in zip(*found.to_pydict().values(), strict=True) if shape not in shapes
+                }
                 shapes.update(new)
                 show_json(list(new.values()), self._observer)
             else:

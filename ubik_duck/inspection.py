@@ -56,11 +56,18 @@ def describe_job(path: str) -> dict[str, Any]:
 def open_groups(path: str) -> Results:
     with stopped(path) as store:
         stand_ins = {
-            name: fetch(scratch(), f"SELECT {commas(f'{datatypes.null(kind)} AS {ident(column)}' for column, kind in columns.items())} LIMIT 0")
+            name: fetch(
+                scratch(),
+                f"SELECT {commas(f'{datatypes.null(kind)} AS {ident(column)}' for column, kind in columns.items())} LIMIT 0",
+            )
             for name, columns in store.job.tables.items()
         }
         plan = Query(store.job.sql, stand_ins).plan(types_of(store.progress.schema))
-        joined = {node["table_name"] for node in syntax.walk(plan.result and syntax.parse(plan.result)) if "table_name" in node}
+        joined = {
+            node["table_name"]
+            for node in syntax.walk(plan.result and syntax.parse(plan.result))
+            if "table_name" in node
+        }
         if joined - {GROUPS}:
             message = "This job joins its groups with tables, which a checkpoint does not hold."
             raise unsupported(message, "Call snapshot() on the stream, with the same tables.")

@@ -35,7 +35,11 @@ class PlannedJob:
         self.options = options = dataclasses.replace(options, flush=False) if self.relation else options
         self.stored: Progress | None = None
         if self.relation and options.to:
-            raise UbikError("USAGE", "With a checkpoint, ubik_stream is a relation and takes no sink.", "Use INSERT or COPY, or stream().")
+            raise UbikError(
+                "USAGE",
+                "With a checkpoint, ubik_stream is a relation and takes no sink.",
+                "Use INSERT or COPY, or stream().",
+            )
         query = planner.Query(sql, {name: _static_table(name, data) for name, data in (options.tables or {}).items()})
         self.target = sinks.Target.parse(options.to) if options.to else None
         with reported_as("SOURCE_ERROR", "Check the source and its permissions."):
@@ -58,12 +62,14 @@ class PlannedJob:
     def _plan(self, sql: str, query: planner.Query) -> None:
         options = self.options
         if options.checkpoint and not self.source.replayable:
-            message = f"A checkpoint needs a source that can be read again after a crash, and {self.source.name} cannot."
+            message = (
+                f"A checkpoint needs a source that can be read again after a crash, and {self.source.name} cannot."
+            )
             raise UbikError("USAGE", message, "Write the rows to a file or Kafka first, or leave checkpoint out.")
         self.fitter = Fitter(query, self.source, options.schema or {})
         emit = options.emit or "final"
         self.identity = Job(
-            sql, syntax.normalized(sql), self.source.name, self.target and self.target.name, emit,
+            sql, syntax.normalized(sql), self.source.name, self.target.name if self.target else None, emit,
             bool(options.emit), self.relation, planner.versions(query),
             {name: duckdb_types(table) for name, table in query.tables.items()},
         )  # fmt: skip
@@ -123,7 +129,9 @@ class PlannedJob:
         if self.retains:
             raise unsupported("With a checkpoint, ubik_stream gives each window once, not its updates.", final)
         if plan.compares:
-            raise unsupported(f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups.", final)
+            raise unsupported(
+                f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups.", final
+            )
         if plan.window and plan.window.is_session:
             raise unsupported("emit='updates' retracts nothing, and two sessions may later become one.", final)
         if plan.key_columns is None:
@@ -173,6 +181,8 @@ def _static_table(name: str, data: Any) -> pa.Table:
     from .streaming import Stream
 
     try:
-        return Stream(PlannedJob("SELECT * FROM t", data, Options()))._collect(lambda rows: rows.query(rows.select_list()))
+        return Stream(PlannedJob("SELECT * FROM t", data, Options()))._collect(
+            lambda rows: rows.query(rows.select_list())
+        )
     except UbikError as error:
         raise UbikError(error.code, f"In tables, {name}: {error.message}", error.hint) from error

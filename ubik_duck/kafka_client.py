@@ -6,7 +6,7 @@ import contextlib
 import logging
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,12 +66,18 @@ class Clients:
     def consumer(self, group: str, *, insist: bool = False) -> Any:
         """With `insist`, in that group even if the user names another."""
         with self.reporting():
-            settings = {"group.id": group} | _TUNING | self._settings() | _EXACT | ({"group.id": group} if insist else {})
+            settings = (
+                {"group.id": group} | _TUNING | self._settings() | _EXACT | ({"group.id": group} if insist else {})
+            )
             return kafka.Consumer(settings)
 
     def producer(self, transaction: str) -> Any:
         with self.reporting():
-            return kafka.Producer({"linger.ms": 2, "reconnect.backoff.max.ms": 1000} | self._settings() | {"transactional.id": transaction})
+            return kafka.Producer(
+                {"linger.ms": 2, "reconnect.backoff.max.ms": 1000}
+                | self._settings()
+                | {"transactional.id": transaction}
+            )
 
     def admin(self) -> Any:
         from confluent_kafka.admin import AdminClient
@@ -79,7 +85,9 @@ class Clients:
         with self.reporting():
             return AdminClient({"reconnect.backoff.max.ms": 1000} | self._settings())
 
-    def error(self, cause: object, hint: str = "Check the address, that the broker is up, and kafka_config.") -> UbikError:
+    def error(
+        self, cause: object, hint: str = "Check the address, that the broker is up, and kafka_config."
+    ) -> UbikError:
         text = f"{cause}" + (f" ({self._complaint})" if self._complaint else "")
         for name, setting in self._config.items():
             if re.search("password|secret|key|token|jaas|username|oauthbearer.config|pem", name) and str(setting):
@@ -127,7 +135,9 @@ class Clients:
                     raise
                 time.sleep(0.1)
 
-    def read_range(self, consumer: Any, partition: int, start: int, end: int, patience: float = 30) -> Iterator[Any]:
+    def read_range(
+        self, consumer: Any, partition: int, start: int, end: int, patience: float = 30
+    ) -> Generator[Any, None, None]:
         """The committed messages from `start` to before `end`."""
         consumer.assign([self.at(partition, start)])
         deadline = time.monotonic() + patience
@@ -151,7 +161,12 @@ class Clients:
         error, codes = event.error(), kafka.KafkaError
         if error.code() in (codes._AUTO_OFFSET_RESET, codes.OFFSET_OUT_OF_RANGE):
             raise self.changed(f"the next offset of partition {event.partition()} is gone")
-        if error.fatal() or error.code() in (codes.TOPIC_AUTHORIZATION_FAILED, codes._BAD_COMPRESSION, codes._BAD_MSG, codes._NOT_IMPLEMENTED):
+        if error.fatal() or error.code() in (
+            codes.TOPIC_AUTHORIZATION_FAILED,
+            codes._BAD_COMPRESSION,
+            codes._BAD_MSG,
+            codes._NOT_IMPLEMENTED,
+        ):
             raise self.error(error.str())
         return bool(error.code() == codes._PARTITION_EOF)
 

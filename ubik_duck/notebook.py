@@ -21,9 +21,15 @@ _REDRAW_SECONDS = 0.2
 
 def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     def line(tag: str, cells: Iterable[Any]) -> str:
-        return "<tr>" + "".join(f'<{tag} style="text-align:left">{html.escape(str(cell))}</{tag}>' for cell in cells) + "</tr>"
+        return (
+            "<tr>"
+            + "".join(f'<{tag} style="text-align:left">{html.escape(str(cell))}</{tag}>' for cell in cells)
+            + "</tr>"
+        )
 
-    return f"<table><thead>{line('th', header)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
+    return (
+        f"<table><thead>{line('th', header)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
+    )
 
 
 def _stats(stream: Stream) -> str:
@@ -33,7 +39,9 @@ def _stats(stream: Stream) -> str:
 
 def summary_html(stream: Stream) -> str:
     job = stream._job
-    statements = "".join(f"<p>{html.escape(title)}</p><pre>{html.escape(sql)}</pre>" for title, sql in explain.statements(job))
+    statements = "".join(
+        f"<p>{html.escape(title)}</p><pre>{html.escape(sql)}</pre>" for title, sql in explain.statements(job)
+    )
     return (
         f"<div><b>ubik-duck stream</b><pre>{html.escape(job.identity.sql)}</pre>"
         + _table(["plan", ""], (fact for fact in explain.facts(job) if fact[0] != "result"))
@@ -51,13 +59,18 @@ def show_live(stream: Stream, deliveries: Iterator[Results | None], rows: int) -
     latest: collections.OrderedDict[object, tuple[Any, ...]] = collections.OrderedDict()
 
     def view() -> dict[str, str]:
-        return {"text/html": _table(stream._job.plan.names, latest.values()) + _stats(stream), "text/plain": repr(stream)}
+        return {
+            "text/html": _table(stream._job.plan.names, latest.values()) + _stats(stream),
+            "text/plain": repr(stream),
+        }
 
     handle, drawn, shown = display(view(), raw=True, display_id=True), time.monotonic(), view()
     with contextlib.suppress(KeyboardInterrupt):
         for results in deliveries:
             keys = stream._job.replacement_keys
-            for row in zip(*(column[-rows:].to_pylist() for column in results.arrow().columns), strict=True) if results else ():
+            for row in (
+                zip(*(column[-rows:].to_pylist() for column in results.arrow().columns), strict=True) if results else ()
+            ):
                 latest[object() if keys is None else repr([row[i] for i in keys])] = row
                 if len(latest) > rows:
                     latest.popitem(last=False)

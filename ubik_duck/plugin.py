@@ -58,7 +58,9 @@ class _Session:
             # does not; and on several threads each would wait for rows of its own, which row_number() rules out.
             source = f"(SELECT *, unnest(CASE WHEN is_real THEN [n] END) FROM (SELECT *, row_number() OVER () AS n FROM {source}))"
         columns = zip(unique(rows.names), rows.types, strict=True)
-        return f"SELECT {commas(f'c{i}::{kind} AS {ident(name)}' for i, (name, kind) in enumerate(columns))} FROM {source}"
+        return (
+            f"SELECT {commas(f'c{i}::{kind} AS {ident(name)}' for i, (name, kind) in enumerate(columns))} FROM {source}"
+        )
 
     def table(self, name: str) -> pa.Table | None:
         with self._lock, self.cursor.cursor() as cursor, contextlib.suppress(duckdb.CatalogException):
@@ -89,7 +91,9 @@ class _Rows:
         with contextlib.closing(self._read()) as deliveries:  # type: ignore[type-var]
             for results in deliveries:
                 if results and tuple(results.types) != tuple(self.types):
-                    raise UbikError("SOURCE_CHANGED", "The result's types changed after the statement was bound.", "Run it again.")
+                    raise UbikError(
+                        "SOURCE_CHANGED", "The result's types changed after the statement was bound.", "Run it again."
+                    )
                 if results:
                     yield from results.query(commas((sql for sql, _ in results.columns()), ["true"])).to_batches()
                 elif self.waits:
@@ -106,7 +110,9 @@ def _plan_stream(number: int, arguments: str) -> str:
     session, given = _session(number), json.loads(arguments)
     sql, source = given.pop("sql"), given.pop("source")
     if isinstance(given["tables"], dict):
-        found = {name: None if os.path.exists(place) else session.table(place) for name, place in given["tables"].items()}
+        found = {
+            name: None if os.path.exists(place) else session.table(place) for name, place in given["tables"].items()
+        }
         given["tables"] |= {name: table for name, table in found.items() if table is not None}
     options = parse_options(given)
 
@@ -140,7 +146,9 @@ def _list_aggregates() -> str:
         if not entry.refusal
     )
     typed = "name, aliases::VARCHAR[] AS aliases, order_dependent, version::INTEGER AS version"
-    return f"SELECT {typed} FROM (VALUES {commas(f'({row})' for row in rows)}) t(name, aliases, order_dependent, version)"
+    return (
+        f"SELECT {typed} FROM (VALUES {commas(f'({row})' for row in rows)}) t(name, aliases, order_dependent, version)"
+    )
 
 
 def _table_macros(number: int) -> dict[str, str]:
@@ -184,7 +192,9 @@ def load(con: Connection) -> Connection:
         }
         statements = [f"CREATE OR REPLACE TEMP MACRO {ident(name)}{body}" for name, body in (new | tables).items()]
         # A cursor cannot see its connection's TEMP macros. A database with no file can hold these for all.
-        if value(con, "SELECT path IS NULL AND NOT readonly FROM duckdb_databases() WHERE database_name = current_database()"):
+        if value(
+            con, "SELECT path IS NULL AND NOT readonly FROM duckdb_databases() WHERE database_name = current_database()"
+        ):
             statements += [f"CREATE MACRO IF NOT EXISTS {name}{body}" for name, body in tables.items()]
         run(con, "; ".join(statements))
         session.macros |= new

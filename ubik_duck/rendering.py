@@ -55,7 +55,9 @@ class Results:
         return (",".join(quoted) + "\n").encode()
 
     def box(self) -> bytes:
-        texts = self.query(commas(f"coalesce(({sql})::VARCHAR, 'NULL') AS c{i}" for i, (sql, _) in enumerate(self.columns())))
+        texts = self.query(
+            commas(f"coalesce(({sql})::VARCHAR, 'NULL') AS c{i}" for i, (sql, _) in enumerate(self.columns()))
+        )
         columns = []
         for name, (_, kind), values in zip(self.names, self.columns(), texts.columns, strict=True):
             cells = [cell if cell.isprintable() else repr(cell)[1:-1] for cell in (name, *values.to_pylist())]
@@ -78,7 +80,10 @@ def _cell(text: str) -> str:
 
 
 def _object(members: list[tuple[str, str]]) -> str:
-    pieces = (f"{literal(',' * bool(i) + json.dumps(name, ensure_ascii=False) + ':')}, {value}" for i, (name, value) in enumerate(members))
+    pieces = (
+        f"{literal(',' * bool(i) + json.dumps(name, ensure_ascii=False) + ':')}, {value}"
+        for i, (name, value) in enumerate(members)
+    )
     return f"concat({commas([literal('{')], pieces, [literal('}')])})"
 
 
@@ -94,7 +99,9 @@ def _json(sql: str, kind: Type, depth: int = 0) -> str:
         items = f"list_transform({sql}, lambda {item}: {_json(item, datatypes.element(kind), depth + 1)})"
         text = f"'[' || array_to_string({items}, ',') || ']'"
     elif kind.id == "map":
-        entry = f"to_json({item}.key::VARCHAR) || ':' || {_json(f'{item}.value', datatypes.fields(kind)[1][1], depth + 1)}"
+        entry = (
+            f"to_json({item}.key::VARCHAR) || ':' || {_json(f'{item}.value', datatypes.fields(kind)[1][1], depth + 1)}"
+        )
         text = f"'{{' || array_to_string(list_transform(map_entries({sql}), lambda {item}: {entry}), ',') || '}}'"
     elif kind.id in datatypes.STRUCTS:
         fields = enumerate(datatypes.fields(kind), 1)

@@ -80,10 +80,12 @@ class Driver:
         else:
             check_sinks(progress := Progress(job.schema))
             store.create(job.identity, progress, create_tables(job.plan))
-        self.shown = bool(store.progress.produced or store.progress.sinks or (store.progress.rejects and job.options.rejects))
+        self.shown = bool(
+            store.progress.produced or store.progress.sinks or (store.progress.rejects and job.options.rejects)
+        )
         self._fit_tables(from_start=False)
 
-    def commits(self) -> Iterator[None]:
+    def commits(self) -> Generator[None, None, None]:
         """Runs the job. It yields after each commit, and now and then while the source is quiet."""
         reader = self._read()
         if self.job.relation and self.job.updates and self.job.options.follow:
@@ -154,7 +156,7 @@ class Driver:
         with reported_as("SOURCE_ERROR", "Check the source, and run again to resume."):
             yield from self.job.source.read(dict(self.store.progress.position), self.job.plan.program.columns)
 
-    def _batches(self, reader: Iterator[Chunk | None]) -> Iterator[Batch]:
+    def _batches(self, reader: Iterator[Chunk | None]) -> Generator[Batch, None, None]:
         """Keeps the executor busy, and groups what it gives back. A batch is empty when the source is quiet."""
         under_way: collections.deque[tuple[Chunk, Callable[[], Outcome]]] = collections.deque()
         again, self._unread = self._unread, collections.deque()
@@ -187,7 +189,9 @@ class Driver:
                     yield batch
                 raise
 
-    def _turns(self, again: collections.deque[Chunk], reader: Iterator[Chunk | None], executor: Executor) -> Iterator[Turn | None]:
+    def _turns(
+        self, again: collections.deque[Chunk], reader: Iterator[Chunk | None], executor: Executor
+    ) -> Iterator[Turn | None]:
         """Chunks, and None where all that came before is to be committed."""
         job, active, began = self.job, None, time.monotonic()
 
@@ -240,20 +244,40 @@ class Driver:
         job = self.job
         with reported_as("RUNTIME_ERROR"):
             clock, partial = outcome()
-        if job.fitter.is_blind and partial.rows and self._types_may_change and (fresh := job.fitter.afresh(chunk.payload)):
+        if (
+            job.fitter.is_blind
+            and partial.rows
+            and self._types_may_change
+            and (fresh := job.fitter.afresh(chunk.payload))
+        ):
             raise _Replan(fresh, from_start=False)
         wider = job.fitter.wider(job.schema, chunk.payload, partial.misfits) if partial.misfits else job.schema
         if wider != job.schema and self._types_may_change and (fit := job.fitter.refit(job.schema, wider)):
-            changes = [(job.schema[name].type, column.type) for name, column in fit[0].items() if column != job.schema[name]]
+            changes = [
+                (job.schema[name].type, column.type) for name, column in fit[0].items() if column != job.schema[name]
+            ]
             if self.can_start_over:
                 raise _Replan(fit, from_start=True)
-            if all(datatypes.UNKNOWN in old or (not self.shown and new != "VARCHAR" and is_widening(old, new)) for old, new in changes):
+            if all(
+                datatypes.UNKNOWN in old or (not self.shown and new != "VARCHAR" and is_widening(old, new))
+                for old, new in changes
+            ):
                 raise _Replan(fit, from_start=False)
         if partial.first_bad and job.options.on_error == "fail":
             place, row = partial.first_bad
-            takes = [f"{ident(name) if not name.isidentifier() else name} {wider[name].type}" for name, lines in partial.misfits.items() if row.line in lines]
-            fix = f"schema='{takes[0]}' would take it, and the checkpoint stays valid. Or use" if takes else "Fix the row, or use"
-            raise UbikError(row.code, f"{place}: {row.cause}", f"{fix} on_error='skip' (--on-error skip) to set it aside.")
+            takes = [
+                f"{ident(name) if not name.isidentifier() else name} {wider[name].type}"
+                for name, lines in partial.misfits.items()
+                if row.line in lines
+            ]
+            fix = (
+                f"schema='{takes[0]}' would take it, and the checkpoint stays valid. Or use"
+                if takes
+                else "Fix the row, or use"
+            )
+            raise UbikError(
+                row.code, f"{place}: {row.cause}", f"{fix} on_error='skip' (--on-error skip) to set it aside."
+            )
         if self._in_order:
             self._in_order.remember_keys([name for name, _ in job.plan.seen_columns])
         return clock, partial
@@ -269,7 +293,9 @@ class Driver:
             self.needed_delay = self.forced_late = 0
             with store.commit() as progress:
                 run(store.con, create_tables(job.plan))
-                vars(progress).update(vars(Progress(job.schema, progress.id, position=job.source.origin(progress.position))))
+                vars(progress).update(
+                    vars(Progress(job.schema, progress.id, position=job.source.origin(progress.position)))
+                )
         elif store.progress.schema != job.schema:
             with store.commit() as progress:
                 self.state.widen()

@@ -11,11 +11,11 @@ from typing import Any, Self, TypeVar
 import duckdb
 import pyarrow as pa
 
-from . import datatypes, explain
+from . import explain
 from .checkpoint.progress import Stats
 from .checkpoint.state import State
 from .checkpoint.store import Store
-from .datatypes import Type
+from .conversions import as_dicts, as_relation
 from .delivery import Run
 from .engine import Connection, scratch
 from .errors import UbikError, missing_extra
@@ -67,7 +67,9 @@ class Stream:
         if self._started or self._closed:
             raise UbikError("USAGE", "This stream has already been read or closed.", "Call stream() again.")
         if whole and self._job.options.follow and self._job.plan.limit is None:
-            raise UbikError("USAGE", "A followed stream never ends, so it cannot be collected.", "Iterate it, or add a LIMIT.")
+            raise UbikError(
+                "USAGE", "A followed stream never ends, so it cannot be collected.", "Iterate it, or add a LIMIT."
+            )
         self._started = True
 
     def _steps(self, *, types_may_change: bool = True) -> Generator[Run, None, None]:
@@ -109,20 +111,25 @@ class Stream:
         try:
             with contextlib.closing(self._steps()) as steps:
                 for run in steps:
-                    while (waiting := self._locked(lambda run=run: next(run.undelivered(), None))) is not None:  # type: ignore[misc]
-                        if self._job.target:
-                            self._locked(lambda run=run, waiting=waiting: run.deliver(*waiting))  # type: ignore[misc]
+                    while waiting := self._next_delivery(run):
                         yield waiting[1]
-                        if not self._job.target:
-                            self._locked(lambda run=run, waiting=waiting: run.deliver(*waiting))  # type: ignore[misc]
+                        with self._busy:
+                            if not self._closed and not self._job.target:
+                                run.deliver(*waiting)
                     yield None
-            self._locked(lambda: self._run and not self._stop.is_set() and self._run.finish_sink())
+            with self._busy:
+                if self._run and not self._stop.is_set():
+                    self._run.finish_sink()
         finally:
             self._release(keep=True)
 
-    def _locked(self, action: Callable[[], T]) -> T | None:
+    def _next_delivery(self, run: Run) -> tuple[int, Results] | None:
+        """With a sink, the caller sees results only once they are in it."""
         with self._busy:
-            return None if self._closed else action()
+            waiting = None if self._closed else next(run.undelivered(), None)
+            if waiting and self._job.target:
+                run.deliver(*waiting)
+            return waiting
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         self._claim()
@@ -177,11 +184,11 @@ class Stream:
         return self._collect(Results.arrow)
 
     def rows(self) -> list[dict[str, Any]]:
-        return self._collect(_dicts)
+        return self._collect(as_dicts)
 
     def df(self) -> Any:
         _require("pandas")
-        return self._collect(lambda results: _relation(results, scratch()).df())
+        return self._collect(lambda results: as_relation(results, scratch()).df())
 
     def pl(self) -> Any:
         polars = _require("polars")
@@ -189,7 +196,7 @@ class Stream:
 
     def relation(self, con: Connection | None = None) -> duckdb.DuckDBPyRelation:
         """All results as a relation on `con`, or on DuckDB's default connection."""
-        return self._collect(lambda results: _relation(results, con or duckdb.default_connection()))
+        return self._collect(lambda results: as_relation(results, con or duckdb.default_connection()))
 
     def __arrow_c_schema__(self) -> object:
         self._job.settle_types()
@@ -272,31 +279,3 @@ def _require(extra: str) -> Any:
         return __import__(extra)
     except ImportError:
         raise missing_extra(extra, f"A {extra} DataFrame") from None
-
-
-def _relation(results: Results, con: Connection) -> duckdb.DuckDBPyRelation:
-    return con.from_arrow(results.table).project(results.select_list())
-
-
-def _dicts(results: Results) -> list[dict[str, Any]]:
-    columns = [
-        values.to_pylist() if "HUGEINT" not in kind and "MAP" not in kind else [_native(value, datatypes.parse(kind)) for value in values.to_pylist()]
-        for values, kind in zip(results.arrow().columns, results.types, strict=True)
-    ]
-    names = unique(results.names)
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def _native(value: Any, kind: Type) -> Any:
-    """Arrow gives a HUGEINT as a Decimal, and a map as a list of pairs."""
-    if value is None:
-        return None
-    if kind.id in datatypes.LISTS:
-        return [_native(item, datatypes.element(kind)) for item in value]
-    if kind.id in datatypes.STRUCTS:
-        return {name: _native(item, child) for (name, item), (_, child) in zip(value.items(), datatypes.fields(kind), strict=True)}
-    if kind.id == "map":
-        (_, keys), (_, values) = datatypes.fields(kind)
-        pairs = [(_native(key, keys), _native(item, values)) for key, item in value]
-        return pairs if keys.id in datatypes.LISTS | datatypes.STRUCTS else dict(pairs)
-    return int(value) if kind.id in ("hugeint", "uhugeint") else value

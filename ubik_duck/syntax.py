@@ -203,8 +203,7 @@ def rewrite(tree: Any, rule: Callable[[Node], Node | None], bound: frozenset[str
     if is_a(tree, "LAMBDA") and "ARROW" not in tree.get("syntax_type", "ARROW"):
         bound |= {bare_name(node) for node in walk(tree["lhs"])}
     return {
-        key: copy.deepcopy(child) if key == "subquery" else rewrite(child, rule, bound)
-        for key, child in tree.items()
+        key: copy.deepcopy(child) if key == "subquery" else rewrite(child, rule, bound) for key, child in tree.items()
     }
 
 

@@ -34,7 +34,13 @@ QUERIES = {
 
 def events(count, rng):
     for i in range(count):
-        row = at(100 + i // 2 - rng.choice([0, 0, 0, 1, 30]), id=i, k=rng.choice("abc"), u=rng.randrange(300), v=rng.randrange(100))
+        row = at(
+            100 + i // 2 - rng.choice([0, 0, 0, 1, 30]),
+            id=i,
+            k=rng.choice("abc"),
+            u=rng.randrange(300),
+            v=rng.randrange(100),
+        )
         yield "{broken" if i % 97 == 50 else row
 
 
@@ -111,4 +117,6 @@ def torture(sink, name, seed, plans, rows=600):
 
 
 def at_random(rng, most):
-    return ({"after": rng.uniform(0, 0.4)} if rng.random() < 0.5 else {"step": rng.randrange(1, 40)} for _ in range(most))
+    return (
+        {"after": rng.uniform(0, 0.4)} if rng.random() < 0.5 else {"step": rng.randrange(1, 40)} for _ in range(most)
+    )

@@ -29,24 +29,44 @@ def torture(cluster, kills, *, restart_broker):
             producer.begin_transaction()
             for p in range(4):
                 ids = range(len(sent), len(sent) + 15)
-                rows = [at(100 + i // 4 - rng.choice([0, 0, 1, 30]), id=i, p=p, k=rng.choice("abc"), v=rng.randrange(99)) for i in ids]
+                rows = [
+                    at(100 + i // 4 - rng.choice([0, 0, 1, 30]), id=i, p=p, k=rng.choice("abc"), v=rng.randrange(99))
+                    for i in ids
+                ]
                 cluster.send(source, p, rows, producer)
                 sent.extend(rows * commits)
             (producer.commit_transaction if commits else producer.abort_transaction)(60)
 
-    args = ["--from", cluster.url(source), SQL, "--to", cluster.url(sink), "--checkpoint", "job.duckdb", "--watermark-delay", "2s"]
+    args = [
+        "--from",
+        cluster.url(source),
+        SQL,
+        "--to",
+        cluster.url(sink),
+        "--checkpoint",
+        "job.duckdb",
+        "--watermark-delay",
+        "2s",
+    ]
     with tempfile.TemporaryDirectory() as folder:
         made = 0
         while made < kills:
             send_more()
             if restart_broker and made == kills // 2:
-                restart = threading.Timer(2, lambda: (cluster.broker.stop(), cluster.broker.start(), time.sleep(3), send_more()))
+                restart = threading.Timer(
+                    2, lambda: (cluster.broker.stop(), cluster.broker.start(), time.sleep(3), send_more())
+                )
                 restart.start()
                 made += run([*args, "--follow"], folder, after=25)
                 restart.join()
             else:
                 plan = next(at_random(rng, 1))
-                made += run([*args, "--follow", "--batch-rows", "20"], folder, step=plan.get("step", 0), after=4 * plan.get("after", 1))
+                made += run(
+                    [*args, "--follow", "--batch-rows", "20"],
+                    folder,
+                    step=plan.get("step", 0),
+                    after=4 * plan.get("after", 1),
+                )
         assert not run(args, folder)
     con = oracle()
     con.register("sent", pa.Table.from_pylist(sent))

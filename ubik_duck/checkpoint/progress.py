@@ -102,7 +102,9 @@ class Progress:
         marks = [track.watermark for track in self.clock.tracks.values() if track.watermark > NO_TIME]
         if marks:
             micros = min(max(marks), max(min(marks), self.clock.closed))
-            stats.watermark = datetime(1970, 1, 1) + timedelta(microseconds=min(max(micros, -62 * 10**15), 253 * 10**15))
+            stats.watermark = datetime(1970, 1, 1) + timedelta(
+                microseconds=min(max(micros, -62 * 10**15), 253 * 10**15)
+            )
         return stats
 
     def dumps(self) -> str:

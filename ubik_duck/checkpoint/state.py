@@ -39,7 +39,9 @@ def _layout(plan: Plan) -> dict[str, Columns]:
 
 
 def create_tables(plan: Plan) -> str:
-    return "; ".join(f"CREATE OR REPLACE TABLE {name} ({commas(map(' '.join, columns))})" for name, columns in _layout(plan).items())
+    return "; ".join(
+        f"CREATE OR REPLACE TABLE {name} ({commas(map(' '.join, columns))})" for name, columns in _layout(plan).items()
+    )
 
 
 class State:
@@ -62,7 +64,9 @@ class State:
             if list(zip(stored.columns, map(str, stored.types), strict=True)) == list(columns):
                 continue
             if value(self._con, f"SELECT count(*) FROM {table}"):
-                self._rewrite(table, f"SELECT {commas(f'{name}::{kind} AS {name}' for name, kind in columns)} FROM {table}")
+                self._rewrite(
+                    table, f"SELECT {commas(f'{name}::{kind} AS {name}' for name, kind in columns)} FROM {table}"
+                )
             else:
                 run(self._con, f"CREATE OR REPLACE TABLE {table} ({commas(map(' '.join, columns))})")
         progress = self._store.progress
@@ -102,14 +106,18 @@ class State:
         """Writes what `merge` took in, less the windows that have closed since."""
         progress = self._store.progress
         for lane, fresh in enumerate(self._fresh):
-            progress.state_rows[lane] += value(self._con, f"INSERT INTO {self._lanes[lane]} FROM {fresh} t WHERE NOT ({self._closed})")
+            progress.state_rows[lane] += value(
+                self._con, f"INSERT INTO {self._lanes[lane]} FROM {fresh} t WHERE NOT ({self._closed})"
+            )
             self._con.unregister(f"{_NEW}_{lane}")
         self._fresh, self._closed = [], "false"
         self._compact()
 
     @property
     def _tables(self) -> list[str]:
-        return [f"(FROM {table} UNION ALL FROM {fresh})" for table, fresh in zip(self._lanes, self._fresh, strict=False)] or self._lanes
+        return [
+            f"(FROM {table} UNION ALL FROM {fresh})" for table, fresh in zip(self._lanes, self._fresh, strict=False)
+        ] or self._lanes
 
     def committed(self) -> None:
         if self._plan.seen_columns:
@@ -126,7 +134,9 @@ class State:
     def _results(self, selection: Selection, *, sessions_ready: bool = False) -> str:
         lanes = self._plan.lanes
         assert lanes
-        sessions = _SESSIONS if sessions_ready else f"({lanes.sessions_sql(self._tables[0])})" if self._is_session else ""
+        sessions = (
+            _SESSIONS if sessions_ready else f"({lanes.sessions_sql(self._tables[0])})" if self._is_session else ""
+        )
         return lanes.groups_steps(self._tables, selection, sessions).query(f"FROM ({self._plan.result})")
 
     @property
@@ -177,13 +187,20 @@ class State:
         assert window
         if progress.clock.closed == NO_TIME:
             return
-        until = progress.clock.closed if window.is_session else windows.first_held([window, *self._plan.coarser], progress.clock.closed)
+        until = (
+            progress.clock.closed
+            if window.is_session
+            else windows.first_held([window, *self._plan.coarser], progress.clock.closed)
+        )
         if progress.released is not None and until <= progress.released:
             return
         closed = f"__w1 < {until}"
         if window.is_session:
             closed = self._find_closed_sessions(until)
-        if emit and value(self._con, f"SELECT EXISTS (FROM {self._tables[0]} t WHERE {closed if window.is_session else f'__w0 < {until}'})"):
+        if emit and value(
+            self._con,
+            f"SELECT EXISTS (FROM {self._tables[0]} t WHERE {closed if window.is_session else f'__w0 < {until}'})",
+        ):
             self._produce(self._results(Selection(progress.released, until), sessions_ready=window.is_session))
         for lane, table in enumerate(self._lanes[: len(progress.state_rows)]):
             progress.state_rows[lane] -= value(self._con, f"DELETE FROM {table} t WHERE {closed}")
@@ -193,7 +210,10 @@ class State:
     def _find_closed_sessions(self, until: int) -> str:
         lanes = self._plan.lanes
         assert lanes
-        run(self._con, f"CREATE OR REPLACE TEMP TABLE {_SESSIONS} AS FROM ({lanes.sessions_sql(self._tables[0])}) WHERE __to < {until}")
+        run(
+            self._con,
+            f"CREATE OR REPLACE TEMP TABLE {_SESSIONS} AS FROM ({lanes.sessions_sql(self._tables[0])}) WHERE __to < {until}",
+        )
         return f"EXISTS (FROM {_SESSIONS} s WHERE {same_keys('t', 's', [*lanes.user_keys, '__w0'])})"
 
     def end_of_open_windows(self) -> int | None:
@@ -224,7 +244,9 @@ class State:
 
 def _numbered(store: Store, table: str, start: int, end: int) -> pa.Table:
     with store.writing():
-        return fetch(store.con, f"SELECT * EXCLUDE (seq) FROM {table} WHERE seq >= {start} AND seq < {end} ORDER BY seq")
+        return fetch(
+            store.con, f"SELECT * EXCLUDE (seq) FROM {table} WHERE seq >= {start} AND seq < {end} ORDER BY seq"
+        )
 
 
 def read_rejects(store: Store, start: int, end: int) -> Results:

@@ -74,11 +74,17 @@ class Store:
                 if file.read(12)[8:] != b"DUCK":
                     raise _unreadable(self.path, "it is not a DuckDB file.")
             _attach(self.con, self.path, "READ_ONLY")
-            tables = run(self.con, f"SELECT table_name FROM duckdb_tables() WHERE database_name = '{DATABASE}' AND schema_name = 'ubik'")
+            tables = run(
+                self.con,
+                f"SELECT table_name FROM duckdb_tables() WHERE database_name = '{DATABASE}' AND schema_name = 'ubik'",
+            )
             if ("job",) not in tables:
                 raise _unreadable(self.path, "it is a DuckDB file, but holds no job.")
             if (version := value(self.con, f"SELECT format_version FROM {SCHEMA}.job")) != FORMAT_VERSION:
-                raise _unreadable(self.path, f"its format is version {version}, and this release reads {FORMAT_VERSION}. Upgrade ubik-duck.")
+                raise _unreadable(
+                    self.path,
+                    f"its format is version {version}, and this release reads {FORMAT_VERSION}. Upgrade ubik-duck.",
+                )
             ((job, progress),) = run(self.con, f"SELECT job, progress FROM {SCHEMA}.job")
             self.job, self.progress = Job(**json.loads(job)), Progress.loads(progress)
             for name in ("outbox", "rejects", *(f"state_{i}" for i in range(len(self.progress.state_rows)))):
@@ -120,7 +126,9 @@ class Store:
         except (duckdb.Error, OSError) as error:
             if self.path and ("checksum" in str(error) or "Corrupt" in str(error)):
                 raise _unreadable(self.path, describe(error)) from error
-            on_disk = isinstance(error, OSError | duckdb.IOException | duckdb.FatalException | duckdb.TransactionException)
+            on_disk = isinstance(
+                error, OSError | duckdb.IOException | duckdb.FatalException | duckdb.TransactionException
+            )
             if on_disk and "allocate" not in str(error):
                 message = f"The checkpoint {self.path or '(in memory)'} cannot be written: {describe(error)}"
                 raise UbikError("RUNTIME_ERROR", message, _WRITE_HINT) from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -73,7 +74,10 @@ def _words(tree: Node) -> list[str]:
     for node in syntax.walk(tree):
         words += node.get("column_names", []) + node.get("using_columns", [])
         if syntax.is_a(node, "STAR"):
-            words += [node.get("relation_name", ""), *(word for word in node.get("exclude_list", []) if isinstance(word, str))]
+            words += [
+                node.get("relation_name", ""),
+                *(word for word in node.get("exclude_list", []) if isinstance(word, str)),
+            ]
             words += [entry["key"] for entry in node.get("replace_list", [])]
         elif syntax.is_a(node, "FUNCTION"):
             words += node.get("qualified_name", {}).get("path", [])[:-1]
@@ -86,7 +90,7 @@ class _Planner:
         self.gate: Gate | None = None
         self.table_window: Timing | None = None
         self.marks: Marks = {}
-        self.expands = False
+        self.expands = self._one_off = False
         self._limit: Node | None = None
         typed = [f"{datatypes.null(kind)} AS {ident(name)}" for name, kind in columns.items()]
         run(con, f"CREATE TEMP VIEW {SOURCE} AS SELECT {commas(typed, (f'0::BIGINT AS {name}' for name in HIDDEN))}")
@@ -115,14 +119,15 @@ class _Planner:
         own = [id(layer.node) for layer in self.layers]
         for node in reversed(list(syntax.walk(self.tree))):
             if "select_list" in node and id(node) not in own:
+                self._allow_one_off(node)
                 lower_aggregates(node, [])
-        self._install_one_off(self.tree)
 
-    def _install_one_off(self, tree: Node) -> bool:
-        needed = any(syntax.function_name(node) == "__ubik_result_type" for node in syntax.walk(tree))
-        if needed:
+    def _allow_one_off(self, tree: Any) -> None:
+        """Installs the functions that evaluate a chain in one pass, if the tree calls one."""
+        written = [calls.read(node) for node in syntax.walk(tree) if calls.chain_of(node)]
+        if not self._one_off and any(c.chain.suffixes or c.front or not c.chain.base.duckdb_equal for c in written):
+            self._one_off = True
             oneoff.install(self.con)
-        return needed
 
     def _take_plain_limit(self) -> tuple[int | None, int]:
         """Leaves the LIMIT of a query that passes rows through to the driver, which counts."""
@@ -160,7 +165,7 @@ class _Planner:
             failing=before.failing_rows(rows),
             fresh=self.gate.fresh_sql(counts) if self.gate else None,
             tables=tuple(self.tables.items()),
-            one_off=self._install_one_off([self.tree, rows]) or bool(self.gate and PREFIX + "result_type" in self.gate.rows),  # type: ignore[arg-type]
+            one_off=self._one_off,
         )
 
     def _described(self, sql: str) -> tuple[tuple[str, str], ...]:
@@ -171,7 +176,9 @@ class _Planner:
         top = self.layers[-1]
         top.node["select_list"] = [item for item in top.items if not syntax.output_name(item).startswith(PREFIX)]
         if not top.items:
-            raise UbikError("BIND_ERROR", "The source has no columns to select yet.", "Name them with the schema option.")
+            raise UbikError(
+                "BIND_ERROR", "The source has no columns to select yet.", "Name them with the schema option."
+            )
         if self.expands or any(syntax.is_a(node, "SUBQUERY") for node in syntax.walk(self.tree)):
             order = [syntax.column(POSITION), syntax.expression("row_number() OVER ()")]
             top.node["modifiers"] = [{"type": "ORDER_MODIFIER", "orders": [*map(syntax.ascending, order)]}]
@@ -186,11 +193,13 @@ class _Planner:
             self.layers[-1].node.setdefault("modifiers", []).append(self._limit)
         stage = Stage(layer)
         stage.find_keys(depth, self.table_window, self.marks, layer is self.layers[-1])
-        time = stage.timing and before.source_time(self.layers, stage.timing)
+        time = before.source_time(self.layers, stage.timing) if stage.timing else None
         time_query = before.pipeline_time(self.layers, stage.timing) if stage.timing and not time else None
         stage.split(self.expands)
         lanes = Lanes(stage)
-        functions = {call.aggregate.functions.token: call.aggregate.functions for call in stage.calls if call.aggregate.functions}
+        functions = {
+            call.aggregate.functions.token: call.aggregate.functions for call in stage.calls if call.aggregate.functions
+        }
         for each in functions.values():
             each.install(self.con)
         run(self.con, f"CREATE TEMP VIEW {ROWS} AS {syntax.query_sql(stage.rows)}")
@@ -233,8 +242,7 @@ class _Planner:
             if layer.node is not node:
                 layer.expand_stars()
                 after.marks = layer.renamed(after.marks)
-            if any(calls.chain_of(part) for part in layer.own()):
-                oneoff.install(self.con)
+            self._allow_one_off(layer.after_grouping)
             after.add(layer, layer.node is self.tree)
         return after
 

@@ -81,7 +81,11 @@ class After:
             keys, sets, renamed = self._windowed(layer, call, keys, sets)
         for members in sets:
             self._within(layer, [keys[i] for i in members], "a second GROUP BY")
-        layer.node |= {"group_expressions": keys, "group_sets": sets if keys else [], "aggregate_handling": "STANDARD_HANDLING"}
+        layer.node |= {
+            "group_expressions": keys,
+            "group_sets": sets if keys else [],
+            "aggregate_handling": "STANDARD_HANDLING",
+        }
         return self._sort_key(layer, keys), renamed
 
     def _windowed(
@@ -120,7 +124,11 @@ class After:
         self.window, self.marks = window, {}
         renamed = {item["alias"].lower(): item["new_bound"] for item in layer.items if "new_bound" in item}
         extra = [len(keys), len(keys) + 1]
-        return [*syntax.rewrite(keys, rule), bounds["end"], bounds["start"]], [members + extra for members in sets], renamed
+        return (
+            [*syntax.rewrite(keys, rule), bounds["end"], bounds["start"]],
+            [members + extra for members in sets],
+            renamed,
+        )
 
     def _sort_and_limit(self, layer: Layer, order: Node, is_top: bool) -> None:
         modifiers = layer.node.setdefault("modifiers", [])
@@ -128,7 +136,9 @@ class After:
         if sort:
             first = sort["orders"][0]
             key = first["expression"]
-            selected = next((item for item in layer.items if item.get("alias", "").lower() == syntax.bare_name(key) != ""), None)
+            selected = next(
+                (item for item in layer.items if item.get("alias", "").lower() == syntax.bare_name(key) != ""), None
+            )
             leading = layer.items[0] if syntax.is_a(key, "STAR") else selected or layer.resolve(key)
             self._within(layer, [leading] * (first["type"] != "DESCENDING"), "ORDER BY")
             if not syntax.is_a(key, "STAR"):

@@ -144,7 +144,9 @@ def failing_rows(select: Node) -> str | None:
     if select["from_table"].get("table_name") != SOURCE or not can_try([where, *select["select_list"]]):
         return None
     condition, values = syntax.expression_sql(where), commas(map(syntax.expression_sql, select["select_list"]))
-    fails = f"CASE WHEN TRY(row({condition})) IS NULL THEN true WHEN TRY({condition}) THEN TRY(row({values})) IS NULL END"
+    fails = (
+        f"CASE WHEN TRY(row({condition})) IS NULL THEN true WHEN TRY({condition}) THEN TRY(row({values})) IS NULL END"
+    )
     return f"SELECT {POSITION} FROM {syntax.table_sql(select['from_table'])} WHERE {fails}"
 
 

@@ -87,7 +87,9 @@ class Lanes:
         if not self.window:
             return None
         first, last = self._span(numbered=self.numbered)
-        deadline = f"{TIME} + 1" if self._is_session else f"CASE WHEN {first} <= {last} THEN {self.window.end(first)} END"
+        deadline = (
+            f"{TIME} + 1" if self._is_session else f"CASE WHEN {first} <= {last} THEN {self.window.end(first)} END"
+        )
         reason = f"""CASE WHEN {TIME} IS NULL THEN 'no_time' WHEN {WATERMARK} = {FUTURE} THEN 'future'
             WHEN {WATERMARK} >= {deadline} THEN 'late' END"""
         return f"""SELECT {POSITION}, min(reason) AS reason, min(deadline) AS deadline, max({WATERMARK}) AS watermark
@@ -116,8 +118,12 @@ class Lanes:
         """State rows, once for each selected window that they are in."""
         since, until = selection.since, selection.until
         if self._is_session:
-            match = same_keys("t", "s", [*self.user_keys, "__w0"]) + (f" AND s.__to < {until}" if until is not None else "")
-            return f"(SELECT t.* REPLACE (s.__from AS __w0, s.__to AS __w1) FROM {table} t JOIN {sessions} s ON {match})"
+            match = same_keys("t", "s", [*self.user_keys, "__w0"]) + (
+                f" AND s.__to < {until}" if until is not None else ""
+            )
+            return (
+                f"(SELECT t.* REPLACE (s.__from AS __w0, s.__to AS __w1) FROM {table} t JOIN {sessions} s ON {match})"
+            )
         if not self.window:
             return table
         lowest, highest = -FUTURE if since is None else since, FUTURE if until is None else until
@@ -150,7 +156,10 @@ class Lanes:
         if self._has_total and selection.even_if_empty:
             totals = [n for n, members in enumerate(self.sets) if not members] or [0]
             rows[0] = f"(FROM {rows[0]} UNION ALL BY NAME SELECT 0 AS __w0, 0 AS __w1, unnest({totals}) AS __set)"
-        merged = [steps.add(f"FROM {lane}" if part.finishes_unmerged else part.merge_sql(lane, keys)) for part, lane in zip(self.parts, rows, strict=True)]
+        merged = [
+            steps.add(f"FROM {lane}" if part.finishes_unmerged else part.merge_sql(lane, keys))
+            for part, lane in zip(self.parts, rows, strict=True)
+        ]
         scope = Scope(steps, f"(SELECT {commas(keys)} FROM {merged[0]})", keys)
         values, joins = [], ""
         for number, (call, places) in enumerate(zip(self.calls, self._places, strict=True)):
@@ -169,9 +178,17 @@ class Lanes:
         return merged[lane] if lane else f"(SELECT {commas(keys, renamed)} FROM {merged[0]})"
 
     def _bounds_and_order(self) -> list[str]:
-        within = ["g.__p"] if self.keeps_rows else [f"g.{key}" for key in (*self.user_keys, *["__set"] * bool(self.sets))]
+        within = (
+            ["g.__p"] if self.keeps_rows else [f"g.{key}" for key in (*self.user_keys, *["__set"] * bool(self.sets))]
+        )
         if not self.window:
             return [f"row({commas(within or ['0'])}) AS {ORDER}"]
-        start, end = ("g.__w0", "g.__w1") if self._is_session else (self.window.start("g.__w0"), self.window.end("g.__w0"))
+        start, end = (
+            ("g.__w0", "g.__w1") if self._is_session else (self.window.start("g.__w0"), self.window.end("g.__w0"))
+        )
         order = commas(["g.__w1"], ["g.__w0"] * self._is_session, within)
-        return [f"{self.window.timestamp(start)} AS __start", f"{self.window.timestamp(end)} AS __end", f"row({order}) AS {ORDER}"]
+        return [
+            f"{self.window.timestamp(start)} AS __start",
+            f"{self.window.timestamp(end)} AS __end",
+            f"row({order}) AS {ORDER}",
+        ]

@@ -116,7 +116,13 @@ class Layer:
     def renamed(self, marks: Marks) -> Marks:
         """The marks of this layer's input, from those of the output of the layer below."""
         below = self.leaf.get("subquery", {}).get("node", {}).get("select_list", [])
-        names = dict(zip((syntax.output_name(item).lower() for item in below), self.leaf.get("column_name_alias", []), strict=False))
+        names = dict(
+            zip(
+                (syntax.output_name(item).lower() for item in below),
+                self.leaf.get("column_name_alias", []),
+                strict=False,
+            )
+        )
         return {names.get(name, name).lower(): mark for name, mark in marks.items()}
 
     def fingerprint(self, node: Node) -> str:
@@ -179,7 +185,11 @@ class Layer:
                 raise unsupported("A column cannot be given as #n on a stream.", "Use its name.")
         for item in self.items:
             for node in syntax.walk(item, subqueries=False):
-                if syntax.bare_name(node) == self.leaf["alias"].lower() and not self.is_input(node) and not self.aliased(node):
+                if (
+                    syntax.bare_name(node) == self.leaf["alias"].lower()
+                    and not self.is_input(node)
+                    and not self.aliased(node)
+                ):
                     item["alias"] = syntax.output_name(item)
                     syntax.replace(node, syntax.named(whole_row, node.get("alias", "")))
 

@@ -86,7 +86,9 @@ def find_source(query: Node, tables: Collection[str]) -> Node:
             raise unsupported(f"The table function {name} cannot be read in a stream's query.", hint)
     found = [node for node in syntax.walk(query) if _table_name(node) not in (None, *known)]
     if not found:
-        raise UbikError("BIND_ERROR", "The query reads no stream.", "Any name in FROM that is not in tables is the source.")
+        raise UbikError(
+            "BIND_ERROR", "The query reads no stream.", "Any name in FROM that is not in tables is the source."
+        )
     if len({_table_name(node) for node in found}) > 1:
         listed = " and ".join(sorted({node["table_name"] for node in found}))
         message = f"The query reads {listed} as streams. A join or union of two streams is not supported."

@@ -117,9 +117,15 @@ class Stage:
         self._position = "__p" if expands else POSITION
         layer.name_items()
         outputs = {syntax.output_name(item).lower() for item in layer.items}
-        rewritten = {clause: syntax.rewrite(node[clause], self._rule) for clause in ("select_list", "having", "qualify") if clause in node}
+        rewritten = {
+            clause: syntax.rewrite(node[clause], self._rule)
+            for clause in ("select_list", "having", "qualify")
+            if clause in node
+        }
         for modifier in node.get("modifiers", []):
-            for key in modifier.get("distinct_on_targets", []) + [order["expression"] for order in modifier.get("orders", [])]:
+            for key in modifier.get("distinct_on_targets", []) + [
+                order["expression"] for order in modifier.get("orders", [])
+            ]:
                 if syntax.integer(key) is None and syntax.bare_name(key) not in outputs:
                     syntax.replace(key, syntax.rewrite(key, self._rule))
         visible = self._for_subqueries()
@@ -131,14 +137,20 @@ class Stage:
 
     def _for_subqueries(self) -> list[str]:
         """The keys that a correlated subquery may name, under their own names."""
-        inside = [node for part in self.layer.own() if syntax.is_a(part, "SUBQUERY") for node in syntax.walk(part["subquery"])]
+        inside = [
+            node for part in self.layer.own() if syntax.is_a(part, "SUBQUERY") for node in syntax.walk(part["subquery"])
+        ]
         named = {node["column_names"][-1].lower() for node in inside if syntax.is_a(node, "COLUMN_REF")}
         if self.keeps_rows:
             for name in self.layer.stream_columns:
                 if name.lower() in named:
                     self._key(syntax.column(name))
         paths = [self.layer.stream_path(key) if syntax.is_a(key, "COLUMN_REF") else None for key in self.keys]
-        return [f"__k{i} AS {ident(path[0])}" for i, path in enumerate(paths) if path and path[1:] == [] and path[0].lower() in named]
+        return [
+            f"__k{i} AS {ident(path[0])}"
+            for i, path in enumerate(paths)
+            if path and path[1:] == [] and path[0].lower() in named
+        ]
 
     def _rule(self, node: Node) -> Node | None:
         layer = self.layer
@@ -169,7 +181,9 @@ class Stage:
             if (prefix := self.layer.fingerprint(syntax.column(*names[:length]))) in known:
                 return syntax.column(f"__k{known.index(prefix)}", *names[length:])
         name = syntax.bare_name(node)
-        if any(item.get("alias", "").lower() == name and not syntax.bare_name(item) for item in self.layer.items if name):
+        if any(
+            item.get("alias", "").lower() == name and not syntax.bare_name(item) for item in self.layer.items if name
+        ):
             uses = [part for item in self.layer.items for part in syntax.walk(item)]
             if not any(part is node for part in uses):
                 return None
@@ -210,7 +224,9 @@ class Stage:
             aggregate, inputs = factory.ordered(aggregate, order), inputs + sorted_by
         text = syntax.output_name(syntax.named(node, ""))
         if self.timing and self.timing.window.kind == "HOP":
-            durability.check_overlap(call.chain.name if call.chain.suffixes else node["function_name"], aggregate, "HOP")
+            durability.check_overlap(
+                call.chain.name if call.chain.suffixes else node["function_name"], aggregate, "HOP"
+            )
         feed = Feed(tuple(self._argument(arg, datatypes.is_unknown(kind)) for arg, kind in inputs), self._position)
         if node.get("filter"):
             feed = feed.where(self._argument(layer.inline_aliases(node["filter"]), False))

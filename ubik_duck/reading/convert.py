@@ -75,7 +75,8 @@ def moment(text: str, style: str) -> str:
     tidied = f"regexp_replace(replace({text}, ',', ''), ' (GMT|UTC)$', '')"
     spelled = f"CASE WHEN regexp_matches({text}, '\\d{{4}}') THEN try_strptime({tidied}, {formats}) END"
     unspaced = f"regexp_replace({text}, ' ([-+]\\d\\d(:?\\d\\d)?)$', '\\1')"
-    iso = f"CASE WHEN regexp_matches({text}, '^\\d{{4}}') AND NOT regexp_matches({text}, ' [AP]M$', 'i') THEN TRY_CAST({unspaced} AS TIMESTAMPTZ) END"
+    year_first = f"regexp_matches({text}, '^\\d{{4}}') AND NOT regexp_matches({text}, ' [AP]M$', 'i')"
+    iso = f"CASE WHEN {year_first} THEN TRY_CAST({unspaced} AS TIMESTAMPTZ) END"
     # Seconds, milliseconds, microseconds and nanoseconds since 1970 differ in size for any time after 1973.
     number = f"TRY_CAST({text} AS DECIMAL(30, 9))"
     scale = f"CASE WHEN {number} < 1e11 THEN 1000000 WHEN {number} < 1e14 THEN 1000 WHEN {number} < 1e17 THEN 1 ELSE 0.001 END"
@@ -115,7 +116,9 @@ def from_json(document: str, kind: Type, depth: int = 0) -> tuple[str, str]:
         value = f"list_transform({items}, lambda {item}: {packed})[1]"
         bad = f"list_transform({items}, lambda {item}: {' OR '.join(bad for _, bad in parts)})"
     value = f"CASE WHEN {shape} = '{expected}' THEN TRY_CAST({value} AS {kind}) END"
-    wrong = f"CASE WHEN {shape} = '{expected}' THEN list_contains({bad}, true) ELSE coalesce({shape} <> 'NULL', false) END"
+    wrong = (
+        f"CASE WHEN {shape} = '{expected}' THEN list_contains({bad}, true) ELSE coalesce({shape} <> 'NULL', false) END"
+    )
     return value, f"({wrong})"
 
 

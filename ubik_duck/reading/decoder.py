@@ -85,7 +85,9 @@ class Decoder:
         """LINE, whether the record is whole, and each column as it came, as __t0, __t1, ..."""
         given = self._given(records)
         if kind != "json":
-            found = (f"{ident(name) if name in given else 'NULL::VARCHAR'} AS __t{i}" for i, name in enumerate(self._schema))
+            found = (
+                f"{ident(name) if name in given else 'NULL::VARCHAR'} AS __t{i}" for i, name in enumerate(self._schema)
+            )
             return f"SELECT {commas([LINE, 'true AS __whole'], found)} FROM {_RECORDS}"
         parsed = {name: convert.is_nested(kind) for name, kind in self._types.items() if name not in given}
         structure = {name: "JSON" if nested else "VARCHAR" for name, nested in parsed.items()} or {"_": "BOOLEAN"}
@@ -134,6 +136,10 @@ def _json_complaint(text: str) -> str | None:
     try:
         json.loads(text)
     except ValueError as error:
-        where = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+        where = (
+            f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+            if isinstance(error, json.JSONDecodeError)
+            else error
+        )
         return f"it is not valid JSON ({where})"
     return None

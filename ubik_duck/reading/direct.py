@@ -72,5 +72,7 @@ def _json_query(types: Mapping[str, str]) -> str:
         if kind == "BIGINT":
             doubts.append(f" WHEN abs({field}) >= {2**53} THEN NULL")
     columns = (f"__fields.{ident(name)} AS {ident(name)}" for name in types)
-    fields = f"SELECT {TEXT}, json_transform_strict({TEXT}, {literal(json.dumps(structure))}) AS __fields FROM {_RECORDS}"
+    fields = (
+        f"SELECT {TEXT}, json_transform_strict({TEXT}, {literal(json.dumps(structure))}) AS __fields FROM {_RECORDS}"
+    )
     return f"SELECT {commas(columns)}, CASE{''.join(doubts)} ELSE 0::TINYINT END AS __plain FROM ({fields})"

@@ -68,7 +68,7 @@ class Delimited:
 
     def scan(self, data: Bytes, final: bool) -> tuple[np.ndarray, list[int]]:
         """The ends of records, and the quotes that open a field but never close it properly."""
-        quotes, stray = where(data, _QUOTE), []
+        quotes, stray = where(data, _QUOTE), list[int]()
         if len(quotes) and not self._all_paired(data, quotes, final):
             quotes, stray = self._field_quotes(bytes(data), final)
         return _outside(where(data, _NEWLINE), quotes) + 1, stray

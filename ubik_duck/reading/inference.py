@@ -27,7 +27,10 @@ _DAY = (
 _TIME = re.compile(rf"({_DAY}|\d{{8}}(?=T))(?P<clock>(,? |T|:)({_CLOCK}|\d{{6}}){_ZONE}?)?")
 _INTEGER = re.compile(r"[-+]?\d{1,400}")
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
-_GROUPED = {style: re.compile(re.sub(r"\\x\{(\w+)\}", lambda m: chr(int(m[1], 16)), pattern)) for style, pattern in convert.GROUPED.items()}
+_GROUPED = {
+    style: re.compile(re.sub(r"\\x\{(\w+)\}", lambda m: chr(int(m[1], 16)), pattern))
+    for style, pattern in convert.GROUPED.items()
+}
 _FAMILIES = (("BIGINT", "HUGEINT", "BIGNUM", "DOUBLE"), ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"), ("BOOLEAN",))
 
 
@@ -139,7 +142,11 @@ class Evidence:
     def choices(self) -> list[Field]:
         """The type that takes every value, then those to try if the query does not bind with it."""
         found = self._from_values()
-        return [Field(_common([*self.typed, *[found[0].type] * bool(self.kinds)]), found[0].style)] if self.typed else found
+        return (
+            [Field(_common([*self.typed, *[found[0].type] * bool(self.kinds)]), found[0].style)]
+            if self.typed
+            else found
+        )
 
     def _from_values(self) -> list[Field]:
         if not self.kinds:
@@ -181,7 +188,9 @@ def _is_time(text: str, style: str) -> bool:
 
 def _common(types: list[str]) -> str:
     try:
-        return types[0] if len(types) == 1 else str(datatypes.type_of(f"coalesce({commas(map(datatypes.null, types))})"))
+        return (
+            types[0] if len(types) == 1 else str(datatypes.type_of(f"coalesce({commas(map(datatypes.null, types))})"))
+        )
     except duckdb.Error:
         return "VARCHAR"
 

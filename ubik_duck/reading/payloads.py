@@ -107,7 +107,9 @@ def as_utf8(texts: pa.Array, lines: np.ndarray, western: bool) -> tuple[pa.Array
             except UnicodeDecodeError:
                 continue
         else:
-            bad.append(BadRow(int(lines[index]), "it is not valid UTF-8", raw=records[index].decode(errors="backslashreplace")))
+            bad.append(
+                BadRow(int(lines[index]), "it is not valid UTF-8", raw=records[index].decode(errors="backslashreplace"))
+            )
             records[index] = b""
     return strings(records), bad
 
@@ -128,7 +130,10 @@ def json_records(texts: pa.Array, lines: np.ndarray, span: int, western: bool) -
     offsets, data = _offsets(texts), memoryview(texts.buffers()[2] or b"")
     for index in np.flatnonzero(np.diff(offsets) > 2 * MAX_NESTING):
         record = bytes(data[offsets[index] : offsets[index + 1]])
-        if record.count(b"[") + record.count(b"{") > MAX_NESTING and nesting(record, b"[{", b"]}")[1].max(initial=0) > MAX_NESTING:
+        if (
+            record.count(b"[") + record.count(b"{") > MAX_NESTING
+            and nesting(record, b"[{", b"]}")[1].max(initial=0) > MAX_NESTING
+        ):
             cause = f"it nests deeper than the limit of {MAX_NESTING} levels"
             bad.append(BadRow(int(lines[index]), cause, "LIMIT_EXCEEDED", record.decode()))
     return Records(_with_lines(*_without(texts, lines, bad)), span, bad)
@@ -212,7 +217,9 @@ class CsvText:
 
         def skip(row: arrow_csv.InvalidRow) -> str:
             uneven.append(row.number - 1)
-            bad.append(BadRow(int(lines[row.number - 1]), f"it has {row.actual_columns} fields, and the header {len(names)}"))
+            bad.append(
+                BadRow(int(lines[row.number - 1]), f"it has {row.actual_columns} fields, and the header {len(names)}")
+            )
             return "skip"
 
         if not len(texts):
@@ -285,7 +292,9 @@ class TypedRows:
         found = {name: place[name.lower()] for name in columns if name.lower() in place}
         table = self.table.select(list(found.values())).rename_columns(list(found))
         lines = integers(np.arange(len(self.table)))
-        return Records(table.append_column(LINE, lines) if found else pa.Table.from_arrays([lines], [LINE]), len(self.table))
+        return Records(
+            table.append_column(LINE, lines) if found else pa.Table.from_arrays([lines], [LINE]), len(self.table)
+        )
 
     def texts(self) -> pa.Table:
         con = scratch()

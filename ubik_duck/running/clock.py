@@ -60,7 +60,7 @@ class Clock:
             int(number): Track(**track | {"held": track["held"] and Held(**track["held"])})
             for number, track in stored["tracks"].items()
         }
-        return Clock(**stored | {"tracks": tracks})
+        return replace(Clock(**stored), tracks=tracks)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -121,7 +121,11 @@ def _tell_time(timed: Timed, track: Track, turn: Turn, closed: int) -> Track:
         times = times.copy()
         times[future] = NO_TIME
     greatest = np.maximum.accumulate(np.concatenate([[track.greatest], times]))
-    own = np.maximum(greatest - turn.delay, track.watermark) if turn.delay is not None else np.full(len(greatest), track.watermark)
+    own = (
+        np.maximum(greatest - turn.delay, track.watermark)
+        if turn.delay is not None
+        else np.full(len(greatest), track.watermark)
+    )
     watermarks = np.maximum(own[:-1], closed)
     timed.floor = closed if closed > own[0] or (closed == own[0] > NO_TIME and turn.delay is None) else None
     timed.all_timely = not len(times) or bool(times.min() > NO_TIME and (times >= watermarks).all())
@@ -134,7 +138,7 @@ def _too_far_ahead(times: np.ndarray, greatest: int, skew: int) -> tuple[list[in
     """The rows to reject, and the last row with a time if only the next can tell."""
     rows = np.flatnonzero(times > NO_TIME)
     known = times[rows]
-    rejected, checked = [], 0
+    rejected, checked = list[int](), 0
     for index in [*np.flatnonzero(known[:-1] - known[1:] >= max(skew, 1)), *[len(known) - 1] * bool(len(known))]:
         greatest = int(known[checked:index].max(initial=greatest))
         checked = index

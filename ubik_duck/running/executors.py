@@ -57,7 +57,9 @@ class Threads:
 
         return outcome
 
-    def _work(self, turn: Turn, before: Future[Clock], after: Future[Clock]) -> tuple[Clock, Partial | tuple[Decoded, Timed]]:
+    def _work(
+        self, turn: Turn, before: Future[Clock], after: Future[Clock]
+    ) -> tuple[Clock, Partial | tuple[Decoded, Timed]]:
         worker = None
         try:
             try:

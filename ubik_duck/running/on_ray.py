@@ -71,7 +71,7 @@ class Cluster:
         if not ray.is_initialized():
             _connect()
         self.capacity = 2 * max(1, int(ray.cluster_resources().get("CPU", 1))) + 2
-        self._setup = ray.put(_Setup(program, schema, skips))
+        self._setup: Any = ray.put(_Setup(program, schema, skips))
         self._in_order = in_order
         task: Any = ray.remote(max_retries=_RETRIES)
         self._decode, self._advance, self._aggregate = (task(step).remote for step in (_decode, _advance, _aggregate))

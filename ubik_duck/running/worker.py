@@ -45,7 +45,9 @@ class Worker:
         self._con = con or open_connection(threads=1, temp_directory="")
         program.prepare(self._con)
         self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns})
-        self._time_column = next((name for name in program.columns if program.time == windows.micros(ident(name))), None)
+        self._time_column = next(
+            (name for name in program.columns if program.time == windows.micros(ident(name))), None
+        )
 
     def close(self) -> None:
         self._con.close()
@@ -60,13 +62,18 @@ class Worker:
         column = rows[self._time_column] if self._time_column else None
         if column and not column.null_count and getattr(column.type, "unit", "") == "us":
             micros = numbers(column)
-            if -windows.FAR < micros.min() and micros.max() < windows.FAR:
+            if micros.min() > -windows.FAR and micros.max() < windows.FAR:
                 return integers(micros)
         register(self._con, _BATCH, rows.append_column(POSITION, rows[LINE]))
         time, source = self._program.time, SOURCE
         if not time:
-            time, source = f"t.{TIME}", f"{_BATCH} LEFT JOIN ({self._program.time_query}) t USING ({POSITION}) ORDER BY {POSITION}"
-        return fetch(self._con, f"WITH {self._source([])} SELECT coalesce({windows.usable(time)}, {NO_TIME}) FROM {source}").column(0)
+            time, source = (
+                f"t.{TIME}",
+                f"{_BATCH} LEFT JOIN ({self._program.time_query}) t USING ({POSITION}) ORDER BY {POSITION}",
+            )
+        return fetch(
+            self._con, f"WITH {self._source([])} SELECT coalesce({windows.usable(time)}, {NO_TIME}) FROM {source}"
+        ).column(0)
 
     def _source(self, present: list[str]) -> str:
         # Arrow loses a few types, such as ENUM.
@@ -137,7 +144,9 @@ class Worker:
             raise UbikError("RUNTIME_ERROR", error.message, "The query fails whatever the rows are.")
         if self._skips and self._program.failing:
             register(self._con, _BATCH, batch)
-            found = numbers(fetch(self._con, f"WITH {self._source(batch.column_names)} {self._program.failing}").column(0))
+            found = numbers(
+                fetch(self._con, f"WITH {self._source(batch.column_names)} {self._program.failing}").column(0)
+            )
             failed = dict.fromkeys(found.tolist(), "an expression of the query fails on it")
             batch = batch.take(integers(np.flatnonzero(~np.isin(positions, found))))
         halves = [batch]
@@ -153,7 +162,9 @@ class Worker:
             raise UbikError("RUNTIME_ERROR", error.message, "No single row causes this. A sum may need a wider type.")
         return failed
 
-    def _account(self, partial: Partial, chunk: Chunk, timed: Timed, bad: list[BadRow], left_out: pa.Table | None) -> None:
+    def _account(
+        self, partial: Partial, chunk: Chunk, timed: Timed, bad: list[BadRow], left_out: pa.Table | None
+    ) -> None:
         con = self._con
         columns = [integers([timed.base + row.line for row in bad]), strings([(row.raw or "").encode() for row in bad])]
         register(con, "__ubik_bad", pa.Table.from_arrays(columns, [POSITION, "raw"]))
@@ -175,7 +186,7 @@ class Worker:
             f"""SELECT reason, {place} AS position, regexp_replace({raw}, '\\r?\\n$', '') AS raw
                 FROM ({rows}) LEFT JOIN __ubik_texts ON {LINE} = {line} ORDER BY {POSITION}""",
         )
-        partial.counts = dict(run(con, f"SELECT reason, count(*) FROM ({rows}) GROUP BY 1"))  # type: ignore[arg-type]
+        partial.counts = dict(run(con, f"SELECT reason, count(*) FROM ({rows}) GROUP BY 1"))
 
 
 def seen_view(stored: str) -> str:

@@ -37,7 +37,9 @@ class Target:
         kind = _ENDINGS.get(os.path.splitext(path)[1].lower()) if scheme == "file" else scheme
         names_no_table = scheme == "duckdb" and (not table or table.endswith((".duckdb", ".db")) or os.path.isdir(path))
         if not place or kind is None or scheme not in ("file", "parquet", "duckdb") or names_no_table:
-            raise UbikError("USAGE", f"{to if scheme in ('file', 'parquet', 'duckdb') else scheme + '://'} is not a sink.", _KINDS)
+            raise UbikError(
+                "USAGE", f"{to if scheme in ('file', 'parquet', 'duckdb') else scheme + '://'} is not a sink.", _KINDS
+            )
         return Target(kind, f"{scheme}://{path}{table and '/' + table}", path, table)
 
     def open(self, kafka_config: Mapping[str, Any], own: Callable[[], tuple[Connection, str] | None] | None) -> Sink:

@@ -42,7 +42,9 @@ class TopicSink(Sink):
             except kafka.KafkaException as caught:
                 error, self._producer, self._in_doubt = caught.args[0], None, True
                 if error.name() in _FINAL or "AUTHORIZATION" in error.name() or time.monotonic() > deadline:
-                    raise self._clients.error(error.str(), "Fix that and run again. The results wait in the checkpoint.") from None
+                    raise self._clients.error(
+                        error.str(), "Fix that and run again. The results wait in the checkpoint."
+                    ) from None
                 time.sleep(0.5)
         return {}
 

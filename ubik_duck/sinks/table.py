@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import duckdb
 
 from .. import disk
-from ..engine import Connection, register, run, value
+from ..engine import Connection, register, run, value, without_progress_bar
 from ..errors import UbikError
 from ..quoting import commas, ident, literal, same_keys, unique
 from .base import Delivery, Resume, Sink, occupied, vanished
@@ -36,7 +36,7 @@ class DuckTable(Sink):
         while True:
             try:
                 # With no settings, this shares a database that the process already has open.
-                con = duckdb.connect(self._path)
+                con = without_progress_bar(duckdb.connect(self._path))
                 break
             except duckdb.IOException as error:
                 if "lock" not in str(error) or time.monotonic() > deadline:
@@ -66,7 +66,11 @@ class DuckTable(Sink):
     def _delivered(self, con: Connection, database: str, job: str) -> int:
         """How many of the job's results the table has. It refuses a table that is not the job's."""
         table, marks = f"{database}.main.{ident(self._table)}", f"{database}.ubik.deliveries"
-        count = value(con, f"SELECT max(results) FROM {marks} WHERE {self._mine(job)}") if self._columns(con, marks) else None
+        count = (
+            value(con, f"SELECT max(results) FROM {marks} WHERE {self._mine(job)}")
+            if self._columns(con, marks)
+            else None
+        )
         exists = self._columns(con, table) is not None
         if count is None and exists and run(con, f"FROM {table} LIMIT 1"):
             raise occupied(self._name)
@@ -85,7 +89,11 @@ class DuckTable(Sink):
             delivered = self._delivered(con, database, delivery.job)
             if delivered < delivery.first:
                 raise vanished(self._name)
-            if delivered < delivery.end or not delivery.end or (delivery.replaces == "all" and delivery.first == delivery.end):
+            if (
+                delivered < delivery.end
+                or not delivery.end
+                or (delivery.replaces == "all" and delivery.first == delivery.end)
+            ):
                 self._write(con, database, delivery, delivered - delivery.first)
         disk.sync(os.path.dirname(self._path))
         return {"results": delivery.end}
@@ -94,7 +102,7 @@ class DuckTable(Sink):
         table, marks = f"{database}.main.{ident(self._table)}", f"{database}.ubik.deliveries"
         results = delivery.results
         names = list(map(ident, unique(results.names)))
-        rows = f"(SELECT {commas(f'{sql} AS {name}' for (sql, _), name in zip(results.columns(), names, strict=True))} FROM __ubik_delivery)"
+        rows = f"(FROM (SELECT {commas(sql for sql, _ in results.columns())} FROM __ubik_delivery) r({commas(names)}))"
         register(con, "__ubik_delivery", results.table.slice(done))
         self._fit_columns(con, table, names, delivery)
         statements = [
@@ -107,7 +115,9 @@ class DuckTable(Sink):
         if delivery.replaces == "all":
             statements.append(f"DELETE FROM {table}")
         elif delivery.replaces:
-            statements.append(f"DELETE FROM {table} t USING {rows} n WHERE {same_keys('t', 'n', (names[i] for i in delivery.keys or ()))}")
+            statements.append(
+                f"DELETE FROM {table} t USING {rows} n WHERE {same_keys('t', 'n', (names[i] for i in delivery.keys or ()))}"
+            )
         try:
             run(con, "; ".join(["BEGIN", *statements, f"INSERT INTO {table} BY NAME FROM {rows}", "COMMIT"]))
         except duckdb.Error:
@@ -123,8 +133,15 @@ class DuckTable(Sink):
         existing = {ident(name).lower(): kind for name, kind in self._columns(con, table) or []}
         for name, (sql, kind) in zip(names, delivery.results.columns(), strict=True):
             held = existing.get(name.lower(), str(kind))
-            if held == str(kind) or not run(con, f"FROM __ubik_delivery WHERE TRY_CAST(TRY_CAST({sql} AS {held}) AS {kind}) IS DISTINCT FROM {sql} LIMIT 1"):
+            if held == str(kind) or not run(
+                con,
+                f"FROM __ubik_delivery WHERE TRY_CAST(TRY_CAST({sql} AS {held}) AS {kind}) IS DISTINCT FROM {sql} LIMIT 1",
+            ):
                 continue
             if not delivery.first:
-                raise UbikError("SINK_ERROR", f"{self._name} has {name} as {held}, and results need {kind}.", "Drop the empty table.")
+                raise UbikError(
+                    "SINK_ERROR",
+                    f"{self._name} has {name} as {held}, and results need {kind}.",
+                    "Drop the empty table.",
+                )
             run(con, f"ALTER TABLE {table} ALTER {name} TYPE {kind}")

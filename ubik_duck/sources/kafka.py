@@ -50,13 +50,19 @@ class Topic(Source):
 
     def _topic_id(self, timeout: float) -> str:
         topic = self._clients.address.topic
-        return str(self._admin.describe_topics(kafka.TopicCollection([topic]), request_timeout=timeout)[topic].result().topic_id)
+        return str(
+            self._admin.describe_topics(kafka.TopicCollection([topic]), request_timeout=timeout)[topic]
+            .result()
+            .topic_id
+        )
 
     def _first_offset(self, partition: int) -> int:
         (low, high), start = self._clients.bounds(self._consumer, partition), self._options.start
         if not isinstance(start, datetime):
             return low if start == "earliest" else high
-        (found,) = self._consumer.offsets_for_times([self._clients.at(partition, int(start.timestamp() * 1000))], TIMEOUT)
+        (found,) = self._consumer.offsets_for_times(
+            [self._clients.at(partition, int(start.timestamp() * 1000))], TIMEOUT
+        )
         return int(found.offset) if found.offset >= 0 else high
 
     def sample(self) -> Iterator[Payload]:
@@ -65,7 +71,7 @@ class Topic(Source):
             for number in list(self._beginning)[:8]:
                 low, high = self._clients.bounds(self._consumer, number)
                 for start in {low, max(low, high - _SAMPLE)} if high - low > 2 * _SAMPLE else {low}:
-                    with contextlib.closing(self._clients.read_range(self._consumer, number, start, high)) as messages:  # type: ignore[type-var]
+                    with contextlib.closing(self._clients.read_range(self._consumer, number, start, high)) as messages:
                         yield Messages(number, start, high, list(itertools.islice(messages, 2 * _SAMPLE)))
 
     def check(self, position: Position) -> None:
@@ -123,8 +129,11 @@ class Topic(Source):
             messages = self._consumer.consume(10_000, POLL_SECONDS)
             count += len(messages)
             has_events = any(map(kafka.Message.error, messages))
-            for number, run in itertools.groupby(messages, kafka.Message.partition):
-                for failed, part in itertools.groupby(run, lambda message: bool(message.error())) if has_events else [(False, run)]:
+            runs: Iterator[tuple[Any, Iterator[Any]]] = itertools.groupby(messages, kafka.Message.partition)
+            for number, run in runs:
+                for failed, part in (
+                    itertools.groupby(run, lambda message: bool(message.error())) if has_events else [(False, run)]
+                ):
                     if not failed:
                         gathered[number] += part
                         self._caught_up[number] = False

@@ -34,7 +34,7 @@ class Messages:
 
     def records(self, columns: Collection[str] = ()) -> Records:
         messages = self.messages
-        values = list(map(kafka.Message.value, messages))
+        values: list[Any] = list(map(kafka.Message.value, messages))
         if not all(values):
             messages, values = [message for message in messages if message.value()], list(filter(None, values))
         offsets = np.fromiter(map(kafka.Message.offset, messages), np.int64, len(messages))
@@ -48,9 +48,13 @@ class Messages:
     def _metadata(self, name: str, messages: list[Any]) -> pa.Array:
         if name == "_key":
             keys = map(kafka.Message.key, messages)
-            return pa.array([None if key is None else key.decode(errors="backslashreplace") for key in keys], pa.string())
+            return pa.array(
+                [None if key is None else key.decode(errors="backslashreplace") for key in keys], pa.string()
+            )
         if name == "_timestamp":
-            return pa.array([ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)], pa.timestamp("us"))
+            return pa.array(
+                [ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)], pa.timestamp("us")
+            )
         return integers([message.offset() if name == "_offset" else self.partition for message in messages])
 
     def texts(self) -> pa.Table:

@@ -37,7 +37,9 @@ class Pipe(Source):
     def _sniff(self) -> bytes:
         head = self._stream.peek(0, text.HEAD_BYTES)
         if self._options.format == "parquet" or head.startswith(b"PAR1"):
-            raise UbikError("SOURCE_ERROR", "Parquet cannot be read from a pipe.", "Give the file's path as the source.")
+            raise UbikError(
+                "SOURCE_ERROR", "Parquet cannot be read from a pipe.", "Give the file's path as the source."
+            )
         if self._stream.ended or len(head) == text.HEAD_BYTES or b"\n" in head.lstrip():
             self._layout = text.sniff(self.name, head, self._options.format, whole=self._stream.ended)
         return head
@@ -61,7 +63,9 @@ class Pipe(Source):
         offset, first_line = layout.start, layout.first_line
         while True:
             ended = self._stream.ended
-            for payload, end in text.cut(self._stream, layout, offset, self._options.batch_rows, "take" if ended else "wait"):
+            for payload, end in text.cut(
+                self._stream, layout, offset, self._options.batch_rows, "take" if ended else "wait"
+            ):
                 yield Chunk(payload, {}, layout.label(self.name), "", first_line if offset == layout.start else None)
                 offset = end
             if ended:

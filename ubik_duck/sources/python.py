@@ -53,13 +53,19 @@ class Table(Source):
         yield TypedRows(self._table.slice(0, 0))
 
     def _checksum(self, rows: int) -> int:
-        ends = pa.concat_tables([self._table.slice(0, min(rows, 64)), self._table.slice(max(0, rows - 64), min(rows, 64))])
+        ends = pa.concat_tables(
+            [self._table.slice(0, min(rows, 64)), self._table.slice(max(0, rows - 64), min(rows, 64))]
+        )
         return zlib.crc32("".join(TypedRows(ends).texts()[TEXT].to_pylist()).encode())
 
     def check(self, position: Position) -> None:
-        if position and (position["rows"] > len(self._table) or position["checksum"] != self._checksum(position["rows"])):
+        if position and (
+            position["rows"] > len(self._table) or position["checksum"] != self._checksum(position["rows"])
+        ):
             message = f"The table does not start with the {position['rows']:,} rows that the job has read."
-            raise UbikError("SOURCE_CHANGED", message, "Give the same rows and then new ones, or use another checkpoint.")
+            raise UbikError(
+                "SOURCE_CHANGED", message, "Give the same rows and then new ones, or use another checkpoint."
+            )
 
     def read(self, position: Position, columns: Collection[str]) -> Iterator[Chunk | None]:
         for start in range(position.get("rows", 0), len(self._table), self._rows):
@@ -95,9 +101,15 @@ class Items(Source):
         for is_line, run in itertools.groupby(taken, key=lambda item: isinstance(item, str)):
             if is_line:
                 lines = list(run)
-                payloads += [JsonText("".join(lines[i : i + self._rows]).encode()) for i in range(0, len(lines), self._rows)]
+                payloads += [
+                    JsonText("".join(lines[i : i + self._rows]).encode()) for i in range(0, len(lines), self._rows)
+                ]
             else:
-                payloads += [TypedRows(table.slice(i, self._rows)) for table in run for i in range(0, len(table) or 1, self._rows)]
+                payloads += [
+                    TypedRows(table.slice(i, self._rows))
+                    for table in run
+                    for i in range(0, len(table) or 1, self._rows)
+                ]
         return payloads
 
     @staticmethod
@@ -110,7 +122,9 @@ class Items(Source):
                 continue
             for row in item if isinstance(item, list) else [item]:
                 if not isinstance(row, Mapping):
-                    raise TypeError(f"an iterable must give dicts, Arrow batches or DataFrames, not {type(row).__name__}")
+                    raise TypeError(
+                        f"an iterable must give dicts, Arrow batches or DataFrames, not {type(row).__name__}"
+                    )
                 yield json.dumps(dict(row), default=_plain) + "\n"
 
     def sample(self) -> Iterator[Payload]:

@@ -18,7 +18,12 @@ from .streams import ByteStream
 
 HEAD_BYTES = 2**18
 _FORMATS = {"ndjson": "ndjson", "jsonl": "ndjson", "json": "json", "csv": "csv", "tsv": "csv", "parquet": "parquet"}
-_OTHER_FILES = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\xd0\xcf\x11\xe0": "a spreadsheet"}
+_OTHER_FILES = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"BZh9": "bzip2",
+    b"\xfd7zXZ": "xz",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+}
 
 
 def format_by_name(name: str) -> str | None:
@@ -47,13 +52,15 @@ def sniff(name: str, head: bytes, declared: str | None, *, whole: bool) -> Layou
     """None while there is too little to tell. `whole` says that the last line needs no line break."""
     for magic, what in _OTHER_FILES.items():
         if head.startswith(magic):
-            raise UbikError("SOURCE_ERROR", f"{name} is {what}.", "Save it as NDJSON, CSV or Parquet; gzip and zstd are read.")
+            raise UbikError(
+                "SOURCE_ERROR", f"{name} is {what}.", "Save it as NDJSON, CSV or Parquet; gzip and zstd are read."
+            )
     start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
     text = head[start:].decode(errors="surrogateescape")
     if not text.strip() or not (whole or "\n" in text.lstrip() or len(head) >= HEAD_BYTES or text.lstrip()[0] in "[{"):
         return None
     western = not start and not re.search("[\x80-\udc7f\udd00-\U0010ffff]", text)
-    looks_like_json = re.match(r'\s*(\{|\[\s*(\{|\]|$))', text) or re.search(r'^\{\s*"', text[:4096], re.MULTILINE)
+    looks_like_json = re.match(r"\s*(\{|\[\s*(\{|\]|$))", text) or re.search(r'^\{\s*"', text[:4096], re.MULTILINE)
     kind = declared or format_by_name(name) or ("json" if looks_like_json else "csv")
     if kind != "csv":
         return Layout(Lines() if declared == "ndjson" or _one_a_line(text) else Objects(), start, western=western)
@@ -70,7 +77,12 @@ def _one_a_line(text: str) -> bool:
     if re.search(r"\}\s*,?\s*\{", lines[0]) and not is_json(lines[0]) and len(lines) == 1:
         return False
     flat = sum(line.startswith("{") and line.endswith("}") for line in lines)
-    return is_json(lines[0]) or 2 * flat >= len(lines) or (len(lines) == 1 and lines[0] != "{") or not lines[0].startswith("{")
+    return (
+        is_json(lines[0])
+        or 2 * flat >= len(lines)
+        or (len(lines) == 1 and lines[0] != "{")
+        or not lines[0].startswith("{")
+    )
 
 
 def is_json(text: str | bytes) -> bool:
@@ -88,23 +100,35 @@ def _csv_layout(head: bytes, start: int, western: bool, whole: bool) -> Layout:
     for delimiter in named[1].decode("latin-1") if named else "\t;,|":
         ends = Delimited(delimiter).ends(body, whole)[:200].tolist()
         ends += [len(body)] * (len(ends) < 200 and (whole or not ends) and ends[-1:] != [len(body)])
-        rows = [(end, cells_of(_decode(body[begin:end]), delimiter)) for begin, end in zip([0, *ends], ends, strict=False)]
+        rows = [
+            (end, cells_of(_decode(body[begin:end]), delimiter)) for begin, end in zip([0, *ends], ends, strict=False)
+        ]
         rows = [(end, cells) for end, cells in rows[bool(named) :] if any(map(str.strip, cells))]
         widths = Counter(len(cells) for _, cells in rows)
         # A title has fewer fields than the table, and a decimal comma splits every row but the header.
         width = max(widths, key=lambda n: (widths[n] * (n > 1), -n), default=1)
         first = next((cells for _, cells in rows if len(cells) > 1), [])
         opening = next((cells for _, cells in rows if len(cells) == width), [])
-        if width > 1 and all(re.fullmatch(r"[-+\d.\s]+", cell) for cell in opening[-1:]) and len(first) != width and first:
+        if (
+            width > 1
+            and all(re.fullmatch(r"[-+\d.\s]+", cell) for cell in opening[-1:])
+            and len(first) != width
+            and first
+        ):
             width = len(first)
-        plausible = not any(re.fullmatch(r"\s*\d+([;\t|].*)?\s*", cell, re.DOTALL) for cell in opening[-1:]) or opening is rows[0][1]
+        plausible = (
+            not any(re.fullmatch(r"\s*\d+([;\t|].*)?\s*", cell, re.DOTALL) for cell in opening[-1:])
+            or opening is rows[0][1]
+        )
         score = (widths[width] * (width > 1) * plausible, width * plausible)
         if best is None or score > best[0] or (delimiter == "," and not best[0][0]):
             best = score, delimiter, rows, width if score[0] else 1
     assert best
     _, delimiter, rows, width = best
     alike = [(end, cells) for end, cells in rows if len(cells) == width] or [(len(body), ["column0"])]
-    named_rows = [row for row in alike[:10] if sum(map(bool, map(str.strip, row[1]))) > max(1, width // 2) or width == 1]
+    named_rows = [
+        row for row in alike[:10] if sum(map(bool, map(str.strip, row[1]))) > max(1, width // 2) or width == 1
+    ]
     end, cells = (named_rows or alike)[0]
     spaced = width > 1 and all(cell.startswith(" ") for cell in cells[1:])
     names = tuple(unique([cell.strip() or f"column{i}" for i, cell in enumerate(cells)]))
@@ -118,7 +142,9 @@ def _decode(record: bytes) -> str:
         return record.decode("cp1252", "replace")
 
 
-def cut(stream: ByteStream, layout: Layout, offset: int, most_rows: int | None, ending: str) -> Iterator[tuple[Payload, int]]:
+def cut(
+    stream: ByteStream, layout: Layout, offset: int, most_rows: int | None, ending: str
+) -> Iterator[tuple[Payload, int]]:
     """Payloads from the offset on, each with the offset after it, until no whole record is left.
 
     `ending` says what becomes of a last record with no line break: 'take', 'if whole' or 'wait'.
@@ -135,7 +161,9 @@ def cut(stream: ByteStream, layout: Layout, offset: int, most_rows: int | None, 
             skipped = _skip_line(stream, offset + len(data), ending) if not isinstance(grammar, Objects) else None
             cause = f"it is longer than the limit of {MAX_RECORD_BYTES // 2**20} MB"
             if skipped is None:
-                raise UbikError("LIMIT_EXCEEDED", f"The record at byte {offset:,} cannot be read: {cause}.", "Check the format.")
+                raise UbikError(
+                    "LIMIT_EXCEEDED", f"The record at byte {offset:,} cannot be read: {cause}.", "Check the format."
+                )
             offset, wanted = skipped, CHUNK_BYTES
             yield Unreadable((BadRow(0, cause, "LIMIT_EXCEEDED", data[:1000].decode(errors="replace")),)), offset
             continue

@@ -193,7 +193,9 @@ class Distinct(Combinator):
     def finish(self, scope: Scope, states: list[str]) -> str:
         args = [f"__a{i}" for i in range(len(self.types))]
         renamed = (f"__h{scope.depth + i} AS {name}" for i, name in enumerate(args))
-        rows = scope.steps.add(f"SELECT {commas(scope.keys, renamed)}, __c0 AS __p FROM {states[0]} WHERE __c0 IS NOT NULL")
+        rows = scope.steps.add(
+            f"SELECT {commas(scope.keys, renamed)}, __c0 AS __p FROM {states[0]} WHERE __c0 IS NOT NULL"
+        )
         return self.inner.over(scope, rows, Feed(tuple(args), "__p"))
 
 

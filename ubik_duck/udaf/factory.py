@@ -105,7 +105,9 @@ class Reading:
 
     def roles(self, parameters_in_front: bool) -> list[bool]:
         """For each written argument, whether it is a parameter."""
-        return [role for own, fixed in self.counts for role in [False] * own + [True] * fixed * (not parameters_in_front)]
+        return [
+            role for own, fixed in self.counts for role in [False] * own + [True] * fixed * (not parameters_in_front)
+        ]
 
 
 def readings(chain: Chain) -> Iterator[Reading]:
@@ -119,7 +121,9 @@ def readings(chain: Chain) -> Iterator[Reading]:
     return map(Reading, itertools.product(innermost, *outer))
 
 
-def bind(chain: Chain, arguments: Sequence[Argument], front: Sequence[Any] | None = None) -> tuple[Aggregate, list[int]]:
+def bind(
+    chain: Chain, arguments: Sequence[Argument], front: Sequence[Any] | None = None
+) -> tuple[Aggregate, list[int]]:
     """The aggregate for a call, and which of the call's arguments it is fed."""
     errors = []
     for reading in readings(chain):

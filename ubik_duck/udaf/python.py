@@ -38,7 +38,7 @@ class Functions:
         return f"__ubik_{operation}_{self.token}"
 
     def install(self, con: Connection) -> None:
-        operations = {"apply": (self._apply, self.result_type)}
+        operations: dict[str, tuple[Callable[[Any], list[Any]], str]] = {"apply": (self._apply, self.result_type)}
         if self.state_type:
             operations["update"] = (self._update, self.state_type)
             operations["merge"] = (self._merge, self.state_type)

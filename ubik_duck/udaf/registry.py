@@ -109,7 +109,9 @@ def register_aggregate(
     except duckdb.Error as error:
         message = f"{name} declares a type that DuckDB does not know: {describe(error)}"
         raise UbikError("USAGE", message, "Write it as in SQL: 'STRUCT(total DOUBLE, n BIGINT)'.") from None
-    functions = Functions(name, update, merge and functools.partial(functools.reduce, merge), finish or _unchanged, state, result, empty)
+    functions = Functions(
+        name, update, merge and functools.partial(functools.reduce, merge), finish or _unchanged, state, result, empty
+    )
     _by_name[name] = Definition(
         name,
         InPython if state and not order_dependent else InPythonOverRows,

@@ -48,5 +48,7 @@ def _overload(chain: Chain, roles: list[bool], ambiguous: bool) -> str:
     if chain.name == "countIf" and len(names) == 1:
         body = f"count_if({names[0]})"  # this macro hides DuckDB's countif, which must keep its meaning
     elif oneoff.filters_only(chain):
-        body = f"__ubik_typed({ident(chain.base.name)}({commas(names[:-1])}) FILTER (WHERE {names[-1]}), {spec}, {items})"
+        body = (
+            f"__ubik_typed({ident(chain.base.name)}({commas(names[:-1])}) FILTER (WHERE {names[-1]}), {spec}, {items})"
+        )
     return f"({commas(names)}) AS {body}"

@@ -47,7 +47,7 @@ def _hll_merge(states: list[bytes]) -> bytes:
 
 def _hll_estimate(state: bytes) -> int:
     # Until it has been in a union with itself, a sketch's estimate depends on the order of its input.
-    return int(round(_hll_union(state, state).get_estimate()))
+    return round(_hll_union(state, state).get_estimate())
 
 
 class HyperLogLog(InPython):
