@@ -95,7 +95,8 @@ def test_a_random_chain_is_the_same_in_batches_and_through_stored_states(seed, t
 
 
 @pytest.mark.parametrize(
-    "value", ["x * (1::HUGEINT << 100) + 1", "x::DECIMAL(30, 4)", "to_days(x)", "md5(x::VARCHAR)::UUID", "[x, NULL]", "{a: x, b: 'q''\\\\,'}",
+    "value", ["x * (1::HUGEINT << 100) + 1", "x::DECIMAL(30, 4)", "to_days(x)", "md5(x::VARCHAR)::UUID",
+              "[x, NULL]", "{a: x, b: 'q''\\\\,'}",
               "x::VARCHAR::BLOB", "make_timestamp_ns(x)", "b::VARCHAR::ENUM('true', 'false')"]
 )  # fmt: skip
 def test_a_state_of_any_type_survives_arrow_and_parquet(value, tmp_path):
