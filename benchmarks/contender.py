@@ -1,10 +1,13 @@
 """One engine on one query, as a whole process: contender.py ENGINE SOURCE SQL SETTINGS_JSON.
 
-It reads all results as Arrow. With "save" in the settings, it also writes them there to be checked.
+It reads all results as Arrow. With "save" in the settings, it also writes them there to be checked;
+without, it prints the processor time that the reading took.
 """
 
 import json
+import os
 import sys
+import time
 
 engine, source, sql = sys.argv[1:4]
 settings = json.loads(sys.argv[4])
@@ -13,6 +16,11 @@ save = settings.pop("save", None)
 if engine == "ubik-duck":
     import ubik_duck
 
+    if settings.get("executor") == "ray":
+        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on loopback
+        import ray
+
+        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="ERROR")
     batches = ubik_duck.stream(sql, source, watermark_delay="5 seconds", **settings)
 elif engine == "ubik-sql":
     import ubik
@@ -22,7 +30,8 @@ elif engine == "ubik-sql":
 else:
     import duckdb
 
-    con = duckdb.connect()
+    con = duckdb.connect().execute("SET enable_progress_bar = false")
+    con.fetchall()
     kind = source.rpartition(".")[2]
     typed = {} if kind == "parquet" else {"columns": settings["columns"]}
     {"ndjson": con.read_json, "csv": con.read_csv, "parquet": con.read_parquet}[kind](source, **typed).create_view(
@@ -36,5 +45,7 @@ if save:
 
     parquet.write_table(pa.Table.from_batches(list(batches)), save)
 else:
+    began = time.process_time()
     for _ in batches:
         pass
+    print(time.process_time() - began)

@@ -1,0 +1,50 @@
+"""The tumble workload over a topic, beside a loop that only consumes it."""
+
+import sys
+
+import confluent_kafka
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from scripts.kafka_broker import Broker
+
+from . import data
+from .measure import contend, middle, timed
+from .speed import differing
+
+BARE = """import sys, confluent_kafka as kafka
+consumer = kafka.Consumer({"bootstrap.servers": sys.argv[1], "group.id": "bare", "fetch.queue.backoff.ms": 10})
+consumer.assign([kafka.TopicPartition("orders", number, 0) for number in range(4)])
+left = int(sys.argv[2])
+while left:
+    for message in consumer.consume(min(left, 10_000), 1):
+        message.value()
+        left -= 1
+"""
+
+
+def kafka(args):
+    rows, sql = args.rows // 2, data.workloads()["tumble"][0]
+    with Broker() as broker, open(data.orders(rows), "rb") as lines:
+        settings, url = {"bootstrap.servers": broker.address}, f"kafka://{broker.address}/orders"
+        admin, producer = (
+            AdminClient(settings),
+            confluent_kafka.Producer(settings | {"enable.idempotence": True, "log_level": 0}),
+        )
+        admin.create_topics([NewTopic("orders", 4, 1)], request_timeout=60)["orders"].result()
+        for number, line in enumerate(lines):
+            producer.produce("orders", line.rstrip(), partition=number % 4)
+            if number % 50_000 == 0:
+                producer.flush()
+        producer.flush()
+        if wrong := differing("tumble", url, data.orders(rows)):
+            raise SystemExit(f"{wrong} results differ from DuckDB's")
+        rounds = [
+            (contend("ubik-duck", url, sql), timed([sys.executable, "-c", BARE, broker.address, rows]))
+            for _ in range(args.repeats)
+        ]
+        ours, bare = map(middle, zip(*rounds, strict=True))
+        print(
+            f"{rows:,} messages: ubik-duck {ours.seconds:.1f} s, bare loop {bare.seconds:.1f} s: {bare.seconds / ours.seconds:.0%}",
+            flush=True,
+        )
+        print(f"ubik-sql {contend('ubik-sql', url, sql).seconds:.1f} s")

@@ -1,0 +1,98 @@
+"""Each workload beside DuckDB's one-shot query and ubik-sql. Results are checked before anything is timed."""
+
+import statistics
+
+import duckdb
+
+from . import data
+from .measure import contend, middle
+
+COMPARED = ("tumble", "plain", "wide", "hop", "sketch", "ordered")
+BESIDE = (("session", "ndjson"), ("tumble", "csv"), ("tumble", "parquet"))
+KEYS = ("w", "merchant", "region", "user_id")
+TOLERANCE = {"users": 0.05, "p99": 0.0099}
+
+
+def differing(name, source, file):
+    """How many of our results over the source differ from DuckDB's exact ones over the same rows in a file."""
+    streaming, one_shot = data.workloads()[name]
+    got, expected = str(data.CACHE / "got.parquet"), str(data.CACHE / "expected.parquet")
+    contend("ubik-duck", source, streaming, save=got)
+    contend("duckdb", file, one_shot, save=expected)
+    con = duckdb.connect().execute("SET enable_progress_bar = false")
+    columns = con.read_parquet(expected).columns
+    keys = ", ".join(column for column in columns if column in KEYS)
+    agree = " AND ".join(
+        f"abs(a.{c} - b.{c}) <= {TOLERANCE.get(c, 1e-9)} * abs(b.{c})" for c in columns if c not in KEYS
+    )
+    query = (
+        f"SELECT count(*) FROM read_parquet(?) a FULL JOIN read_parquet(?) b USING ({keys}) WHERE ({agree}) IS NOT TRUE"
+    )
+    counts = [con.read_parquet(path).count("*").fetchall()[0][0] for path in (got, expected)]
+    return con.execute(query, [got, expected]).fetchall()[0][0] or abs(counts[0] - counts[1])
+
+
+def race(name, source, engines, repeats):
+    if wrong := differing(name, source, source):
+        raise SystemExit(f"{name}: {wrong} results differ from DuckDB's")
+    streaming, one_shot = data.workloads()[name]
+    # DuckDB's own sketches are the fair thing to time; the exact functions only check ours.
+    one_shot = one_shot.replace("count(DISTINCT ", "approx_count_distinct(").replace(" quantile(", " approx_quantile(")
+    rounds = [[contend(e, source, one_shot if e == "duckdb" else streaming) for e in engines] for _ in range(repeats)]
+    return [middle(usages) for usages in zip(*rounds, strict=True)]
+
+
+def speed(args):
+    print("| Workload | ubik-duck | Peak memory | DuckDB one-shot | ubik-sql | Over DuckDB | Faster than ubik-sql |")
+    print("|---|---|---|---|---|---|---|")
+    seconds = {}
+    for name, kind in [*((name, "ndjson") for name in COMPARED), *BESIDE]:
+        compared = kind == "ndjson" and name in COMPARED
+        engines = ["ubik-duck", "duckdb", *["ubik-sql"] * compared]
+        ours, duck, *peer = usages = race(name, data.orders(args.rows, kind), engines, args.repeats if compared else 1)
+        theirs, ratio = (f"{peer[0].seconds:.1f} s", f"{peer[0].seconds / ours.seconds:.2f}x") if peer else ("", "")
+        label = name if kind == "ndjson" else f"{name}, {kind}"
+        cells = [label, f"{ours.seconds:.1f} s", f"{ours.megabytes:.0f} MB", f"{duck.seconds:.1f} s", theirs]
+        print("|", " | ".join([*cells, f"{ours.seconds / duck.seconds:.2f}x", ratio]), "|", flush=True)
+        if compared:
+            seconds[name] = [usage.seconds for usage in usages]
+    print(f"\nGeometric mean against ubik-sql: {statistics.geometric_mean(s[2] / s[0] for s in seconds.values()):.2f}x")
+    chart(seconds, args.rows, data.CACHE / "speed.png")
+
+
+def chart(seconds, rows, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    axes = figure.subplots()
+    series = (
+        ("DuckDB, one shot", 1, "#b0b0b0"),
+        ("ubik-duck, checkpoint on", 0, "#2a6f97"),
+        ("ubik-sql 1.3.0", 2, "#d9a066"),
+    )
+    for place, (label, engine, colour) in enumerate(series):
+        heights = [times[engine] for times in seconds.values()]
+        bars = axes.bar([i + 0.27 * (place - 1) for i in range(len(seconds))], heights, 0.27, label=label, color=colour)
+        axes.bar_label(bars, fmt="%.1f", fontsize=8)
+    axes.set_xticks(range(len(seconds)), seconds)
+    axes.set_ylabel(f"seconds for {rows:,} rows")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def suffix(args):
+    plain, conditional = (
+        race(name, data.orders(args.rows), ["ubik-duck"], args.repeats)[0] for name in ("sum", "sumIf")
+    )
+    print(f"sum {plain.seconds:.2f} s, sumIf {conditional.seconds:.2f} s: {conditional.seconds / plain.seconds:.2f}x")
+
+
+def ray(args):
+    """The driver's processor time on a local Ray cluster, against that of the whole job on threads."""
+    print("| Workload | Driver's share | Workers that one driver can feed (estimate) |\n|---|---|---|")
+    for name in COMPARED:
+        sql, source = data.workloads()[name][0], data.orders(args.rows)
+        whole = contend("ubik-duck", source, sql).cpu
+        driver = float(contend("ubik-duck", source, sql, executor="ray").output)
+        print(f"| {name} | {driver / whole:.0%} | {(whole - driver) / driver:.0f} |", flush=True)
