@@ -10,6 +10,7 @@ import pytest
 from support import append, assert_close, at, query
 
 import ubik_duck
+from ubik_duck import inspection, job
 from ubik_duck.udaf import shims
 
 TOTALS = "SELECT k, sum(v) AS total FROM e GROUP BY k"
@@ -92,7 +93,7 @@ def test_with_a_checkpoint_it_is_kept_incrementally(con, source, tmp_path, optio
     append(source, [at(71), at(3), at(130)])
     assert query(con, f"SELECT n FROM {stream}") == [(2 if options else 3,), (2,), (1,)]
     assert query(con, f"SELECT reason FROM ubik_rejects('{tmp_path}/job.duckdb')") == [("late",)] * len(options)
-    assert ubik_duck.inspection.describe_job(str(tmp_path / "job.duckdb"))["rows_in"] == 6
+    assert inspection.describe_job(str(tmp_path / "job.duckdb"))["rows_in"] == 6
 
 
 def test_a_plain_group_by_is_whole_each_time(con, source, tmp_path):
@@ -181,7 +182,7 @@ def test_queries_leave_nothing_behind(con, source):
     def held():
         gc.collect()
         time.sleep(0.1)
-        streams = sum(isinstance(item, ubik_duck.job.PlannedJob) for item in gc.get_objects())
+        streams = sum(isinstance(item, job.PlannedJob) for item in gc.get_objects())
         return (
             query(con, "SELECT count(*) FROM duckdb_databases()"),
             threading.active_count(),

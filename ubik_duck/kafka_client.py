@@ -6,7 +6,7 @@ import contextlib
 import logging
 import re
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -137,7 +137,7 @@ class Clients:
 
     def read_range(
         self, consumer: Any, partition: int, start: int, end: int, patience: float = 30
-    ) -> Generator[Any, None, None]:
+    ) -> Iterator[Any]:
         """The committed messages from `start` to before `end`."""
         consumer.assign([self.at(partition, start)])
         deadline = time.monotonic() + patience

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from .. import datatypes, durability, syntax, windows
-from ..engine import Connection, open_connection, register, run
+from ..engine import Connection, register, run, scratch
 from ..errors import UbikError
 from ..query import bind_error, lower_aggregates
 from ..quoting import commas, ident
@@ -61,7 +61,7 @@ class Query:
         """`columns` are the source's, with their types."""
         mentioned = self.mentioned()
         read = {name: kind for name, kind in columns.items() if mentioned is None or name.lower() in mentioned}
-        with open_connection(threads=1) as con:
+        with scratch().cursor() as con:
             try:
                 return _Planner(copy.deepcopy(self.tree), read, self.tables, con).plan()
             except duckdb.Error as error:
@@ -127,7 +127,7 @@ class _Planner:
         written = [calls.read(node) for node in syntax.walk(tree) if calls.chain_of(node)]
         if not self._one_off and any(c.chain.suffixes or c.front or not c.chain.base.duckdb_equal for c in written):
             self._one_off = True
-            oneoff.install(self.con)
+            oneoff.install(scratch())
 
     def _take_plain_limit(self) -> tuple[int | None, int]:
         """Leaves the LIMIT of a query that passes rows through to the driver, which counts."""
@@ -201,7 +201,7 @@ class _Planner:
             call.aggregate.functions.token: call.aggregate.functions for call in stage.calls if call.aggregate.functions
         }
         for each in functions.values():
-            each.install(self.con)
+            each.install(scratch())
         run(self.con, f"CREATE TEMP VIEW {ROWS} AS {syntax.query_sql(stage.rows)}")
         updates = lanes.update_sql()
         after = self._after(depth, stage, lanes, [f"({sql})" for sql in updates])

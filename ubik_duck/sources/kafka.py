@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -20,7 +20,7 @@ from .messages import Messages, OffsetRange
 _CHUNK_MESSAGES = 50_000
 _GATHER_SECONDS = 0.25
 _REFRESH_SECONDS = 1.0
-_SAMPLE = 200
+_SAMPLE = 400
 
 
 def _offsets(position: Position) -> dict[int, int]:
@@ -66,13 +66,29 @@ class Topic(Source):
         return int(found.offset) if found.offset >= 0 else high
 
     def sample(self) -> Iterator[Payload]:
+        return self._peek(lambda low, high: low)
+
+    def survey(self) -> Iterator[Payload]:
+        """Only the newest messages: a topic may be too long to read twice."""
+        return self._peek(lambda low, high: max(low, high - _SAMPLE))
+
+    def _peek(self, start_of: Callable[[int, int], int]) -> Iterator[Payload]:
+        """A few messages of each partition, through a consumer of its own, as the job's may be reading."""
+        clients, found = self._clients, collections.defaultdict(list)
+        with clients.reporting(), contextlib.closing(clients.consumer("ubik-duck")) as consumer:
+            bounds = {number: clients.bounds(self._consumer, number) for number in list(self._beginning)[:16]}
+            waiting = {number: min(high, start_of(low, high) + _SAMPLE) for number, (low, high) in bounds.items() if low < high}
+            consumer.assign([clients.at(number, start_of(*bounds[number])) for number in waiting])
+            deadline = time.monotonic() + TIMEOUT
+            while waiting and time.monotonic() < deadline:
+                for message in consumer.consume(10_000, POLL_SECONDS / 4):
+                    if (number := message.partition()) not in waiting or (message.error() and not clients.is_end(message)):
+                        continue
+                    found[number] += [message] * (not message.error())
+                    if message.error() or (found[number] and message.offset() + 1 >= waiting[number]):
+                        del waiting[number]
         yield Messages(0, 0, 0)
-        with self._clients.reporting():
-            for number in list(self._beginning)[:8]:
-                low, high = self._clients.bounds(self._consumer, number)
-                for start in {low, max(low, high - _SAMPLE)} if high - low > 2 * _SAMPLE else {low}:
-                    with contextlib.closing(self._clients.read_range(self._consumer, number, start, high)) as messages:
-                        yield Messages(number, start, high, list(itertools.islice(messages, 2 * _SAMPLE)))
+        yield from (Messages(number, 0, 0, messages[:_SAMPLE]) for number, messages in found.items())
 
     def check(self, position: Position) -> None:
         if position.get("topic_id", self._id) != self._id:
