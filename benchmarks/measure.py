@@ -1,7 +1,6 @@
 """Running and timing whole processes."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys

@@ -106,7 +106,7 @@ def test_compaction_keeps_results_and_bounds_state(job, monkeypatch):
     rows = pa.table({"k": [i % 3 for i in range(120)], "v": range(120)})
     sql = "SELECT k, first(v), median(v % 4), sumArgMax(v, v), list(v)[2] FROM e GROUP BY k"
     assert run_rows(sql, rows, checkpoint=job, batch_rows=4) == [(k, k, 1.5, 117 + k, 3 + k) for k in range(3)]
-    assert json.loads(ubik("inspect", job).stdout)["state_rows"] < 220
+    assert json.loads(ubik("inspect", job).stdout)["state_rows"] < 240
 
 
 def refuses_unchanged(code, path, *args, **options):

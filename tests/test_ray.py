@@ -9,7 +9,7 @@ from crash.harness import QUERIES, events
 from support import append, assert_close, read_ndjson, refusal, run_rows
 
 import ubik_duck
-from ubik_duck.sources import files
+from ubik_duck.sources import text
 
 os.environ |= {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -31,7 +31,7 @@ def local_cluster():
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "CHUNK_BYTES", 9000)
+    monkeypatch.setattr(text, "CHUNK_BYTES", 4500)
     return append(tmp_path / "e.ndjson", events(900, random.Random(4)))
 
 

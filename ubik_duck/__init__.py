@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 
 __all__ = ["Stream", "UbikError", "connect", "load", "register_aggregate", "sql", "stream", "validate"]
 
-_MODULES = {"UbikError": "errors", "connect": "plugin", "load": "plugin", "sql": "query", "register_aggregate": "udaf.registry"}
+_MODULES = {
+    "UbikError": "errors",
+    "connect": "plugin",
+    "load": "plugin",
+    "sql": "query",
+    "register_aggregate": "udaf.registry",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ from .engine import run, scratch
 
 _PLAIN = frozenset(
     {"to_seconds", "to_minutes", "to_hours", "to_days", "trunc", "round", "list_value", "lower", "upper"}
+    | {"tumble", "hop", "cumulate", "session"}
 )
 
 

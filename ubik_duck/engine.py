@@ -63,14 +63,33 @@ class _Rows:
     """Hides a table's class, so that scanning it imports neither pyarrow.dataset nor pandas."""
 
     def __init__(self, table: pa.Table) -> None:
-        self._table = table
+        self.table = table
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._table.__arrow_c_stream__(requested_schema)
+        return self.table.__arrow_c_stream__(requested_schema)
 
 
 def register(con: Connection, name: str, table: pa.Table) -> None:
     con.register(name, _Rows(table))
+
+
+class Slot:
+    """A name under which one table after another is scanned. Registering each would cost a millisecond."""
+
+    def __init__(self, con: Connection, name: str) -> None:
+        self._con, self._name = con, name
+        self._rows: _Rows | None = None
+
+    def fill(self, table: pa.Table) -> None:
+        if self._rows and self._rows.table.schema == table.schema:
+            self._rows.table = table
+        else:
+            self._rows = _Rows(table)
+            self._con.register(self._name, self._rows)
+
+    def empty(self) -> None:
+        if self._rows:
+            self._rows.table = pa.Table.from_batches([], self._rows.table.schema)
 
 
 @contextlib.contextmanager

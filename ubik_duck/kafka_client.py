@@ -135,9 +135,7 @@ class Clients:
                     raise
                 time.sleep(0.1)
 
-    def read_range(
-        self, consumer: Any, partition: int, start: int, end: int, patience: float = 30
-    ) -> Iterator[Any]:
+    def read_range(self, consumer: Any, partition: int, start: int, end: int, patience: float = 30) -> Iterator[Any]:
         """The committed messages from `start` to before `end`."""
         consumer.assign([self.at(partition, start)])
         deadline = time.monotonic() + patience

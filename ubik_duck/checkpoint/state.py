@@ -21,7 +21,7 @@ OUTBOX, _REJECTS = f"{SCHEMA}.outbox", f"{SCHEMA}.rejects"
 _SHOWN, _SEEN = f"{SCHEMA}.shown", f"{SCHEMA}.seen"
 _NEW, _SESSIONS = "__ubik_new", "__ubik_sessions"
 _REJECT_COLUMNS = ("reason", "position", "raw")
-_SLACK_ROWS = 250_000
+_SLACK_ROWS = 1_000_000
 
 Columns = Sequence[tuple[str, str]]
 
@@ -127,7 +127,7 @@ class State:
         progress, lanes = self._store.progress, self._plan.lanes
         for lane, rows in enumerate(progress.state_rows):
             assert lanes
-            if lanes.parts[lane].merges and rows > 2 * progress.compacted_rows[lane] + _SLACK_ROWS:
+            if lanes.parts[lane].merges and rows > 3 * progress.compacted_rows[lane] + _SLACK_ROWS:
                 count = self._rewrite(self._lanes[lane], lanes.compact_sql(lane, self._lanes[lane]))
                 progress.state_rows[lane] = progress.compacted_rows[lane] = count
 

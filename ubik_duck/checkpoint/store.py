@@ -54,6 +54,9 @@ class Store:
         with reported_as("USAGE", "Check memory_limit and threads."):
             self.con = open_connection(memory_limit=options.memory_limit, threads=options.threads, temp_directory=spill)
 
+        # State is written often and read seldom, and choosing among these would cost more than they save.
+        run(self.con, "SET disabled_compression_methods = 'alp,alprd,chimp,patas,zstd,fsst,dict_fsst'")
+
     @property
     def exists(self) -> bool:
         return bool(self.path and os.path.lexists(self.path))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import datatypes
-from ..engine import Connection, fetch, integers, numbers, registered, run
+from ..engine import Connection, Slot, fetch, integers, numbers, registered, run
 from ..quoting import commas, ident, literal
 from . import convert, direct
 from .payloads import LINE, TEXT, BadRow, Payload, Records, duckdb_types
@@ -36,13 +36,14 @@ class Decoder:
         self._con, self._schema = con, schema
         self._types = {name: datatypes.parse(column.type) for name, column in schema.items()}
         self._queries: dict[tuple[str, pa.Schema], str] = {}
+        self._slot = Slot(con, direct.RECORDS)
         self._detours = 0  # how many chunks are yet to skip the short way, after it failed
 
     def decode(self, payload: Payload) -> Decoded:
         records = payload.records(self._schema)
         self._detours -= 1
         if self._detours < 0 and len(records.table) >= _DIRECT_ROWS and direct.applies(self._schema):
-            if (table := direct.decode(self._con, self._schema, payload.kind, records)) is not None:
+            if (table := direct.decode(self._con, self._slot, self._schema, payload.kind, records)) is not None:
                 return Decoded(table, records.span, records.bad, records.tombstones)
             self._detours = _DETOURS if self._detours == -1 else 0
         with registered(self._con, _RECORDS, records.table):

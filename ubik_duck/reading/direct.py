@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import duckdb
 import pyarrow as pa
 
-from ..engine import Connection, fetch, registered
+from ..engine import Connection, Slot, fetch
 from ..quoting import commas, ident, literal
 from .payloads import LINE, TEXT, Records, duckdb_types
 from .schema import Schema
@@ -21,17 +21,17 @@ ARROW_TYPES = _NUMBERS | {
     "TIMESTAMP": pa.timestamp("us"),
     "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
 }
-_RECORDS = "__ubik_records"
+RECORDS = "__ubik_texts_to_parse"
 
 
 def applies(schema: Schema) -> bool:
     return all(column.type in (*ARROW_TYPES, "BOOLEAN") and not column.style for column in schema.values())
 
 
-def decode(con: Connection, schema: Schema, kind: str, records: Records) -> pa.Table | None:
-    """LINE and the schema's columns, or None."""
+def decode(con: Connection, slot: Slot, schema: Schema, kind: str, records: Records) -> pa.Table | None:
+    """LINE and the schema's columns, or None. The slot is named RECORDS."""
     try:
-        table = _parse_json(con, schema, records.table) if kind == "json" else records.table
+        table = _parse_json(con, slot, schema, records.table) if kind == "json" else records.table
         if table is None or not set(schema) <= set(table.column_names):
             return None
         given = duckdb_types(table) if kind == "typed" else {}
@@ -47,10 +47,13 @@ def _cast(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
     return column.cast(ARROW_TYPES.get(kind, pa.bool_())) if column.type != ARROW_TYPES.get(kind) else column
 
 
-def _parse_json(con: Connection, schema: Schema, records: pa.Table) -> pa.Table | None:
+def _parse_json(con: Connection, slot: Slot, schema: Schema, records: pa.Table) -> pa.Table | None:
     parsed = {name: column.type for name, column in schema.items() if name not in records.column_names}
-    with registered(con, _RECORDS, records.select([TEXT])):
+    slot.fill(records.select([TEXT]))
+    try:
         table = fetch(con, _json_query(parsed))
+    finally:
+        slot.empty()
     if table["__plain"].null_count:
         return None
     for name in schema.keys() - parsed.keys():
@@ -62,7 +65,7 @@ def _json_query(types: Mapping[str, str]) -> str:
     """The strict transform fails on a missing key or a wrong type, but it reads true as the number 1."""
     structure = {name: "DOUBLE" if kind in _NUMBERS else "VARCHAR" for name, kind in types.items()}
     if not structure:
-        return f"SELECT CASE WHEN starts_with({TEXT}, '{{') AND json_valid({TEXT}) THEN 0::TINYINT END AS __plain FROM {_RECORDS}"
+        return f"SELECT CASE WHEN starts_with({TEXT}, '{{') AND json_valid({TEXT}) THEN 0::TINYINT END AS __plain FROM {RECORDS}"
     doubts = [" WHEN __fields IS NULL THEN NULL"]
     for name, kind in types.items():
         field = f"__fields.{ident(name)}"
@@ -73,6 +76,6 @@ def _json_query(types: Mapping[str, str]) -> str:
             doubts.append(f" WHEN abs({field}) >= {2**53} THEN NULL")
     columns = (f"__fields.{ident(name)} AS {ident(name)}" for name in types)
     fields = (
-        f"SELECT {TEXT}, json_transform_strict({TEXT}, {literal(json.dumps(structure))}) AS __fields FROM {_RECORDS}"
+        f"SELECT {TEXT}, json_transform_strict({TEXT}, {literal(json.dumps(structure))}) AS __fields FROM {RECORDS}"
     )
     return f"SELECT {commas(columns)}, CASE{''.join(doubts)} ELSE 0::TINYINT END AS __plain FROM ({fields})"

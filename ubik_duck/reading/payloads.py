@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import csv
 import json
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Protocol
+from typing import BinaryIO, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -60,19 +61,23 @@ class FileRange:
     start: int
     end: int
     ending: bytes
+    file: BinaryIO | None = None  # within one process, the file itself, which may have been renamed since
+
+    def __reduce__(self) -> tuple[type[FileRange], tuple[object, ...]]:
+        return FileRange, (self.path, self.start, self.end, self.ending)
 
     def read(self) -> bytes:
         try:
-            with open(self.path, "rb") as file:
+            with contextlib.nullcontext(self.file) if self.file else open(self.path, "rb") as file:
                 data = os.pread(file.fileno(), self.end - self.start, self.start)
         except OSError as error:
             raise UbikError("SOURCE_ERROR", f"A worker cannot read {self.path}: {error.strerror}.", _SHARED) from None
         if len(data) != self.end - self.start or not data.endswith(self.ending):
-            raise UbikError("SOURCE_CHANGED", f"A worker sees other bytes in {self.path} than the driver.", _SHARED)
+            raise UbikError("SOURCE_CHANGED", f"{self.path} changed while it was being read.", _SHARED)
         return data
 
 
-_SHARED = "Every worker needs the same file at the same path."
+_SHARED = "A source may only grow. On Ray, every worker needs the same file at the same path."
 
 
 def _sliced(data: Bytes, ends: np.ndarray) -> pa.Array:

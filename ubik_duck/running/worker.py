@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import windows
-from ..engine import Connection, fetch, integers, numbers, open_connection, register, run, strings
+from ..engine import Connection, Slot, fetch, integers, numbers, open_connection, register, run, strings
 from ..errors import UbikError, translate
 from ..planner.names import FRESH, POSITION, ROWS, SEEN, SOURCE, TIME, WATERMARK
 from ..planner.plan import BatchProgram
@@ -43,6 +43,7 @@ class Worker:
     def __init__(self, program: BatchProgram, schema: Schema, *, skips: bool, con: Connection | None = None) -> None:
         self._program, self._skips = program, skips
         self._con = con or open_connection(threads=1, temp_directory="")
+        self._batch = Slot(self._con, _BATCH)
         program.prepare(self._con)
         self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns})
         self._time_column = next(
@@ -64,7 +65,7 @@ class Worker:
             micros = numbers(column)
             if micros.min() > -windows.FAR and micros.max() < windows.FAR:
                 return integers(micros)
-        register(self._con, _BATCH, rows.append_column(POSITION, rows[LINE]))
+        self._batch.fill(rows.append_column(POSITION, rows[LINE]))
         time, source = self._program.time, SOURCE
         if not time:
             time, source = (
@@ -115,7 +116,7 @@ class Worker:
     def _attempt(self, batch: pa.Table, checks: bool) -> tuple[list[pa.Table], pa.Table | None] | UbikError:
         """The batch's tables and the rows that it leaves out, or the error that some row causes."""
         program, con = self._program, self._con
-        register(con, _BATCH, batch)
+        self._batch.fill(batch)
         source = self._source(batch.column_names)
         queries = [*(program.updates or [f"FROM {ROWS}"]), *([program.left_out] if checks and program.left_out else [])]
         try:
@@ -143,7 +144,7 @@ class Worker:
         if isinstance(self._attempt(batch.slice(0, 0), False), UbikError):
             raise UbikError("RUNTIME_ERROR", error.message, "The query fails whatever the rows are.")
         if self._skips and self._program.failing:
-            register(self._con, _BATCH, batch)
+            self._batch.fill(batch)
             found = numbers(
                 fetch(self._con, f"WITH {self._source(batch.column_names)} {self._program.failing}").column(0)
             )

@@ -15,9 +15,9 @@ import pyarrow as pa
 from ..errors import UbikError, describe
 from ..options import Options
 from ..reading.grammar import Delimited, Lines
-from ..reading.payloads import FileRange, JsonText, Payload, TypedRows
+from ..reading.payloads import Payload, TypedRows
 from . import text, tracking
-from .base import CHUNK_BYTES, CHUNK_ROWS, POLL_SECONDS, Chunk, Position, Source
+from .base import CHUNK_ROWS, POLL_SECONDS, Chunk, Position, Source
 from .streams import Seekable, Sequential, file_stream
 from .tracking import Entry, Pattern, Tracker
 
@@ -146,7 +146,7 @@ class Files(Source):
                 if not layout:
                     return
                 label, first_line, seeks = layout.label(entry.path), layout.first_line, isinstance(stream, Seekable)
-                pieces = self._text(stream, layout, entry, size, ending, most_rows, lazily=bool(key))
+                pieces = self._text(stream, layout, entry, ending, most_rows)
             for payload, offset in pieces:
                 if not entry.matches(descriptor):
                     raise tracking.changed(entry.path)
@@ -162,10 +162,8 @@ class Files(Source):
         stream: Seekable | Sequential,
         layout: text.Layout,
         entry: Entry,
-        size: int,
         ending: str,
         most_rows: int | None,
-        lazily: bool,
     ) -> Iterator[tuple[Payload, int]]:
         offset = max(entry.offset, layout.start)
         if isinstance(layout.grammar, Delimited):
@@ -175,20 +173,9 @@ class Files(Source):
             # A row that was taken without its line break must not have grown since.
             if entry.offset and (edge := stream.peek(offset - 1, 2))[:1] != b"\n" and edge[1:] not in b"\r\n":
                 raise tracking.changed(entry.path)
-        if (
-            lazily
-            and self._options.executor == "ray"
-            and isinstance(stream, Seekable)
-            and isinstance(layout.grammar, Lines)
-        ):
-            while (
-                not most_rows
-                and offset + 2 * CHUNK_BYTES < size
-                and b"\n" in (near := stream.peek(offset + CHUNK_BYTES, 65536))
-            ):
-                ending_bytes = near[: near.index(b"\n") + 1]
-                start, offset = offset, offset + CHUNK_BYTES + len(ending_bytes)
-                yield JsonText(FileRange(entry.path, start, offset, ending_bytes), western=layout.western), offset
+        if isinstance(stream, Seekable) and isinstance(layout.grammar, Lines) and not most_rows:
+            for payload, offset in text.ranges(stream, entry.path, layout, offset):  # noqa: B020
+                yield payload, offset
         for payload, offset in text.cut(stream, layout, offset, most_rows, ending):  # noqa: B020
             yield payload, offset
         self._waiting.discard(entry.path)

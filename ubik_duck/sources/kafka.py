@@ -77,12 +77,16 @@ class Topic(Source):
         clients, found = self._clients, collections.defaultdict(list)
         with clients.reporting(), contextlib.closing(clients.consumer("ubik-duck")) as consumer:
             bounds = {number: clients.bounds(self._consumer, number) for number in list(self._beginning)[:16]}
-            waiting = {number: min(high, start_of(low, high) + _SAMPLE) for number, (low, high) in bounds.items() if low < high}
+            waiting = {
+                number: min(high, start_of(low, high) + _SAMPLE) for number, (low, high) in bounds.items() if low < high
+            }
             consumer.assign([clients.at(number, start_of(*bounds[number])) for number in waiting])
             deadline = time.monotonic() + TIMEOUT
             while waiting and time.monotonic() < deadline:
                 for message in consumer.consume(10_000, POLL_SECONDS / 4):
-                    if (number := message.partition()) not in waiting or (message.error() and not clients.is_end(message)):
+                    if (number := message.partition()) not in waiting or (
+                        message.error() and not clients.is_end(message)
+                    ):
                         continue
                     found[number] += [message] * (not message.error())
                     if message.error() or (found[number] and message.offset() + 1 >= waiting[number]):

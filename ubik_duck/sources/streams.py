@@ -6,7 +6,7 @@ import codecs
 import io
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
 
@@ -19,9 +19,18 @@ class ByteStream(Protocol):
         """Fewer than `size` bytes only if no more are there yet. Offsets never go back."""
 
 
+class _Duplicate(io.FileIO):
+    def __del__(self) -> None:
+        self.close()
+
+
 class Seekable:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
+
+    def duplicate(self) -> BinaryIO:
+        """The same file, open for as long as anything refers to it."""
+        return _Duplicate(os.dup(self._descriptor))
 
     def peek(self, offset: int, size: int) -> bytes:
         return os.pread(self._descriptor, min(size, max(0, os.fstat(self._descriptor).st_size - offset)), offset)

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from ..errors import UbikError
 from ..quoting import unique
 from ..reading.grammar import MAX_RECORD_BYTES, Bytes, Delimited, Grammar, Lines, Objects
-from ..reading.payloads import BadRow, CsvText, JsonText, Payload, Unreadable, cells_of
+from ..reading.payloads import BadRow, CsvText, FileRange, JsonText, Payload, Unreadable, cells_of
 from .base import CHUNK_BYTES
-from .streams import ByteStream
+from .streams import ByteStream, Seekable
 
 HEAD_BYTES = 2**18
 _FORMATS = {"ndjson": "ndjson", "jsonl": "ndjson", "json": "json", "csv": "csv", "tsv": "csv", "parquet": "parquet"}
@@ -140,6 +140,15 @@ def _decode(record: bytes) -> str:
         return record.decode()
     except UnicodeDecodeError:
         return record.decode("cp1252", "replace")
+
+
+def ranges(stream: Seekable, path: str, layout: Layout, offset: int) -> Iterator[tuple[Payload, int]]:
+    """Stretches of lines for workers to read, each with the offset after it. The file's end is left to `cut`."""
+    file, step = stream.duplicate(), 2 * CHUNK_BYTES
+    while b"\n" in (near := stream.peek(offset + step, 65536)):
+        ending = near[: near.index(b"\n") + 1]
+        start, offset = offset, offset + step + len(ending)
+        yield JsonText(FileRange(path, start, offset, ending, file), western=layout.western), offset
 
 
 def cut(
