@@ -1,5 +1,6 @@
 """Sources that grow, and jobs that are stopped."""
 
+import gzip
 import json
 import os
 import signal
@@ -72,13 +73,13 @@ def test_rotation_is_followed(tmp_path, deleted):
         assert take(batches := iter(stream), 1) == values(1)
         append(source, values(2))
         os.unlink(source) if deleted else os.rename(source, source + ".1")
-        threading.Timer(0.2, append, [source, values(3)]).start()
+        threading.Timer(1, append, [source, values(3)]).start()
         assert take(batches, 2) == values(2, 3)
         append(source, values(4))
         assert take(batches, 1) == values(4)
 
 
-@pytest.mark.parametrize("pattern", ["e.log", "e.log*"])
+@pytest.mark.parametrize("pattern", ["e.log", "e.log*", "*.log"])
 def test_rotations_while_the_job_is_stopped(tmp_path, pattern):
     source, job = str(tmp_path / "e.log"), (VALUES, tmp_path / pattern)
     append(source, values(0))
@@ -91,7 +92,43 @@ def test_rotations_while_the_job_is_stopped(tmp_path, pattern):
                     os.rename(old, f"{source}.{age + 1}")
         append(source, values(round_ + 3))
         seen += run_rows(*job, checkpoint=tmp_path / "job.duckdb")
-    assert (seen if pattern == "e.log" else sorted(seen)) == [(v,) for v in (0, 1, 2, 3, 11, 12, 13)]
+    assert seen == [(v,) for v in (0, 1, 2, 3, 11, 12, 13)]
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_widening_keeps_the_rows_of_a_file_that_has_gone(tmp_path, deleted):
+    (folder := tmp_path / "logs").mkdir()
+    source, job = append(folder / "a.log", values(1, 2)), ("SELECT sum(v) FROM e", folder / "*.log")
+    run_rows(*job, checkpoint=tmp_path / "job.duckdb", flush=False)
+    os.unlink(source) if deleted else os.rename(source, source + ".1")
+    append(folder / "b.txt.log", values(1, 2, 0.5))
+    assert run_rows(*job, checkpoint=tmp_path / "job.duckdb") == [(6.5,)]
+
+
+def test_a_rotated_file_that_is_compressed_is_not_read_twice(tmp_path):
+    source = Path(append(tmp_path / "a.log", values(1)))
+    run_rows(VALUES, tmp_path, checkpoint=tmp_path / "job.duckdb")
+    append(source, values(2))
+    (tmp_path / "a.log.1.gz").write_bytes(gzip.compress(source.read_bytes()))
+    source.unlink()
+    assert run_rows(VALUES, tmp_path, checkpoint=tmp_path / "job.duckdb") == [(2,)]
+
+
+def test_a_link_that_is_pointed_elsewhere(tmp_path):
+    link, seen = tmp_path / "current.log", []
+    for v in (1, 2):
+        link.unlink(missing_ok=True)
+        link.symlink_to(append(tmp_path / f"r{v}.log", values(v)))
+        seen += run_rows(VALUES, link, checkpoint=tmp_path / "job.duckdb")
+    assert seen == [(1,), (2,)]
+
+
+def test_replacement_under_a_running_job(tmp_path):
+    source = append(tmp_path / "e.ndjson", values(1, 2))
+    with ubik_duck.stream(VALUES, source, follow=True) as stream:
+        take(stream, 2)
+        os.replace(append(tmp_path / "draft", values(1, 5, 3)), source)
+        refusal("SOURCE_CHANGED", next, stream)
 
 
 def test_truncation_under_a_running_job(tmp_path):

@@ -126,11 +126,11 @@ def test_a_file_that_cannot_be_sought_resumes_exactly(tmp_path, name):
 
 
 def test_a_folder_is_read_in_name_order_whatever_its_files_columns(tmp_path):
-    (tmp_path / "1.csv").write_text("k,v\na,1\n")
+    (tmp_path / "1.csv").write_text("k,v\na,1.250\n")
     (tmp_path / "2.csv").write_text("V;K\n2,5;b\n")
     (tmp_path / "_SUCCESS").write_text("done")
     parquet.write_table(pa.table({"k": ["c"], "v": [3]}), tmp_path / "3.parquet")
-    assert run_rows("SELECT k, v FROM t", tmp_path) == [("a", 1), ("b", 2.5), ("c", 3)]
+    assert run_rows("SELECT k, v FROM t", tmp_path) == [("a", 1.25), ("b", 2.5), ("c", 3)]
     assert run_rows("SELECT k FROM t", f"{tmp_path}/*.csv") == [("a",), ("b",)]
 
 
@@ -140,6 +140,56 @@ def test_an_empty_file_is_an_empty_stream(tmp_path, content):
     assert run_rows("SELECT count(*) AS n, sum(v) AS s FROM t", tmp_path / "t") == [(0, None)]
     assert run_rows("SELECT k, avg(v) FROM t GROUP BY k, TUMBLE(ts, INTERVAL 1 HOUR)", tmp_path / "t") == []
     assert run_rows("FROM t", tmp_path / "t") == []
+
+
+@pytest.mark.parametrize(
+    ("content", "names", "rows"),
+    [
+        (",name\n0,x\n1,y\n", ["column0", "name"], 2),
+        ("k,v\na,1,\nb,2,\n", ["k", "v", "column2"], 2),
+        ("a,b,\n1,x\n2,y\n", ["a", "b"], 2),
+        ("k,v,,\na,1,,\nb,2,,note\n", ["k", "v", "column2", "column3"], 2),
+        ("Sales report, January\nk,v\na,1\n", ["k", "v"], 1),
+        ("Sales, by year\nregion,2023,2024\nEU,1,2\n", ["region", "2023", "2024"], 1),
+        ("# one\n# two\n# three\nk,v\na,1\nb,2\nc,3\n", ["k", "v"], 3),
+        ("name\nSmith; John\nDoe\nRoe\n", ["name"], 3),
+        ("v\n1,5\n2,5\n", ["v"], 2),
+        ("k, v\na,1\nb,2\n", ["k", "v"], 2),
+    ],
+)
+def test_no_row_is_taken_for_the_header(tmp_path, content, names, rows):
+    (tmp_path / "t.csv").write_text(content)
+    table = ubik_duck.stream("FROM t", tmp_path / "t.csv").arrow()
+    assert (table.column_names, len(table)) == (names, rows)
+
+
+@pytest.mark.parametrize(
+    ("cells", "greatest"),
+    [
+        (["+10", "-5", "9"], 10),
+        (["0"] * 30_000 + ["100"] * 70_001 + ["9", "09134"] + ["100"] * 40_000, "9"),
+        (['"2026-01-01 00:00:00,123"'], datetime.datetime(2026, 1, 1, 0, 0, 0, 123_000)),
+        (["2026-01-01", "0000-00-00"], "2026-01-01"),
+    ],
+    ids=["signs", "a late code", "a comma in seconds", "no date"],
+)
+def test_a_column_gets_the_type_that_keeps_its_values(tmp_path, cells, greatest):
+    assert run_rows("SELECT max(v) FROM t", append(tmp_path / "t.csv", ["v", *cells])) == [(greatest,)]
+
+
+def test_in_an_array_a_bad_element_costs_only_itself_and_a_missing_end_is_noted(tmp_path):
+    (tmp_path / "t.json").write_text('[{"v":1},null,{"v":2},')
+    with pytest.warns(UserWarning) as warned:
+        assert run_rows("FROM t", tmp_path / "t.json", on_error="skip") == [(1,), (2,)]
+    assert "unfinished" in str(warned[-1].message)
+
+
+def test_a_folder_gives_each_data_file_once(tmp_path):
+    (tmp_path / "_temporary").mkdir()
+    for name in ("job.csv", "README.md", "_temporary/a.csv"):
+        (tmp_path / name).write_text("v\n1\n")
+    (tmp_path / "latest.csv").symlink_to("job.csv")
+    assert run_rows("FROM t", tmp_path, checkpoint=tmp_path / "job") == [(1,)]
 
 
 def test_na_is_text_among_text(tmp_path):
@@ -234,11 +284,11 @@ def test_one_bad_csv_line_costs_that_line_only(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "line", ['{"v": "' + "x" * 3000 + '"}', '{"v": 1, "w": ' + "[" * 501 + "]" * 501 + "}"], ids=["long", "deep"]
+    "line", ['{"v": "' + "x" * 200_000 + '"}', '{"v": 1, "w": ' + "[" * 501 + "]" * 501 + "}"], ids=["long", "deep"]
 )
 def test_limits(tmp_path, monkeypatch, line):
     monkeypatch.setattr(text, "CHUNK_BYTES", 500)
-    monkeypatch.setattr(text, "MAX_RECORD_BYTES", 2000)
+    monkeypatch.setattr(text, "MAX_RECORD_BYTES", 100_000)
     source = append(tmp_path / "t.ndjson", [{"v": 1}, line, {"v": 2}])
     assert "line 2" in refusal("LIMIT_EXCEEDED", run_rows, "SELECT sum(v) FROM t", source).message
     assert run_rows("SELECT sum(v) FROM t", source, on_error="skip") == [(3,)]

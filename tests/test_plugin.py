@@ -115,7 +115,8 @@ def test_one_decimal_far_into_the_file_decides_the_type(con, tmp_path):
 @pytest.mark.parametrize(
     "aggregate",
     [
-        "sumIf(x, c)", "countIf(x, c)", "quantileIf(x, 0.25, c)", "quantileArray(xs, [0.1, 0.9])", "avgState(x)", "countState()",
+        "sumIf(x, c)", "modeIf(s, c)", "countIf(x, c)", "quantileIf(x, 0.25, c)", "quantileArray(xs, [0.1, 0.9])",
+        "avgState(x)", "countState()",
         "sumMap(x, s)", "string_aggMap(s, ';', c)", "avgForEach(xs)", "listDistinct(s)", "sumResample(y, x, 0, 10, 4)",
         "minArgMax(x, s)", "maxOrNull(s)", "meanOrDefault(y)", "corrIf(x, y, c)", "sumTuple({a: x, b: y})", "sumSimpleState(x)",
         "approx_count_distinctIf(s, c)",

@@ -31,7 +31,7 @@ class Run:
         self.store = self.driver.store
         self.is_open = False
         self._sink: Sink | None = None
-        self._rejects_path = job.options.rejects and os.path.abspath(job.options.rejects)
+        self._rejects_path = job.options.rejects
         self._rejects = TextFile(self._rejects_path, "ndjson") if self._rejects_path else None
 
     def open(self) -> None:

@@ -71,7 +71,7 @@ class Fitter:
                 found += map(Field, _GUESSES)
             choices[name] = found
         absent = (pair for key, pair in self._declared.items() if key not in self._observer.columns.members)
-        return choices | {name: [Field(kind)] for name, kind in absent if not self._observer.closed}
+        return choices | {name: [Field(kind)] for name, kind in absent}
 
     def _candidates(self, choices: dict[str, list[Field]]) -> Iterator[Schema]:
         """The widest types first, then with one column read another way, then with all of them."""
@@ -101,6 +101,11 @@ class Fitter:
         self._sample()
         if thorough or (self._mentioned is None and not self._observer.closed):
             self._survey()
+        if self._observer.closed and (absent := self._declared.keys() - self._observer.columns.members.keys()):
+            listed = ", ".join(name for name, _ in self._observer.columns.members.values())
+            raise UbikError(
+                "USAGE", f"schema names {min(absent)}, which the source lacks.", f"Its columns are: {listed}."
+            )
         while True:
             try:
                 fit = self._first_that_binds(self._choices())
@@ -168,6 +173,9 @@ class Fitter:
         self._sample()
         self._observe(payload, misfits)
         members = self._observer.columns.members
+        for name in misfits:
+            if name.lower() in members and (evidence := members[name.lower()][1]).choices()[0] == schema[name]:
+                evidence.kinds["VARCHAR"] += 1  # it only looks like its type, as 0000-00-00 does
         return schema | {name: members[name.lower()][1].choices()[0] for name in misfits if name.lower() in members}
 
     def refit(self, schema: Schema, wider: Schema) -> Fit | None:

@@ -52,7 +52,7 @@ class PlannedJob:
 
     def _own_files(self) -> list[str]:
         options = self.options
-        files = [os.path.abspath(path) for path in (options.checkpoint, options.rejects) if path]
+        files = [path for path in (options.checkpoint, options.rejects) if path]
         if self.target and self.target.path and (self.target.kind != "duckdb" or self.target.path not in files[:1]):
             files.append(self.target.path)
         if len(set(files)) < len(files):

@@ -53,6 +53,10 @@ def _path(given: Any) -> str:
     return os.path.expanduser(os.fspath(given))
 
 
+def _own_file(given: Any) -> str:
+    return os.path.abspath(_path(given))
+
+
 def _one_of(*choices: str) -> Callable[[Any], str]:
     def convert(given: Any) -> str:
         if str(given).lower() not in choices:
@@ -119,7 +123,7 @@ def _option(convert: Callable[[Any], Any], summary: str, default: Any = None, *,
 class Options:
     """Checked options. Durations are in microseconds."""
 
-    checkpoint: str | None = _option(_path, "a DuckDB file that the first run creates and later runs resume")
+    checkpoint: str | None = _option(_own_file, "a DuckDB file that the first run creates and later runs resume")
     to: str | None = _option(
         _path, "a sink: out.ndjson, out.csv, parquet://DIR, duckdb://FILE/TABLE or kafka://HOST:PORT/TOPIC"
     )
@@ -133,7 +137,7 @@ class Options:
     format: str | None = _option(_one_of("ndjson", "json", "csv", "parquet"), "ndjson, json, csv or parquet")
     tables: dict[str, Any] | None = _option(_mapping, "a table to join with, as NAME=PATH")
     on_error: str = _option(_one_of("fail", "skip"), "fail on a bad row, or skip it", "fail")
-    rejects: str | None = _option(_path, "an NDJSON file for the rows left out")
+    rejects: str | None = _option(_own_file, "an NDJSON file for the rows left out")
     batch_rows: int | None = _option(_count, "the most rows in a micro-batch")
     memory_limit: str | None = _option(_size, "state past this size spills to disk, as in '512MB'")
     threads: int | None = _option(_count, "how many threads work")

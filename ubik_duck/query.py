@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import duckdb
 
 from . import syntax
@@ -34,6 +36,9 @@ def rewritten(query: str) -> str:
 
 def bind_error(error: Exception, hint: str = "") -> UbikError:
     """Ours for an error in binding a user's query."""
+    error = type(error)(
+        re.sub(r',? ?"(\w+\.)?__(ubik_\w+|[kv]\d+|set|start|end)"(?=,|\n|$)', "", str(error))
+    )  # our own columns
     _, found, rest = str(error).partition("Function with name ")
     return (factory.unknown(rest.split()[0].strip('"')) if found else None) or translate(error, "BIND_ERROR", hint)
 

@@ -268,7 +268,7 @@ class Driver:
             takes = [
                 f"{ident(name) if not name.isidentifier() else name} {wider[name].type}"
                 for name, lines in partial.misfits.items()
-                if row.line in lines
+                if row.line in lines and wider[name].type != job.schema[name].type
             ]
             fix = (
                 f"schema='{takes[0]}' would take it, and the checkpoint stays valid. Or use"
@@ -284,7 +284,7 @@ class Driver:
 
     @property
     def can_start_over(self) -> bool:
-        return self.job.source.replayable and not self.shown
+        return not self.shown and self.job.source.origin(self.store.progress.position) is not None
 
     def _fit_tables(self, *, from_start: bool) -> None:
         job, store = self.job, self.store
@@ -294,7 +294,7 @@ class Driver:
             with store.commit() as progress:
                 run(store.con, create_tables(job.plan))
                 vars(progress).update(
-                    vars(Progress(job.schema, progress.id, position=job.source.origin(progress.position)))
+                    vars(Progress(job.schema, progress.id, position=job.source.origin(progress.position) or {}))
                 )
         elif store.progress.schema != job.schema:
             with store.commit() as progress:

@@ -46,6 +46,7 @@ class Stream:
         self._job = job
         self._stop = threading.Event()
         self._run: Run | None = None
+        self._iterator: Iterator[pa.RecordBatch] | None = None  # only for next(stream)
         self._stats = job.stored.stats if job.stored else Stats()
         self._started = self._has_run = self._closed = False
         self._busy = threading.RLock()  # held while the job works, so that another thread can look between steps
@@ -132,8 +133,14 @@ class Stream:
             return waiting
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
+        if self._iterator:
+            return self._iterator
         self._claim()
         return self._batches()
+
+    def __next__(self) -> pa.RecordBatch:
+        self._iterator = self._iterator or iter(self)
+        return next(self._iterator)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         with contextlib.closing(self._deliveries()) as deliveries:

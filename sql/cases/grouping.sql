@@ -110,3 +110,15 @@ SELECT k FROM events WHERE ts > ago(INTERVAL 1 DAY)
 -- # approx_quantile of a time
 SELECT approx_quantile(ts, 0.5) FROM events
 -- error: ILLEGAL_TYPE_OF_ARGUMENT quantile
+-- # UNNEST keeps its name
+SELECT k, unnest(list(u)), k.upper() FROM events GROUP BY k
+-- # DISTINCT elements
+SELECT DISTINCT unnest(tags) FROM events
+-- # a collation in a comparison
+SELECT count(*) FILTER (k COLLATE nocase = 'A') AS n FROM events WHERE geo.city COLLATE nocase = 'OSLO'
+-- # a collation on a key
+SELECT k, count(*) FROM (SELECT k COLLATE nocase AS k FROM events) GROUP BY k
+-- error: NOT_SUPPORTED COLLATE
+-- # a struct's fields as keys
+SELECT DISTINCT unnest(geo) FROM events
+-- error: NOT_SUPPORTED subquery

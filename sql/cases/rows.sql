@@ -87,3 +87,8 @@ SELECT lag(v) OVER (ORDER BY ts) FROM events
 -- # a sample
 SELECT * FROM events USING SAMPLE 5
 -- error: NOT_SUPPORTED sample
+-- # a table function with ordinality
+SELECT id, w, o FROM events, unnest([3, 1]) WITH ORDINALITY t(w, o)
+-- # deduplication beside UNNEST
+SELECT unnest(tags) FROM events QUALIFY row_number() OVER (PARTITION BY u) = 1
+-- error: NOT_SUPPORTED subquery

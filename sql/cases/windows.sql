@@ -171,3 +171,7 @@ SELECT count(*) FROM events GROUP BY HOP(ts, INTERVAL 1 MILLISECOND, INTERVAL 1 
 -- # a grouping set without the window
 SELECT count(*) FROM events GROUP BY ROLLUP (TUMBLE(ts, INTERVAL 1 DAY), k)
 -- error: NOT_SUPPORTED every grouping set
+-- # a bound inside an aggregate, and a length spelled in two ways
+SELECT TUMBLE(ts, INTERVAL '60 seconds') AS w, max(ts - window_start) AS latest FROM events GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)
+-- same as:
+SELECT bucket(ts, 60) AS w, max(ts - bucket(ts, 60)) AS latest FROM events GROUP BY w ORDER BY w

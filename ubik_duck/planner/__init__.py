@@ -21,12 +21,17 @@ from . import before, prepare
 from .after import After, counted_limit
 from .before import HIDDEN, Gate, Timing
 from .lanes import Lanes, Selection
-from .layers import BOUNDS, Layer, Marks, spine, stars_in
+from .layers import BOUNDS, Layer, Marks, refuse_collations, spine, stars_in
 from .names import GROUPS, NUMBER, POSITION, PREFIX, ROWS, SOURCE
 from .plan import BatchProgram, Plan
 from .stage import Stage
 
-_REWRITES = (prepare.open_table_windows, prepare.inline_ctes, prepare.expand_aggregate_macros)
+_REWRITES = (
+    prepare.open_table_windows,
+    prepare.inline_ctes,
+    prepare.open_method_calls,
+    prepare.expand_aggregate_macros,
+)
 
 
 class Query:
@@ -79,8 +84,6 @@ def _words(tree: Node) -> list[str]:
                 *(word for word in node.get("exclude_list", []) if isinstance(word, str)),
             ]
             words += [entry["key"] for entry in node.get("replace_list", [])]
-        elif syntax.is_a(node, "FUNCTION"):
-            words += node.get("qualified_name", {}).get("path", [])[:-1]
     return words
 
 
@@ -196,6 +199,9 @@ class _Planner:
         time = before.source_time(self.layers, stage.timing) if stage.timing else None
         time_query = before.pipeline_time(self.layers, stage.timing) if stage.timing and not time else None
         stage.split(self.expands)
+        refuse_collations(
+            [stage.rows["select_list"], *(below.node.get("gated_items", below.items) for below in self.layers[:depth])]
+        )
         lanes = Lanes(stage)
         functions = {
             call.aggregate.functions.token: call.aggregate.functions for call in stage.calls if call.aggregate.functions

@@ -199,7 +199,12 @@ def _is_one(test: Node, numbering: Node) -> bool:
 
 def make_gate(layer: Layer, keys: list[Node], hidden: Sequence[str]) -> Gate:
     """Splits the layer: its rows go through the gate, and it reads those that pass."""
+    if layer.analytics and any(map(is_unnest, layer.own())):
+        raise unsupported(
+            "One SELECT cannot both deduplicate and UNNEST.", "Deduplicate in a subquery, and unnest its result."
+        )
     layer.name_items()
+    layer.types([syntax.named(layer.inline_aliases(item), "") for item in layer.items])
     for numbering in layer.analytics:
         syntax.replace(numbering, syntax.named(syntax.expression("1::BIGINT"), numbering.get("alias", "")))
     items = [syntax.named(layer.inline_aliases(item), f"__i{i}") for i, item in enumerate(layer.items)]

@@ -5,6 +5,9 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
+
+import duckdb
 
 from .. import syntax, windows
 from ..datatypes import Type
@@ -66,7 +69,12 @@ class Layer:
         return node
 
     def types(self, items: Sequence[Node]) -> list[Type]:
-        return list(self.con.sql(syntax.query_sql(self.select(items, where=False))).types) if items else []
+        types = list(self.con.sql(syntax.query_sql(self.select(items, where=False))).types) if items else []
+        if len(types) != len(items):
+            raise unsupported(
+                "UNNEST of a struct cannot be a key.", "Unnest it in a subquery, or write the struct's name and .*"
+            )
+        return types
 
     def _names(self, item: Node) -> list[str]:
         names = self.con.sql(syntax.query_sql(self.select([item], where=False))).columns
@@ -75,8 +83,16 @@ class Layer:
     @functools.cached_property
     def tables(self) -> dict[str, list[str]]:
         """The columns of each named table in FROM, by lower-case name."""
-        aliases = filter(None, map(syntax.table_alias, _leaves(self.node["from_table"])))
-        return {alias.lower(): self._names(syntax.expression(f"{ident(alias)}.*")) for alias in aliases}
+        leaves = _leaves(self.node["from_table"])
+        return {alias.lower(): self._columns_of(leaf, alias) for leaf in leaves if (alias := syntax.table_alias(leaf))}
+
+    def _columns_of(self, leaf: Node, alias: str) -> list[str]:
+        try:
+            return self._names(syntax.expression(f"{ident(alias)}.*"))
+        except duckdb.BinderException:
+            if not leaf.get("with_ordinality"):  # for those, DuckDB can find the alias ambiguous
+                raise
+            return list(self.con.sql(f"FROM {syntax.table_sql(leaf)}").columns)
 
     @property
     def stream_columns(self) -> list[str]:
@@ -173,7 +189,7 @@ class Layer:
             path = self.stream_path(item) if syntax.is_a(item, "COLUMN_REF") else None
             if not item.get("alias") and path and len(path) == 1:
                 item["alias"] = next(name for name in self.stream_columns if name.lower() == path[0].lower())
-            elif not is_unnest(item) and syntax.bare_name(item) not in named:
+            elif syntax.bare_name(item) not in named:
                 item["alias"] = syntax.output_name(item)
 
     def expand_stars(self) -> None:
@@ -300,3 +316,14 @@ def misplaced_window(call: Node) -> UbikError:
     name = syntax.function_name(call).upper()
     message = f"{name} must be a key of GROUP BY, and written the same wherever the SELECT repeats it."
     return UbikError("BIND_ERROR", message, f"To label rows with their window, write FROM {name}(table, ts, ...).")
+
+
+def refuse_collations(expressions: Any) -> None:
+    """A stored key or state would lose its collation. One that only decides a comparison is harmless."""
+
+    def rule(node: Node) -> Node | None:
+        if syntax.is_a(node, "COLLATE"):
+            raise unsupported("COLLATE cannot apply to a key or an aggregate.", "Use lower() or strip_accents().")
+        return node if syntax.is_a(node, "COMPARISON") else None
+
+    syntax.rewrite(expressions, rule)

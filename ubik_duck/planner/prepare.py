@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from .. import catalog, syntax, windows
 from ..errors import UbikError, unsupported
@@ -50,15 +50,34 @@ def _table_name(node: Node) -> str | None:
     return str(node["table_name"]).lower() if node.get("type") == "BASE_TABLE" else None
 
 
+def open_method_calls(query: Node) -> None:
+    """k.upper() becomes upper(k), in which k is a column like any other."""
+
+    def plain(call: Node) -> Node | None:
+        *path, name = (
+            call["qualified_name"]["path"] if syntax.is_a(call, "FUNCTION") and "qualified_name" in call else [""]
+        )
+        if not path or path[-1] in ("main", "system", "pg_catalog"):
+            return None
+        arguments = [{"expression": syntax.column(*path)}, *call.get("arguments", [])]
+        return call | {"qualified_name": {"path": [name]}, "schema": "", "catalog": "", "arguments": arguments}
+
+    _replace_all(query, plain)
+
+
 def expand_aggregate_macros(query: Node) -> None:
     """Opens DuckDB's macros that hide an aggregate, such as geomean."""
-    for select in [node for node in syntax.walk(query) if "select_list" in node]:
-        for item in select["select_list"]:
-            if any(map(_macro_body, syntax.walk(item))):
-                item["alias"] = syntax.output_name(item)
+    _replace_all(query, _macro_body)
+
+
+def _replace_all(query: Node, rule: Callable[[Node], Node | None]) -> None:
+    """Innermost first, and in place. Selected expressions keep their names."""
+    for item in [item for node in syntax.walk(query) for item in node.get("select_list", [])]:
+        if any(map(rule, syntax.walk(item))):
+            item["alias"] = syntax.output_name(item)
     for node in reversed(list(syntax.walk(query))):
-        if body := _macro_body(node):
-            syntax.replace(node, syntax.named(body, node.get("alias", "")))
+        if new := rule(node):
+            syntax.replace(node, syntax.named(new, node.get("alias", "")))
 
 
 def _macro_body(call: Node) -> Node | None:

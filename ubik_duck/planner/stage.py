@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .. import catalog, datatypes, durability, syntax, windows
 from ..errors import UbikError, unsupported
@@ -116,6 +116,8 @@ class Stage:
         layer, node = self.layer, self.layer.node
         self._position = "__p" if expands else POSITION
         layer.name_items()
+        for call in filter(windows.is_call, syntax.walk(node.get("where_clause"))):
+            raise misplaced_window(call)
         outputs = {syntax.output_name(item).lower() for item in layer.items}
         rewritten = {
             clause: syntax.rewrite(node[clause], self._rule)
@@ -159,8 +161,7 @@ class Stage:
         if node["type"] == "GROUPING_FUNCTION":
             return self._grouping(node["children"])
         if windows.is_call(node):
-            if layer.fingerprint(layer.inline_aliases(node)) != self._window_call:
-                raise misplaced_window(node)
+            self._require_own_window(layer.inline_aliases(node))
             return syntax.column(_BOUND_COLUMNS["start"])
         if (name := syntax.function_name(node)) and not catalog.lookup(name) and not is_unnest(node):
             layer.types([node])  # DuckDB says what is wrong with the name
@@ -172,6 +173,32 @@ class Stage:
         if (mine := layer.fingerprint(layer.inline_aliases(node))) in known:
             return syntax.column(f"__k{known.index(mine)}")
         return self._column(node, known) if syntax.is_a(node, "COLUMN_REF") and layer.is_input(node) else None
+
+    def _require_own_window(self, call: Node) -> None:
+        """Its lengths may be spelled in another way."""
+        timing = self.timing if self._window_call else None
+        same_time = timing and self.layer.fingerprint(syntax.arguments(call)[0]) == self.layer.fingerprint(timing.time)
+        if (
+            not timing
+            or not same_time
+            or replace(read_window(self.layer, call), text=timing.window.text) != timing.window
+        ):
+            raise misplaced_window(call)
+
+    def _bound_of_row(self, node: Node) -> Node | None:
+        """A window's bound inside an aggregate. Only TUMBLE gives a row just one."""
+        bound = "start" if windows.is_call(node) else self._bound_name(node)
+        if not bound or (syntax.is_a(node, "COLUMN_REF") and self.layer.is_input(node)):
+            return None
+        if not self.timing or self.timing.window.kind != "TUMBLE":
+            raise unsupported(
+                "Only TUMBLE's bounds can be used inside an aggregate.", "Write FROM HOP(table, ts, ...)."
+            )
+        if windows.is_call(node):
+            self._require_own_window(node)
+        window = self.timing.window
+        number = window.last(windows.micros(syntax.expression_sql(self.timing.time)))
+        return syntax.expression(window.timestamp((window.start if bound == "start" else window.end)(number)))
 
     def _column(self, node: Node, known: list[str]) -> Node | None:
         if self.keeps_rows:
@@ -206,7 +233,7 @@ class Stage:
         mine = layer.fingerprint(node)
         if mine in self._results:
             return self._results[mine]
-        call = calls.read(layer.inline_aliases(node))
+        call = calls.read(syntax.rewrite(layer.inline_aliases(node), self._bound_of_row))
         if any(map(calls.is_aggregate, syntax.walk(call.arguments, subqueries=False))):
             raise UbikError("BIND_ERROR", "Aggregate calls cannot be nested.", "Aggregate in a subquery, then again.")
         sort_keys = [order["expression"] for order in call.orders]

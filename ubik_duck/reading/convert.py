@@ -14,7 +14,7 @@ GROUPED = {
     "comma": r"[-+]?([1-9]\d{0,2}([. \x{a0}\x{202f}]\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?",
     "thousands": r"[-+]?[1-9]\d{0,2}([, \x{a0}\x{202f}']\d{3})+(\.\d+)?",
 }
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z", " %H:%M:%S%z")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%a %d %b %Y", "%d-%b-%Y", "%d/%b/%Y")
 _SPELLINGS = {
     "": (*_NAMED_MONTHS, "%d.%m.%Y", "%Y.%m.%d"),
@@ -54,7 +54,8 @@ def _as_time(moment: str, kind: Type) -> str:
     return f"CASE WHEN TRY_CAST({moment} AS {kind}) = {moment} THEN TRY_CAST({moment} AS {kind}) END"
 
 
-def from_text(text: str, kind: Type, style: str = "") -> str:
+def from_text(text: str, kind: Type, style: str = "", *, dots_group: bool = True) -> str:
+    """Without `dots_group`, a number that has no comma is not read in the comma style."""
     if str(kind) == "VARCHAR" or datatypes.is_unknown(kind):
         return "NULL" if datatypes.is_unknown(kind) else text
     if kind.id in datatypes.TIMESTAMPS | {"date"}:
@@ -64,7 +65,10 @@ def from_text(text: str, kind: Type, style: str = "") -> str:
     if style in GROUPED:
         digits = f"regexp_replace({text}, {literal('[^-+eE0-9,]' if style == 'comma' else '[^-+0-9.]')}, '', 'g')"
         is_grouped = f"regexp_full_match(trim({text}), {literal(GROUPED[style])})"
+        is_grouped += f" AND contains({text}, ',')" * (style == "comma" and not dots_group)
         text = f"CASE WHEN {is_grouped} THEN replace({digits}, ',', '.') ELSE {text} END"
+    if style == "unpadded":  # 02134 is a code, which a number would not keep
+        return f"CASE WHEN NOT (starts_with({text}, '0') AND regexp_matches({text}, '^0\\d')) THEN {_number(text, kind)} END"
     return _number(text, kind)
 
 
@@ -75,6 +79,7 @@ def moment(text: str, style: str) -> str:
     tidied = f"regexp_replace(replace({text}, ',', ''), ' (GMT|UTC)$', '')"
     spelled = f"CASE WHEN regexp_matches({text}, '\\d{{4}}') THEN try_strptime({tidied}, {formats}) END"
     unspaced = f"regexp_replace({text}, ' ([-+]\\d\\d(:?\\d\\d)?)$', '\\1')"
+    unspaced = f"regexp_replace({unspaced}, '(:\\d\\d),', '\\1.')"
     year_first = f"regexp_matches({text}, '^\\d{{4}}') AND NOT regexp_matches({text}, ' [AP]M$', 'i')"
     iso = f"CASE WHEN {year_first} THEN TRY_CAST({unspaced} AS TIMESTAMPTZ) END"
     # Seconds, milliseconds, microseconds and nanoseconds since 1970 differ in size for any time after 1973.

@@ -12,7 +12,7 @@ from .. import datatypes
 from ..engine import Connection, Slot, fetch, integers, numbers, registered, run
 from ..quoting import commas, ident, literal
 from . import convert, direct
-from .payloads import LINE, TEXT, BadRow, Payload, Records, duckdb_types
+from .payloads import LINE, TEXT, BadRow, CsvText, Payload, Records, duckdb_types
 from .schema import Schema
 
 _RECORDS = "__ubik_records"
@@ -35,12 +35,14 @@ class Decoder:
     def __init__(self, con: Connection, schema: Schema) -> None:
         self._con, self._schema = con, schema
         self._types = {name: datatypes.parse(column.type) for name, column in schema.items()}
-        self._queries: dict[tuple[str, pa.Schema], str] = {}
+        self._queries: dict[tuple[str, pa.Schema, bool], str] = {}
         self._slot = Slot(con, direct.RECORDS)
+        self._dots_group = False
         self._detours = 0  # how many chunks are yet to skip the short way, after it failed
 
     def decode(self, payload: Payload) -> Decoded:
         records = payload.records(self._schema)
+        self._dots_group = isinstance(payload, CsvText) and payload.grammar.delimiter != ","
         self._detours -= 1
         if self._detours < 0 and len(records.table) >= _DIRECT_ROWS and direct.applies(self._schema):
             if (table := direct.decode(self._con, self._slot, self._schema, payload.kind, records)) is not None:
@@ -73,7 +75,7 @@ class Decoder:
             decoded.bad += [BadRow(affected[0], first), *(BadRow(line, cause) for line in affected[1:])]
 
     def _query(self, kind: str, records: Records) -> str:
-        key = (kind, records.table.schema)
+        key = (kind, records.table.schema, self._dots_group)
         if key not in self._queries:
             self._queries[key] = self._build(kind, records)
         return self._queries[key]
@@ -130,7 +132,8 @@ class Decoder:
             return converted, f"{fault} OR ({text} IS NOT NULL AND NOT json_valid({text}))" if kind == "csv" else fault
         text = f"{text}::VARCHAR"
         nulls = convert.CSV_NULLS if kind == "csv" else convert.JSON_NULLS
-        return convert.from_text(text, wanted, style), convert.misfit(text, value, nulls)
+        style = "" if style == "unpadded" and kind != "csv" else style
+        return convert.from_text(text, wanted, style, dots_group=self._dots_group), convert.misfit(text, value, nulls)
 
 
 def _json_complaint(text: str) -> str | None:

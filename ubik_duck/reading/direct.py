@@ -25,7 +25,9 @@ RECORDS = "__ubik_texts_to_parse"
 
 
 def applies(schema: Schema) -> bool:
-    return all(column.type in (*ARROW_TYPES, "BOOLEAN") and not column.style for column in schema.values())
+    return all(
+        column.type in (*ARROW_TYPES, "BOOLEAN") and column.style in ("", "unpadded") for column in schema.values()
+    )
 
 
 def decode(con: Connection, slot: Slot, schema: Schema, kind: str, records: Records) -> pa.Table | None:
@@ -37,10 +39,19 @@ def decode(con: Connection, slot: Slot, schema: Schema, kind: str, records: Reco
         given = duckdb_types(table) if kind == "typed" else {}
         if given and any(given[name] != column.type for name, column in schema.items()):
             return None
+        if kind == "csv" and any(_is_padded(table[name]) for name in schema if schema[name].style):
+            return None
         columns = [table[name] if given else _cast(table[name], column.type) for name, column in schema.items()]
     except (duckdb.InvalidInputException, duckdb.ConversionException, pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
     return pa.Table.from_arrays([records.table[LINE], *columns], [LINE, *schema])
+
+
+def _is_padded(texts: pa.ChunkedArray) -> bool:
+    from pyarrow import compute
+
+    zeros = texts.filter(compute.starts_with(texts, "0"))
+    return (compute.max(compute.binary_length(zeros)).as_py() or 0) > 1
 
 
 def _cast(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:

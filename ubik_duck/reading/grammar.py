@@ -12,6 +12,7 @@ Bytes = bytes | memoryview
 MAX_RECORD_BYTES = 32 * 2**20
 MAX_NESTING = 500
 _NEWLINE, _RETURN, _QUOTE, _BACKSLASH = b'\n\r"\\'
+SEPARATES = np.isin(np.arange(256), list(b" \t\r\n,[]"))  # by byte: whether it may stand between JSON objects
 
 
 def where(data: Bytes, *wanted: int) -> np.ndarray:
@@ -43,7 +44,12 @@ class Objects:
         braces, depth = nesting(data, b"{", b"}")
         # A stray closing brace ends a record of its own, which is then a bad row.
         floor = np.minimum.accumulate(np.minimum(depth, 0))
-        return braces[depth == floor] + 1
+        ends = braces[depth == floor] + 1
+        # So does anything else between two objects, such as null in an array.
+        starts, gaps = np.concatenate([braces[:1], braces[1:][(depth == floor)[:-1]]]), np.concatenate([[0], ends])
+        solid = np.flatnonzero(~SEPARATES[np.frombuffer(data, np.uint8)])
+        is_odd = np.searchsorted(solid, starts) > np.searchsorted(solid, gaps[: len(starts)])
+        return np.union1d(ends, starts[is_odd])
 
 
 def nesting(data: Bytes, opening: bytes, closing: bytes) -> tuple[np.ndarray, np.ndarray]:

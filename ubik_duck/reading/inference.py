@@ -86,7 +86,7 @@ class Evidence:
         if text in nulls:
             self.signs.update(["marker"] if text or sign == "quoted" else [])
         elif _INTEGER.fullmatch(text):
-            self.signs.add("padded" if re.match(r"0\d|\+", text) else "whole")
+            self.signs.add("padded" if re.match(r"0\d|\+\d{9}", text) else "whole")
             self._add_number(int(text))
         elif _FLOAT.fullmatch(text):
             self.signs.update(["dot groups" if _GROUPED["comma"].fullmatch(text) else "point"] * ("." in text))
@@ -167,7 +167,8 @@ class Evidence:
         kind, style = [kind for kind in family if kind in self.kinds][-1], self.style
         if style is None or ("spelled" in self.signs and not _is_time(self.example, style)):
             return None
-        return Field(kind, style)
+        in_csv = kind == "BIGINT" and not self.signs & {"padded", "bare", "quoted"}
+        return Field(kind, style or "unpadded" * in_csv)
 
     def _nested(self, kind: str) -> str:
         def inner(evidence: Evidence) -> str:

@@ -17,7 +17,7 @@ import pyarrow as pa
 from ..engine import fetch, integers, numbers, registered, scratch, strings
 from ..errors import UbikError
 from ..quoting import ident
-from .grammar import MAX_NESTING, Bytes, Delimited, Lines, Objects, nesting, where
+from .grammar import MAX_NESTING, SEPARATES, Bytes, Delimited, Lines, Objects, nesting, where
 from .inference import Observer
 
 LINE = "__ubik_line"  # counted from the chunk's first
@@ -176,7 +176,7 @@ class JsonText:
             return json_records(texts, np.arange(len(texts)), len(texts), self.western)
         # Objects may share a line, so they are counted as records. What stands between them becomes space.
         spaced = np.frombuffer(data, np.uint8).copy()
-        solid = np.append(np.flatnonzero(~np.isin(spaced, list(b" \t\r\n,[]"))), len(spaced))
+        solid = np.append(np.flatnonzero(~SEPARATES[spaced]), len(spaced))
         starts = np.concatenate([[0], ends])
         marks = where(data, *b",[]")
         spaced[marks[marks < solid[np.searchsorted(solid, starts)][np.searchsorted(starts, marks, "right") - 1]]] = 32

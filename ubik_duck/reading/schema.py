@@ -8,7 +8,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Field:
     type: str
-    style: str = ""  # how text spells it: 'comma' or 'thousands' for numbers, 'dmy' or 'mdy' for dates
+    style: str = ""  # its spelling: 'comma', 'thousands' or 'unpadded' for numbers, 'dmy' or 'mdy' for dates
 
 
 Schema = dict[str, Field]

@@ -47,9 +47,9 @@ class Source:
         """All that the source holds now, if it can be read without harm."""
         return iter(())
 
-    def origin(self, position: Position) -> Position:
-        """The position at which the job began."""
-        return {}
+    def origin(self, position: Position) -> Position | None:
+        """The position from which all that was read can be read again, if there is one."""
+        return {} if self.replayable else None
 
     def partitions(self, quiet: bool) -> dict[int, bool]:
         """Each partition, and whether it has been read to its present end. `quiet` says that `read` yielded None."""

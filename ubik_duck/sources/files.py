@@ -23,6 +23,7 @@ from .tracking import Entry, Pattern, Tracker
 
 _REST = 50  # a large folder is listed so seldom that listing takes a fiftieth of the time
 _SAMPLED_FILES = 8
+_GLANCED_FILES = 200  # for their column names only
 _SAMPLES_PER_FILE = 8
 _SAMPLE_BYTES = 2**14
 
@@ -47,14 +48,15 @@ class Files(Source):
 
     def sample(self) -> Iterator[Payload]:
         files = [path for path in self._pattern.files() if os.path.getsize(path)]
-        for path in dict.fromkeys(files[:: -(-len(files) // _SAMPLED_FILES) or 1] + files[-1:]):
+        sampled = set(files[:: -(-len(files) // _SAMPLED_FILES) or 1] + files[-1:])
+        for path in dict.fromkeys(files[:_GLANCED_FILES] + sorted(sampled)):
             with open(path, "rb") as file:
                 try:
-                    yield from self._sample(file, path)
+                    yield from self._sample(file, path, path in sampled)
                 except (pa.ArrowException, OSError) as error:
                     self._unreadable(path, error)
 
-    def _sample(self, file: BinaryIO, path: str) -> Iterator[Payload]:
+    def _sample(self, file: BinaryIO, path: str, rows: bool) -> Iterator[Payload]:
         if self._is_parquet(file, path):
             from pyarrow import parquet
 
@@ -64,6 +66,9 @@ class Files(Source):
         head = stream.peek(0, text.HEAD_BYTES)
         layout = text.sniff(path, head, self._options.format, whole=not self._options.follow)
         if not layout:
+            return
+        if not rows:
+            yield layout.payload(b"")
             return
         short = len(head) < text.HEAD_BYTES
         ends = layout.grammar.ends(body := head[layout.start :], short)
@@ -91,6 +96,11 @@ class Files(Source):
         if self._pattern.is_one_file and not position and not self._pattern.files():
             raise self._pattern.not_found()
 
+    def origin(self, position: Position) -> Position | None:
+        if not all(tracking.locate(Entry(**entry)) for entry in position.values()):
+            return None
+        return {key: entry | {"offset": 0} for key, entry in position.items()}
+
     def _ending(self, superseded: bool) -> str:
         if self._options.follow:
             return "if whole" if superseded else "wait"
@@ -111,7 +121,7 @@ class Files(Source):
                     if not (file := tracker.open(key)):
                         break
                     ending = self._ending(key != last)
-                    yield from self._chunks(file, key, tracker.entries[key], columns, ending, self._options.batch_rows)
+                    yield from self._chunks(file, key, tracker.entries[key], columns, ending, tracker)
                 else:
                     if not self._options.follow:
                         return
@@ -126,8 +136,9 @@ class Files(Source):
         entry: Entry,
         columns: Collection[str] | None,
         ending: str,
-        most_rows: int | None,
+        tracker: Tracker | None,
     ) -> Iterator[Chunk]:
+        most_rows = self._options.batch_rows if tracker else None
         descriptor = file.fileno()
         size = os.fstat(descriptor).st_size
         try:
@@ -146,6 +157,8 @@ class Files(Source):
                 if not layout:
                     return
                 label, first_line, seeks = layout.label(entry.path), layout.first_line, isinstance(stream, Seekable)
+                if tracker and not seeks and not entry.offset:
+                    entry.offset = tracker.already_read(entry, descriptor)
                 pieces = self._text(stream, layout, entry, ending, most_rows)
             for payload, offset in pieces:
                 if not entry.matches(descriptor):
@@ -179,7 +192,8 @@ class Files(Source):
         for payload, offset in text.cut(stream, layout, offset, most_rows, ending):  # noqa: B020
             yield payload, offset
         self._waiting.discard(entry.path)
-        if stream.peek(offset, 4096).strip(b" \t\r\n,]["):
+        rest = stream.peek(offset, 4096)
+        if rest.strip(b" \t\r\n,][") or (layout.is_array and b"]" not in rest):
             self._waiting.add(entry.path)
 
     def _unreadable(self, path: str, error: Exception) -> None:
@@ -198,7 +212,7 @@ class Files(Source):
         )
 
     def notes(self) -> list[str]:
-        return [f"The end of {path} is unfinished, and waits for a later run." for path in sorted(self._waiting)]
+        return [f"The end of {path} is unfinished. A later run reads on from there." for path in sorted(self._waiting)]
 
 
 def _parquet(

@@ -74,7 +74,7 @@ class Topic(Source):
 
     def _peek(self, start_of: Callable[[int, int], int]) -> Iterator[Payload]:
         """A few messages of each partition, through a consumer of its own, as the job's may be reading."""
-        clients, found = self._clients, collections.defaultdict(list)
+        clients, found = self._clients, collections.defaultdict[Any, list[Any]](list)
         with clients.reporting(), contextlib.closing(clients.consumer("ubik-duck")) as consumer:
             bounds = {number: clients.bounds(self._consumer, number) for number in list(self._beginning)[:16]}
             waiting = {

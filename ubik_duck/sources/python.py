@@ -34,7 +34,7 @@ def as_table(data: Any) -> pa.Table | None:
             return fetch(con, "FROM __ubik_frame")
         finally:
             con.unregister("__ubik_frame")
-    if type(data).__module__.startswith("polars") and hasattr(data, "columns"):
+    if type(data).__module__.startswith("polars") and hasattr(data, "lazy"):
         return data.lazy().collect().to_arrow()
     return data if isinstance(data, pa.Table) else None
 

@@ -38,6 +38,7 @@ class Layout:
     header: tuple[str, ...] = ()
     western: bool = False
     spaced: bool = False  # a space follows each delimiter
+    is_array: bool = False
 
     def label(self, name: str) -> str:
         return f"{name}, record " if isinstance(self.grammar, Objects) else f"{name}, line "
@@ -63,7 +64,9 @@ def sniff(name: str, head: bytes, declared: str | None, *, whole: bool) -> Layou
     looks_like_json = re.match(r"\s*(\{|\[\s*(\{|\]|$))", text) or re.search(r'^\{\s*"', text[:4096], re.MULTILINE)
     kind = declared or format_by_name(name) or ("json" if looks_like_json else "csv")
     if kind != "csv":
-        return Layout(Lines() if declared == "ndjson" or _one_a_line(text) else Objects(), start, western=western)
+        if declared == "ndjson" or _one_a_line(text):
+            return Layout(Lines(), start, western=western)
+        return Layout(Objects(), start, western=western, is_array=text.lstrip().startswith("["))
     if text.count("\0", 0, 1024) > 20:
         raise UbikError("SOURCE_ERROR", f"{name} is not text.", "The formats are NDJSON, JSON, CSV and Parquet.")
     return _csv_layout(head, start, western, whole and len(head) < HEAD_BYTES)
@@ -74,7 +77,7 @@ def _one_a_line(text: str) -> bool:
     lines = [line.rstrip() for line in text.lstrip().split("\n", 20)[:20] if line.strip()]
     if lines[0].startswith("["):
         return not re.match(r"\s*\[\s*(\{|\]|$)", text)
-    if re.search(r"\}\s*,?\s*\{", lines[0]) and not is_json(lines[0]) and len(lines) == 1:
+    if re.search(r"\}\s*,?\s*\{", lines[0]) and not any(map(is_json, lines)):
         return False
     flat = sum(line.startswith("{") and line.endswith("}") for line in lines)
     return (
@@ -92,47 +95,64 @@ def is_json(text: str | bytes) -> bool:
         return False
 
 
+Row = tuple[int, list[str]]  # where it ends, and its cells
+
+
 def _csv_layout(head: bytes, start: int, western: bool, whole: bool) -> Layout:
-    """The delimiter is the one that splits the most rows alike, and the header the first row split so."""
+    """The delimiter is the one that splits the most rows as it splits their header."""
     body = head[start:]
     named = re.match(rb"sep=(.)\r?\n", body)
-    best: tuple[tuple[int, int], str, list[tuple[int, list[str]]], int] | None = None
-    for delimiter in named[1].decode("latin-1") if named else "\t;,|":
-        ends = Delimited(delimiter).ends(body, whole)[:200].tolist()
-        ends += [len(body)] * (len(ends) < 200 and (whole or not ends) and ends[-1:] != [len(body)])
+    found = []
+    for delimiter in named[1].decode("latin-1") if named else ",\t;|":
+        ends = Delimited(delimiter).ends(body, whole)[:100].tolist()
+        ends += [len(body)] * (len(ends) < 100 and (whole or not ends) and ends[-1:] != [len(body)])
         rows = [
             (end, cells_of(_decode(body[begin:end]), delimiter)) for begin, end in zip([0, *ends], ends, strict=False)
         ]
-        rows = [(end, cells) for end, cells in rows[bool(named) :] if any(map(str.strip, cells))]
-        widths = Counter(len(cells) for _, cells in rows)
-        # A title has fewer fields than the table, and a decimal comma splits every row but the header.
-        width = max(widths, key=lambda n: (widths[n] * (n > 1), -n), default=1)
-        first = next((cells for _, cells in rows if len(cells) > 1), [])
-        opening = next((cells for _, cells in rows if len(cells) == width), [])
-        if (
-            width > 1
-            and all(re.fullmatch(r"[-+\d.\s]+", cell) for cell in opening[-1:])
-            and len(first) != width
-            and first
-        ):
-            width = len(first)
-        plausible = (
-            not any(re.fullmatch(r"\s*\d+([;\t|].*)?\s*", cell, re.DOTALL) for cell in opening[-1:])
-            or opening is rows[0][1]
-        )
-        score = (widths[width] * (width > 1) * plausible, width * plausible)
-        if best is None or score > best[0] or (delimiter == "," and not best[0][0]):
-            best = score, delimiter, rows, width if score[0] else 1
-    assert best
-    _, delimiter, rows, width = best
-    alike = [(end, cells) for end, cells in rows if len(cells) == width] or [(len(body), ["column0"])]
-    named_rows = [
-        row for row in alike[:10] if sum(map(bool, map(str.strip, row[1]))) > max(1, width // 2) or width == 1
-    ]
-    end, cells = (named_rows or alike)[0]
-    spaced = width > 1 and all(cell.startswith(" ") for cell in cells[1:])
+        rows = [row for row in rows[bool(named) :] if _filled(row[1])] or [(len(body), [""])]
+        (end, cells), alike = _header(rows)
+        found.append(((alike, len(cells)), delimiter, end, cells, rows))
+    (alike, _), delimiter, end, cells, _ = max(found, key=lambda each: each[0])
+    if not alike:  # a single column, in which a comma among digits is a decimal mark
+        _, delimiter, _, _, rows = found[0]
+        delimiter = ";" if any(re.fullmatch(r"-?\d+,\d+", ",".join(cells)) for _, cells in rows) else delimiter
+        end, cells = rows[0]
+    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
     names = tuple(unique([cell.strip() or f"column{i}" for i, cell in enumerate(cells)]))
     return Layout(Delimited(delimiter), start + end, body.count(b"\n", 0, end) + 1, names, western, spaced)
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell.strip()]
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+\d.,\s]+", cell))
+
+
+def _header(rows: list[Row]) -> tuple[Row, int]:
+    """The first row that is no title, and how many rows are as wide. Taking a header for a title would lose a row."""
+    widths = Counter(len(cells) for _, cells in rows[1:] or rows)
+    width, most = max(widths, key=lambda n: (widths[n], n)), min(len(rows) - 1, 10)
+    index = next((i for i in range(most) if not _is_title(rows[i][1], rows[i + 1][1], width)), most)
+    (end, cells), below = rows[index], [cells for _, cells in rows[index + 1 :]]
+    if len(cells) > width > 1 and not _filled(cells[width:]):
+        cells = cells[:width]
+    if len(cells) == width - 1 > 1 and not any(_filled(row[-1:]) for row in below if len(row) == width):
+        cells = [*cells, ""]
+    if len(cells) < 2 or (index and all(map(_is_number, _filled(cells)))):
+        return (end, cells), 0
+    return (end, cells), 1 + sum(len(row) == len(cells) for row in below)
+
+
+def _is_title(cells: list[str], following: list[str], width: int) -> bool:
+    filled = _filled(cells)
+    if width < 2 or filled == cells[:1] or (cells[0].startswith("#") and len(cells) != width):
+        return width > 1
+    spaced, also_spaced = (all(cell.startswith(" ") for cell in row[1:]) for row in (filled, following))
+    is_caption = 2 * len(filled) <= width == len(_filled(following)) and not any(map(_is_number, following))
+    is_prose = spaced and not also_spaced and (len(cells) != width or not any(map(_is_number, following)))
+    return bool(cells[0]) and (is_prose or is_caption)
 
 
 def _decode(record: bytes) -> str:

@@ -6,20 +6,29 @@ import contextlib
 import glob
 import itertools
 import os
+import re
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from ..errors import UbikError
+from .streams import Seekable, file_stream
 
 _SPAN = 65536
+_OWN = re.compile(r"(\.(wal|lock|tmp|new))*(/.*)?")
+_ASIDE = re.compile(r"/_|/README[^/]*$|\.(tmp|part|crc|md)$")
+
+
+def _checksum(peek: Callable[[int, int], bytes], mark: int) -> int:
+    start = max(0, mark - _SPAN)
+    head = zlib.crc32(peek(0, min(_SPAN, start)))
+    return zlib.crc32(peek(start, mark - start), head)
 
 
 def checksum(descriptor: int, mark: int) -> int:
     """Of the first bytes and of those just before the mark, so that resuming need not reread the file."""
-    start = max(0, mark - _SPAN)
-    return zlib.crc32(os.pread(descriptor, mark - start, start), zlib.crc32(os.pread(descriptor, min(_SPAN, start), 0)))
+    return _checksum(Seekable(descriptor).peek, mark)
 
 
 @dataclass
@@ -36,6 +45,11 @@ class Entry:
 
     def matches(self, descriptor: int) -> bool:
         return os.fstat(descriptor).st_size >= self.mark and checksum(descriptor, self.mark) == self.checksum
+
+    def may_be_named(self, path: str) -> bool:
+        """Inodes are reused, so a few bytes in common show a rename only if the names are alike too."""
+        stem = os.path.basename(self.name).partition(".")[0]
+        return self.mark > 256 or stem in os.path.basename(path)
 
     def is_at(self, path: str) -> bool:
         try:
@@ -84,20 +98,21 @@ class Pattern:
         return UbikError("SOURCE_ERROR", f"No file matches {self.path}.", hint)
 
     def files(self) -> list[str]:
+        """In name order, each once, and under the name that a link points to."""
         if self.is_one_file:
-            return [self.path] * os.path.exists(self.path)
+            return [os.path.realpath(self.path)] * os.path.exists(self.path)
         pattern = self._glob if self.is_glob else os.path.join(glob.escape(self.path), "**")
-        return sorted(filter(self._is_data, map(os.path.abspath, glob.glob(pattern, recursive=True))))
+        found = sorted(filter(self._is_data, map(os.path.abspath, glob.glob(pattern, recursive=True))))
+        return list(dict.fromkeys(map(os.path.realpath, found)))
 
     def _is_data(self, path: str) -> bool:
-        """Not the job's own files, nor the markers and unfinished files that writers leave in a folder."""
-        own = any(path == other or path.startswith((other + os.sep, other + ".")) for other in self._ignored)
-        name = os.path.basename(path)
-        unfinished = not self.is_glob and (name.startswith("_") or name.endswith((".tmp", ".part", ".crc")))
-        return not own and not unfinished and os.path.isfile(path)
+        """Not the job's own files, nor the markers, notes and unfinished files that writers leave in a folder."""
+        if any(path.startswith(own) and _OWN.fullmatch(path, len(own)) for own in self._ignored):
+            return False
+        return os.path.isfile(path) and (self.is_glob or not _ASIDE.search(path, len(self.path)))
 
 
-def _locate(entry: Entry) -> str | None:
+def locate(entry: Entry) -> str | None:
     """Where the file is now: where it was, or beside that under another name."""
     if _inode_of(entry.path) == entry.inode and entry.is_at(entry.path):
         return entry.path
@@ -106,7 +121,7 @@ def _locate(entry: Entry) -> str | None:
         [item.path for item in os.scandir(folder) if item.inode() == entry.inode] if os.path.isdir(folder) else []
     )
     # A copy with the same bytes is the same file, as after a move to another disk.
-    return next((path for path in [*siblings, *[entry.path] * (not entry.rotated)] if entry.is_at(path)), None)
+    return next(filter(entry.is_at, [*filter(entry.may_be_named, siblings), *[entry.path] * (not entry.rotated)]), None)
 
 
 def _rotated_since(original: str, moved_to: str, known: Collection[int]) -> list[str]:
@@ -134,21 +149,20 @@ class Tracker:
         self.entries = {key: Entry(**position[key]) for key in sorted(position, key=int)}
         self._signatures: dict[str, object] = {}
         self._held: dict[str, BinaryIO] = {}  # the file last read stays open, in case it is deleted with rows unread
-        self._missed: list[str] = []
+        self._missed: dict[str, str] = {}  # files rotated between two looks, and the name that each had
 
     def refresh(self) -> list[str]:
         """Follows renames, adds new files, and gives the keys of those that may have more to read."""
-        self._missed = []
+        self._missed = {}
         due = [key for key, entry in self.entries.items() if self._may_have_grown(key, entry)]
         known = {(entry.path, entry.inode) for entry in self.entries.values()}
-        begun = {entry.inode: entry for entry in self.entries.values() if entry.mark}
         keys = itertools.count(max(map(int, self.entries), default=-1) + 1)
-        for path in [*self._missed, *self._pattern.files()]:
-            found = signature(path)
-            if found and (path, found[0]) not in known and not (found[0] in begun and begun[found[0]].is_at(path)):
-                missed = path in self._missed
+        for path, name in (
+            self._missed | {path: path for path in self._pattern.files() if path not in self._missed}
+        ).items():
+            if (found := signature(path)) and (path, found[0]) not in known:
                 due.append(key := str(next(keys)))
-                self.entries[key] = Entry(path, found[0], rotated=missed, name=self._pattern.path if missed else path)
+                self.entries[key] = Entry(path, found[0], rotated=path != name, name=name)
                 self._signatures[key] = found
         return due
 
@@ -156,15 +170,22 @@ class Tracker:
         now = signature(entry.path)
         if self._signatures.get(key, "unseen") == now:
             return False
-        path = _locate(entry)
-        is_orphan = key in self._held and os.fstat(self._held[key].fileno()).st_ino != (now and now[0])
+        path = locate(entry)
+        held = os.fstat(self._held[key].fileno()) if key in self._held else None
+        # Moved out of sight, or deleted. One that is deleted by putting another in its place was rewritten.
+        is_orphan = held and held.st_ino != (now and now[0]) and (held.st_nlink or not now or entry.rotated)
         if path and path != entry.path:
-            if self._pattern.is_one_file and not entry.rotated:
-                self._missed = _rotated_since(entry.path, path, [other.inode for other in self.entries.values()])
+            if not entry.rotated:
+                known = [other.inode for other in self.entries.values()]
+                self._missed |= dict.fromkeys(_rotated_since(entry.path, path, known), entry.name)
             entry.path, entry.rotated, now = path, True, signature(path)
         elif not path and is_orphan:
             entry.rotated = True
-        elif not path and not entry.rotated and (now or self._pattern.is_one_file):
+        elif (
+            not path
+            and not entry.rotated
+            and (now or (not os.path.exists(self._pattern.path) and not self._pattern.is_glob))
+        ):
             raise changed(entry.path) if now else self._pattern.not_found()
         if path and now:
             entry.inode = now[0]
@@ -186,3 +207,11 @@ class Tracker:
     def close(self) -> None:
         while self._held:
             self._held.popitem()[1].close()
+
+    def already_read(self, entry: Entry, descriptor: int) -> int:
+        """How much of a compressed file was read before it was compressed, as when a rotated log is."""
+        for other in reversed(self.entries.values()):
+            is_kin = entry.path.startswith(other.name) and other.offset == other.mark > 0
+            if is_kin and _checksum(file_stream(descriptor).peek, other.mark) == other.checksum:
+                return other.offset
+        return 0

@@ -47,7 +47,9 @@ def _typed(value: str, type_name: str) -> str:
 
 def filters_only(chain: Chain) -> bool:
     """Whether it is DuckDB's own aggregate under a FILTER, which needs no list."""
-    return chain.suffixes == ("If",) and chain.base.duckdb_equal and not chain.base.refusal
+    base = chain.base
+    breaks_ties = base.uses_order and not base.order_dependent  # as mode does, which DuckDB's does in its own way
+    return chain.suffixes == ("If",) and base.duckdb_equal and not base.refusal and not breaks_ties
 
 
 def _bind(spec: str, rows_type: str) -> tuple[Aggregate, list[int]]:
