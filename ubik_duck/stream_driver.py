@@ -24,7 +24,7 @@ from .running.executors import Executor, Outcome, Threads
 from .running.worker import Partial, Worker
 from .sources.base import Chunk, Position
 
-_COMMIT_SECONDS = 0.5
+_COMMIT_SECONDS = 1.0  # while there is a backlog; a source that has caught up is committed at once
 _COMMIT_BYTES = 32 * 2**20
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -11,16 +12,21 @@ Bytes = bytes | memoryview
 
 MAX_RECORD_BYTES = 32 * 2**20
 MAX_NESTING = 500
+_BLOCK = 2**20
 _NEWLINE, _RETURN, _QUOTE, _BACKSLASH = b'\n\r"\\'
 SEPARATES = np.isin(np.arange(256), list(b" \t\r\n,[]"))  # by byte: whether it may stand between JSON objects
 
 
 def where(data: Bytes, *wanted: int) -> np.ndarray:
-    codes = np.frombuffer(data, np.uint8)
-    found = codes == wanted[0]
-    for code in wanted[1:]:
-        found |= codes == code
-    return np.flatnonzero(found)
+    """The offsets of these bytes. It goes block by block, so that the marks stay in the processor's cache."""
+    codes, marks = np.frombuffer(data, np.uint8), [np.empty(0, np.uint8)]
+    for start in range(0, len(codes), _BLOCK):
+        block = codes[start : start + _BLOCK]
+        marks.append(np.packbits(functools.reduce(np.logical_or, (block == code for code in wanted))))
+    bits = np.concatenate(marks)
+    octets = np.flatnonzero(bits != 0)
+    within = np.flatnonzero(np.unpackbits(bits[octets]).view(bool))
+    return 8 * octets[within >> 3] + (within & 7)
 
 
 def _outside(places: np.ndarray, quotes: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from .. import datatypes
 from ..datatypes import Type
-from ..engine import Connection, fetch, registered, scratch
+from ..engine import Connection, fetch, integers, registered, scratch, strings
 from ..errors import UbikError
 from ..quoting import literal, struct
 from .bases import Base
@@ -54,7 +54,7 @@ class Functions:
 
         def function(column):  # type: ignore[no-untyped-def]  # DuckDB would read an annotation as a SQL type
             try:
-                return pa.array(operation(_plain(column)), arrow_type)
+                return _array(operation(_plain(column)), arrow_type)
             except Exception as error:
                 message = f"The aggregate {self.name} failed: {type(error).__name__}: {error}"
                 hint = "Fix its Python code, or its declared types, and run again."
@@ -79,6 +79,14 @@ class Functions:
 @functools.cache
 def _arrow_type(kind: str) -> pa.DataType:
     return fetch(scratch(lossless=False), f"SELECT {datatypes.null(kind)}").schema.types[0]
+
+
+def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    """Sketches and their estimates do without `pa.array`, which imports pandas where that is installed."""
+    classes = set(map(type, values))
+    if kind == pa.binary() and classes == {bytes}:
+        return strings(values).view(pa.large_binary()).cast(kind)
+    return integers(values) if kind == pa.int64() and classes == {int} else pa.array(values, kind)
 
 
 def _plain(column: pa.ChunkedArray) -> pa.Array:

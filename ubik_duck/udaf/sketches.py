@@ -1,4 +1,4 @@
-"""Sketches: a DataSketches HyperLogLog and a DDSketch. Every constant here is part of the state format."""
+"""Sketches: a DataSketches HyperLogLog and a DDSketch. Their sizes and encodings are part of the state format."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from .. import datatypes
 from ..datatypes import Type
 from ..errors import UbikError
-from ..quoting import commas, literal
+from ..quoting import commas, literal, same_keys
 from .bases import Base, Call
 from .interface import Column, Feed, Part, Scope
 from .python import Functions, InPython
@@ -72,6 +72,7 @@ class HyperLogLog(InPython):
 
 _ALPHA = 0.0097
 _LOG_GAMMA = math.log((1 + _ALPHA) / (1 - _ALPHA))
+_RUN_BITS = 5  # the finish looks at buckets in runs of 32
 
 
 class DDSketch(Base):
@@ -104,17 +105,27 @@ class DDSketch(Base):
         feed = feed.without_nulls().keyed(" ".join(bucket.split()))
         count = Column(feed.call("count", "*"), "sum({0})::BIGINT")
         least, most = Column(feed.call("min", value), "min({1})"), Column(feed.call("max", value), "max({2})")
-        return [Part(feed, (count, least, most))]
+        return [Part(feed, (count, least, most), finishes_unmerged=True)]
 
     def finish(self, scope: Scope, states: list[str]) -> str:
-        group = f"PARTITION BY {scope.listed}"
-        ranked = f"""(SELECT *, (sum(__c0) OVER ({group} ORDER BY {scope.next_key}))::BIGINT AS __upto,
-            (sum(__c0) OVER ({group}))::BIGINT AS __n FROM {states[0]})"""
-        picks = [self._at(level) for level in self._levels]
+        """Finds the run of buckets that holds each rank, and merges and sorts only those."""
+        keys, bucket = scope.listed, scope.next_key
+        ranks = [f"greatest(1, __n - floor(__n - __n * {literal(level)}))" for level in self._levels]
+        runs = f"""SELECT {keys}, {bucket} >> {_RUN_BITS} AS __run, sum(__c0)::BIGINT AS __size,
+            (sum(__size) OVER (PARTITION BY {keys} ORDER BY __run))::BIGINT - __size AS __before,
+            (sum(__size) OVER (PARTITION BY {keys}))::BIGINT AS __n FROM {states[0]} GROUP BY {keys}, __run"""
+        wanted = " OR ".join(f"({rank} > __before AND {rank} <= __before + __size)" for rank in ranks)
+        match = f"{same_keys('s', 'r', scope.keys)} AND s.{bucket} >> {_RUN_BITS} = r.__run"
+        buckets = f"""SELECT {keys}, {bucket}, __run, __before, __n,
+            sum(__c0)::BIGINT AS __c0, min(__c1) AS __c1, max(__c2) AS __c2
+            FROM (SELECT s.*, __run, __before, __n FROM {states[0]} s JOIN (FROM ({runs}) WHERE {wanted}) r ON {match})
+            GROUP BY ALL"""
+        ranked = f"""(SELECT *, __before + (sum(__c0) OVER (PARTITION BY {keys}, __run ORDER BY {bucket}))::BIGINT AS __upto
+            FROM ({buckets}))"""
+        picks = [self._at(rank) for rank in ranks]
         return scope.folded(self.cast(f"[{commas(picks)}]" if self.result_type.id == "list" else picks[0]), ranked)
 
-    def _at(self, level: Any) -> str:
-        rank = f"greatest(1, __n - floor(__n - __n * {literal(level)}))"
+    def _at(self, rank: str) -> str:
         # The harmonic mean is equally far, relatively, from both ends of the bucket.
         middle = f"TRY_CAST(__c1::DOUBLE * (2 / (1 + __c1::DOUBLE / __c2::DOUBLE)) AS {self.types[0]})"
         value = f"""CASE WHEN {rank} = __upto OR __c1 = __c2 THEN __c2 WHEN {rank} = __upto - __c0 + 1 THEN __c1
