@@ -60,7 +60,7 @@ def latency(args):
 
 
 def memory(args):
-    for rows in (args.rows // 10, args.rows):
+    for rows in (args.rows // 10, args.rows, 4 * args.rows):
         usage = contend("ubik-duck", data.orders(rows), data.workloads()["tumble"][0])
         print(f"tumble, {rows:,} rows: {usage.megabytes:.0f} MB")
     with tempfile.TemporaryDirectory(dir=data.CACHE) as folder:
@@ -73,7 +73,7 @@ def memory(args):
 
 def windows(args):
     """One job that closes more and more windows."""
-    for count in (100_000, 200_000, 400_000):
+    for count in (100_000, 400_000, 1_600_000):
         with tempfile.TemporaryDirectory(dir=data.CACHE) as folder:
             rows = f"SELECT TIMESTAMP '2026-01-01' + to_seconds(i // 3) AS ts FROM range({3 * count}) r(i)"
             job = [*UBIK, "--from", generated(f"{folder}/e.ndjson", rows), SECONDS, "--watermark-delay", "1s"]

@@ -56,6 +56,7 @@ class Store:
 
         # State is written often and read seldom, and choosing among these would cost more than they save.
         run(self.con, "SET disabled_compression_methods = 'alp,alprd,chimp,patas,zstd,fsst,dict_fsst'")
+        run(self.con, "SET checkpoint_threshold = '4MB'")  # the most log that a restart replays
 
     @property
     def exists(self) -> bool:
