@@ -11,12 +11,13 @@ from . import data
 from .measure import contend, middle, timed
 from .speed import differing
 
+SIZES = (10_000, 600)  # a usual batch, and ours, which spares the garbage collector
 BARE = """import sys, confluent_kafka as kafka
 consumer = kafka.Consumer({"bootstrap.servers": sys.argv[1], "group.id": "bare", "fetch.queue.backoff.ms": 10})
 consumer.assign([kafka.TopicPartition("orders", number, 0) for number in range(4)])
 left = int(sys.argv[2])
 while left:
-    for message in consumer.consume(min(left, 10_000), 1):
+    for message in consumer.consume(min(left, int(sys.argv[3])), 1):
         message.value()
         left -= 1
 """
@@ -39,12 +40,11 @@ def kafka(args):
         if wrong := differing("tumble", url, data.orders(rows)):
             raise SystemExit(f"{wrong} results differ from DuckDB's")
         rounds = [
-            (contend("ubik-duck", url, sql), timed([sys.executable, "-c", BARE, broker.address, rows]))
+            [contend(engine, url, sql) for engine in ("ubik-duck", "ubik-sql")]
+            + [timed([sys.executable, "-c", BARE, broker.address, rows, size]) for size in SIZES]
             for _ in range(args.repeats)
         ]
-        ours, bare = map(middle, zip(*rounds, strict=True))
-        print(
-            f"{rows:,} messages: ubik-duck {ours.seconds:.1f} s, bare loop {bare.seconds:.1f} s: {bare.seconds / ours.seconds:.0%}",
-            flush=True,
-        )
-        print(f"ubik-sql {contend('ubik-sql', url, sql).seconds:.1f} s")
+        ours, peer, *loops = (middle(usages).seconds for usages in zip(*rounds, strict=True))
+        print(f"{rows:,} messages: ubik-duck {ours:.1f} s, ubik-sql {peer:.1f} s")
+        for size, bare in zip(SIZES, loops, strict=True):
+            print(f"a bare loop over consume({size}): {bare:.1f} s; ubik-duck has {bare / ours:.0%} of its rate")

@@ -8,7 +8,9 @@ import subprocess
 import threading
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 from support import UBIK, append, at, refusal, run_rows
 
 import ubik_duck
@@ -190,3 +192,15 @@ def test_stdin_is_live_and_a_closed_stdout_is_quiet():
         process.stdout.close()
         process.stdin.write('{"v": 2}\n')
         assert (process.wait(20), process.stderr.read()) == (0, "")
+
+
+@pytest.mark.parametrize("sql", ["FROM e", "SELECT a, b FROM e"])
+def test_parquet_that_comes_into_an_empty_folder_keeps_all_its_columns(sql, tmp_path):
+    with ubik_duck.stream(sql, tmp_path, follow=True) as stream:
+        threading.Timer(0.2, write_parquet, [tmp_path]).start()
+        assert next(iter(stream)).to_pylist() == [{"a": 1, "b": "x"}]
+
+
+def write_parquet(folder):
+    parquet.write_table(pa.table({"a": [1], "b": ["x"]}), folder / "e.tmp")
+    (folder / "e.tmp").rename(folder / "e.parquet")

@@ -48,7 +48,26 @@ def test_metadata_comes_on_request(cluster, topic):
     cluster.send(topic, 2, [{"v": 1}], key="k", timestamp=NOW * 1000)
     assert run_rows("FROM e", cluster.url(topic)) == [(1,)]
     got = run_rows("SELECT v, _key, _partition, _offset, _timestamp FROM e", cluster.url(topic))
+    cluster.send(topic, 2, [{"v": 2}])
+    cluster.send(topic, 2, [{"v": 3}], key=b"\xff")
+    assert run_rows("SELECT _key FROM e", cluster.url(topic)) == [("k",), (None,), ("\\xff",)]
     assert got == [(1, "k", 2, 0, datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=NOW))]
+
+
+@pytest.mark.parametrize("batch_rows", [None, 700])
+def test_metadata_stays_with_its_row_among_tombstones_and_bad_rows(cluster, topic, batch_rows):
+    for v in range(2000):
+        value = None if v % 7 == 3 else b"\xff" if v % 900 == 800 else json.dumps({"v": v})
+        cluster.producer.produce(topic, value, key=f"k{v}", partition=1)
+    cluster.producer.flush(60)
+    got = run_rows("SELECT v, _key, _offset FROM e", cluster.url(topic), on_error="skip", batch_rows=batch_rows)
+    assert got == [(v, f"k{v}", v) for v in range(2000) if v % 7 != 3 and v % 900 != 800]
+
+
+def test_metadata_of_a_topic_that_was_empty(cluster, topic):
+    with ubik_duck.stream("SELECT v, _key FROM e", cluster.url(topic), follow=True) as stream:
+        cluster.send(topic, 0, [{"v": 1}], key="k")
+        assert next(iter(stream)).to_pylist() == [{"v": 1, "_key": "k"}]
 
 
 def test_latest_is_where_the_first_run_began(cluster, topic, tmp_path):
@@ -107,6 +126,17 @@ def test_it_reads_only_what_is_committed_and_stops_at_markers(cluster, topic):
         cluster.send(topic, 0, [{"v": v}], producer)
         end(30)
     assert run_rows("SELECT v FROM e", cluster.url(topic)) == [(1,)]
+
+
+@real
+def test_offsets_skip_markers_and_aborted_messages(cluster, topic):
+    producer = cluster.transactional()
+    for v, end in enumerate([producer.commit_transaction, producer.abort_transaction, producer.commit_transaction]):
+        producer.begin_transaction()
+        cluster.send(topic, 0, [{"v": v}] * 2, producer)
+        end(30)
+    time.sleep(0.5)  # the broker writes a marker after it has answered
+    assert run_rows("SELECT v, _offset FROM e", cluster.url(topic)) == [(0, 0), (0, 1), (2, 6), (2, 7)]
 
 
 @real

@@ -37,7 +37,7 @@ def test_case(case, con, tmp_path):
         assert words in str(error)
         assert not list(tmp_path.iterdir())
         return
-    for batch_rows in (None, 3):
+    for batch_rows in (None, 5):
         assert_same_result(
             ubik_duck.stream(case.sql, EVENTS, batch_rows=batch_rows, **options).arrow(), con, case.oracle
         )

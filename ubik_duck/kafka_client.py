@@ -18,6 +18,7 @@ except ImportError:
     raise missing_extra("kafka", "A kafka:// address") from None
 
 TIMEOUT = 5.0
+FEW = 600  # messages to consume at once: from 700 new objects on, Python starts a garbage collection
 _SILENT = logging.Logger("ubik_duck.kafka")
 _SILENT.disabled = True
 _TUNING = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100, "reconnect.backoff.max.ms": 1000}
@@ -141,7 +142,7 @@ class Clients:
         deadline = time.monotonic() + patience
         try:
             while start < end:
-                messages = consumer.consume(min(end - start, 10_000), 0.05)
+                messages = consumer.consume(min(end - start, FEW), 0.05)
                 if not messages and time.monotonic() > deadline:
                     raise self.error("the broker does not answer.")
                 for message in messages:

@@ -42,7 +42,7 @@ class Batch:
         self.position |= chunk.position
         self.partials.append(partial)
         self.clock = clock
-        self.size += sum(table.nbytes for table in [*partial.tables, *filter(None, [partial.rejects])])
+        self.size += sum(table.get_total_buffer_size() for table in [*partial.tables, *filter(None, [partial.rejects])])
 
     @property
     def is_due(self) -> bool:
@@ -154,7 +154,8 @@ class Driver:
 
     def _read(self) -> Generator[Chunk | None, None, None]:
         with reported_as("SOURCE_ERROR", "Check the source, and run again to resume."):
-            yield from self.job.source.read(dict(self.store.progress.position), self.job.plan.program.columns)
+            columns = None if self.job.fitter.is_blind else self.job.plan.program.columns  # the first rows may add some
+            yield from self.job.source.read(dict(self.store.progress.position), columns)
 
     def _batches(self, reader: Iterator[Chunk | None]) -> Generator[Batch, None, None]:
         """Keeps the executor busy, and groups what it gives back. A batch is empty when the source is quiet."""

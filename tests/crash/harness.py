@@ -1,5 +1,6 @@
 """A job that is killed again and again must leave its sink as an unbroken run does."""
 
+import contextlib
 import json
 import random
 import subprocess
@@ -44,8 +45,8 @@ def events(count, rng):
         yield "{broken" if i % 97 == 50 else row
 
 
-def run(args, folder, *, step=0, after=None):
-    """Whether the job was killed: at a step, or some seconds after it took its lock."""
+def run(args, folder, *, step=0, after=None, meanwhile=None):
+    """Whether the job was killed: at a step, or some seconds after it took its lock and `meanwhile` was called."""
     command = [sys.executable, str(Path(__file__).with_name("victim.py")), str(step), *args]
     began = time.time_ns()
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
@@ -53,8 +54,11 @@ def run(args, folder, *, step=0, after=None):
         while after is not None and process.poll() is None and _modified(lock) < began:
             time.sleep(0.002)
         try:
-            process.wait(after)
-        except subprocess.TimeoutExpired:
+            if meanwhile:
+                meanwhile()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(after)
+        finally:
             process.kill()
         complaint = process.stderr.read()
     assert process.returncode in (0, -9), complaint

@@ -3,7 +3,6 @@
 import random
 import sys
 import tempfile
-import threading
 import time
 
 import kafka_support
@@ -37,6 +36,12 @@ def torture(cluster, kills, *, restart_broker):
                 sent.extend(rows * commits)
             (producer.commit_transaction if commits else producer.abort_transaction)(60)
 
+    def restart():
+        time.sleep(2)
+        cluster.broker.stop()
+        cluster.broker.start()
+        send_more()
+
     args = [
         "--from",
         cluster.url(source),
@@ -53,12 +58,7 @@ def torture(cluster, kills, *, restart_broker):
         while made < kills:
             send_more()
             if restart_broker and made == kills // 2:
-                restart = threading.Timer(
-                    2, lambda: (cluster.broker.stop(), cluster.broker.start(), time.sleep(3), send_more())
-                )
-                restart.start()
-                made += run([*args, "--follow"], folder, after=25)
-                restart.join()
+                made += run([*args, "--follow"], folder, after=4, meanwhile=restart)
             else:
                 plan = next(at_random(rng, 1))
                 made += run(

@@ -86,7 +86,7 @@ def _sliced(data: Bytes, ends: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
-def _offsets(texts: pa.Array) -> np.ndarray:
+def record_offsets(texts: pa.Array) -> np.ndarray:
     return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
 
 
@@ -104,7 +104,7 @@ def as_utf8(texts: pa.Array, lines: np.ndarray, western: bool) -> tuple[pa.Array
         return texts, []
     except pa.ArrowInvalid:
         records, bad = _split(texts), []
-    for index in np.unique(np.searchsorted(_offsets(texts), np.flatnonzero(data > 127), "right") - 1):
+    for index in np.unique(np.searchsorted(record_offsets(texts), np.flatnonzero(data > 127), "right") - 1):
         for encoding in ("utf-8", "cp1252")[: 1 + western]:
             try:
                 records[index] = records[index].decode(encoding).encode()
@@ -132,7 +132,7 @@ def _with_lines(texts: pa.Array, lines: np.ndarray) -> pa.Table:
 
 def json_records(texts: pa.Array, lines: np.ndarray, span: int, western: bool) -> Records:
     texts, bad = as_utf8(texts, lines, western)
-    offsets, data = _offsets(texts), memoryview(texts.buffers()[2] or b"")
+    offsets, data = record_offsets(texts), memoryview(texts.buffers()[2] or b"")
     for index in np.flatnonzero(np.diff(offsets) > 2 * MAX_NESTING):
         record = bytes(data[offsets[index] : offsets[index + 1]])
         if (
@@ -202,7 +202,7 @@ class CsvText:
     def _records(self) -> tuple[pa.Array, np.ndarray, int, list[BadRow]]:
         ends, stray = self.grammar.scan(self.data, True)
         texts, breaks = _sliced(self.data, ends), where(self.data, 10)
-        starts = _offsets(texts)[:-1]
+        starts = record_offsets(texts)[:-1]
         lines = np.searchsorted(breaks, starts)
         texts, bad = as_utf8(texts, lines, self.western)
         for quote in stray:
@@ -229,7 +229,7 @@ class CsvText:
 
         if not len(texts):
             return Records(pa.Table.from_arrays([integers([])], [LINE]), span, bad)
-        data = texts.buffers()[2][: _offsets(texts)[-1]]
+        data = texts.buffers()[2][: record_offsets(texts)[-1]]
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
@@ -248,7 +248,7 @@ class CsvText:
 
     def _filled(self, texts: pa.Array, lines: np.ndarray) -> tuple[pa.Array, np.ndarray]:
         """Without the rows that hold only space and delimiters. A lone carriage return becomes space."""
-        offsets, codes = _offsets(texts), np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+        offsets, codes = record_offsets(texts), np.frombuffer(texts.buffers()[2] or b"", np.uint8)
         blank = f" \t\r\n{self.grammar.delimiter}".encode()
         returns = np.flatnonzero(codes[: offsets[-1] - 1] == 13) if len(codes) else np.empty(0, np.int64)
         lone = returns[codes[returns + 1] != 10]

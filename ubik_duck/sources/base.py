@@ -39,8 +39,11 @@ class Source:
     def check(self, position: Position) -> None:
         """Raises SOURCE_CHANGED if what was read up to the position is no longer there."""
 
-    def read(self, position: Position, columns: Collection[str]) -> Iterator[Chunk | None]:
-        """Chunks from the position on. It yields None, and then waits a moment, whenever nothing is ready."""
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+        """Chunks from the position on, with at least these columns, or with all.
+
+        It yields None, and then waits a moment, whenever nothing is ready.
+        """
         raise NotImplementedError
 
     def survey(self) -> Iterator[Payload]:

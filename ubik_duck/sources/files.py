@@ -106,7 +106,7 @@ class Files(Source):
             return "if whole" if superseded else "wait"
         return "take" if self._options.flush else "if whole"
 
-    def read(self, position: Position, columns: Collection[str]) -> Iterator[Chunk | None]:
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
         with contextlib.closing(Tracker(self._pattern, position)) as tracker:
             newest = None
             while True:

@@ -11,13 +11,18 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from typing import Any
 
-from ..kafka_client import TIMEOUT, Address, Clients, kafka
+import numpy as np
+import pyarrow as pa
+
+from ..engine import numbers
+from ..kafka_client import FEW, TIMEOUT, Address, Clients, kafka
 from ..options import Options
 from ..reading.payloads import Payload, Unreadable
-from .base import POLL_SECONDS, Chunk, Position, Source
-from .messages import Messages, OffsetRange
+from .base import CHUNK_BYTES, POLL_SECONDS, Chunk, Position, Source
+from .messages import METADATA, Fetched, Messages, OffsetRange, table_of
 
-_CHUNK_MESSAGES = 50_000
+_CHUNK_MESSAGES = 65_536
+_GATHER_BYTES = 3 * CHUNK_BYTES
 _GATHER_SECONDS = 0.25
 _REFRESH_SECONDS = 1.0
 _SAMPLE = 400
@@ -92,7 +97,9 @@ class Topic(Source):
                     if message.error() or (found[number] and message.offset() + 1 >= waiting[number]):
                         del waiting[number]
         yield Messages(0, 0, 0)
-        yield from (Messages(number, 0, 0, messages[:_SAMPLE]) for number, messages in found.items())
+        yield from (
+            Messages(number, 0, 0, table_of(messages[:_SAMPLE], METADATA)) for number, messages in found.items()
+        )
 
     def check(self, position: Position) -> None:
         if position.get("topic_id", self._id) != self._id:
@@ -106,7 +113,8 @@ class Topic(Source):
     def origin(self, position: Position) -> Position:
         return position.get("began", {}) | {key: position[key] for key in ("began", "topic_id") if key in position}
 
-    def read(self, position: Position, columns: Collection[str]) -> Iterator[Chunk | None]:
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+        columns = METADATA if columns is None else columns
         began = position.get("began") or {str(number): offset for number, offset in self._beginning.items()}
         self._next = dict.fromkeys(self._beginning, 0) | _offsets(began) | _offsets(position)
         self._caught_up = dict.fromkeys(self._next, False)
@@ -115,7 +123,7 @@ class Topic(Source):
             if "began" not in position:
                 yield Chunk(Unreadable(), began | {"began": began, "topic_id": self._id})
                 yield None
-            yield from self._hand_out_ranges() if self._options.executor == "ray" else self._consume()
+            yield from self._hand_out_ranges(columns) if self._options.executor == "ray" else self._consume(columns)
 
     def _is_finished(self, number: int) -> bool:
         return not self._options.follow and self._next[number] >= self._ends[number]
@@ -126,67 +134,73 @@ class Topic(Source):
         label = f"{self._clients.address.topic}, partition {number}, offset "
         return Chunk(payload, {str(number): payload.end}, label, str(number), payload.start, number)
 
-    def _consume(self) -> Iterator[Chunk | None]:
+    def _consume(self, columns: Collection[str]) -> Iterator[Chunk | None]:
         consumer, refreshed = self._consumer, time.monotonic()
         consumer.assign([self._clients.at(n, offset) for n, offset in self._next.items() if not self._is_finished(n)])
         while not all(map(self._is_finished, self._next)):
-            gathered, reached = self._gather()
+            gathered, reached = self._gather(columns)
             if time.monotonic() - refreshed > _REFRESH_SECONDS:
                 if added := self._refresh():
                     consumer.incremental_assign([self._clients.at(number, 0) for number in added])
                 refreshed = time.monotonic()
             for number in sorted(gathered.keys() | reached.keys()):
-                yield from self._chunks(number, gathered[number], reached.get(number, 0))
+                yield from self._chunks(number, gathered[number].table(), reached.get(number, 0))
             if not gathered or all(self._caught_up.values()):
                 yield None
 
-    def _gather(self) -> tuple[dict[int, list[Any]], dict[int, int]]:
+    def _gather(self, columns: Collection[str]) -> tuple[dict[int, Fetched], dict[int, int]]:
         """Messages by partition, and the offset at which each partition was found to end."""
-        gathered: dict[int, list[Any]] = collections.defaultdict(list)
+        gathered: dict[int, Fetched] = collections.defaultdict(lambda: Fetched(columns))
         reached: dict[int, int] = {}
-        deadline, count = time.monotonic() + _GATHER_SECONDS, 0
-        while count < _CHUNK_MESSAGES and time.monotonic() < deadline:
-            messages = self._consumer.consume(10_000, POLL_SECONDS)
-            count += len(messages)
-            has_events = any(map(kafka.Message.error, messages))
-            runs: Iterator[tuple[Any, Iterator[Any]]] = itertools.groupby(messages, kafka.Message.partition)
-            for number, run in runs:
-                for failed, part in (
-                    itertools.groupby(run, lambda message: bool(message.error())) if has_events else [(False, run)]
-                ):
-                    if not failed:
-                        gathered[number] += part
-                        self._caught_up[number] = False
-                    for event in filter(self._clients.is_end, part if failed else ()):
-                        reached[number], self._caught_up[number] = event.offset(), True
-            if not messages or all(self._caught_up.values()):
+        deadline, size = time.monotonic() + _GATHER_SECONDS, 0
+        while size < _GATHER_BYTES and time.monotonic() < deadline:
+            if not (messages := self._consumer.consume(FEW, POLL_SECONDS)):
+                break
+            size += self._sort(messages, gathered, reached)
+            del messages
+            if all(self._caught_up.values()):
                 break
         return gathered, reached
 
-    def _chunks(self, number: int, messages: list[Any], reached: int) -> Iterator[Chunk]:
+    def _sort(self, messages: list[Any], gathered: dict[int, Fetched], reached: dict[int, int]) -> int:
+        size, has_events = 0, any(map(kafka.Message.error, messages))
+        runs: Iterator[tuple[Any, Iterator[Any]]] = itertools.groupby(messages, kafka.Message.partition)
+        for number, run in runs:
+            for failed, part in (
+                itertools.groupby(run, lambda message: bool(message.error())) if has_events else [(False, run)]
+            ):
+                if not failed:
+                    size += gathered[number].add(list(part))
+                    self._caught_up[number] = False
+                for event in filter(self._clients.is_end, part if failed else ()):
+                    reached[number], self._caught_up[number] = event.offset(), True
+        return size
+
+    def _chunks(self, number: int, messages: pa.Table, reached: int) -> Iterator[Chunk]:
         """Offsets that hold no message, such as transaction markers, are passed too."""
-        end = max(reached, messages[-1].offset() + 1 if messages else 0)
-        if messages and messages[0].offset() < self._next[number]:
-            raise self._clients.changed(f"partition {number} went back to offset {messages[0].offset():,}")
+        offsets = numbers(messages["_offset"])
+        end = max(reached, int(offsets.max(initial=-1)) + 1)
+        if len(offsets) and offsets[0] < self._next[number]:
+            raise self._clients.changed(f"partition {number} went back to offset {offsets[0]:,}")
         if not self._options.follow and end >= self._ends[number]:
             end = self._ends[number]
-            while messages and messages[-1].offset() >= end:
-                messages.pop()
+            messages = messages.slice(0, np.searchsorted(offsets, end))
             self._caught_up[number] = True
             self._consumer.pause([self._clients.at(number)])
         for first in range(0, len(messages) or int(end > self._next[number]), self._rows):
-            part = messages[first : first + self._rows]
-            upto = part[-1].offset() + 1 if first + self._rows < len(messages) else end
-            yield self._chunk(Messages(number, self._next[number], upto, part))
+            upto = int(offsets[first + self._rows - 1]) + 1 if first + self._rows < len(messages) else end
+            yield self._chunk(Messages(number, self._next[number], upto, messages.slice(first, self._rows)))
 
-    def _hand_out_ranges(self) -> Iterator[Chunk | None]:
+    def _hand_out_ranges(self, columns: Collection[str]) -> Iterator[Chunk | None]:
         address, config = self._clients.address, tuple((self._options.kafka_config or {}).items())
         while not all(map(self._is_finished, self._next)):
             behind = [number for number in self._next if self._next[number] < self._ends.get(number, 0)]
             self._caught_up = {number: number not in behind for number in self._next}
             for number in behind:
                 start, end = self._next[number], min(self._next[number] + self._rows, self._ends[number])
-                yield self._chunk(OffsetRange(number, start, end, address=address, config=config))
+                yield self._chunk(
+                    OffsetRange(number, start, end, columns=tuple(columns), address=address, config=config)
+                )
             if not behind:
                 yield None
                 time.sleep(5 * POLL_SECONDS)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -11,11 +12,57 @@ import numpy as np
 import pyarrow as pa
 
 from ..engine import integers, numbers, strings
-from ..kafka_client import Address, Clients, kafka
+from ..kafka_client import FEW, Address, Clients, kafka
 from ..reading.inference import Observer
-from ..reading.payloads import LINE, Records, chosen, json_records, show_json
+from ..reading.payloads import LINE, TEXT, Records, chosen, json_records, record_offsets, show_json
 
 METADATA = {"_key": "VARCHAR", "_partition": "BIGINT", "_offset": "BIGINT", "_timestamp": "TIMESTAMP"}
+
+
+class Fetched:
+    """One partition's messages, taken apart as they come. Kept whole, they would keep the garbage collector busy."""
+
+    def __init__(self, columns: Collection[str]) -> None:
+        self._offsets = [np.empty(0, np.int64)]
+        self._values = [strings([])]
+        self._keys: list[Any] | None = [] if "_key" in columns else None
+        self._times: list[int | None] | None = [] if "_timestamp" in columns else None
+
+    def add(self, messages: list[Any]) -> int:
+        """Gives the size of their values. A tombstone's is empty."""
+        values: list[Any] = list(map(kafka.Message.value, messages))
+        self._values.append(strings(values if all(values) else [value or b"" for value in values]))
+        offsets = np.arange(messages[0].offset(), messages[0].offset() + len(messages))
+        has_gaps = offsets[-1] != messages[-1].offset()
+        self._offsets.append(np.fromiter(map(kafka.Message.offset, messages), np.int64) if has_gaps else offsets)
+        if self._keys is not None:
+            self._keys += map(kafka.Message.key, messages)
+        if self._times is not None:
+            self._times += [ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)]
+        return int(self._values[-1].get_total_buffer_size())
+
+    def table(self) -> pa.Table:
+        values = pa.Table.from_batches([pa.RecordBatch.from_arrays([part], [TEXT]) for part in self._values])
+        columns = {"_offset": integers(np.concatenate(self._offsets)), TEXT: values[TEXT]}
+        if self._keys is not None:
+            keys = strings([(key or b"").decode(errors="backslashreplace").encode() for key in self._keys])
+            columns["_key"] = _with_nulls(keys, self._keys)
+        if self._times is not None:
+            times = integers([time or 0 for time in self._times]).view(pa.timestamp("us"))
+            columns["_timestamp"] = _with_nulls(times, self._times)
+        return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+
+def _with_nulls(array: pa.Array, values: list[Any]) -> pa.Array:
+    present = np.packbits(np.array([value is not None for value in values], bool), bitorder="little")
+    return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(present), *array.buffers()[1:]])
+
+
+def table_of(messages: Iterable[Any], columns: Collection[str]) -> pa.Table:
+    fetched, rest = Fetched(columns), iter(messages)
+    while some := list(itertools.islice(rest, FEW)):
+        fetched.add(some)
+    return fetched.table()
 
 
 @dataclass(frozen=True)
@@ -26,36 +73,25 @@ class Messages:
     partition: int
     start: int
     end: int
-    fetched: Sequence[Any] = field(default=(), repr=False)
+    fetched: pa.Table = field(default_factory=lambda: Fetched(METADATA).table(), repr=False)
 
     @property
-    def messages(self) -> Sequence[Any]:
+    def messages(self) -> pa.Table:
         return self.fetched
 
     def records(self, columns: Collection[str] = ()) -> Records:
         messages = self.messages
-        values: list[Any] = list(map(kafka.Message.value, messages))
-        if not all(values):
-            messages, values = [message for message in messages if message.value()], list(filter(None, values))
-        offsets = np.fromiter(map(kafka.Message.offset, messages), np.int64, len(messages))
-        records = json_records(strings(values), offsets - self.start, self.end - self.start, western=False)
-        records.tombstones = len(self.messages) - len(messages)
+        values = pa.concat_arrays([strings([]), *messages[TEXT].chunks])
+        lines = numbers(messages["_offset"]) - self.start
+        filled = np.flatnonzero(np.diff(record_offsets(values)))
+        texts = values if len(filled) == len(values) else values.take(integers(filled))
+        records = json_records(texts, lines[filled], self.end - self.start, western=False)
+        records.tombstones = len(values) - len(texts)
         for name in [name for name in METADATA if name in columns]:
-            kept = np.searchsorted(offsets - self.start, numbers(records.table[LINE]))
-            records.table = records.table.append_column(name, self._metadata(name, [messages[i] for i in kept]))
+            kept = integers(np.searchsorted(lines, numbers(records.table[LINE])))
+            column = integers(np.full(len(kept), self.partition)) if name == "_partition" else messages[name].take(kept)
+            records.table = records.table.append_column(name, column)
         return records
-
-    def _metadata(self, name: str, messages: list[Any]) -> pa.Array:
-        if name == "_key":
-            keys = map(kafka.Message.key, messages)
-            return pa.array(
-                [None if key is None else key.decode(errors="backslashreplace") for key in keys], pa.string()
-            )
-        if name == "_timestamp":
-            return pa.array(
-                [ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)], pa.timestamp("us")
-            )
-        return integers([message.offset() if name == "_offset" else self.partition for message in messages])
 
     def texts(self) -> pa.Table:
         return self.records().table
@@ -69,14 +105,17 @@ class Messages:
 class OffsetRange(Messages):
     """Messages that the worker fetches for itself."""
 
+    columns: Collection[str] = field(kw_only=True)
     address: Address = field(kw_only=True)
     config: tuple[tuple[str, Any], ...] = field(kw_only=True, repr=False)
 
     @functools.cached_property
-    def messages(self) -> Sequence[Any]:
+    def messages(self) -> pa.Table:
         clients, consumer = _reader(self.address, self.config)
         with clients.reporting():
-            return list(clients.read_range(consumer, self.partition, self.start, self.end, patience=600))
+            return table_of(
+                clients.read_range(consumer, self.partition, self.start, self.end, patience=600), self.columns
+            )
 
 
 @functools.lru_cache(maxsize=1)

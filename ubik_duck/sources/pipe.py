@@ -54,7 +54,7 @@ class Pipe(Source):
             ends = self._layout.grammar.ends(body, self._stream.ended)
             yield self._layout.payload(body if self._stream.ended else body[: ends[-1] if len(ends) else 0])
 
-    def read(self, position: Position, columns: Collection[str]) -> Iterator[Chunk | None]:
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
         while not self._layout and not self._stream.ended:
             yield None
             self._sniff()

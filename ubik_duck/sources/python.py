@@ -67,7 +67,7 @@ class Table(Source):
                 "SOURCE_CHANGED", message, "Give the same rows and then new ones, or use another checkpoint."
             )
 
-    def read(self, position: Position, columns: Collection[str]) -> Iterator[Chunk | None]:
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
         for start in range(position.get("rows", 0), len(self._table), self._rows):
             rows = self._table.slice(start, self._rows)
             end = start + len(rows)
@@ -133,7 +133,7 @@ class Items(Source):
         self._taken = self._taken or self._take(1.0)
         return iter(self._taken)
 
-    def read(self, position: Position, columns: Collection[str]) -> Iterator[Chunk | None]:
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
         while self._taken or not (self._pump and self._pump.ended):
             payloads, self._taken = self._taken or self._take(POLL_SECONDS), []
             yield from (Chunk(payload, {}, "row ") for payload in payloads)
