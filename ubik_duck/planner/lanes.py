@@ -167,7 +167,7 @@ class Lanes:
             value = call.aggregate.value([[f"g.{name}" for name in names] for _, names in places]) if flat else None
             if value is None:
                 result = call.aggregate.finish(scope, [self._part_of(merged, keys, *place) for place in places])
-                joins += f" JOIN {result} r{number} ON {same_keys('g', f'r{number}', keys)}"
+                joins += f" LEFT JOIN {result} r{number} ON {same_keys('g', f'r{number}', keys)}"
             values.append(f"{value or f'r{number}.__v'} AS __v{number}")
         selected = [f"g.{key}" for key in (*self.user_keys, "__set")]
         steps.add(f"SELECT {commas(selected, self._bounds_and_order(), values)} FROM {merged[0]} g{joins}", GROUPS)
