@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from . import durability, planner, sinks, syntax
+from . import durability, planner, sinks
 from .checkpoint.progress import Job, Progress, mismatch
 from .checkpoint.store import Store
 from .errors import UbikError, reported_as, unsupported
@@ -69,7 +69,7 @@ class PlannedJob:
         self.fitter = Fitter(query, self.source, options.schema or {})
         emit = options.emit or "final"
         self.identity = Job(
-            sql, syntax.normalized(sql), self.source.name, self.target.name if self.target else None, emit,
+            sql, self.source.name, self.target.name if self.target else None, emit,
             bool(options.emit), self.relation, planner.versions(query),
             {name: duckdb_types(table) for name, table in query.tables.items()},
         )  # fmt: skip

@@ -11,6 +11,7 @@ from typing import Any
 from ..errors import UbikError
 from ..reading.schema import Field, Schema
 from ..running.clock import NO_TIME, Clock
+from ..syntax import normalized
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,6 @@ class Job:
     """What must stay the same from run to run."""
 
     sql: str
-    normalized: str
     source: str
     to: str | None
     emit: str
@@ -29,10 +29,11 @@ class Job:
 
     def require_same(self, stored: Job, path: str) -> None:
         defaults = not (self.emit_given or stored.emit_given)
+        same_query = stored.sql == self.sql or normalized(stored.sql) == normalized(self.sql)
         differences = [
             f"{what} was {old!r} and is now {new!r}"
             for what, old, new, same in (
-                ("the query", stored.sql, self.sql, stored.normalized == self.normalized),
+                ("the query", stored.sql, self.sql, same_query),
                 ("the source", stored.source, self.source, stored.source == self.source),
                 ("to", stored.to, self.to, stored.to == self.to),
                 ("emit", stored.emit, self.emit, stored.emit == self.emit or defaults),
