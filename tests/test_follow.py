@@ -204,3 +204,12 @@ def test_parquet_that_comes_into_an_empty_folder_keeps_all_its_columns(sql, tmp_
 def write_parquet(folder):
     parquet.write_table(pa.table({"a": [1], "b": ["x"]}), folder / "e.tmp")
     (folder / "e.tmp").rename(folder / "e.parquet")
+
+
+def test_nested_fields_of_a_file_that_is_still_empty(tmp_path):
+    sql = "SELECT o.k, sum(o.inner.v) AS total FROM e GROUP BY o.k, TUMBLE(o.ts, INTERVAL 1 MINUTE)"
+    source = append(tmp_path / "e.ndjson", [])
+    assert run_rows(sql, source) == []
+    with ubik_duck.stream(sql, source, follow=True) as stream:
+        append(source, [{"o": at(second, k="a", inner={"v": 2})} for second in (1, 2, 61)])
+        assert next(iter(stream)).to_pylist() == [{"k": "a", "total": 4}]

@@ -307,3 +307,20 @@ def test_names_and_values_stay_text(tmp_path, count):
         tmp_path / "job.duckdb",
     )
     assert json.loads(done.stdout) == {name: value, "m": {"1": value}}
+
+
+@pytest.mark.parametrize("select", ["o", "o.p", "unnest(o.ps)"])
+def test_an_object_used_whole_has_a_field_that_the_samples_missed(tmp_path, select):
+    inner = [{"a": 1} | ({"z": 5} if i == 15_123 else {}) for i in range(30_000)]
+    source = append(tmp_path / "t.ndjson", ({"i": i, "o": {"p": p, "ps": [p]}} for i, p in enumerate(inner)))
+    assert "{'a': 1, 'z': 5}" in str(run_rows(f"SELECT {select} FROM t WHERE i = 15123", source))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(("name", "start", "bad"), [("t.ndjson", '{"v":1}\n{"v":2}', "{"), ("t.csv", "v,w\n1,2", "3")])
+def test_a_line_break_that_comes_later_is_no_line(tmp_path, name, start, bad, end):
+    job = {"sql": "SELECT v FROM t", "source": tmp_path / name, "checkpoint": tmp_path / "job.duckdb"}
+    (tmp_path / name).write_bytes(start.encode())
+    assert run_rows(**job)
+    (tmp_path / name).write_bytes((start + end + bad + end).encode())
+    assert "line 3" in refusal("BAD_ROW", run_rows, **job).message

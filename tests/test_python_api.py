@@ -1,4 +1,6 @@
 import datetime
+import decimal
+import os
 
 import duckdb
 import pandas as pd
@@ -74,3 +76,20 @@ def test_bad_arguments():
     assert "watermark_delay" in refusal("USAGE", ubik_duck.stream, TOTALS, TABLE, watermark="1s").hint
     refusal("USAGE", ubik_duck.stream, TOTALS, 5)
     refusal("USAGE", ubik_duck.stream(TOTALS, TABLE, follow=True).arrow)
+
+
+def test_dicts_keep_values_that_json_lacks():
+    row = {"b": b" \xff'a\\", "t": datetime.timedelta(-1, 2, 3), "d": decimal.Decimal("1.00000000000000000001")}
+    schema = "b BLOB, t INTERVAL, d DECIMAL(30, 20)"
+    (got,) = ubik_duck.stream("SELECT b, epoch_us(t) AS t, d FROM e", [row], schema=schema).rows()
+    assert got == row | {"t": -86_397_999_997}
+
+
+def test_rows_gives_python_values_where_arrow_has_only_bytes():
+    sql = f"SELECT {{n: ['{10**50}'::BIGNUM], k: k}} AS n, '101'::BIT AS b, '10:00:00+02'::TIMETZ AS t FROM e"
+    at_ten = datetime.time(10, tzinfo=datetime.timezone(datetime.timedelta(hours=2)))
+    assert ubik_duck.stream(sql, [{"k": "a"}]).rows() == [{"n": {"n": [10**50], "k": "a"}, "b": "101", "t": at_ten}]
+
+
+def test_rejects_need_a_regular_file():
+    assert "regular file" in refusal("SINK_ERROR", run_rows, "FROM e", [{"k": 1}], rejects=os.devnull).message

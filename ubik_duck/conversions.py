@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import datetime
+import re
+from collections.abc import Callable
 from typing import Any
 
 import duckdb
@@ -9,8 +12,16 @@ import duckdb
 from . import datatypes
 from .datatypes import Type
 from .engine import Connection
-from .quoting import unique
+from .quoting import commas, unique
 from .rendering import Results
+
+_AS_TEXT: dict[str, Callable[[Any], Any]] = {
+    "bignum": int,
+    "bit": str,
+    "time with time zone": datetime.time.fromisoformat,
+}
+_FROM_ARROW = _AS_TEXT | {"hugeint": int, "uhugeint": int}
+_CONVERTED = re.compile("HUGEINT|MAP|BIGNUM|TIME WITH")
 
 
 def as_relation(results: Results, con: Connection) -> duckdb.DuckDBPyRelation:
@@ -18,14 +29,21 @@ def as_relation(results: Results, con: Connection) -> duckdb.DuckDBPyRelation:
 
 
 def as_dicts(results: Results) -> list[dict[str, Any]]:
+    typed = results.columns()
+    table = results.query(commas(f"({sql})::{_carrier(kind)}" for sql, kind in typed), lossless=False)
     columns = [
-        values.to_pylist()
-        if "HUGEINT" not in kind and "MAP" not in kind
-        else [_native(value, datatypes.parse(kind)) for value in values.to_pylist()]
-        for values, kind in zip(results.arrow().columns, results.types, strict=True)
+        [_native(value, kind) for value in values.to_pylist()] if _CONVERTED.search(str(kind)) else values.to_pylist()
+        for values, (_, kind) in zip(table.columns, typed, strict=True)
     ]
     names = unique(results.names)
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _carrier(kind: Type) -> str:
+    """The type, with text for what Arrow would hand over as raw bytes or without its offset."""
+    if not re.search("BIGNUM|BIT|TIME WITH", str(kind)):
+        return str(kind)
+    return datatypes.map_leaves(kind, lambda leaf: "VARCHAR" if leaf.id in _AS_TEXT else str(leaf))
 
 
 def _native(value: Any, kind: Type) -> Any:
@@ -43,4 +61,4 @@ def _native(value: Any, kind: Type) -> Any:
         (_, keys), (_, values) = datatypes.fields(kind)
         pairs = [(_native(key, keys), _native(item, values)) for key, item in value]
         return pairs if keys.id in datatypes.LISTS | datatypes.STRUCTS else dict(pairs)
-    return int(value) if kind.id in ("hugeint", "uhugeint") else value
+    return _FROM_ARROW[kind.id](value) if kind.id in _FROM_ARROW else value

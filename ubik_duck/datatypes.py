@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import duckdb
 from duckdb.sqltypes import DuckDBPyType as Type
 
 from .engine import scratch
@@ -95,12 +94,13 @@ def zero(kind: Type) -> str | None:
     return f"CAST({value} AS {kind})"
 
 
-def binds(expression: str) -> bool:
-    try:
-        type_of(expression)
-    except duckdb.Error:
-        return False
-    return True
+def names_of_structs(kind: Type) -> set[str]:
+    """The lower-case names of the fields, at any depth, that hold a struct; '' stands for the value itself."""
+    if kind.id in LISTS:
+        return names_of_structs(element(kind))
+    if kind.id not in STRUCTS:
+        return set()
+    return {""} | {inner or name.lower() for name, child in fields(kind) for inner in names_of_structs(child)}
 
 
 def storable(kind: Type) -> str:

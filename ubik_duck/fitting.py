@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import duckdb
 
@@ -20,6 +21,7 @@ from .reading.schema import Field, Schema, types_of
 from .sources.base import Source
 
 _MISSING = re.compile(r'(?:Referenced column|column named|Column) "([^"]+)"')
+_MISSING_TABLE = re.compile(r'Referenced table "([^".]+)')  # what DuckDB takes the `a` of `a.b` for
 _GUESSES = ("VARCHAR", "BIGINT", "TIMESTAMP", "BOOLEAN", "BIGINT[]", "JSON")  # for a column that has only been NULL
 Fit = tuple[Schema, Plan]
 
@@ -69,6 +71,10 @@ class Fitter:
                 found = [Field(self._declared[key][1], evidence.style or "")]
             elif found[-1].type == datatypes.UNKNOWN:
                 found += map(Field, _GUESSES)
+            elif self.is_blind:
+                kind = found[0].type
+                blanks = re.finditer(datatypes.UNKNOWN, kind)
+                found += [Field(kind[: at.start()] + guess + kind[at.end() :]) for at in blanks for guess in _GUESSES]
             choices[name] = found
         absent = (pair for key, pair in self._declared.items() if key not in self._observer.columns.members)
         return choices | {name: [Field(kind)] for name, kind in absent}
@@ -110,13 +116,15 @@ class Fitter:
             try:
                 fit = self._first_that_binds(self._choices())
             except UbikError as error:
-                missing = _MISSING.search(error.message)
+                missing, table = _MISSING.search(error.message), _MISSING_TABLE.search(error.message)
                 is_blank = not self._observer.rows and not self._observer.closed
                 if is_blank and missing and missing[1].lower() not in self._observer.columns.members:
                     self._observer.columns.member(missing[1])
+                elif is_blank and table and table[1].lower() not in self._observer.columns.members:
+                    self._assume_object(table[1])
                 elif is_blank and not self._observer.columns.members and "no columns" in error.message:
                     self._observer.columns.member("json")
-                elif self._surveyed or not (missing or "Could not find key" in error.message):
+                elif self._surveyed or not (missing or table or "Could not find key" in error.message):
                     raise self._explained(error) from None
                 else:
                     self._survey()
@@ -124,9 +132,26 @@ class Fitter:
             if twins := [name for name in fit[1].program.columns if name.lower() in self._observer.twins]:
                 message = f"A record has keys that differ only in letter case, so the column {twins[0]} is ambiguous."
                 raise UbikError("SOURCE_ERROR", message, "Rename one of the keys in the source.")
-            if self._surveyed or not any(datatypes.UNKNOWN in kind for kind in fit[1].program.columns.values()):
+            if self._surveyed or not any(map(self._may_lack, fit[1].program.columns.items())):
                 return fit
             self._survey()
+
+    def _may_lack(self, column: tuple[str, str]) -> bool:
+        """Whether the samples may have missed what the query would see: a type, or a field of an object taken whole."""
+        name, kind = column[0].lower(), column[1]
+        objects = {inner or name for inner in datatypes.names_of_structs(datatypes.parse(kind))}
+        is_inferred = not self._observer.closed and name not in self._declared
+        return datatypes.UNKNOWN in kind or (is_inferred and any(p[-1].lower() in objects for p in self._query.paths))
+
+    def _assume_object(self, name: str) -> None:
+        """An object with the fields that the query names, all NULL so far."""
+        evidence = self._observer.columns.member(name)
+        for path in self._query.paths:
+            if path[0].lower() == name.lower():
+                nested: Any = None
+                for key in path[:0:-1]:
+                    nested = {key: nested}
+                evidence.add(nested)
 
     def _explained(self, error: UbikError) -> UbikError:
         members = self._observer.columns.members.values()

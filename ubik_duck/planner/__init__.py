@@ -45,6 +45,7 @@ class Query:
         durability.check_aggregates(self.tree)
         prepare.find_source(self.tree, tables)
         self.names = {name.lower() for name in _words(self.tree)}
+        self.paths = [node["column_names"] for node in syntax.walk(self.tree) if syntax.is_a(node, "COLUMN_REF")]
 
     def mentioned(self) -> set[str] | None:
         """Every name that may be a source column, in lower case, or None if the query takes them all."""
@@ -70,7 +71,7 @@ class Query:
             try:
                 return _Planner(copy.deepcopy(self.tree), read, self.tables, con).plan()
             except duckdb.Error as error:
-                listed = commas(f"{name} {kind}" for name, kind in list(columns.items())[:50])
+                listed = commas(f"{name} {kind}" for name, kind in list(columns.items())[:50]) or "none yet"
                 raise bind_error(error, f"The source's columns are: {listed}. The schema option sets types.") from error
 
 

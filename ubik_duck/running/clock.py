@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import dataclasses
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -61,9 +60,6 @@ class Clock:
             for number, track in stored["tracks"].items()
         }
         return replace(Clock(**stored), tracks=tracks)
-
-    def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
 
 
 @dataclass(frozen=True)

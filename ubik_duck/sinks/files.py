@@ -6,6 +6,7 @@ import os
 import zlib
 
 from .. import disk
+from ..errors import UbikError
 from ..quoting import unique
 from .base import Delivery, Resume, Sink, occupied, vanished
 
@@ -19,6 +20,8 @@ class TextFile(Sink):
         self._path, self._kind = path, kind
 
     def check(self, job: str, resume: Resume, *, pending: bool) -> None:
+        if os.path.exists(self._path) and not os.path.isfile(self._path):
+            raise UbikError("SINK_ERROR", f"{self._path} is not a regular file.", "Give the path of a new file.")
         size, written = os.path.getsize(self._path) if os.path.exists(self._path) else 0, resume.get("size", 0)
         if size < written:
             raise vanished(self._path)

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import os
+import re
 import time
 from collections.abc import Collection, Iterator
 from typing import BinaryIO
@@ -14,7 +15,7 @@ import pyarrow as pa
 
 from ..errors import UbikError, describe
 from ..options import Options
-from ..reading.grammar import Delimited, Lines
+from ..reading.grammar import Delimited, Lines, Objects
 from ..reading.payloads import Payload, TypedRows
 from . import text, tracking
 from .base import CHUNK_ROWS, POLL_SECONDS, Chunk, Position, Source
@@ -183,9 +184,12 @@ class Files(Source):
             ending = (
                 "take" if ending == "if whole" and (self._options.follow or isinstance(stream, Sequential)) else ending
             )
-            # A row that was taken without its line break must not have grown since.
-            if entry.offset and (edge := stream.peek(offset - 1, 2))[:1] != b"\n" and edge[1:] not in b"\r\n":
+        if entry.offset and (edge := stream.peek(offset - 1, 3))[:1] != b"\n":
+            # The last row was taken without its line break. That must come next, and is no line of its own.
+            if isinstance(layout.grammar, Delimited) and edge[1:2] not in b"\r\n":
                 raise tracking.changed(entry.path)
+            if not isinstance(layout.grammar, Objects) and (line_break := re.match(rb"\r?\n", edge[1:])):
+                offset += line_break.end()
         if isinstance(stream, Seekable) and isinstance(layout.grammar, Lines) and not most_rows:
             for payload, offset in text.ranges(stream, entry.path, layout, offset):  # noqa: B020
                 yield payload, offset

@@ -149,5 +149,11 @@ def _plain(item: Any) -> Any:
     if isinstance(item, datetime.date | datetime.time):
         return item.isoformat()
     if isinstance(item, decimal.Decimal):
-        return int(item) if item.is_finite() and item == item.to_integral() else float(item)
+        if item.is_finite() and item == item.to_integral():
+            return int(item)
+        return float(item) if not item.is_finite() or decimal.Decimal(repr(float(item))) == item else f"{item:f}"
+    if isinstance(item, datetime.timedelta):
+        return f"{item.days} days {item.seconds} seconds {item.microseconds} microseconds"
+    if isinstance(item, bytes | bytearray):  # as DuckDB spells a BLOB
+        return "".join(chr(code) if 32 < code < 127 and code not in b"\\'\"" else f"\\x{code:02X}" for code in item)
     return item.tolist() if hasattr(item, "tolist") else str(item)
