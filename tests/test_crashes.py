@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -6,9 +7,9 @@ from crash.harness import QUERIES, SINKS, at_random, torture
 
 @pytest.mark.parametrize("sink", SINKS)
 def test_a_kill_at_one_step_after_another(sink):
-    assert torture(sink, "tumble", 1, ({"step": step} for step in range(1, 17))) >= 12
+    assert torture(sink, "counts", 1, ({"step": step} for step in range(1, 17))) >= 12
 
 
-@pytest.mark.parametrize(("name", "sink"), list(zip(list(QUERIES)[1:], SINKS, strict=True)))
+@pytest.mark.parametrize(("name", "sink"), list(zip(list(QUERIES)[:-1], itertools.cycle(SINKS))))
 def test_kills_at_random(name, sink):
     assert torture(sink, name, 2, at_random(random.Random(name), 4)) >= 1

@@ -30,6 +30,7 @@ QUERIES = {
     "plain": f"SELECT k, {EVERY_KIND}, {ORDERED} FROM e GROUP BY k",
     "rows": "SELECT id, v + 1 AS next FROM e WHERE v > 20",
     "dedup": "SELECT DISTINCT ON (u) u, id FROM e",
+    "counts": "SELECT window_start AS w, k, count(*) AS n FROM e GROUP BY k, TUMBLE(ts, INTERVAL 20 SECOND)",
 }
 
 
