@@ -19,16 +19,21 @@ Connection = duckdb.DuckDBPyConnection
 _scratch: dict[tuple[int, int, bool], Connection] = {}
 
 
-def open_connection(path: str = ":memory:", *, read_only: bool = False, **settings: Any) -> Connection:
+def open_connection(**settings: Any) -> Connection:
     config = {
         "arrow_lossless_conversion": True,
         "python_enable_replacements": False,
         "autoinstall_known_extensions": False,
         **{name: value for name, value in settings.items() if value is not None},
     }
-    con = duckdb.connect(path, read_only=read_only, config=config)
+    con = duckdb.connect(config=config)
     run(con, "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
     return without_progress_bar(con)
+
+
+def open_threadless(*, lossless: bool = True) -> Connection:
+    """A connection that works on its caller's thread, and touches no file."""
+    return open_connection(threads=1, async_threads=0, temp_directory="", arrow_lossless_conversion=lossless)
 
 
 def without_progress_bar(con: Connection) -> Connection:
@@ -42,7 +47,7 @@ def scratch(*, lossless: bool = True) -> Connection:
     """This thread's connection for parsing, typing and other work that keeps nothing."""
     key = os.getpid(), threading.get_ident(), lossless
     if key not in _scratch:
-        _scratch[key] = open_connection(threads=1, temp_directory="", arrow_lossless_conversion=lossless)
+        _scratch[key] = open_threadless(lossless=lossless)
     return _scratch[key]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import windows
-from ..engine import Connection, Slot, fetch, integers, numbers, open_connection, register, run, strings
+from ..engine import Connection, Slot, fetch, integers, numbers, open_threadless, register, run, strings
 from ..errors import UbikError, translate
 from ..planner.names import FRESH, POSITION, ROWS, SEEN, SOURCE, TIME, WATERMARK
 from ..planner.plan import BatchProgram
@@ -42,7 +42,7 @@ class Partial:
 class Worker:
     def __init__(self, program: BatchProgram, schema: Schema, *, skips: bool, con: Connection | None = None) -> None:
         self._program, self._skips = program, skips
-        self._con = con or open_connection(threads=1, temp_directory="")
+        self._con = con or open_threadless()
         self._batch = Slot(self._con, _BATCH)
         program.prepare(self._con)
         self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns})
