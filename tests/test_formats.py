@@ -324,3 +324,9 @@ def test_a_line_break_that_comes_later_is_no_line(tmp_path, name, start, bad, en
     assert run_rows(**job)
     (tmp_path / name).write_bytes((start + end + bad + end).encode())
     assert "line 3" in refusal("BAD_ROW", run_rows, **job).message
+
+
+@pytest.mark.parametrize("count", [0, 30_000])
+def test_a_column_that_the_samples_lack_may_share_its_name_with_a_result(tmp_path, count):
+    source = append(tmp_path / "t.ndjson", ({"i": i} | ({"n": 7} if i == 15_123 else {}) for i in range(count)))
+    assert run_rows("SELECT sum(n) AS n FROM t WHERE n > 0", source) == [(7 if count else None,)]

@@ -190,21 +190,29 @@ def walk(tree: Any, *, subqueries: bool = True) -> Iterator[Node]:
 def rewrite(tree: Any, rule: Callable[[Node], Node | None], bound: frozenset[str] = frozenset()) -> Any:
     """A copy in which each outermost expression that the rule answers for is replaced.
 
-    Subqueries and lambda parameters are other scopes, which the rule never sees.
+    Subqueries, and expressions over a lambda's parameters, are other scopes, which the rule never sees.
     """
     if isinstance(tree, list):
         return [rewrite(child, rule, bound) for child in tree]
     if not isinstance(tree, dict):
         return tree
-    if is_a(tree, "COLUMN_REF") and tree["column_names"][0].lower() in bound:
-        return dict(tree)
-    if "class" in tree and (new := rule(tree)) is not None:
+    is_bound = bound and any(
+        is_a(node, "COLUMN_REF") and node["column_names"][0].lower() in bound for node in walk(tree)
+    )
+    if "class" in tree and not is_bound and (new := rule(tree)) is not None:
         return named(new, tree.get("alias", ""))
     if is_a(tree, "LAMBDA") and "ARROW" not in tree.get("syntax_type", "ARROW"):
         bound |= {bare_name(node) for node in walk(tree["lhs"])}
     return {
         key: copy.deepcopy(child) if key == "subquery" else rewrite(child, rule, bound) for key, child in tree.items()
     }
+
+
+def free_names(tree: Any) -> set[str]:
+    """The bare names in an expression, less those of its subqueries and lambdas."""
+    names: set[str] = set()
+    rewrite(tree, lambda node: names.add(bare_name(node)))
+    return names
 
 
 def fingerprint(tree: Any) -> str:

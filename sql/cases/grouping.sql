@@ -122,3 +122,5 @@ SELECT k, count(*) FROM (SELECT k COLLATE nocase AS k FROM events) GROUP BY k
 -- # a struct's fields as keys
 SELECT DISTINCT unnest(geo) FROM events
 -- error: NOT_SUPPORTED subquery
+-- # a lambda's parameter is not the key of the same name
+SELECT u % 2 AS odd, list_transform([sum(v)], lambda u: u % 2) AS odd_sum FROM events GROUP BY odd

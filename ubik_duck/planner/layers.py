@@ -152,7 +152,9 @@ class Layer:
         name = syntax.bare_name(node)
         if not name or name in self.inputs:
             return None
-        return next((item for item in self.items if item.get("alias", "").lower() == name), None)
+        item = next((item for item in self.items if item.get("alias", "").lower() == name), None)
+        # In sum(n) AS n, the first n can only be a column, if one that no row has had yet.
+        return None if name not in BOUNDS and name in syntax.free_names(item) else item
 
     def inline_aliases(self, tree: Node, inside: frozenset[str] = frozenset()) -> Node:
         def rule(node: Node) -> Node | None:
