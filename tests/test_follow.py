@@ -1,11 +1,15 @@
 """Sources that grow, and jobs that are stopped."""
 
+import contextlib
 import gzip
 import json
 import os
+import random
+import shutil
 import signal
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -114,6 +118,58 @@ def test_a_rotated_file_that_is_compressed_is_not_read_twice(tmp_path):
     (tmp_path / "a.log.1.gz").write_bytes(gzip.compress(source.read_bytes()))
     source.unlink()
     assert run_rows(VALUES, tmp_path, checkpoint=tmp_path / "job.duckdb") == [(2,)]
+
+
+def rotate(log, style):
+    """As logrotate does, keeping two old files. Gives nothing a new time of change."""
+    for ending in ("", ".gz"):
+        Path(f"{log}.2{ending}").unlink(missing_ok=True)
+        if os.path.exists(f"{log}.1{ending}"):
+            os.rename(f"{log}.1{ending}", f"{log}.2{ending}")
+    os.rename(log, f"{log}.1")
+    append(log, [])
+    old = Path({"compress": f"{log}.1", "delaycompress": f"{log}.2"}.get(style, "absent"))
+    if old.exists():
+        Path(f"{old}.tmp").write_bytes(gzip.compress(old.read_bytes()))
+        shutil.copystat(old, f"{old}.tmp")
+        os.rename(f"{old}.tmp", f"{old}.gz")
+        old.unlink()
+
+
+@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize("pattern", ["logs", "logs/e.log"])
+@pytest.mark.parametrize("style", ["rename", "compress", "delaycompress"])
+def test_logrotate_loses_and_repeats_nothing(tmp_path, style, pattern, follow):
+    (tmp_path / "logs").mkdir()
+    log, rng, count = append(tmp_path / "logs/e.log", values(0)), random.Random(style + pattern), 1
+    job = {"sql": VALUES, "source": tmp_path / pattern, "checkpoint": tmp_path / "job.duckdb"}
+    with ubik_duck.stream(**job, follow=True) if follow else contextlib.nullcontext([]) as stream:
+        batches = iter(stream)
+        assert (take(batches, 1) if follow else ubik_duck.stream(**job).rows()) == values(0)
+        for rotations in (1, 1, 2, 0, 2, 1):
+            first = count
+            for turn in range(rotations + 1):
+                more = rng.choice([0, 1, 40]) if turn < rotations == 1 else rng.choice([1, 40])
+                append(log, values(*range(count, count := count + more)))
+                if turn < rotations:
+                    time.sleep(0.01)  # so that the files differ in their times of change
+                    rotate(log, style)
+            got = take(batches, count - first) if follow else ubik_duck.stream(**job).rows()
+            assert got == values(*range(first, count))
+
+
+@pytest.mark.parametrize("moved_to", ["done/current.ndjson", "2026-01-01.ndjson"])
+def test_a_file_moved_within_the_source_is_not_read_twice(tmp_path, moved_to):
+    (tmp_path / "done").mkdir()
+    job = {"sql": VALUES, "source": tmp_path, "checkpoint": tmp_path / "job.duckdb"}
+    source = append(tmp_path / "current.ndjson", values(1))
+    assert run_rows(**job) == [(1,)]
+    os.rename(source, tmp_path / moved_to)
+    append(source, values(2))
+    assert run_rows(**job) == [(2,)]
+    Path(tmp_path, moved_to + ".gz").write_bytes(gzip.compress((tmp_path / moved_to).read_bytes()))
+    (tmp_path / moved_to).unlink()
+    assert run_rows(**job) == []
 
 
 def test_a_link_that_is_pointed_elsewhere(tmp_path):

@@ -330,3 +330,8 @@ def test_a_line_break_that_comes_later_is_no_line(tmp_path, name, start, bad, en
 def test_a_column_that_the_samples_lack_may_share_its_name_with_a_result(tmp_path, count):
     source = append(tmp_path / "t.ndjson", ({"i": i} | ({"n": 7} if i == 15_123 else {}) for i in range(count)))
     assert run_rows("SELECT sum(n) AS n FROM t WHERE n > 0", source) == [(7 if count else None,)]
+
+
+def test_a_dot_is_never_both_a_decimal_point_and_a_thousands_mark(tmp_path):
+    (tmp_path / "t.csv").write_text("k;v\na;2.125\nb;3.25\nc;1,5\n")
+    assert run_rows("SELECT v FROM t", tmp_path / "t.csv") == [("2.125",), ("3.25",), ("1,5",)]

@@ -70,6 +70,19 @@ def test_metadata_of_a_topic_that_was_empty(cluster, topic):
         assert next(iter(stream)).to_pylist() == [{"v": 1, "_key": "k"}]
 
 
+@pytest.mark.parametrize("follow", [False, True])
+def test_a_type_that_proves_too_narrow_is_widened(cluster, topic, follow):
+    cluster.send(topic, 0, [{"v": 1}] * 500 + [{"v": 1.5}])
+    with ubik_duck.stream("SELECT sum(v) AS s FROM e", cluster.url(topic), follow=follow) as stream:
+        assert next(iter(stream)).to_pylist() == [{"s": 501.5}]
+
+
+def test_a_field_amid_the_topic_is_found_and_keeps_its_name(cluster, topic):
+    cluster.send(topic, 3, [{"v": 1}] * 500 + [{"v": 2, "_key": "inner"}] + [{"v": 1}] * 500, key="outer")
+    assert run_rows("FROM e WHERE v = 2", cluster.url(topic)) == [(2, "inner")]
+    assert run_rows("SELECT _key FROM e WHERE v = 2", cluster.url(topic)) == [("outer",)]
+
+
 def test_latest_is_where_the_first_run_began(cluster, topic, tmp_path):
     options = {"start": "latest", "checkpoint": tmp_path / "job.duckdb"}
     cluster.send(topic, 0, [{"v": 1}])
@@ -141,8 +154,8 @@ def test_offsets_skip_markers_and_aborted_messages(cluster, topic):
 
 @real
 def test_start_at_a_time(cluster, topic):
-    for v in (1, 2):
-        cluster.send(topic, 0, [{"v": v}], timestamp=NOW * 1000 + v * 60_000)
+    for minute, v in ((1, "of an older type"), (2, 2)):
+        cluster.send(topic, 0, [{"v": v}], timestamp=NOW * 1000 + minute * 60_000)
     assert run_rows(
         "SELECT v FROM e", cluster.url(topic), start=datetime.datetime.fromtimestamp(NOW + 90, datetime.UTC).isoformat()
     ) == [(2,)]

@@ -43,7 +43,7 @@ class PlannedJob:
         query = planner.Query(sql, {name: _static_table(name, data) for name, data in (options.tables or {}).items()})
         self.target = sinks.Target.parse(options.to) if options.to else None
         with reported_as("SOURCE_ERROR", "Check the source and its permissions."):
-            self.source = open_source(source, options, self._own_files())
+            self.source = open_source(source, options, self._own_files(), query.names)
             try:
                 self._plan(sql, query)
             except BaseException:

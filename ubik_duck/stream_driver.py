@@ -118,7 +118,8 @@ class Driver:
                 for partial in batch.partials:
                     self._count(progress, partial)
                 self.state.merge(batch.partials)
-                self._emit()
+                if self.job.plan.window or any(partial.rows for partial in batch.partials):
+                    self._emit()
                 self.state.store()
             self.state.committed()
             self.job.source.committed(progress.position)

@@ -126,7 +126,9 @@ class Evidence:
             if "point" in self.signs or {",", "whole"} <= self.signs or ("point" in around and "comma" not in around):
                 return "thousands"
             return "comma" if ";" in self.signs and (not dotted or "comma" in around) else None
-        return None if len(known) > 1 else known.pop() if known else ""
+        return (
+            None if len(known) > 1 or {"comma", "dot groups", "point"} <= self.signs else known.pop() if known else ""
+        )
 
     def doubt(self, name: str) -> str:
         """Why a column that looks like dates or numbers is text."""
@@ -230,8 +232,9 @@ class Observer:
                 self.columns.member(name).add_text(text, convert.CSV_NULLS, delimiter)
 
     def offer(self, types: Mapping[str, str]) -> None:
-        """Columns that exist only if the query names them."""
+        """Columns that exist only if the query names them, and then in place of any field of that name."""
         for name in [name for name in types if name in self._named]:
+            self.columns.members[name] = name, Evidence(self.columns)
             self.columns.member(name).typed = [types[name]]
 
     def see_types(self, types: Mapping[str, str]) -> None:

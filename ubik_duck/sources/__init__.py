@@ -18,10 +18,10 @@ from .files import Files
 from .python import Items, Table, as_table
 
 
-def open_source(source: Any, options: Options, own_files: Collection[str] = ()) -> Source:
-    """`own_files` are those that the job writes, which a folder must not give back."""
+def open_source(source: Any, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:
+    """`own_files` are those that the job writes, which a folder must not give back; `named` are the query's names."""
     if isinstance(source, str | os.PathLike):
-        return _named(os.fspath(source), options, own_files)
+        return _named(os.fspath(source), options, own_files, named)
     if isinstance(source, duckdb.DuckDBPyRelation):
         return Items(source.to_arrow_reader(), options)
     if (table := as_table(source)) is not None:
@@ -36,11 +36,11 @@ def open_source(source: Any, options: Options, own_files: Collection[str] = ()) 
 _KINDS = "Give a path, -, kafka://HOST:PORT/TOPIC, a DataFrame, Arrow data, a relation, or an iterable of dicts."
 
 
-def _named(name: str, options: Options, own_files: Collection[str]) -> Source:
+def _named(name: str, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:
     if name.startswith("kafka://"):
         from .kafka import Topic
 
-        return Topic(name, options)
+        return Topic(name, options, named)
     path = name.removeprefix("file://")
     if not path or (scheme := re.match(r"(\w+)://", path)):
         raise UbikError("USAGE", f"There is no {scheme[1] if path and scheme else 'unnamed'} source.", _KINDS)

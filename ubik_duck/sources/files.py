@@ -16,9 +16,9 @@ import pyarrow as pa
 from ..errors import UbikError, describe
 from ..options import Options
 from ..reading.grammar import Delimited, Lines, Objects
-from ..reading.payloads import Payload, TypedRows
-from . import text, tracking
-from .base import CHUNK_ROWS, POLL_SECONDS, Chunk, Position, Source
+from ..reading.payloads import Payload, Unreadable
+from . import parquet, text, tracking
+from .base import POLL_SECONDS, Chunk, Position, Source
 from .streams import Seekable, Sequential, file_stream
 from .tracking import Entry, Pattern, Tracker
 
@@ -34,6 +34,7 @@ class Files(Source):
         self._pattern = Pattern(path, ignored)
         self._options = options
         self._waiting: set[str] = set()
+        self._header_names: set[str] = set()
         self.name = "file://" + self._pattern.path
         missing = not self._pattern.files() if self._pattern.is_glob else not os.path.exists(self._pattern.path)
         if (
@@ -59,9 +60,7 @@ class Files(Source):
 
     def _sample(self, file: BinaryIO, path: str, rows: bool) -> Iterator[Payload]:
         if self._is_parquet(file, path):
-            from pyarrow import parquet
-
-            yield TypedRows(parquet.ParquetFile(file).schema_arrow.empty_table())
+            yield parquet.columns_of(file, path)
             return
         stream, size = file_stream(file.fileno()), os.fstat(file.fileno()).st_size
         head = stream.peek(0, text.HEAD_BYTES)
@@ -118,6 +117,8 @@ class Files(Source):
                 if newest and newest not in (last, *due) and tracker.entries[newest].path in self._waiting:
                     due.insert(0, newest)  # now that another file follows it, its last line needs no line break
                 newest = last
+                if tracker.moved:
+                    yield Chunk(Unreadable(), {key: dataclasses.asdict(tracker.entries[key]) for key in tracker.moved})
                 for key in due:
                     if not (file := tracker.open(key)):
                         break
@@ -141,11 +142,11 @@ class Files(Source):
     ) -> Iterator[Chunk]:
         most_rows = self._options.batch_rows if tracker else None
         descriptor = file.fileno()
-        size = os.fstat(descriptor).st_size
+        size = (status := os.fstat(descriptor)).st_size
         try:
             if size and self._is_parquet(file, entry.name):
                 pieces, label, first_line, seeks = (
-                    _parquet(file, entry.offset, columns, most_rows),
+                    parquet.batches(file, entry.name, entry.offset, columns, most_rows),
                     f"{entry.path}, row ",
                     1,
                     False,
@@ -157,6 +158,7 @@ class Files(Source):
                 )
                 if not layout:
                     return
+                self._check_header(entry.path, layout.header)
                 label, first_line, seeks = layout.label(entry.path), layout.first_line, isinstance(stream, Seekable)
                 if tracker and not seeks and not entry.offset:
                     entry.offset = tracker.already_read(entry, descriptor)
@@ -166,10 +168,18 @@ class Files(Source):
                     raise tracking.changed(entry.path)
                 is_first = not entry.offset
                 entry.offset, entry.mark = offset, offset if seeks else size
-                entry.checksum = tracking.checksum(descriptor, entry.mark)
+                entry.checksum, entry.modified = tracking.checksum(descriptor, entry.mark), status.st_mtime_ns
                 yield Chunk(payload, {key: dataclasses.asdict(entry)}, label, key, first_line if is_first else None)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             self._unreadable(entry.path, error)
+
+    def _check_header(self, path: str, header: tuple[str, ...]) -> None:
+        """Most likely, a file that shares no column with the others has no header, and its first row would be lost."""
+        names = {name.lower() for name in header}
+        if names and self._header_names and not names & self._header_names:
+            message = f"The header of {path} ({', '.join(header[:10])}) shares no column with the files before it."
+            raise UbikError("SOURCE_ERROR", message, "Give it a header, or move it out of the source.")
+        self._header_names |= names
 
     def _text(
         self,
@@ -217,23 +227,3 @@ class Files(Source):
 
     def notes(self) -> list[str]:
         return [f"The end of {path} is unfinished. A later run reads on from there." for path in sorted(self._waiting)]
-
-
-def _parquet(
-    file: BinaryIO, offset: int, columns: Collection[str] | None, most_rows: int | None
-) -> Iterator[tuple[Payload, int]]:
-    from pyarrow import parquet
-
-    reader = parquet.ParquetFile(file)
-    wanted = None if columns is None else {name.lower() for name in columns}
-    names = [name for name in reader.schema_arrow.names if wanted is None or name.lower() in wanted]
-    end = 0
-    for group in range(reader.num_row_groups):
-        if end + reader.metadata.row_group(group).num_rows <= offset:
-            end += reader.metadata.row_group(group).num_rows
-            continue
-        size = min(most_rows or CHUNK_ROWS, CHUNK_ROWS)
-        for batch in reader.iter_batches(size, [group], names or reader.schema_arrow.names[:1], use_threads=False):
-            end += len(batch)
-            if end > offset:
-                yield TypedRows(pa.Table.from_batches([batch.slice(max(0, offset - end + len(batch)))])), end

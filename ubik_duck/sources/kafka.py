@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -19,13 +19,14 @@ from ..kafka_client import FEW, TIMEOUT, Address, Clients, kafka
 from ..options import Options
 from ..reading.payloads import Payload, Unreadable
 from .base import CHUNK_BYTES, POLL_SECONDS, Chunk, Position, Source
-from .messages import METADATA, Fetched, Messages, OffsetRange, table_of
+from .messages import METADATA, OFFSET, Fetched, Messages, OffsetRange, table_of
 
 _CHUNK_MESSAGES = 65_536
 _GATHER_BYTES = 3 * CHUNK_BYTES
 _GATHER_SECONDS = 0.25
 _REFRESH_SECONDS = 1.0
 _SAMPLE = 400
+_SURVEY = 100_000
 
 
 def _offsets(position: Position) -> dict[int, int]:
@@ -33,8 +34,9 @@ def _offsets(position: Position) -> dict[int, int]:
 
 
 class Topic(Source):
-    def __init__(self, url: str, options: Options) -> None:
+    def __init__(self, url: str, options: Options, named: Collection[str]) -> None:
         self._options = options
+        self._metadata = tuple(name for name in METADATA if name in named)
         self._clients = Clients(Address.parse(url), options.kafka_config or {}, "SOURCE_ERROR")
         self.name = self._clients.address.url
         self._rows = min(options.batch_rows or _CHUNK_MESSAGES, _CHUNK_MESSAGES)
@@ -71,35 +73,40 @@ class Topic(Source):
         return int(found.offset) if found.offset >= 0 else high
 
     def sample(self) -> Iterator[Payload]:
-        return self._peek(lambda low, high: low)
+        return self._peek(min(_SAMPLE, 16 * _SAMPLE // len(self._beginning) + 1), newest=False)
 
     def survey(self) -> Iterator[Payload]:
         """Only the newest messages: a topic may be too long to read twice."""
-        return self._peek(lambda low, high: max(low, high - _SAMPLE))
+        return self._peek(_SURVEY // len(self._beginning) + 1, newest=True)
 
-    def _peek(self, start_of: Callable[[int, int], int]) -> Iterator[Payload]:
-        """A few messages of each partition, through a consumer of its own, as the job's may be reading."""
-        clients, found = self._clients, collections.defaultdict[Any, list[Any]](list)
+    def _spans(self, most: int, newest: bool) -> dict[int, range]:
+        """Offsets of each partition that the job will read or, if there are none yet, those just before."""
+        bounds = {number: self._clients.bounds(self._consumer, number) for number in self._beginning}
+        spans = {number: range(max(low, self._beginning[number]), high) for number, (low, high) in bounds.items()}
+        if not any(spans.values()):
+            spans, newest = {number: range(*ends) for number, ends in bounds.items()}, True
+        return {number: span[-most:] if newest else span[:most] for number, span in spans.items() if span}
+
+    def _peek(self, most: int, *, newest: bool) -> Iterator[Payload]:
+        """Some messages of each partition, through a consumer of its own, as the job's may be reading."""
+        clients, found, size = self._clients, collections.defaultdict[Any, list[Any]](list), 0
         with clients.reporting(), contextlib.closing(clients.consumer("ubik-duck")) as consumer:
-            bounds = {number: clients.bounds(self._consumer, number) for number in list(self._beginning)[:16]}
-            waiting = {
-                number: min(high, start_of(low, high) + _SAMPLE) for number, (low, high) in bounds.items() if low < high
-            }
-            consumer.assign([clients.at(number, start_of(*bounds[number])) for number in waiting])
+            waiting = self._spans(most, newest)
+            consumer.assign([clients.at(number, span.start) for number, span in waiting.items()])
             deadline = time.monotonic() + TIMEOUT
-            while waiting and time.monotonic() < deadline:
-                for message in consumer.consume(10_000, POLL_SECONDS / 4):
+            while waiting and time.monotonic() < deadline and size < _GATHER_BYTES:
+                for message in consumer.consume(FEW, POLL_SECONDS / 4):
                     if (number := message.partition()) not in waiting or (
                         message.error() and not clients.is_end(message)
                     ):
                         continue
                     found[number] += [message] * (not message.error())
-                    if message.error() or (found[number] and message.offset() + 1 >= waiting[number]):
+                    size += len(message)
+                    if message.error() or (found[number] and message.offset() + 1 >= waiting[number].stop):
                         del waiting[number]
-        yield Messages(0, 0, 0)
-        yield from (
-            Messages(number, 0, 0, table_of(messages[:_SAMPLE], METADATA)) for number, messages in found.items()
-        )
+                        consumer.pause([clients.at(number)])
+        for number, messages in (found or {0: []}).items():
+            yield Messages(number, 0, 0, table_of(messages, number, self._metadata))
 
     def check(self, position: Position) -> None:
         if position.get("topic_id", self._id) != self._id:
@@ -114,7 +121,6 @@ class Topic(Source):
         return position.get("began", {}) | {key: position[key] for key in ("began", "topic_id") if key in position}
 
     def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
-        columns = METADATA if columns is None else columns
         began = position.get("began") or {str(number): offset for number, offset in self._beginning.items()}
         self._next = dict.fromkeys(self._beginning, 0) | _offsets(began) | _offsets(position)
         self._caught_up = dict.fromkeys(self._next, False)
@@ -123,7 +129,7 @@ class Topic(Source):
             if "began" not in position:
                 yield Chunk(Unreadable(), began | {"began": began, "topic_id": self._id})
                 yield None
-            yield from self._hand_out_ranges(columns) if self._options.executor == "ray" else self._consume(columns)
+            yield from self._hand_out_ranges() if self._options.executor == "ray" else self._consume()
 
     def _is_finished(self, number: int) -> bool:
         return not self._options.follow and self._next[number] >= self._ends[number]
@@ -134,23 +140,26 @@ class Topic(Source):
         label = f"{self._clients.address.topic}, partition {number}, offset "
         return Chunk(payload, {str(number): payload.end}, label, str(number), payload.start, number)
 
-    def _consume(self, columns: Collection[str]) -> Iterator[Chunk | None]:
+    def _consume(self) -> Iterator[Chunk | None]:
         consumer, refreshed = self._consumer, time.monotonic()
-        consumer.assign([self._clients.at(n, offset) for n, offset in self._next.items() if not self._is_finished(n)])
+        unfinished = [self._clients.at(n, offset) for n, offset in self._next.items() if not self._is_finished(n)]
+        consumer.unassign()
+        consumer.resume(unfinished)  # a job that starts over has paused those that it had read
+        consumer.assign(unfinished)
         while not all(map(self._is_finished, self._next)):
-            gathered, reached = self._gather(columns)
+            gathered, reached = self._gather()
             if time.monotonic() - refreshed > _REFRESH_SECONDS:
                 if added := self._refresh():
                     consumer.incremental_assign([self._clients.at(number, 0) for number in added])
                 refreshed = time.monotonic()
             for number in sorted(gathered.keys() | reached.keys()):
-                yield from self._chunks(number, gathered[number].table(), reached.get(number, 0))
+                yield from self._chunks(number, gathered[number].table(number), reached.get(number, 0))
             if not gathered or all(self._caught_up.values()):
                 yield None
 
-    def _gather(self, columns: Collection[str]) -> tuple[dict[int, Fetched], dict[int, int]]:
+    def _gather(self) -> tuple[dict[int, Fetched], dict[int, int]]:
         """Messages by partition, and the offset at which each partition was found to end."""
-        gathered: dict[int, Fetched] = collections.defaultdict(lambda: Fetched(columns))
+        gathered: dict[int, Fetched] = collections.defaultdict(lambda: Fetched(self._metadata))
         reached: dict[int, int] = {}
         deadline, size = time.monotonic() + _GATHER_SECONDS, 0
         while size < _GATHER_BYTES and time.monotonic() < deadline:
@@ -178,7 +187,7 @@ class Topic(Source):
 
     def _chunks(self, number: int, messages: pa.Table, reached: int) -> Iterator[Chunk]:
         """Offsets that hold no message, such as transaction markers, are passed too."""
-        offsets = numbers(messages["_offset"])
+        offsets = numbers(messages[OFFSET])
         end = max(reached, int(offsets.max(initial=-1)) + 1)
         if len(offsets) and offsets[0] < self._next[number]:
             raise self._clients.changed(f"partition {number} went back to offset {offsets[0]:,}")
@@ -191,7 +200,7 @@ class Topic(Source):
             upto = int(offsets[first + self._rows - 1]) + 1 if first + self._rows < len(messages) else end
             yield self._chunk(Messages(number, self._next[number], upto, messages.slice(first, self._rows)))
 
-    def _hand_out_ranges(self, columns: Collection[str]) -> Iterator[Chunk | None]:
+    def _hand_out_ranges(self) -> Iterator[Chunk | None]:
         address, config = self._clients.address, tuple((self._options.kafka_config or {}).items())
         while not all(map(self._is_finished, self._next)):
             behind = [number for number in self._next if self._next[number] < self._ends.get(number, 0)]
@@ -199,7 +208,7 @@ class Topic(Source):
             for number in behind:
                 start, end = self._next[number], min(self._next[number] + self._rows, self._ends[number])
                 yield self._chunk(
-                    OffsetRange(number, start, end, columns=tuple(columns), address=address, config=config)
+                    OffsetRange(number, start, end, metadata=self._metadata, address=address, config=config)
                 )
             if not behind:
                 yield None

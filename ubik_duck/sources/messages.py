@@ -16,17 +16,19 @@ from ..kafka_client import FEW, Address, Clients, kafka
 from ..reading.inference import Observer
 from ..reading.payloads import LINE, TEXT, Records, chosen, json_records, record_offsets, show_json
 
+OFFSET = "__ubik_offset"
 METADATA = {"_key": "VARCHAR", "_partition": "BIGINT", "_offset": "BIGINT", "_timestamp": "TIMESTAMP"}
 
 
 class Fetched:
     """One partition's messages, taken apart as they come. Kept whole, they would keep the garbage collector busy."""
 
-    def __init__(self, columns: Collection[str]) -> None:
+    def __init__(self, metadata: Collection[str]) -> None:
+        self._metadata = metadata
         self._offsets = [np.empty(0, np.int64)]
         self._values = [strings([])]
-        self._keys: list[Any] | None = [] if "_key" in columns else None
-        self._times: list[int | None] | None = [] if "_timestamp" in columns else None
+        self._keys: list[Any] = []
+        self._times: list[int | None] = []
 
     def add(self, messages: list[Any]) -> int:
         """Gives the size of their values. A tombstone's is empty."""
@@ -35,22 +37,26 @@ class Fetched:
         offsets = np.arange(messages[0].offset(), messages[0].offset() + len(messages))
         has_gaps = offsets[-1] != messages[-1].offset()
         self._offsets.append(np.fromiter(map(kafka.Message.offset, messages), np.int64) if has_gaps else offsets)
-        if self._keys is not None:
+        if "_key" in self._metadata:
             self._keys += map(kafka.Message.key, messages)
-        if self._times is not None:
+        if "_timestamp" in self._metadata:
             self._times += [ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)]
         return int(self._values[-1].get_total_buffer_size())
 
-    def table(self) -> pa.Table:
+    def table(self, partition: int) -> pa.Table:
+        """OFFSET, TEXT and the metadata."""
         values = pa.Table.from_batches([pa.RecordBatch.from_arrays([part], [TEXT]) for part in self._values])
-        columns = {"_offset": integers(np.concatenate(self._offsets)), TEXT: values[TEXT]}
-        if self._keys is not None:
-            keys = strings([(key or b"").decode(errors="backslashreplace").encode() for key in self._keys])
-            columns["_key"] = _with_nulls(keys, self._keys)
-        if self._times is not None:
-            times = integers([time or 0 for time in self._times]).view(pa.timestamp("us"))
-            columns["_timestamp"] = _with_nulls(times, self._times)
-        return pa.Table.from_arrays(list(columns.values()), list(columns))
+        offsets = integers(np.concatenate(self._offsets))
+        keys = strings([(key or b"").decode(errors="backslashreplace").encode() for key in self._keys])
+        times = integers([time or 0 for time in self._times]).view(pa.timestamp("us"))
+        metadata = {
+            "_key": _with_nulls(keys, self._keys),
+            "_partition": integers(np.full(len(offsets), partition)),
+            "_offset": offsets,
+            "_timestamp": _with_nulls(times, self._times),
+        }
+        columns = [offsets, values[TEXT], *(metadata[name] for name in self._metadata)]
+        return pa.Table.from_arrays(columns, [OFFSET, TEXT, *self._metadata])
 
 
 def _with_nulls(array: pa.Array, values: list[Any]) -> pa.Array:
@@ -58,11 +64,11 @@ def _with_nulls(array: pa.Array, values: list[Any]) -> pa.Array:
     return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(present), *array.buffers()[1:]])
 
 
-def table_of(messages: Iterable[Any], columns: Collection[str]) -> pa.Table:
-    fetched, rest = Fetched(columns), iter(messages)
+def table_of(messages: Iterable[Any], partition: int, metadata: Collection[str]) -> pa.Table:
+    fetched, rest = Fetched(metadata), iter(messages)
     while some := list(itertools.islice(rest, FEW)):
         fetched.add(some)
-    return fetched.table()
+    return fetched.table(partition)
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ class Messages:
     partition: int
     start: int
     end: int
-    fetched: pa.Table = field(default_factory=lambda: Fetched(METADATA).table(), repr=False)
+    fetched: pa.Table = field(default=None, repr=False)
 
     @property
     def messages(self) -> pa.Table:
@@ -82,15 +88,14 @@ class Messages:
     def records(self, columns: Collection[str] = ()) -> Records:
         messages = self.messages
         values = pa.concat_arrays([strings([]), *messages[TEXT].chunks])
-        lines = numbers(messages["_offset"]) - self.start
+        lines = numbers(messages[OFFSET]) - self.start
         filled = np.flatnonzero(np.diff(record_offsets(values)))
         texts = values if len(filled) == len(values) else values.take(integers(filled))
         records = json_records(texts, lines[filled], self.end - self.start, western=False)
         records.tombstones = len(values) - len(texts)
-        for name in [name for name in METADATA if name in columns]:
+        for name in [name for name in METADATA if name in columns and name in messages.column_names]:
             kept = integers(np.searchsorted(lines, numbers(records.table[LINE])))
-            column = integers(np.full(len(kept), self.partition)) if name == "_partition" else messages[name].take(kept)
-            records.table = records.table.append_column(name, column)
+            records.table = records.table.append_column(name, messages[name].take(kept))
         return records
 
     def texts(self) -> pa.Table:
@@ -105,7 +110,7 @@ class Messages:
 class OffsetRange(Messages):
     """Messages that the worker fetches for itself."""
 
-    columns: Collection[str] = field(kw_only=True)
+    metadata: Collection[str] = field(kw_only=True)
     address: Address = field(kw_only=True)
     config: tuple[tuple[str, Any], ...] = field(kw_only=True, repr=False)
 
@@ -113,9 +118,8 @@ class OffsetRange(Messages):
     def messages(self) -> pa.Table:
         clients, consumer = _reader(self.address, self.config)
         with clients.reporting():
-            return table_of(
-                clients.read_range(consumer, self.partition, self.start, self.end, patience=600), self.columns
-            )
+            messages = clients.read_range(consumer, self.partition, self.start, self.end, patience=600)
+            return table_of(messages, self.partition, self.metadata)
 
 
 @functools.lru_cache(maxsize=1)
