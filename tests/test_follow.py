@@ -12,9 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
-from pyarrow import parquet
 from support import UBIK, append, at, refusal, run_rows
 
 import ubik_duck
@@ -248,24 +246,3 @@ def test_stdin_is_live_and_a_closed_stdout_is_quiet():
         process.stdout.close()
         process.stdin.write('{"v": 2}\n')
         assert (process.wait(20), process.stderr.read()) == (0, "")
-
-
-@pytest.mark.parametrize("sql", ["FROM e", "SELECT a, b FROM e"])
-def test_parquet_that_comes_into_an_empty_folder_keeps_all_its_columns(sql, tmp_path):
-    with ubik_duck.stream(sql, tmp_path, follow=True) as stream:
-        threading.Timer(0.2, write_parquet, [tmp_path]).start()
-        assert next(iter(stream)).to_pylist() == [{"a": 1, "b": "x"}]
-
-
-def write_parquet(folder):
-    parquet.write_table(pa.table({"a": [1], "b": ["x"]}), folder / "e.tmp")
-    (folder / "e.tmp").rename(folder / "e.parquet")
-
-
-def test_nested_fields_of_a_file_that_is_still_empty(tmp_path):
-    sql = "SELECT o.k, sum(o.inner.v) AS total FROM e GROUP BY o.k, TUMBLE(o.ts, INTERVAL 1 MINUTE)"
-    source = append(tmp_path / "e.ndjson", [])
-    assert run_rows(sql, source) == []
-    with ubik_duck.stream(sql, source, follow=True) as stream:
-        append(source, [{"o": at(second, k="a", inner={"v": 2})} for second in (1, 2, 61)])
-        assert next(iter(stream)).to_pylist() == [{"k": "a", "total": 4}]

@@ -103,6 +103,13 @@ def names_of_structs(kind: Type) -> set[str]:
     return {""} | {inner or name.lower() for name, child in fields(kind) for inner in names_of_structs(child)}
 
 
+def widened(sql: str, kind: Type | str) -> str:
+    """A cast that also takes a State value, whose one field is named for its arguments' types."""
+    if not str(kind).startswith('STRUCT("[""ubik"'):
+        return f"{sql}::{kind}"
+    return f"CASE WHEN {sql} IS NOT NULL THEN row(struct_extract_at({sql}, 1))::{kind} END"
+
+
 def storable(kind: Type) -> str:
     """The type, with text for whatever has only ever been NULL."""
     return str(kind).replace(UNKNOWN, "VARCHAR") if UNKNOWN in str(kind) else str(kind)

@@ -29,7 +29,7 @@ class Run:
         self.job = job
         self.driver = Driver(job, stop, types_may_change=types_may_change)
         self.store = self.driver.store
-        self.is_open = False
+        self.is_open = self._was_retyped = False
         self._sink: Sink | None = None
         self._rejects_path = job.options.rejects
         self._rejects = TextFile(self._rejects_path, "ndjson") if self._rejects_path else None
@@ -106,13 +106,17 @@ class Run:
                 "all" if progress.replaces_from == first else "group" if self.job.replacement_keys is not None else ""
             )
             delivery = Delivery(progress.id, first, results, self.job.plan.key_columns, replaces)
+            before, types = progress.sinks.get("to", {}), list(results.types)
             with reported_as("SINK_ERROR", _SINK_HINT):
-                resume = self._sink.write(delivery, progress.sinks.get("to", {}))
+                resume = self._sink.write(delivery, before) | {"types": types}
+            self._was_retyped |= bool(first) and before.get("types", types) != types
         self.acknowledge(first + len(results.table), resume)
 
     def finish_sink(self) -> None:
         """A result with no rows still makes its file or table, or empties the table that it replaces."""
-        progress = self.store.progress
+        progress, job = self.store.progress, self.job
+        if not progress.counts.get("rows_in") and job.fitter.has_guessed(job.plan.program.columns):
+            return  # the first rows may bring other columns
         if self._sink and (not progress.produced or progress.replaces_from == progress.produced):
             with self.store.commit():
                 progress.sinks.setdefault("to", {})["begun"] = True
@@ -158,6 +162,8 @@ class Run:
             said.append(
                 f"They are in {options.rejects}." if options.rejects else "The rejects option writes them to a file."
             )
+        if self._was_retyped and self.job.target and self.job.target.kind == "parquet":
+            said.append("A result's type has changed, and earlier files keep the old: read them with union_by_name.")
         return said
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import duckdb
@@ -20,9 +20,10 @@ from .reading.payloads import LINE, TEXT, Payload, show_json
 from .reading.schema import Field, Schema, types_of
 from .sources.base import Source
 
-_MISSING = re.compile(r'(?:Referenced column|column named|Column) "([^"]+)"')
+_MISSING = re.compile(r'(?:Referenced column|column named|Column) "?((?<=")[^"]+|\w+(?= not found))')
 _MISSING_TABLE = re.compile(r'Referenced table "([^".]+)')  # what DuckDB takes the `a` of `a.b` for
-_GUESSES = ("VARCHAR", "BIGINT", "TIMESTAMP", "BOOLEAN", "BIGINT[]", "JSON")  # for a column that has only been NULL
+# For a column that has only been NULL, if the query needs a type.
+_GUESSES = ("VARCHAR", "BIGINT", "TIMESTAMP", "BOOLEAN", f"{datatypes.UNKNOWN}[]", "BIGINT[]", "JSON")
 Fit = tuple[Schema, Plan]
 
 
@@ -60,6 +61,9 @@ class Fitter:
         """Whether the types were chosen without a row to go by."""
         return self._sampled and not self._observer.rows
 
+    def has_guessed(self, columns: Collection[str]) -> bool:
+        return self.is_blind and any(name.lower() not in self._declared for name in columns)
+
     def _is_read(self, name: str) -> bool:
         return self._mentioned is None or name.lower() in self._mentioned
 
@@ -69,6 +73,8 @@ class Fitter:
             found = evidence.choices()
             if key in self._declared:
                 found = [Field(self._declared[key][1], evidence.style or "")]
+            elif self.is_blind and key in self._query.times and found[0].type == datatypes.UNKNOWN:
+                found.insert(0, Field("TIMESTAMP"))
             elif found[-1].type == datatypes.UNKNOWN:
                 found += map(Field, _GUESSES)
             elif self.is_blind:

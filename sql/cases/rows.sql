@@ -92,3 +92,11 @@ SELECT id, w, o FROM events, unnest([3, 1]) WITH ORDINALITY t(w, o)
 -- # deduplication beside UNNEST
 SELECT unnest(tags) FROM events QUALIFY row_number() OVER (PARTITION BY u) = 1
 -- error: NOT_SUPPORTED subquery
+-- # DISTINCT ON means an alias before a column
+SELECT DISTINCT ON (u) u % 2 AS u, id FROM events
+-- same as:
+SELECT u % 2 AS u, min(id) AS id FROM events GROUP BY u % 2 ORDER BY id
+-- # DISTINCT ON an alias, over groups
+SELECT DISTINCT ON (u) u % 2 AS u, count(*) > 0 AS seen FROM events GROUP BY events.u
+-- # a DISTINCT constant is no ordinal
+SELECT count(*) AS n FROM (SELECT DISTINCT 7 AS seven, k FROM events)

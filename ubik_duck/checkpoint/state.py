@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from .. import windows
+from ..datatypes import widened
 from ..engine import fetch, register, registered, run, value
 from ..planner.lanes import Selection
 from ..planner.names import SEEN
@@ -64,9 +65,8 @@ class State:
             if list(zip(stored.columns, map(str, stored.types), strict=True)) == list(columns):
                 continue
             if value(self._con, f"SELECT count(*) FROM {table}"):
-                self._rewrite(
-                    table, f"SELECT {commas(f'{name}::{kind} AS {name}' for name, kind in columns)} FROM {table}"
-                )
+                typed = commas(f"{widened(name, kind)} AS {name}" for name, kind in columns)
+                self._rewrite(table, f"SELECT {typed} FROM {table}")
             else:
                 run(self._con, f"CREATE OR REPLACE TABLE {table} ({commas(map(' '.join, columns))})")
         progress = self._store.progress

@@ -46,6 +46,8 @@ class Query:
         prepare.find_source(self.tree, tables)
         self.names = {name.lower() for name in _words(self.tree)}
         self.paths = [node["column_names"] for node in syntax.walk(self.tree) if syntax.is_a(node, "COLUMN_REF")]
+        timed = [syntax.arguments(node)[:1] for node in syntax.walk(self.tree) if windows.is_call(node)]
+        self.times = {time["column_names"][-1].lower() for found in timed for time in found if "column_names" in time}
 
     def mentioned(self) -> set[str] | None:
         """Every name that may be a source column, in lower case, or None if the query takes them all."""

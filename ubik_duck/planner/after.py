@@ -50,7 +50,7 @@ class After:
             if by_row and "RANGE" not in node.get("start", "").replace("CURRENT_ROW_RANGE", ""):
                 node["orders"] = [*node.get("orders", []), syntax.ascending(order)]
         if distinct := syntax.modifier(layer.node, "DISTINCT"):
-            keys = [layer.resolve(key) for key in distinct.get("distinct_on_targets") or layer.items]
+            keys = layer.distinct_keys(distinct)
             self._within(layer, keys, "DISTINCT")
             if not distinct.get("distinct_on_targets"):
                 order = self._sort_key(layer, keys)

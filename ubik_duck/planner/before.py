@@ -173,8 +173,8 @@ def keep_first_keys(layer: Layer, above: Sequence[Layer]) -> list[Node] | None:
         return None
     if distinct := syntax.modifier(layer.node, "DISTINCT"):
         # A DISTINCT that nothing builds on is a GROUP BY, whose results come in key order.
-        keys = distinct.get("distinct_on_targets") or layer.items * any(other.is_stateful for other in above)
-        return [layer.resolve(key) for key in keys] or None
+        keeps_first = distinct.get("distinct_on_targets") or any(other.is_stateful for other in above)
+        return layer.distinct_keys(distinct) if keeps_first else None
     if modifiers or analytics[0]["function_name"] != "row_number" or analytics[0].get("orders"):
         return None
     numbering = analytics[0]

@@ -164,12 +164,19 @@ class Layer:
         return dict(syntax.rewrite(tree, rule))
 
     def resolve(self, key: Node) -> Node:
-        """A key of GROUP BY, ORDER BY or DISTINCT ON, which may be an ordinal or an alias."""
+        """A key of GROUP BY or ORDER BY, which may be an ordinal or an alias."""
         ordinal = syntax.integer(key)
         if ordinal is not None and not 1 <= ordinal <= len(self.items):
             message = f"There is no column number {ordinal}: the query selects {len(self.items)}."
             raise UbikError("BIND_ERROR", message, "Columns are counted from 1.")
         return syntax.named(self.inline_aliases(key if ordinal is None else self.items[ordinal - 1]), "")
+
+    def distinct_keys(self, distinct: Node) -> list[Node]:
+        """In DISTINCT ON, unlike in GROUP BY, an alias wins over a column of its name."""
+        targets = distinct.get("distinct_on_targets", [])
+        numbers = {item["alias"].lower(): n for n, item in enumerate(self.items, 1) if item.get("alias")}
+        found = [numbers.get(syntax.bare_name(key), key) for key in targets] or range(1, len(self.items) + 1)
+        return [self.resolve(syntax.expression(str(key)) if isinstance(key, int) else key) for key in found]
 
     def group_keys(self) -> tuple[list[Node], list[list[int]]]:
         """The expressions of GROUP BY, and its grouping sets."""

@@ -79,7 +79,7 @@ class Stage:
         layer = self.layer
         ways = [[layer.inline_aliases(key) for key in node.get("partitions", [])] for node in layer.analytics]
         if distinct and distinct.get("distinct_on_targets"):
-            ways.append([layer.resolve(key) for key in distinct["distinct_on_targets"]])
+            ways.append(layer.distinct_keys(distinct))
         keys = [key for way in ways for key in way]
         return keys, [[keys.index(key) for key in way] for way in ways] or [[]]
 

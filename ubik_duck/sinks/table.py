@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 import duckdb
 
 from .. import disk
-from ..engine import Connection, register, run, value, without_progress_bar
+from ..datatypes import widened
+from ..engine import Connection, register, registered, run, value, without_progress_bar
 from ..errors import UbikError
 from ..quoting import commas, ident, literal, same_keys, unique
 from .base import Delivery, Resume, Sink, occupied, vanished
@@ -94,6 +95,7 @@ class DuckTable(Sink):
                 or not delivery.end
                 or (delivery.replaces == "all" and delivery.first == delivery.end)
             ):
+                self._fit_columns(con, database, delivery, resume.get("types", []))
                 self._write(con, database, delivery, delivered - delivery.first)
         disk.sync(os.path.dirname(self._path))
         return {"results": delivery.end}
@@ -104,7 +106,6 @@ class DuckTable(Sink):
         names = list(map(ident, unique(results.names)))
         rows = f"(FROM (SELECT {commas(sql for sql, _ in results.columns())} FROM __ubik_delivery) r({commas(names)}))"
         register(con, "__ubik_delivery", results.table.slice(done))
-        self._fit_columns(con, table, names, delivery)
         statements = [
             f"CREATE SCHEMA IF NOT EXISTS {database}.ubik",
             f"CREATE TABLE IF NOT EXISTS {marks} (job VARCHAR, sink VARCHAR, results BIGINT)",
@@ -128,20 +129,22 @@ class DuckTable(Sink):
             with contextlib.suppress(duckdb.Error):
                 con.unregister("__ubik_delivery")
 
-    def _fit_columns(self, con: Connection, table: str, names: list[str], delivery: Delivery) -> None:
-        """A column that cannot hold a value as it is would round it. One that the job filled is widened."""
+    def _fit_columns(self, con: Connection, database: str, delivery: Delivery, former: list[str]) -> None:
+        """A column of the results' `former` type follows it. So does one that the job filled and that would round."""
+        table, results = f"{database}.main.{ident(self._table)}", delivery.results
         existing = {ident(name).lower(): kind for name, kind in self._columns(con, table) or []}
-        for name, (sql, kind) in zip(names, delivery.results.columns(), strict=True):
-            held = existing.get(name.lower(), str(kind))
-            if held == str(kind) or not run(
-                con,
-                f"FROM __ubik_delivery WHERE TRY_CAST(TRY_CAST({sql} AS {held}) AS {kind}) IS DISTINCT FROM {sql} LIMIT 1",
-            ):
+        for i, (name, (sql, kind)) in enumerate(zip(map(ident, unique(results.names)), results.columns(), strict=True)):
+            if (held := existing.get(name.lower(), str(kind))) == str(kind):
                 continue
-            if not delivery.first:
-                raise UbikError(
-                    "SINK_ERROR",
-                    f"{self._name} has {name} as {held}, and results need {kind}.",
-                    "Drop the empty table.",
-                )
-            run(con, f"ALTER TABLE {table} ALTER {name} TYPE {kind}")
+            if former[i : i + 1] != [held]:
+                changed = f"TRY_CAST(TRY_CAST({sql} AS {held}) AS {kind}) IS DISTINCT FROM {sql}"
+                with registered(con, "__ubik_delivery", results.table):
+                    if not run(con, f"FROM __ubik_delivery WHERE {changed} LIMIT 1"):
+                        continue
+                if not delivery.first:
+                    message = f"{self._name} has {name} as {held}, and results need {kind}."
+                    raise UbikError("SINK_ERROR", message, "Drop the empty table.")
+            is_blank = not value(con, f"SELECT count({name}) FROM {table}")
+            run(
+                con, f"ALTER TABLE {table} ALTER {name} TYPE {kind} USING {'NULL' if is_blank else widened(name, kind)}"
+            )

@@ -100,7 +100,11 @@ class Merge(Combinator):
         if any(other.recipe != inner.recipe for other in others) or any(str(k) != layout for _, k in self._fields):
             found = " and ".join(f"{recipe.name}({commas(recipe.types)})" for recipe in recipes)
             message = f"{name} got mixed or altered states of {found}."
-            raise UbikError("ILLEGAL_TYPE_OF_ARGUMENT", message, "Give every State the same arguments.")
+            raise UbikError(
+                "ILLEGAL_TYPE_OF_ARGUMENT",
+                message,
+                "Give every State the same arguments. pandas alters a state; Arrow and Parquet do not.",
+            )
         Decorator.__init__(self, inner, [kind])
         self.skips_nulls = True
 
