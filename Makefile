@@ -18,7 +18,7 @@ benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 crashes: .venv/.dev
-	cd tests && ../$(BIN)/python -m crash && PYTHONPATH=.. ../$(BIN)/python -m crash.on_kafka
+	cd tests && ../$(BIN)/python -m crash && ../$(BIN)/python -m crash.rotating && PYTHONPATH=.. ../$(BIN)/python -m crash.on_kafka
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -5,7 +5,6 @@ import gzip
 import json
 import os
 import random
-import shutil
 import signal
 import subprocess
 import threading
@@ -13,6 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
+from crash.rotating import rotate
 from support import UBIK, append, at, refusal, run_rows
 
 import ubik_duck
@@ -118,22 +118,6 @@ def test_a_rotated_file_that_is_compressed_is_not_read_twice(tmp_path):
     assert run_rows(VALUES, tmp_path, checkpoint=tmp_path / "job.duckdb") == [(2,)]
 
 
-def rotate(log, style):
-    """As logrotate does, keeping two old files. Gives nothing a new time of change."""
-    for ending in ("", ".gz"):
-        Path(f"{log}.2{ending}").unlink(missing_ok=True)
-        if os.path.exists(f"{log}.1{ending}"):
-            os.rename(f"{log}.1{ending}", f"{log}.2{ending}")
-    os.rename(log, f"{log}.1")
-    append(log, [])
-    old = Path({"compress": f"{log}.1", "delaycompress": f"{log}.2"}.get(style, "absent"))
-    if old.exists():
-        Path(f"{old}.tmp").write_bytes(gzip.compress(old.read_bytes()))
-        shutil.copystat(old, f"{old}.tmp")
-        os.rename(f"{old}.tmp", f"{old}.gz")
-        old.unlink()
-
-
 @pytest.mark.parametrize("follow", [False, True])
 @pytest.mark.parametrize("pattern", ["logs", "logs/e.log"])
 @pytest.mark.parametrize("style", ["rename", "compress", "delaycompress"])
@@ -154,6 +138,24 @@ def test_logrotate_loses_and_repeats_nothing(tmp_path, style, pattern, follow):
                     rotate(log, style)
             got = take(batches, count - first) if follow else ubik_duck.stream(**job).rows()
             assert got == values(*range(first, count))
+
+
+@pytest.mark.parametrize("style", ["rename", "compress"])
+def test_a_log_that_was_empty_when_the_job_stopped_is_rotated(tmp_path, style):
+    log, seen = append(tmp_path / "e.log", values(0)), []
+    for v in (1, 2, 3):
+        seen += run_rows(VALUES, log, checkpoint=tmp_path / "job.duckdb")
+        time.sleep(0.01)
+        rotate(append(log, values(v)), style)
+    assert seen + run_rows(VALUES, log, checkpoint=tmp_path / "job.duckdb") == [(0,), (1,), (2,), (3,)]
+
+
+def test_another_logs_rotations_are_left_alone(tmp_path):
+    job = {"sql": VALUES, "source": append(tmp_path / "app1.log", values(1)), "checkpoint": tmp_path / "job.duckdb"}
+    assert run_rows(**job) == [(1,)]
+    rotate(job["source"], "rename")
+    rotate(append(tmp_path / "app2.log", values(2)), "rename")
+    assert run_rows(**job) == []
 
 
 @pytest.mark.parametrize("moved_to", ["done/current.ndjson", "2026-01-01.ndjson"])

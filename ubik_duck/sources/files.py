@@ -19,8 +19,9 @@ from ..reading.grammar import Delimited, Lines, Objects
 from ..reading.payloads import Payload, Unreadable
 from . import parquet, text, tracking
 from .base import POLL_SECONDS, Chunk, Position, Source
+from .pattern import Pattern
 from .streams import Seekable, Sequential, file_stream
-from .tracking import Entry, Pattern, Tracker
+from .tracking import Entry, Tracker
 
 _REST = 50  # a large folder is listed so seldom that listing takes a fiftieth of the time
 _SAMPLED_FILES = 8

@@ -1,26 +1,27 @@
-"""Which files a source has, and whether each is still the file that was read."""
+"""Whether each of a source's files is still the file that was read, and where it has gone."""
 
 from __future__ import annotations
 
 import contextlib
-import glob
+import copy
 import itertools
 import os
 import re
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from ..errors import UbikError
+from .pattern import Pattern
 from .streams import Seekable, file_stream
 
 _SPAN = 65536
-_OWN = re.compile(r"(\.(wal|lock|tmp|new))*(/.*)?")
+_LOOKS = 10
+Signature = tuple[int, int, int]  # a file's inode, size and time of change
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$")
-_ASIDE = re.compile(r"/_|/README[^/]*$|\.(tmp|part|crc|md)$")
 
 
 def _checksum(peek: Callable[[int, int], bytes], mark: int) -> int:
@@ -65,6 +66,14 @@ class Entry:
             was_plain and not isinstance(stream, Seekable) and _checksum(stream.peek, self.mark) == self.checksum
         )
 
+    def continue_in(self, path: str) -> None:
+        """Takes the file's bytes on disk, which may be compressed, as those to know it by."""
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            self.path, self.inode, self.modified = path, status.st_ino, status.st_mtime_ns
+            self.rotated = path != self.name
+            self.mark, self.checksum = status.st_size, checksum(file.fileno(), status.st_size)
+
     def is_at(self, path: str) -> bool:
         try:
             with open(path, "rb") as file:
@@ -81,8 +90,7 @@ def changed(path: str) -> UbikError:
     )
 
 
-def signature(path: str) -> tuple[int, int, int] | None:
-    """A file's inode, size and time of change."""
+def signature(path: str) -> Signature | None:
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -92,38 +100,6 @@ def signature(path: str) -> tuple[int, int, int] | None:
 
 def _inode_of(path: str) -> int | None:
     return found[0] if (found := signature(path)) else None
-
-
-class Pattern:
-    """A file, a folder or a glob."""
-
-    def __init__(self, path: str, ignored: Collection[str]) -> None:
-        self.path = os.path.abspath(os.path.expanduser(path))
-        self.is_glob = not os.path.exists(self.path) and glob.escape(path) != path
-        self._glob = os.path.join(glob.escape(os.getcwd()), os.path.expanduser(path))
-        self._ignored = tuple(ignored)
-
-    @property
-    def is_one_file(self) -> bool:
-        return not self.is_glob and not os.path.isdir(self.path)
-
-    def not_found(self) -> UbikError:
-        hint = "Check the path. To follow a new file, create it empty."
-        return UbikError("SOURCE_ERROR", f"No file matches {self.path}.", hint)
-
-    def files(self) -> list[str]:
-        """In name order, each once, and under the name that a link points to."""
-        if self.is_one_file:
-            return [os.path.realpath(self.path)] * os.path.exists(self.path)
-        pattern = self._glob if self.is_glob else os.path.join(glob.escape(self.path), "**")
-        found = sorted(filter(self._is_data, map(os.path.abspath, glob.glob(pattern, recursive=True))))
-        return list(dict.fromkeys(map(os.path.realpath, found)))
-
-    def _is_data(self, path: str) -> bool:
-        """Not the job's own files, nor the markers, notes and unfinished files that writers leave in a folder."""
-        if any(path.startswith(own) and _OWN.fullmatch(path, len(own)) for own in self._ignored):
-            return False
-        return os.path.isfile(path) and (self.is_glob or not _ASIDE.search(path, len(self.path)))
 
 
 def _beside(path: str) -> list[os.DirEntry[str]]:
@@ -136,7 +112,7 @@ def locate(entry: Entry) -> str | None:
         return entry.path
     siblings = [item.path for item in _beside(entry.path) if item.inode() == entry.inode]
     # A copy with the same bytes is the same file, as after a move to another disk.
-    is_copy = not entry.rotated and entry.is_at(entry.path)
+    is_copy = entry.mark and not entry.rotated and entry.is_at(entry.path)
     return next(filter(entry.was_moved_to, siblings), entry.path if is_copy else None)
 
 
@@ -149,20 +125,24 @@ def _compressed_copy(entry: Entry) -> str | None:
     return None
 
 
-def _rotated_since(original: str, moved_to: str) -> list[str]:
-    """Files that took the name and gave it up again after `moved_to` did, oldest first."""
-    shapes = {_without_digits(path) for path in (moved_to, _COMPRESSED.sub("", moved_to))}
-    since = os.stat(moved_to).st_mtime_ns
+def _rotated_since(entry: Entry) -> list[str]:
+    """Files that took a rotated file's first name and gave it up again, oldest first."""
+    now, stem = signature(entry.path), os.path.commonprefix([entry.name, entry.path])  # noqa: RUF071
+    is_there = now and now[0] == entry.inode
+    since = now[2] if now and is_there else entry.modified
+    any_compressed = not is_there or _COMPRESSED.search(entry.path)  # files are compressed oldest first
+
+    def shape(path: str) -> str:
+        return re.sub(r"\d+", "0", (_COMPRESSED.sub("", path) if any_compressed else path).removeprefix(stem))
+
     found = [
         (item.stat().st_mtime_ns, item.path)
-        for item in _beside(original)
-        if item.path not in (original, moved_to) and _without_digits(item.path) in shapes
+        for item in _beside(entry.name)
+        if item.path != entry.name and item.path.startswith(stem) and shape(item.path) == shape(entry.path)
     ]
-    return [path for modified, path in sorted(found) if modified >= since]
-
-
-def _without_digits(name: str) -> str:
-    return "".join(character for character in name if not character.isdigit())
+    paths = [path for modified, path in sorted(found) if modified >= since]
+    half_compressed = {entry.path, *paths}
+    return [path for path in paths if not _COMPRESSED.search(path) or _COMPRESSED.sub("", path) not in half_compressed]
 
 
 class Tracker:
@@ -171,69 +151,99 @@ class Tracker:
     def __init__(self, pattern: Pattern, position: dict[str, Any]) -> None:
         self._pattern = pattern
         self.entries = {key: Entry(**position[key]) for key in sorted(position, key=int)}
-        self._signatures: dict[str, object] = {}
+        self._signatures: dict[str, Signature | None] = {}
         self._held: dict[str, BinaryIO] = {}  # the file last read stays open, in case it is deleted with rows unread
-        self._missed: dict[str, str] = {}  # files rotated between two looks, and the name that each had
         self._gone: set[str] = set()
-        self._by_inode: dict[int, str] = {}
         self.moved: list[str] = []  # the entries that the last look found rotated, which the position must record
 
     def refresh(self) -> list[str]:
         """Follows renames, adds new files, and gives the keys of those that may have more to read."""
-        self._missed, self.moved = {}, []
-        # Listed first: a file renamed after this is still found by its entry, and so is never taken for a new one.
+        self.moved = []
         listed = {path: signature(path) for path in self._pattern.files()}
-        self._by_inode = {found[0]: path for path, found in listed.items() if found}
-        due = [key for key, entry in self.entries.items() if self._may_have_grown(key, entry)]
-        known = {(entry.path, entry.inode) for key, entry in self.entries.items() if key not in self._gone}
-        keys = itertools.count(max(map(int, self.entries), default=-1) + 1)
-        for path in dict.fromkeys([*self._missed, *listed]):
-            found = listed.get(path) or signature(path)
-            if found and (path, found[0]) not in known and found[0] == _inode_of(path):
+        now = {key: listed.get(entry.path) or signature(entry.path) for key, entry in self.entries.items()}
+        due = [key for key in now if self._signatures.get(key, "unseen") != now[key]]
+        has_only_grown = all(self._is_as_before(key, now[key]) for key in due)
+        names = {entry.name for entry in self.entries.values()}
+        there = {(path, found[0]) for path, found in listed.items() if found and (found[1] or path not in names)}
+        if has_only_grown and there <= self._known():
+            self._signatures |= now
+            return [key for key in due if key not in self._gone or key in self._held]
+        return self._look_at_rest()
+
+    def _is_as_before(self, key: str, now: Signature | None) -> bool:
+        entry, before = self.entries[key], self._signatures.get(key)
+        return bool(before and now and before[0] == now[0] and (key in self._gone or entry.is_at(entry.path)))
+
+    def _known(self) -> set[tuple[str, int]]:
+        return {(entry.path, entry.inode) for key, entry in self.entries.items() if key not in self._gone}
+
+    def _layout(self) -> set[tuple[str, int]]:
+        paths = [self._pattern.path, *(entry.path for entry in self.entries.values())]
+        in_each_folder = {os.path.dirname(path): path for path in paths[not self._pattern.is_one_file :]}.values()
+        return {(item.path, item.inode()) for path in in_each_folder for item in _beside(path)}
+
+    def _look_at_rest(self) -> list[str]:
+        """A look during which a file was renamed may have seen it twice or not at all, and so is made again."""
+        for _ in range(_LOOKS):
+            entries = {key: copy.copy(entry) for key, entry in self.entries.items()}
+            before, saved = self._layout(), (entries, dict(self._signatures), set(self._gone))
+            try:
+                due = self._look()
+                if before <= self._layout():
+                    return due
+            except (UbikError, FileNotFoundError):
+                if before <= self._layout():
+                    raise
+            self.entries, self._signatures, self._gone = saved
+        return self._look()
+
+    def _look(self) -> list[str]:
+        self.moved = []
+        listed = {path: found for path in self._pattern.files() if (found := signature(path))}
+        by_inode = {found[0]: path for path, found in listed.items()}
+        due = [key for key, entry in self.entries.items() if self._may_have_grown(key, entry, by_inode)]
+        latest = {entry.name: entry for entry in self.entries.values()}
+        missed = {
+            path: entry.name
+            for entry in latest.values()
+            if entry.rotated and (entry.name in listed or self._pattern.is_one_file)
+            for path in _rotated_since(entry)
+        }
+        known, keys = self._known(), itertools.count(max(map(int, self.entries), default=-1) + 1)
+        for path in dict.fromkeys([*missed, *listed]):
+            found, name = listed.get(path) or signature(path), missed.get(path, path)
+            if found and (path, found[0]) not in known and (found[1] or name not in latest):
                 due.append(key := str(next(keys)))
-                self.entries[key] = Entry(path, found[0], name=self._missed.get(path, path))
-                self._signatures[key] = found
-                if path in self._missed:
-                    self._adopt(key, found[1])
+                self.entries[key], self._signatures[key] = Entry(path, found[0], name=name), found
+                if name in latest:  # among rotated files inodes are reused, so it is known by its bytes from the start
+                    self.entries[key].continue_in(path)
+                    self.moved.append(key)
         return due
 
-    def _adopt(self, key: str, size: int) -> None:
-        """A rotated file may lie outside the source, where only the position can lead a later run to it."""
-        entry = self.entries[key]
-        entry.rotated = True
-        with contextlib.suppress(FileNotFoundError), open(entry.path, "rb") as file:
-            entry.mark, entry.checksum = size, checksum(file.fileno(), size)
-            self.moved += [key] * bool(size)
-
-    def _moved_within(self, entry: Entry) -> str | None:
-        path = self._by_inode.get(entry.inode)
-        return path if path and entry.was_moved_to(path) else None
-
-    def _may_have_grown(self, key: str, entry: Entry) -> bool:
-        now = signature(entry.path)
-        if self._signatures.get(key, "unseen") == now:
+    def _may_have_grown(self, key: str, entry: Entry, by_inode: dict[int, str]) -> bool:
+        now, before = signature(entry.path), (entry.path, entry.rotated)
+        if self._signatures.get(key, "unseen") == now or (key in self._gone and not entry.mark):
             return False
-        path, before = locate(entry) or self._moved_within(entry), (entry.path, entry.rotated)
-        copy = None if path or key in self._gone else _compressed_copy(entry)
+        path = locate(entry) or next(filter(entry.was_moved_to, filter(None, [by_inode.get(entry.inode)])), None)
         held = os.fstat(self._held[key].fileno()) if key in self._held else None
         # Moved out of sight, or deleted. One that is deleted by putting another in its place was rewritten.
-        is_orphan = held and held.st_ino != (now and now[0]) and (held.st_nlink or not now or entry.rotated)
-        if (moved_to := path or copy) and moved_to != entry.path:
-            later = [] if entry.rotated else _rotated_since(entry.path, moved_to)
-            self._missed |= dict.fromkeys([*filter(None, [copy]), *later], entry.name)
-            entry.path, entry.rotated = path or entry.path, True
-            now = signature(entry.path)
-        elif not path and is_orphan:
+        is_replaced = now and not entry.rotated and entry.mark
+        is_orphan = held and held.st_ino != (now and now[0]) and (held.st_nlink or not is_replaced)
+        compressed = None if path or key in self._gone else _compressed_copy(entry)
+        if path and path != entry.path and not entry.mark:
+            entry.continue_in(path)
+        elif path:
+            entry.path, entry.rotated = path, entry.rotated or path != entry.path
+            entry.inode = os.stat(path).st_ino
+        elif compressed and _inode_of(compressed) not in {inode for _, inode in self._known()}:
+            entry.continue_in(path := compressed)
+        elif compressed or is_orphan or not entry.mark:
             entry.rotated = True
-        elif (
-            not path
-            and not entry.rotated
-            and (now or (not os.path.exists(self._pattern.path) and not self._pattern.is_glob))
-        ):
-            raise changed(entry.path) if now else self._pattern.not_found()
-        if path and now:
-            entry.inode = now[0]
-        self._signatures[key] = now
+        elif is_replaced:
+            raise changed(entry.path)
+        elif not entry.rotated and not os.path.exists(self._pattern.path) and not self._pattern.is_glob:
+            raise self._pattern.not_found()
+        self._signatures[key] = signature(entry.path) if path != before[0] else now
         (self._gone.discard if path else self._gone.add)(key)
         self.moved += [key] * (before != (entry.path, entry.rotated) and entry.mark > 0)
         return bool(path or is_orphan)
@@ -245,7 +255,8 @@ class Tracker:
             self.close()
             with contextlib.suppress(FileNotFoundError):
                 self._held[key] = open(entry.path, "rb")  # noqa: SIM115
-            if key not in self._held or os.fstat(self._held[key].fileno()).st_ino != entry.inode:
+            file = self._held.get(key)
+            if not file or os.fstat(file.fileno()).st_ino != entry.inode or not entry.matches(file.fileno()):
                 self.close()
                 self._signatures.clear()
         return self._held.get(key)
