@@ -9,7 +9,7 @@ from scripts.kafka_broker import Broker
 
 from . import data
 from .measure import contend, middle, timed
-from .speed import differing
+from .speed import check
 
 SIZES = (10_000, 600)  # a usual batch, and ours, which spares the garbage collector
 BARE = """import sys, confluent_kafka as kafka
@@ -37,8 +37,7 @@ def kafka(args):
             if number % 50_000 == 0:
                 producer.flush()
         producer.flush()
-        if wrong := differing("tumble", url, data.orders(rows)):
-            raise SystemExit(f"{wrong} results differ from DuckDB's")
+        check("tumble", url, data.orders(rows))
         rounds = [
             [contend(engine, url, sql) for engine in ("ubik-duck", "ubik-sql")]
             + [timed([sys.executable, "-c", BARE, broker.address, rows, size]) for size in SIZES]

@@ -13,8 +13,8 @@ KEYS = ("w", "merchant", "region", "user_id")
 TOLERANCE = {"users": 0.05, "p99": 0.0099}
 
 
-def differing(name, source, file):
-    """How many of our results over the source differ from DuckDB's exact ones over the same rows in a file."""
+def check(name, source, file):
+    """Stops if our results over the source differ from DuckDB's exact ones over the same rows in a file."""
     streaming, one_shot = data.workloads()[name]
     got, expected = str(data.CACHE / "got.parquet"), str(data.CACHE / "expected.parquet")
     contend("ubik-duck", source, streaming, save=got)
@@ -29,12 +29,12 @@ def differing(name, source, file):
         f"SELECT count(*) FROM read_parquet(?) a FULL JOIN read_parquet(?) b USING ({keys}) WHERE ({agree}) IS NOT TRUE"
     )
     counts = [con.read_parquet(path).count("*").fetchall()[0][0] for path in (got, expected)]
-    return con.execute(query, [got, expected]).fetchall()[0][0] or abs(counts[0] - counts[1])
+    if wrong := con.execute(query, [got, expected]).fetchall()[0][0] or abs(counts[0] - counts[1]):
+        raise SystemExit(f"{name}: {wrong} results differ from DuckDB's")
 
 
 def race(name, source, engines, repeats):
-    if wrong := differing(name, source, source):
-        raise SystemExit(f"{name}: {wrong} results differ from DuckDB's")
+    check(name, source, source)
     streaming, one_shot = data.workloads()[name]
     # DuckDB's own sketches are the fair thing to time; the exact functions only check ours.
     one_shot = one_shot.replace("count(DISTINCT ", "approx_count_distinct(").replace(" quantile(", " approx_quantile(")
@@ -82,9 +82,11 @@ def chart(seconds, rows, path):
 
 
 def suffix(args):
-    plain, conditional = (
-        race(name, data.orders(args.rows), ["ubik-duck"], args.repeats)[0] for name in ("sum", "sumIf")
-    )
+    names, source = ("sum", "sumIf"), data.orders(args.rows)
+    for name in names:
+        check(name, source, source)
+    rounds = [[contend("ubik-duck", source, data.workloads()[n][0]) for n in names] for _ in range(3 * args.repeats)]
+    plain, conditional = map(middle, zip(*rounds, strict=True))
     print(f"sum {plain.seconds:.2f} s, sumIf {conditional.seconds:.2f} s: {conditional.seconds / plain.seconds:.2f}x")
 
 
