@@ -60,8 +60,8 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def cluster():
-    if kafka_broker.can_run():
+def cluster(*, real=True):
+    if real and kafka_broker.can_run():
         with kafka_broker.Broker() as broker:
             yield Cluster(broker.address, broker)
     else:

@@ -44,6 +44,12 @@ def test_time_and_order_go_by_partition(cluster, topic, tmp_path):
     assert consumer.committed([kafka.TopicPartition(topic, 0)], 30)[0].offset == 4
 
 
+def test_a_cluster_without_a_controller():
+    with kafka_support.cluster(real=False) as stand_in:
+        stand_in.send(name := stand_in.topic(), 0, [{"v": 1}])
+        assert run_rows("SELECT v FROM e", stand_in.url(name)) == [(1,)]
+
+
 def test_metadata_comes_on_request(cluster, topic):
     cluster.send(topic, 2, [{"v": 1}], key="k", timestamp=NOW * 1000)
     assert run_rows("FROM e", cluster.url(topic)) == [(1,)]

@@ -37,9 +37,9 @@ def test_case(case, con, tmp_path):
         assert words in str(error)
         assert not list(tmp_path.iterdir())
         return
-    for batch_rows in (None, 5):
+    for batch_rows in (None, 17):
         assert_same_result(
             ubik_duck.stream(case.sql, EVENTS, batch_rows=batch_rows, **options).arrow(), con, case.oracle
         )
-    resumed = stream_with_restart(case.sql, EVENTS.read_text().splitlines(), tmp_path, 20, batch_rows=11, **options)
+    resumed = stream_with_restart(case.sql, EVENTS.read_text().splitlines(), tmp_path, 20, batch_rows=7, **options)
     assert_same_result(resumed, con, case.oracle)

@@ -49,7 +49,10 @@ class Topic(Source):
         try:
             partitions = self._clients.require_topic(self._consumer)
             with self._clients.reporting():
-                self._id = self._topic_id(TIMEOUT)
+                cluster = self._consumer.list_topics(self._clients.address.topic, TIMEOUT)
+                # The id is asked of the controller, which some stand-ins for Kafka name but do not have.
+                has_ids = cluster.controller_id in (-1, *cluster.brokers)
+                self._id = self._topic_id(TIMEOUT) if has_ids else None
                 self._beginning = {number: self._first_offset(number) for number in partitions}
         except BaseException:
             self.close()
@@ -109,7 +112,7 @@ class Topic(Source):
             yield Messages(number, 0, 0, table_of(messages, number, self._metadata))
 
     def check(self, position: Position) -> None:
-        if position.get("topic_id", self._id) != self._id:
+        if self._id and position.get("topic_id") not in (None, self._id):
             raise self._clients.changed("the topic was deleted and created again")
         with self._clients.reporting():
             for number, offset in _offsets(position).items():
@@ -222,7 +225,7 @@ class Topic(Source):
         """Makes sure that it is the same topic, and gives the partitions that are new. A silent broker is waited out."""
         try:
             partitions = self._clients.partitions(self._admin, _REFRESH_SECONDS)
-            replaced = partitions is not None and self._topic_id(_REFRESH_SECONDS) != self._id
+            replaced = partitions is not None and self._id and self._topic_id(_REFRESH_SECONDS) != self._id
         except kafka.KafkaException:
             self._is_reachable = False
             return []
