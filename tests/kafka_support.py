@@ -32,9 +32,11 @@ class Cluster:
 
     def send(self, topic, partition, rows, producer=None, **more):
         producer = self.producer if producer is None else producer
-        for row in rows:
-            producer.produce(topic, json.dumps(row) if isinstance(row, dict) else row, partition=partition, **more)
-        assert producer.flush(60) == 0
+        # A new partition may refuse the first batch, whose retry would then come after the second.
+        for part in (rows[:1], rows[1:]):
+            for row in part:
+                producer.produce(topic, json.dumps(row) if isinstance(row, dict) else row, partition=partition, **more)
+            assert producer.flush(60) == 0
 
     def transactional(self):
         producer = kafka.Producer(self.settings | {"transactional.id": uuid.uuid4().hex})

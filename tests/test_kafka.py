@@ -65,7 +65,8 @@ def test_metadata_stays_with_its_row_among_tombstones_and_bad_rows(cluster, topi
     for v in range(2000):
         value = None if v % 7 == 3 else b"\xff" if v % 900 == 800 else json.dumps({"v": v})
         cluster.producer.produce(topic, value, key=f"k{v}", partition=1)
-    cluster.producer.flush(60)
+        if v in (0, 1999):  # as in Cluster.send
+            cluster.producer.flush(60)
     got = run_rows("SELECT v, _key, _offset FROM e", cluster.url(topic), on_error="skip", batch_rows=batch_rows)
     assert got == [(v, f"k{v}", v) for v in range(2000) if v % 7 != 3 and v % 900 != 800]
 
