@@ -126,9 +126,9 @@ class Evidence:
             if "point" in self.signs or {",", "whole"} <= self.signs or ("point" in around and "comma" not in around):
                 return "thousands"
             return "comma" if ";" in self.signs and (not dotted or "comma" in around) else None
-        return (
-            None if len(known) > 1 or {"comma", "dot groups", "point"} <= self.signs else known.pop() if known else ""
-        )
+        if len(known) > 1 or {"comma", "dot groups", "point"} <= self.signs:
+            return None
+        return known.pop() if known else ""
 
     def doubt(self, name: str) -> str:
         """Why a column that looks like dates or numbers is text."""

@@ -14,7 +14,7 @@ from ..quoting import unique
 from ..reading.grammar import MAX_RECORD_BYTES, Bytes, Delimited, Grammar, Lines, Objects
 from ..reading.payloads import BadRow, CsvText, FileRange, JsonText, Payload, Unreadable, cells_of
 from .base import CHUNK_BYTES
-from .streams import ByteStream, Seekable
+from .streams import COMPRESSED, ByteStream, Seekable
 
 HEAD_BYTES = 2**18
 _FORMATS = {"ndjson": "ndjson", "jsonl": "ndjson", "json": "json", "csv": "csv", "tsv": "csv", "parquet": "parquet"}
@@ -27,7 +27,7 @@ _OTHER_FILES = {
 
 
 def format_by_name(name: str) -> str | None:
-    return _FORMATS.get(re.sub(r"\.(gz|gzip|zst|zstd)$", "", name.lower()).rpartition(".")[2])
+    return _FORMATS.get(COMPRESSED.sub("", name.lower()).rpartition(".")[2])
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,11 @@ import pyarrow as pa
 
 from ..errors import UbikError
 from .pattern import Pattern
-from .streams import Seekable, file_stream
+from .streams import COMPRESSED, Seekable, file_stream
 
 _SPAN = 65536
 _LOOKS = 10
 Signature = tuple[int, int, int]  # a file's inode, size and time of change
-_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$")
 
 
 def _checksum(peek: Callable[[int, int], bytes], mark: int) -> int:
@@ -118,7 +117,7 @@ def locate(entry: Entry) -> str | None:
 
 def _compressed_copy(entry: Entry) -> str | None:
     for item in _beside(entry.path) if entry.offset in (0, entry.mark) else ():
-        if _COMPRESSED.search(item.name) and entry.is_named_like(item.name):
+        if COMPRESSED.search(item.name) and entry.is_named_like(item.name):
             with contextlib.suppress(OSError, pa.ArrowException), open(item.path, "rb") as file:
                 if entry.was_compressed_to(file.fileno()):
                     return item.path
@@ -130,10 +129,10 @@ def _rotated_since(entry: Entry) -> list[str]:
     now, stem = signature(entry.path), os.path.commonprefix([entry.name, entry.path])  # noqa: RUF071
     is_there = now and now[0] == entry.inode
     since = now[2] if now and is_there else entry.modified
-    any_compressed = not is_there or _COMPRESSED.search(entry.path)  # files are compressed oldest first
+    any_compressed = not is_there or COMPRESSED.search(entry.path)  # files are compressed oldest first
 
     def shape(path: str) -> str:
-        return re.sub(r"\d+", "0", (_COMPRESSED.sub("", path) if any_compressed else path).removeprefix(stem))
+        return re.sub(r"\d+", "0", (COMPRESSED.sub("", path) if any_compressed else path).removeprefix(stem))
 
     found = [
         (item.stat().st_mtime_ns, item.path)
@@ -142,7 +141,7 @@ def _rotated_since(entry: Entry) -> list[str]:
     ]
     paths = [path for modified, path in sorted(found) if modified >= since]
     half_compressed = {entry.path, *paths}
-    return [path for path in paths if not _COMPRESSED.search(path) or _COMPRESSED.sub("", path) not in half_compressed]
+    return [path for path in paths if not COMPRESSED.search(path) or COMPRESSED.sub("", path) not in half_compressed]
 
 
 class Tracker:
