@@ -17,10 +17,10 @@ if engine == "ubik-duck":
     import ubik_duck
 
     if settings.get("executor") == "ray":
-        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on loopback
-        import ray
+        sys.path.append(os.path.dirname(os.path.dirname(__file__)))
+        from scripts import local_ray
 
-        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="ERROR")
+        local_ray.start(logging_level="ERROR")
     batches = ubik_duck.stream(sql, source, watermark_delay="5 seconds", **settings)
 elif engine == "ubik-sql":
     import ubik

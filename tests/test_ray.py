@@ -1,5 +1,6 @@
 """On a real local Ray cluster."""
 
+import importlib.util
 import os
 import random
 import signal
@@ -9,24 +10,19 @@ from crash.harness import QUERIES, events
 from support import append, assert_close, read_ndjson, refusal, run_rows
 
 import ubik_duck
+from scripts import local_ray
 from ubik_duck.sources import text
 
-os.environ |= {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-}  # the second keeps it on loopback
-ray = pytest.importorskip("ray")
+if not importlib.util.find_spec("ray"):
+    pytest.skip("needs the ray extra", allow_module_level=True)
 pytestmark = pytest.mark.xdist_group("ray")
 OPTIONS = {"watermark_delay": "2s", "on_error": "skip", "max_skew": "20s"}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def local_cluster():
-    ray.init(
-        "local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=200 * 2**20
-    )
-    yield
-    ray.shutdown()
+    with local_ray.start(num_cpus=2, object_store_memory=200 * 2**20):
+        yield
 
 
 @pytest.fixture
