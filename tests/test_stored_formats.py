@@ -1,71 +1,70 @@
 """Checkpoints and State values of every format version go on as if this release had written them."""
 
-import gzip
 import json
-import shutil
-from pathlib import Path
 
 import duckdb
+import kafka_support
 import pyarrow as pa
 import pytest
-from formats.freeze import ORIGIN, STOPPED_AFTER
+from formats.thaw import FORMATS, VERSIONS, expected, finish, names, thaw
 from pyarrow import parquet
-from support import append, assert_close, oracle, query, read_ndjson, rows_of, run_rows
+from support import append, assert_close, oracle, rows_of, run_rows
 
 import ubik_duck
-from ubik_duck.checkpoint.store import FORMAT_VERSION
 
-FORMATS = Path(__file__).with_name("formats")
-VERSIONS = [FORMATS / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
+STATES_END_AT = 60
 
 
-def thaw(folder):
-    (folder / "job.duckdb").write_bytes(gzip.decompress((folder / "job.duckdb.gz").read_bytes()))
-    with duckdb.connect(folder / "job.duckdb") as con:
-        moved = "UPDATE job.ubik.job SET job = replace(job, $1, $2), progress = replace(progress, $1, $2)"
-        con.execute(moved, [str(ORIGIN), str(folder)]).fetchall()
+@pytest.fixture(scope="module")
+def cluster():
+    with kafka_support.cluster(real=False) as stand_in:
+        yield stand_in
 
 
-def finish(job):
-    """All that the job has given, once it has run to its end in the current folder."""
-    stream = ubik_duck.stream(source="e.ndjson", checkpoint="job.duckdb", **job)
-    results = stream.rows()
-    if job["to"] == "out.ndjson":
-        results = read_ndjson("out.ndjson")
-    elif job["to"]:
-        with duckdb.connect("job.duckdb") as con:
-            results = query(con, "FROM 'out/*.parquet'" if job["to"] == "parquet://out" else "FROM results ORDER BY k")
-    rejects = [(row["reason"], row["position"].split()[-1], row["raw"]) for row in read_ndjson("rejects.ndjson")]
-    return results, sorted(rejects), stream.stats.rows_in, stream.stats.late, stream.stats.future
+def test_the_version_that_this_release_writes_is_frozen(tmp_path):
+    ubik_duck.stream("FROM e", append(tmp_path / "e.ndjson", [{"i": 1}]), checkpoint=tmp_path / "job.duckdb").rows()
+    with duckdb.connect(tmp_path / "job.duckdb") as con:
+        ((current,),) = con.sql("SELECT format_version FROM job.ubik.job").fetchall()
+    assert set(VERSIONS) == {f"v{number}" for number in range(1, current + 1)}
 
 
-@pytest.mark.parametrize("name", ["tumble", "hop", "session", "plain"])
-@pytest.mark.parametrize("version", VERSIONS, ids=lambda version: version.name)
-def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch):
-    job, outcomes = json.loads((version / name / "job.json").read_text()), []
-    thaw(shutil.copytree(version / name, tmp_path / "resumed"))
-    (tmp_path / "unbroken").mkdir()
-    for folder in ("resumed", "unbroken"):
-        monkeypatch.chdir(tmp_path / folder)
-        shutil.copy(version / "events.ndjson", "e.ndjson")
-        with ubik_duck.stream(source="e.ndjson", checkpoint="job.duckdb", **job) as planned:
-            assert planned.stats.rows_in == (STOPPED_AFTER if folder == "resumed" else 0)
-        outcomes.append(finish(job))
-    assert outcomes[0][0]
-    assert_close(*outcomes)
+@pytest.mark.parametrize(("version", "name"), [(version, name) for version in VERSIONS for name in names(version)])
+def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch, request):
+    cluster = request.getfixturevalue("cluster") if "kafka" in name else None
+    job, right = thaw(version, name, tmp_path, cluster), expected(version, name)
+    monkeypatch.chdir(tmp_path)
+    if not right["relation"]:
+        with ubik_duck.stream(**job) as planned:
+            assert planned.stats.rows_in == right["stopped_after"]
+    assert_close(finish(job, cluster, relation=right["relation"]), right["outcome"])
 
 
-@pytest.mark.parametrize("version", VERSIONS, ids=lambda version: version.name)
+@pytest.mark.parametrize("version", VERSIONS)
 def test_states_merge_with_new_ones(version, tmp_path):
-    old, lines = parquet.read_table(version / "states.parquet"), (version / "events.ndjson").read_text().splitlines()
+    events = FORMATS / version / "events.ndjson"
+    old, lines = parquet.read_table(FORMATS / version / "states.parquet"), events.read_text().splitlines()
     calls = old.column_names[1:]
 
     def grouped(items):
         return f"SELECT k, {', '.join(items)} FROM e GROUP BY k ORDER BY k"
 
     states = grouped(f'{call.replace("(", "State(", 1)} AS "{call}"' for call in calls)
-    new = ubik_duck.stream(states, append(tmp_path / "e.ndjson", lines[STOPPED_AFTER:])).arrow()
+    new = ubik_duck.stream(states, append(tmp_path / "e.ndjson", lines[STATES_END_AT:])).arrow()
     con = oracle()
     con.register("e", pa.concat_tables([old, new.cast(old.schema)]))
     merged = ubik_duck.sql(con, grouped(f'{call.split("(")[0]}Merge("{call}")' for call in calls)).to_arrow_table()
-    assert_close(rows_of(merged), run_rows(grouped(calls), version / "events.ndjson", on_error="skip"))
+    assert_close(rows_of(merged), run_rows(grouped(calls), events, on_error="skip"))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_hyperloglog_knows_its_values_again(version):
+    """It hashes DuckDB's text of a value. If that text changed, the value would be counted twice."""
+    home = FORMATS / version
+    types, old = json.loads((home / "hyperloglogs.json").read_text()), parquet.read_table(home / "hyperloglogs.parquet")
+    states = ", ".join(f"approx_count_distinctState({each['sql']}) AS c{i}" for i, each in enumerate(types.values()))
+    new = ubik_duck.stream(f"SELECT {states} FROM e", home / "orderly.ndjson").arrow()
+    con = oracle()
+    con.register("e", pa.concat_tables([old, new.cast(old.schema)]))
+    merges = ", ".join(f"approx_count_distinctMerge({name})" for name in old.column_names)
+    (counts,) = ubik_duck.sql(con, f"SELECT {merges} FROM e").fetchall()
+    assert dict(zip(types, counts, strict=True)) == {kind: each["distinct"] for kind, each in types.items()}

@@ -1,26 +1,62 @@
-"""Writes the fixtures of a new format version: cd tests && python -m formats.freeze v2"""
+"""Writes the fixtures that a format version lacks, and changes none that it has: cd tests && python -m formats.freeze v2
 
+Run it with the release that writes that version. The Kafka jobs need the real broker.
+"""
+
+import contextlib
 import gzip
 import json
 import os
 import random
 import shutil
 import sys
+import tempfile
+import tomllib
+from dataclasses import dataclass, fields
 from pathlib import Path
+from unittest import mock
 
+import confluent_kafka as kafka
 import duckdb
-from support import append, at
+import kafka_support
+from support import append, at, oracle
 
 import ubik_duck
+from ubik_duck.delivery import Run
 from ubik_duck.udaf import registry
 
-# A checkpoint records absolute paths. The test moves them from here to its own folder.
-ORIGIN = Path("/tmp/ubik-fixture")
-STOPPED_AFTER = 60
+from . import thaw
+from .thaw import BROKER, FORMATS, ORIGIN, finish, is_topic, supply, topic_of
+
+FIRST_RUN, STOPPED_AFTER, ALL = 30, 60, 100
+DEFAULTS = {
+    "sql": "SELECT window_start, s, k, max(i) AS hi, min(i) AS lo FROM e GROUP BY k, s, TUMBLE(ts, INTERVAL 25 SECOND)",
+    "source": "e.ndjson",
+    "checkpoint": "job.duckdb",
+    "watermark_delay": "2s",
+    "max_skew": "1h",
+    "on_error": "skip",
+}
 CHAINS = """sumIf(x, b); sumArray([x, x]); avgForEach([y, x]); maxMap(y, s); minTuple({p: x, q: s}); listDistinct(x);
     countResample(x, -4, 4, 3); sumArgMin(y, x); lastArgMax(s, x); maxOrNullIf(x, x > 9); sumOrDefaultMapIf(y, x, b);
     approx_count_distinct(s); approx_count_distinct(y); sum(x * (1::HUGEINT << 90)); sum(x::DECIMAL(20, 2)); avg(ts);
     min(x, 2); arg_max(s, y, 2); list(s ORDER BY y); first(s ORDER BY y); count(DISTINCT s)"""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """How a job is stopped. jobs.toml explains the fields."""
+
+    stop: str = "undelivered"
+    flushed: bool = False
+    revised: bool = False
+    relation: bool = False
+    one_run: bool = False
+    expired: bool = False
+
+
+class Stopped(BaseException):
+    pass
 
 
 def calls():
@@ -31,51 +67,203 @@ def calls():
     yield from map(str.strip, CHAINS.split(";"))
 
 
+def values_by_type():
+    """For each type, an expression that goes through its values as the column i counts up, and their number."""
+    found = {}
+    for kind, values in tomllib.loads((FORMATS / "types.toml").read_text()).items():
+        cases = " ".join(f"WHEN {i} THEN CAST({value} AS {kind})" for i, value in enumerate(values))
+        found[kind] = {"sql": f"CASE i % {len(values)} {cases} END", "distinct": len(values)}
+    return found
+
+
 def jobs():
-    every = ", ".join(f"{call} AS c{i}" for i, call in enumerate(calls()))
-    few = "count(*) AS n, sum(x) AS total, median(y) AS middle"
-    first_of_each = "(FROM e QUALIFY row_number() OVER (PARTITION BY i // 2) = 1)"
-    return {
-        "tumble": (f"SELECT window_start, k, {every} FROM e GROUP BY k, TUMBLE(ts, INTERVAL 40 SECOND)", "out.ndjson"),
-        "hop": (
-            f"SELECT window_end, {few} FROM {first_of_each} GROUP BY HOP(ts, INTERVAL 10 SECOND, INTERVAL 25 SECOND)",
-            "parquet://out",
-        ),
-        "session": (f"SELECT window_start, k, {few} FROM e GROUP BY k, SESSION(ts, INTERVAL 3 SECOND)", None),
-        "plain": (f"SELECT k, {few} FROM e GROUP BY k", "duckdb://job.duckdb/results"),
+    counts = (f"approx_count_distinct({each['sql']}) AS c{i}" for i, each in enumerate(values_by_type().values()))
+    lists = {
+        "every_aggregate": ", ".join(f"{call} AS c{i}" for i, call in enumerate(calls())),
+        "a_count_of_every_type": ", ".join(counts),
     }
+    for name, entry in tomllib.loads((FORMATS / "jobs.toml").read_text()).items():
+        scene = Scene(**{each.name: entry.pop(each.name) for each in fields(Scene) if each.name in entry})
+        job = DEFAULTS | entry
+        yield name, job | {"sql": job["sql"].format(**lists)}, scene
 
 
 def events(rng):
     """Some are late and one is broken. The last before the stop is so far ahead that max_skew holds it."""
-    for i in range(100):
+    for i in range(ALL):
         second = 80_000 if i == STOPPED_AFTER - 1 else 100 + i - 50 * (i % 17 == 16)
         values = {"x": rng.choice([None, *range(-4, 5)]), "y": round(rng.random(), 3), "b": rng.random() < 0.7}
         yield "{broken" if i == 20 else at(second, i=i, k=rng.choice("ab"), s=rng.choice("pqrs"), **values)
 
 
-def freeze(home):
-    home.mkdir()
-    lines = Path(append(home / "events.ndjson", events(random.Random(1)))).read_text().splitlines()
-    options = {"watermark_delay": "2s", "max_skew": "1h", "on_error": "skip", "rejects": "rejects.ndjson"}
-    for name, (sql, to) in jobs().items():
-        ORIGIN.mkdir()
-        os.chdir(ORIGIN)
-        source = append("e.ndjson", lines[:STOPPED_AFTER])
-        with ubik_duck.stream(sql, source, checkpoint="job.duckdb", to=to, flush=name == "plain", **options) as stream:
-            stream.run() if to else next(stream)  # which leaves results undelivered
-        Path("job.json").write_text(json.dumps({"sql": sql, "to": to, **options}, indent=1) + "\n")
-        Path("job.duckdb.gz").write_bytes(gzip.compress(Path("job.duckdb").read_bytes(), mtime=0))
-        os.unlink("job.duckdb"), os.unlink("e.ndjson")
-        os.chdir(home)
-        shutil.move(ORIGIN, home / name)
+def write_sources(home):
+    if not (home / "events.ndjson").exists():
+        append(home / "events.ndjson", events(random.Random(1)))
+    if (home / "orderly.ndjson").exists():
+        return
+    # Which rows are late would depend on the order in which a topic's partitions are read.
+    lines = (home / "events.ndjson").read_text().splitlines()
+    orderly = [json.loads(line) | at(100 + i) for i, line in enumerate(lines) if line != "{broken"]
+    rows = oracle().read_json(append(home / "orderly.ndjson", orderly))
+    rows.write_csv(str(home / "events.csv"))
+    (home / "parts").mkdir()
+    for start, end in ((0, FIRST_RUN), (FIRST_RUN, ALL)):
+        rows.filter(f"i >= {start} AND i < {end}").write_parquet(str(home / "parts" / f"{start:02}.parquet"))
+
+
+def with_new_topics(job, cluster):
+    return job | {end: cluster.url(cluster.topic()) for end in ("source", "to") if is_topic(job.get(end))}
+
+
+def interrupt(job, scene, cluster):
+    if scene.relation or scene.stop == "finished":
+        finish(job, cluster, relation=scene.relation)
+        return
+    step = "deliver" if scene.stop == "undelivered" else "acknowledge"
+    with (
+        mock.patch.object(Run, step, side_effect=Stopped) as stop,
+        contextlib.suppress(Stopped),
+        ubik_duck.stream(**job) as stream,
+    ):
+        list(stream)
+    assert stop.called or not job.get("to")
+    if scene.stop == "torn":
+        os.truncate(job["to"], os.path.getsize(job["to"]) - 100)
+
+
+def write_job(version, name, job, scene, cluster):
+    """Gives the number of rows that have been handed to a caller for good."""
+    live = with_new_topics(job, cluster) | ({} if scene.relation else {"flush": scene.flushed})
+    given, start = [], 0
+    ORIGIN.mkdir()
+    try:
+        with contextlib.chdir(ORIGIN):
+            if not scene.one_run:
+                supply(version, live["source"], ORIGIN, cluster, end=FIRST_RUN)
+                given, start = finish(live, cluster, relation=scene.relation)["rows"], FIRST_RUN
+            supply(version, live["source"], ORIGIN, cluster, start=start, end=STOPPED_AFTER)
+            interrupt(live, scene, cluster)
+            pack(version, job, live, scene, cluster)
+        shutil.copytree(ORIGIN, FORMATS / version / name, ignore=shutil.ignore_patterns(job["source"], "*.duckdb"))
+    finally:
+        shutil.rmtree(ORIGIN)
+    return 0 if job.get("to") or scene.relation else len(given)
+
+
+def pack(version, job, live, scene, cluster):
+    with duckdb.connect("job.duckdb") as con:
+        ((written,),) = con.sql("SELECT format_version FROM job.ubik.job").fetchall()
+        assert f"v{written}" == version, f"this release writes version {written}"
+        for url in (job.get(end) for end in ("source", "to") if is_topic(job.get(end))):
+            assert url.startswith(BROKER)
+            real = live["source" if url == job["source"] else "to"]
+            thaw.move(con, real, url)
+            messages, groups = messages_of(topic_of(real), cluster), groups_of(topic_of(real), cluster)
+            write_json(Path("topic.json"), {"groups": {} if scene.expired else groups, "messages": messages})
+    write_json(Path("job.json"), job)
+    for path in Path().glob("*.duckdb"):
+        path.with_suffix(".duckdb.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+
+
+def messages_of(topic, cluster):
+    settings = cluster.settings | {"group.id": "freeze", "enable.partition.eof": True, "enable.auto.commit": False}
+    found = []
+    with contextlib.closing(kafka.Consumer(settings)) as consumer:
+        for partition in range(4):
+            consumer.assign([kafka.TopicPartition(topic, partition, 0)])
+            while not (message := consumer.poll(30)).error():
+                key, headers = message.key(), {name: value.decode() for name, value in message.headers() or ()}
+                value = message.value().decode()
+                found.append({"partition": partition, "key": key and key.decode(), "value": value, "headers": headers})
+    return found
+
+
+def groups_of(topic, cluster):
+    found = {}
+    for group in (each.group_id for each in cluster.admin.list_consumer_groups().result().valid):
+        asked = cluster.admin.list_consumer_group_offsets([kafka.ConsumerGroupTopicPartitions(group)])
+        offsets = [[at.partition, at.offset] for at in asked[group].result().topic_partitions if at.topic == topic]
+        if offsets:
+            found[group] = offsets
+    return found
+
+
+def unbroken(version, job, scene, cluster, end=ALL):
+    job = with_new_topics(job, cluster) | ({} if end == ALL else {"flush": scene.flushed})
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        supply(version, job["source"], Path(folder), cluster, end=end)
+        return finish(job, cluster, relation=scene.relation)
+
+
+def write_expected(version, name, scene, given, cluster):
+    job = thaw.arguments(version, name)
+    outcome = unbroken(version, job, scene, cluster)
+    if scene.revised:
+        first, second = (unbroken(version, job, scene, cluster, end)["rows"] for end in (FIRST_RUN, STOPPED_AFTER))
+        news = [row for row in second if row not in first] + [row for row in outcome["rows"] if row not in second]
+        outcome["rows"] = first + news
+    outcome["rows"] = outcome["rows"][given:]
+    with tempfile.TemporaryDirectory() as folder:
+        thaw.thaw(version, name, folder, cluster)
+        with duckdb.connect(Path(folder, "job.duckdb")) as con:
+            ((read,),) = con.sql("SELECT (progress ->> '$.counts.rows_in')::INTEGER FROM job.ubik.job").fetchall()
+    assert outcome["rows"] and 0 < read < 90, (name, read)
+    stored = {"stopped_after": read, "relation": scene.relation, "outcome": outcome}
+    write_json(FORMATS / version / "expected" / f"{name}.json", stored)
+
+
+def write_json(path, value):
+    """With a line for each member of a list."""
+
+    def laid_out(item, indent):
+        inner = indent + " "
+        if isinstance(item, dict) and item:
+            members = (f"{inner}{json.dumps(name)}: {laid_out(each, inner)}" for name, each in item.items())
+            return "{\n" + ",\n".join(members) + f"\n{indent}}}"
+        if isinstance(item, list) and item:
+            return "[\n" + ",\n".join(inner + json.dumps(each) for each in item) + f"\n{indent}]"
+        return json.dumps(item)
+
+    path.write_text(laid_out(value, "") + "\n")
+
+
+def write_states(home):
     states = [call for call in calls() if "ORDER BY" not in call and "DISTINCT" not in call]
     columns = ", ".join(f'{call.replace("(", "State(", 1)} AS "{call}"' for call in states)
-    source = append(home / "first.ndjson", lines[:STOPPED_AFTER])
-    stream = ubik_duck.stream(f"SELECT k, {columns} FROM e GROUP BY k", source, on_error="skip")
-    stream.relation(duckdb.connect()).write_parquet(str(home / "states.parquet"), compression="zstd")
-    os.unlink(source)
+    with tempfile.TemporaryDirectory() as folder:
+        supply(home.name, "e.ndjson", Path(folder), None, end=STOPPED_AFTER)
+        stream = ubik_duck.stream(f"SELECT k, {columns} FROM e GROUP BY k", f"{folder}/e.ndjson", on_error="skip")
+        stream.relation(duckdb.connect()).write_parquet(str(home / "states.parquet"), compression="zstd")
+
+
+def write_hyperloglogs(home):
+    types = values_by_type()
+    states = ", ".join(f"approx_count_distinctState({each['sql']}) AS c{i}" for i, each in enumerate(types.values()))
+    stream = ubik_duck.stream(f"SELECT {states} FROM e", home / "orderly.ndjson")
+    stream.relation(duckdb.connect()).write_parquet(str(home / "hyperloglogs.parquet"), compression="zstd")
+    write_json(home / "hyperloglogs.json", types)
+
+
+def freeze(version):
+    home = FORMATS / version
+    (home / "expected").mkdir(parents=True, exist_ok=True)
+    write_sources(home)
+    missing = [each for each in jobs() if not (home / "expected" / f"{each[0]}.json").exists()]
+    with contextlib.ExitStack() as stack:
+        cluster = None
+        for name, job, scene in missing:
+            if "kafka" in name and not cluster:
+                cluster = stack.enter_context(kafka_support.cluster())
+                assert cluster.broker, "the stand-in for Kafka does not keep a transaction's offsets"
+            given = 0 if (home / name).exists() else write_job(version, name, job, scene, cluster)
+            write_expected(version, name, scene, given, cluster)
+            print(name, flush=True)
+    if not (home / "states.parquet").exists():
+        write_states(home)
+    if not (home / "hyperloglogs.parquet").exists():
+        write_hyperloglogs(home)
 
 
 if __name__ == "__main__":
-    freeze(Path(__file__).resolve().with_name(sys.argv[1]))
+    print("Freezing with", ubik_duck.__file__)
+    freeze(sys.argv[1])
