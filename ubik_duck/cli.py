@@ -8,10 +8,10 @@ import json
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
-
-import pyarrow as pa
 
 from .errors import UbikError, describe
 from .options import DECLARED
@@ -20,6 +20,7 @@ from .streaming import Stream, stream
 
 _EXAMPLE = 'ubik --from sales.ndjson "SELECT region, sum(amount) FROM sales GROUP BY region"'
 _GRACE_SECONDS = 2
+_ENDING = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -82,8 +83,9 @@ def _write(data: bytes) -> None:
         if sys.stderr.isatty():
             sys.stderr.write("\r\x1b[K")
             sys.stderr.flush()
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+        # Under PYTHONUNBUFFERED sys.stdout is raw, and a raw write may take only some of its bytes.
+        with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+            stdout.write(data)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -104,13 +106,13 @@ def _print_results(planned: Stream, output: str) -> None:
         planned._collect(lambda results: _write(results.box()))
     else:
         header = output == "csv"
-        with contextlib.closing(planned._deliveries()) as deliveries:
+        with contextlib.closing(planned._live()) as deliveries:
             for results in filter(None, deliveries):
                 render = {"ndjson": Results.ndjson, "csv": Results.csv, "table": Results.box}[output]
                 _write((results.csv_header() if header else b"") + render(results))
                 header = False
         if header:
-            _write(Results(pa.Table.from_arrays([]), job.plan.names, job.plan.types).csv_header())
+            _write(Results.none(job.plan.names, job.plan.types).csv_header())
 
 
 class _Signals:
@@ -119,7 +121,11 @@ class _Signals:
     def __init__(self) -> None:
         self.stream: Stream | None = None
         self.status = 0
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
+        heard, told = os.pipe()
+        os.set_blocking(told, False)
+        signal.set_wakeup_fd(told)
+        threading.Thread(target=self._end_after_grace, args=(heard,), name="ubik-signals", daemon=True).start()
+        for number in _ENDING:
             signal.signal(number, self._handle)
 
     def _handle(self, number: int, _: object) -> None:
@@ -127,7 +133,14 @@ class _Signals:
             os._exit(self.status or 128 + number)
         self.status = 128 + number
         self.stream._stop.set()
-        signal.alarm(_GRACE_SECONDS)
+
+    @staticmethod
+    def _end_after_grace(heard: int) -> None:
+        """On a thread, because Python runs a handler only once a blocking library call has returned."""
+        while (number := os.read(heard, 1)[0]) not in _ENDING:
+            pass
+        time.sleep(_GRACE_SECONDS)
+        os._exit(128 + number)
 
 
 def _run(argv: Sequence[str], signals: _Signals) -> None:

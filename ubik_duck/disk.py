@@ -1,8 +1,13 @@
-"""Putting files on disk so that a power cut leaves them whole or absent."""
+"""Files that a power cut leaves whole or absent, and that one writer has at a time."""
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import os
+from collections.abc import Iterator
+
+from .errors import UbikError
 
 
 def sync(path: str) -> None:
@@ -25,3 +30,38 @@ def make_folder(path: str) -> None:
         make_folder(os.path.dirname(path))
         os.makedirs(path, exist_ok=True)
         sync(os.path.dirname(path))
+
+
+def remove(*paths: str) -> None:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+@contextlib.contextmanager
+def exclusive(path: str, mode: int) -> Iterator[int]:
+    """Opens a file or folder once no other job is writing to it. Never a DuckDB file: closing drops DuckDB's lock."""
+    descriptor = os.open(path, mode, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def log_of(database: str) -> str:
+    """Where DuckDB keeps a file's log. It takes a question mark for the start of a URL's parameters."""
+    head, mark, rest = database.partition("?")
+    return f"{head}.wal{mark}{rest}"
+
+
+def require_room_for_log(database: str) -> None:
+    if "?" in (folder := os.path.dirname(os.path.realpath(database))):
+        message = f"DuckDB cannot write a database in {folder}, because of the question mark in that name."
+        raise UbikError("USAGE", message, "Rename the folder, or choose another.")
+
+
+def is_in_use(error: Exception) -> bool:
+    """Whether DuckDB could not open a file because a connection, in this process or another, has it."""
+    signs = ("Could not set lock", "handle conflict", "already attached", "different configuration")
+    return any(sign in str(error) for sign in signs)

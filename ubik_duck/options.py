@@ -14,7 +14,7 @@ from typing import Any
 
 import duckdb
 
-from . import datatypes
+from . import datatypes, disk
 from .engine import scratch, value
 from .errors import UbikError, describe
 from .quoting import literal
@@ -57,6 +57,11 @@ def _own_file(given: Any) -> str:
     return os.path.abspath(_path(given))
 
 
+def _database(given: Any) -> str:
+    disk.require_room_for_log(path := _own_file(given))
+    return path
+
+
 def _one_of(*choices: str) -> Callable[[Any], str]:
     def convert(given: Any) -> str:
         if str(given).lower() not in choices:
@@ -95,7 +100,7 @@ def _start(given: Any) -> str | datetime:
 
 
 def _client_settings(given: Any) -> dict[str, Any]:
-    """A dict, or the path of a JSON or key=value file. Errors never quote the content."""
+    """A dict, or the path of a JSON or properties file. Errors never quote the content."""
     if isinstance(given, Mapping):
         return dict(given)
     try:
@@ -108,10 +113,9 @@ def _client_settings(given: Any) -> dict[str, Any]:
     settings = {}
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if line and not line.startswith(("#", "!")):
-            name, equals, setting = line.partition("=")
-            if not equals:
-                raise ValueError(f"line {number} of the file is not name=value")
-            settings[name.strip()] = setting.strip()
+            if not (match := re.fullmatch(r"([\w.-]+)\s*[=:]\s*(.*)", line)):
+                raise ValueError(f"line {number} of the file is not name=value or name: value")
+            settings[match[1]] = match[2]
     return settings
 
 
@@ -123,7 +127,7 @@ def _option(convert: Callable[[Any], Any], summary: str, default: Any = None, *,
 class Options:
     """Checked options. Durations are in microseconds."""
 
-    checkpoint: str | None = _option(_own_file, "a DuckDB file that the first run creates and later runs resume")
+    checkpoint: str | None = _option(_database, "a DuckDB file that the first run creates and later runs resume")
     to: str | None = _option(
         _path, "a sink: out.ndjson, out.csv, parquet://DIR, duckdb://FILE/TABLE or kafka://HOST:PORT/TOPIC"
     )

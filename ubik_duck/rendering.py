@@ -23,6 +23,11 @@ class Results:
     names: Sequence[str]
     types: Sequence[str]
 
+    @staticmethod
+    def none(names: Sequence[str], types: Sequence[str]) -> Results:
+        nulls = commas(f"{datatypes.null(kind)} AS c{i}" for i, kind in enumerate(types))
+        return Results(fetch(scratch(), f"SELECT {nulls} LIMIT 0"), names, types)
+
     def columns(self) -> list[tuple[str, Type]]:
         """SQL for each column of the table, and its type."""
         pairs = zip(self.table.column_names, self.types, strict=True)

@@ -73,30 +73,32 @@ class Stream:
             )
         self._started = True
 
-    def _steps(self, *, types_may_change: bool = True) -> Generator[Run, None, None]:
-        """Runs the job, and yields whenever results may be waiting."""
-        self._run = run = Run(self._job, self._stop, types_may_change=types_may_change)
+    def _deliveries(
+        self, *, eager: bool = True, tentative: bool = False, types_may_change: bool = True
+    ) -> Generator[Results | None, None, None]:
+        """`Run.deliveries`, with the lock held only while the job works. The caller releases the run."""
+        self._run = run = Run(self._job, self._stop, self._warn, types_may_change=types_may_change)
         bar, warned = ProgressBar(self._job), not self._job.options.follow
         try:
             with self._busy:
                 run.open()
             self._has_run = True
-            with contextlib.closing(run.steps()) as steps:
+            with contextlib.closing(run.deliveries(eager=eager, tentative=tentative)) as deliveries:
                 while True:
                     with self._busy:
-                        if self._closed or next(steps, run) is run:
+                        if self._closed or isinstance(results := next(deliveries, run), Run):
                             break
                         self._stats = run.store.progress.stats
                     bar.update(run.store.progress)
                     if not warned and (said := run.warnings()):
                         warned = True
                         self._warn(" ".join(said))
-                    yield run
+                    yield results
         finally:
             bar.finish()
             if run.is_open:
                 self._stats = run.store.progress.stats
-                for message in filter(None, [" ".join(run.warnings()), *self._job.source.notes()]):
+                for message in filter(None, [" ".join(run.warnings(at_end=True)), *self._job.source.notes()]):
                     self._warn(message)
 
     def _release(self, *, keep: bool) -> None:
@@ -107,30 +109,12 @@ class Stream:
                 self._run.close()
                 self._run = None
 
-    def _deliveries(self) -> Generator[Results | None, None, None]:
+    def _live(self) -> Generator[Results | None, None, None]:
         """Results, each counted as delivered when the next is asked for, and None while the source is quiet."""
         try:
-            with contextlib.closing(self._steps()) as steps:
-                for run in steps:
-                    while waiting := self._next_delivery(run):
-                        yield waiting[1]
-                        with self._busy:
-                            if not self._closed and not self._job.target:
-                                run.deliver(*waiting)
-                    yield None
-            with self._busy:
-                if self._run and not self._stop.is_set():
-                    self._run.finish_sink()
+            yield from self._deliveries()
         finally:
             self._release(keep=True)
-
-    def _next_delivery(self, run: Run) -> tuple[int, Results] | None:
-        """With a sink, the caller sees results only once they are in it."""
-        with self._busy:
-            waiting = None if self._closed else next(run.undelivered(), None)
-            if waiting and self._job.target:
-                run.deliver(*waiting)
-            return waiting
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         if self._iterator:
@@ -143,7 +127,7 @@ class Stream:
         return next(self._iterator)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        with contextlib.closing(self._deliveries()) as deliveries:
+        with contextlib.closing(self._live()) as deliveries:
             for results in deliveries:
                 if results:
                     yield from results.arrow().combine_chunks().to_batches()
@@ -153,39 +137,27 @@ class Stream:
         if not self._job.target and self._job.options.flush and self._job.options.checkpoint:
             raise UbikError("USAGE", "run() has no sink, so the results would be lost.", "Give to=, or use arrow().")
         self._claim()
-        if self._job.target:
-            for _ in self._deliveries():
+        try:
+            for _ in self._deliveries(eager=bool(self._job.target), tentative=not self._job.target):
                 pass
-        else:
-            self._collect_with(lambda run: None)
+        finally:
+            self._release(keep=True)
         return self.stats
 
-    def _collect_with(self, take: Callable[[Run], T]) -> T:
+    def _collect(self, convert: Callable[[Results], T]) -> T:
+        """All results at once. None counts as delivered to the caller until all are converted."""
+        self._claim(whole=True)
         try:
-            for _ in self._steps():
+            for _ in self._deliveries(eager=False, tentative=True):
                 pass
             with self._busy:
                 if not self._run:
                     raise UbikError("USAGE", "The stream was closed while it was being read.", "Nothing was delivered.")
-                return take(self._run)
+                converted = convert(self._run.given())
+                self._run.acknowledge_all()
+                return converted
         finally:
             self._release(keep=True)
-
-    def _collect(self, convert: Callable[[Results], T]) -> T:
-        """All results at once. None counts as delivered until all are converted."""
-        self._claim(whole=True)
-
-        def take(run: Run) -> T:
-            progress = run.store.progress
-            converted = convert(run.results(progress.delivered, progress.produced))
-            if self._job.target:
-                for waiting in run.undelivered():
-                    run.deliver(*waiting)
-                run.finish_sink()
-            run.acknowledge(progress.produced)
-            return converted
-
-        return self._collect_with(take)
 
     def arrow(self) -> pa.Table:
         return self._collect(Results.arrow)
@@ -218,24 +190,14 @@ class Stream:
     def _pulled(self) -> Iterator[Results | None]:
         """Results for a reader that was told their types. None counts as delivered until all have been read."""
         self._claim()
-        job, read = self._job, None
+        job = self._job
+        tentative = bool(job.options.checkpoint) and not job.relation and not job.target
         try:
-            with contextlib.closing(self._steps(types_may_change=False)) as steps:
-                for run in steps:
-                    read = run.first_unread if read is None else read
-                    for first, results in run.undelivered(read):
-                        if job.target and first >= run.store.progress.delivered:
-                            run.deliver(first, results)
-                        yield results
-                        read = first + len(results.table)
-                    if job.relation or not job.options.checkpoint:
-                        run.acknowledge(read)
-                    yield None
+            yield from self._deliveries(tentative=tentative, types_may_change=False)
             if self._run and not self._stop.is_set():
                 if job.relation:
                     yield self._run.open_groups()
-                self._run.finish_sink()
-                self._run.acknowledge(self._run.store.progress.produced)
+                self._run.acknowledge_all()
         finally:
             self._release(keep=True)
 
@@ -256,7 +218,7 @@ class Stream:
         from .notebook import show_live
 
         self._claim()
-        with contextlib.closing(self._deliveries()) as deliveries:
+        with contextlib.closing(self._live()) as deliveries:
             show_live(self, deliveries, rows)
 
     def _repr_html_(self) -> str:

@@ -44,7 +44,7 @@ def in_halves(descriptor, data, offset, write=os.pwrite):
 
 os.pwrite = in_halves
 around(os, "replace")
-around(delivery.Run, "acknowledge")
+around(delivery.Run, "_acknowledge")
 for module in (store, table):
     around(module, "run", lambda con, sql: sql.endswith("COMMIT") or "DETACH" in sql)
 sys.exit(cli.main(sys.argv[2:]))

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from .. import windows
 from ..datatypes import widened
-from ..engine import fetch, register, registered, run, value
+from ..engine import carry, register, registered, run, value
 from ..planner.lanes import Selection
 from ..planner.names import SEEN
 from ..planner.plan import Plan
@@ -236,18 +236,21 @@ class State:
         results = self._results(Selection(progress.released))
         cut = f"LIMIT {'ALL' if plan.limit is None else plan.limit - progress.produced} OFFSET {max(0, plan.offset - progress.matched)}"
         with self._store.writing():
-            return fetch(self._con, f"SELECT {typed} FROM ({results}) t({commas(names)}) {cut}")
+            return carry(self._con, f"SELECT {typed} FROM ({results}) t({commas(names)}) {cut}")
 
     def outbox(self, start: int, end: int) -> pa.Table:
-        return _numbered(self._store, OUTBOX, start, end)
+        return numbered(self._store, OUTBOX, start, end)
 
 
-def _numbered(store: Store, table: str, start: int, end: int) -> pa.Table:
+def numbered(store: Store, table: str, start: int, end: int) -> pa.Table:
     with store.writing():
-        return fetch(
+        return carry(
             store.con, f"SELECT * EXCLUDE (seq) FROM {table} WHERE seq >= {start} AND seq < {end} ORDER BY seq"
         )
 
 
 def read_rejects(store: Store, start: int, end: int) -> Results:
-    return Results(_numbered(store, _REJECTS, start, end), _REJECT_COLUMNS, ["VARCHAR"] * len(_REJECT_COLUMNS))
+    types = ["VARCHAR"] * len(_REJECT_COLUMNS)
+    if start >= end:
+        return Results.none(_REJECT_COLUMNS, types)
+    return Results(numbered(store, _REJECTS, start, end), _REJECT_COLUMNS, types)

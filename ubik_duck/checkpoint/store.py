@@ -8,7 +8,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import duckdb
 
@@ -28,7 +28,7 @@ _WRITE_HINT = "Free some disk space or fix the folder's permissions, and run aga
 
 
 def _unreadable(path: str, cause: str) -> UbikError:
-    hint = "Restore it from a copy, or give another path to start over. It has not been changed."
+    hint = "Restore it, and its sink, from a copy, or give another path to start over. It has not been changed."
     return UbikError("CHECKPOINT_READ_FAILED", f"The checkpoint {path} cannot be read: {cause}", hint)
 
 
@@ -36,7 +36,7 @@ def _attach(con: Connection, path: str, *settings: str) -> None:
     try:
         run(con, f"ATTACH {literal(path)} AS {DATABASE} ({', '.join(['TYPE duckdb', *settings])})")
     except duckdb.Error as error:
-        if any(sign in str(error) for sign in ("Could not set lock", "handle conflict", "already attached")):
+        if disk.is_in_use(error):
             raise locked(path) from error
         raise
 
@@ -74,9 +74,7 @@ class Store:
         if not self._lock and is_held(self.path):
             raise locked(self.path)
         try:
-            with open(self.path, "rb") as file:
-                if file.read(12)[8:] != b"DUCK":
-                    raise _unreadable(self.path, "it is not a DuckDB file.")
+            # Only DuckDB may open it: closing any other descriptor would drop this process's locks on the file.
             _attach(self.con, self.path, "READ_ONLY")
             tables = run(
                 self.con,
@@ -109,9 +107,8 @@ class Store:
         self.job, self.progress = job, progress
         draft = self.path and self.path + ".new"
         with self.writing():
-            for leftover in (draft, f"{draft}.wal", f"{self.path}.wal") if draft else ():
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(leftover)
+            if self.path and draft:
+                disk.remove(draft, disk.log_of(draft), disk.log_of(self.path))
             _attach(self.con, draft or ":memory:")
             row = f"{FORMAT_VERSION} AS format_version, {literal(json.dumps(asdict(job)))} AS job, {literal(progress.dumps())} AS progress"
             run(self.con, f"BEGIN; CREATE SCHEMA {SCHEMA}; CREATE TABLE {SCHEMA}.job AS SELECT {row}; {tables}; COMMIT")
@@ -153,6 +150,11 @@ class Store:
                 run(self.con, "ROLLBACK")
             raise
         self._publish()
+
+    def record_tables(self, tables: dict[str, dict[str, str]]) -> None:
+        """Within a commit, stores the columns that the job's `tables` are now read with."""
+        self.job = replace(self.job, tables=tables)
+        run(self.con, f"UPDATE {SCHEMA}.job SET job = {literal(json.dumps(asdict(self.job)))}")
 
     def _publish(self) -> None:
         if self._lock and self.path:

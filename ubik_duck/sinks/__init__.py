@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .. import datatypes, disk
 from ..engine import Connection
-from ..errors import UbikError
+from ..errors import UbikError, unsupported
 from .base import Sink
-from .files import ParquetFolder, TextFile
+from .parquet import ParquetFolder, can_store
 from .table import DuckTable
+from .text import TextFile
 
 _ENDINGS = {".ndjson": "ndjson", ".jsonl": "ndjson", ".json": "ndjson", ".csv": "csv"}
 _KINDS = "Use out.ndjson, out.csv, parquet://DIR, duckdb://FILE/TABLE or kafka://HOST:PORT/TOPIC."
@@ -40,9 +42,16 @@ class Target:
             raise UbikError(
                 "USAGE", f"{to if scheme in ('file', 'parquet', 'duckdb') else scheme + '://'} is not a sink.", _KINDS
             )
+        if kind == "duckdb":
+            disk.require_room_for_log(path)
         return Target(kind, f"{scheme}://{path}{table and '/' + table}", path, table)
 
-    def open(self, kafka_config: Mapping[str, Any], own: Callable[[], tuple[Connection, str] | None] | None) -> Sink:
+    def check_types(self, names: Sequence[str], types: Sequence[str]) -> None:
+        for name, kind in zip(names, types, strict=True):
+            if self.kind == "parquet" and not can_store(datatypes.parse(kind)):
+                raise unsupported(f"Parquet cannot hold {name}, which is {kind}.", f"Select to_json({name}) instead.")
+
+    def open(self, kafka_config: Mapping[str, Any], own: Callable[[], tuple[Connection, str]] | None) -> Sink:
         """`own` gives the checkpoint's connection and database, if the target is in that file."""
         if self.kind == "kafka":
             from .kafka import TopicSink

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,7 @@ class Source:
     name: str  # part of the job's identity; never holds a secret
     replayable = True
     finite = True  # it has an end that a run can wait for
+    warn: Callable[[str], None] = staticmethod(lambda message: None)  # a run sets it, to tell the user at once
 
     def sample(self) -> Iterator[Payload]:
         """Records from across the source, for inferring types. Reading is not affected."""

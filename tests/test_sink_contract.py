@@ -1,0 +1,216 @@
+"""One rule for every sink: it proves that it holds what the checkpoint says, and then continues exactly or refuses."""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+
+import duckdb
+import pytest
+from support import append, query, read_ndjson, refusal, ubik
+
+import ubik_duck
+
+SQL = "SELECT id FROM e"
+
+
+class Text:
+    def __init__(self, path):
+        self.path, self.to = path, str(path)
+
+    def ids(self):
+        return [int(number) for number in re.findall(r"\d+", self.path.read_text())]
+
+    def empty(self):
+        self.path.write_text("")
+
+
+class Parquet:
+    def __init__(self, path):
+        self.path, self.to = path, f"parquet://{path}"
+
+    def ids(self):
+        return [number for (number,) in query(duckdb.connect(), f"FROM '{self.path}/*.parquet'")]
+
+    def empty(self):
+        shutil.rmtree(self.path)
+
+
+class Table:
+    def __init__(self, path):
+        self.path, self.to = path, f"duckdb://{path}/out"
+
+    def run(self, sql):
+        with duckdb.connect(self.path) as con:
+            return con.execute(sql).fetchall()
+
+    def ids(self):
+        return [number for (number,) in self.run("FROM out")]
+
+    def empty(self):
+        self.run("TRUNCATE out")
+
+
+class Topic:
+    def __init__(self, cluster):
+        self.cluster, self.name = cluster, cluster.topic(partitions=1)
+        self.to = cluster.url(self.name)
+
+    def ids(self):
+        time.sleep(0.3)  # the broker writes a transaction's marker after it has answered
+        return [row["id"] for _, row in self.cluster.committed(self.name)]
+
+    def empty(self):
+        self.cluster.admin.delete_topics([self.name])[self.name].result()
+        time.sleep(1)
+        self.cluster.topic(self.name, partitions=1)
+
+
+LOCAL = {"out.ndjson": Text, "out.csv": Text, "parts": Parquet, "out.duckdb": Table}
+
+
+@pytest.fixture(params=[*LOCAL, pytest.param("kafka", marks=pytest.mark.xdist_group("kafka"))])
+def sink(request, tmp_path):
+    if request.param in LOCAL:
+        return LOCAL[request.param](tmp_path / request.param)
+    if not (cluster := request.getfixturevalue("cluster")).broker:
+        pytest.skip("needs a real broker, and so Java and Maven")
+    return Topic(cluster)
+
+
+class Job:
+    def __init__(self, folder, sink):
+        folder.mkdir(exist_ok=True)
+        self.source, self.checkpoint, self.sink = folder / "e.ndjson", folder / "job.duckdb", sink
+
+    def stream(self, *ids, **options):
+        append(self.source, [{"id": number} for number in ids])
+        return ubik_duck.stream(SQL, self.source, checkpoint=self.checkpoint, to=self.sink.to, **options)
+
+    def run(self, *ids):
+        self.stream(*ids).run()
+
+    def refuses(self, words, *ids):
+        before = self.checkpoint.read_bytes()
+        error = refusal("SINK_ERROR", self.run, *ids)
+        assert words in error.message
+        assert self.checkpoint.read_bytes() == before
+        return error
+
+
+@pytest.fixture
+def job(tmp_path, sink):
+    return Job(tmp_path, sink)
+
+
+def test_an_older_copy_of_the_checkpoint_is_refused(job, sink):
+    job.run(1)
+    older = job.checkpoint.read_bytes()
+    job.run(2)
+    newest = job.checkpoint.read_bytes()
+    job.checkpoint.write_bytes(older)
+    job.refuses("older copy", 3, 4)
+    job.checkpoint.write_bytes(newest)
+    job.run(5)
+    assert sink.ids() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("kept", [0, 0.3], ids=["lost", "cut"])
+def test_a_checkpoint_without_its_whole_log_is_refused(job, sink, tmp_path, kept):
+    job.run(1)
+    with job.stream(2, 3, 4, batch_rows=1) as stream:
+        for _ in range(3):
+            next(stream)
+        log = tmp_path / "job.duckdb.wal"
+        as_if_killed = subprocess.check_output(["cat", job.checkpoint]), log.read_bytes()
+    job.checkpoint.write_bytes(as_if_killed[0])
+    log.write_bytes(as_if_killed[1][: int(kept * len(as_if_killed[1]))])
+    job.refuses(".wal", 5)
+    assert sink.ids() == [1, 2, 3, 4]
+
+
+def test_an_emptied_sink_is_refused(job, sink):
+    job.run(1)
+    sink.empty()
+    job.refuses("no longer has", 2)
+
+
+def test_a_delivery_that_was_not_acknowledged_is_not_repeated(job, sink, monkeypatch):
+    job.run(1)
+    with monkeypatch.context() as patch:
+        patch.setattr("ubik_duck.delivery.Run._acknowledge", lambda *args: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            job.run(2, 3)
+    assert job.stream(4).rows() == [{"id": 2}, {"id": 3}, {"id": 4}]
+    assert sink.ids() == [1, 2, 3, 4]
+
+
+def test_of_two_jobs_on_one_sink_the_first_to_write_keeps_it(sink, tmp_path):
+    first, second = Job(tmp_path / "first", sink), Job(tmp_path / "second", sink)
+    with second.stream(follow=True, schema="id BIGINT") as waiting:
+        steps = waiting._live()
+        assert next(steps) is None  # it has found the sink empty
+        first.run(1)
+        append(second.source, [{"id": 7}])
+        if isinstance(sink, Topic):  # which many producers may share
+            next(filter(None, steps))
+        else:
+            refusal("SINK_ERROR", next, filter(None, steps))
+    first.run(2)
+    assert sink.ids() == ([1, 7, 2] if isinstance(sink, Topic) else [1, 2])
+
+
+@pytest.mark.parametrize("sink", ["out.csv", "parts"], indirect=True)
+def test_the_way_out_for_an_older_checkpoint_works(job, sink):
+    job.run(1)
+    older = job.checkpoint.read_bytes()
+    job.run(2)
+    job.checkpoint.write_bytes(older)
+    hint = job.refuses("older copy", 3).hint
+    if isinstance(sink, Text):
+        subprocess.run(hint.split(": ")[-1], shell=True, check=True)
+    else:
+        os.unlink(sink.path / re.search(r"part-\S+", hint)[0])
+    job.run(4)
+    assert sink.ids() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("sink", ["parts"], indirect=True)
+def test_a_missing_part_is_noticed_by_a_running_job(job, sink):
+    with job.stream(1, 2, 3, 4, batch_rows=1) as stream:
+        for _ in range(3):
+            next(stream)
+        time.sleep(0.02)
+        sorted(sink.path.iterdir())[1].unlink()
+        refusal("SINK_ERROR", next, stream)
+
+
+@pytest.mark.parametrize("sink", ["out.duckdb"], indirect=True)
+def test_rows_deleted_on_purpose_can_be_accepted(job, sink):
+    job.run(1, 2)
+    sink.run("DELETE FROM out WHERE id = 1")
+    sink.run(job.refuses("no longer has", 3).hint.split(": ")[-1])
+    job.run(4)
+    assert sink.ids() == [2, 3, 4]
+
+
+@pytest.mark.parametrize("sink", ["out.ndjson"], indirect=True)
+def test_a_page_that_a_power_cut_zeroed_is_written_again(job, sink, monkeypatch):
+    job.run(0)
+    with monkeypatch.context() as patch:
+        patch.setattr("ubik_duck.delivery.Run._acknowledge", lambda *args: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            job.run(*range(1, 2000))
+    with open(sink.path, "r+b") as file:
+        file.seek(4096)
+        file.write(bytes(4096))
+    job.run()
+    assert read_ndjson(sink.path) == [{"id": number} for number in range(2000)]
+
+
+def test_a_folder_with_a_question_mark_is_refused_by_name(tmp_path):
+    source = append(tmp_path / "e.ndjson", [{"id": 1}])
+    for option in (["--checkpoint", tmp_path / "a?b/job.duckdb"], ["--to", f"duckdb://{tmp_path}/a?b/out.duckdb/out"]):
+        assert "question mark" in ubik("--from", source, SQL, *option).stderr
+    assert ubik("--from", source, SQL, "--checkpoint", tmp_path / "a?b.duckdb").stdout == '{"id":1}\n'
