@@ -33,10 +33,8 @@ def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch, request):
     cluster = request.getfixturevalue("cluster") if "kafka" in name else None
     job, right = thaw(version, name, tmp_path, cluster), expected(version, name)
     monkeypatch.chdir(tmp_path)
-    if not right["relation"]:
-        with ubik_duck.stream(**job) as planned:
-            assert planned.stats.rows_in == right["stopped_after"]
-    assert_close(finish(job, cluster, relation=right["relation"]), right["outcome"])
+    outcome = finish(job, cluster, relation=right["relation"], stopped_after=right["stopped_after"])
+    assert_close(outcome, right["outcome"])
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -119,7 +119,9 @@ def interrupt(job, scene, cluster):
     if scene.relation or scene.stop == "finished":
         finish(job, cluster, relation=scene.relation)
         return
-    step = "deliver" if scene.stop == "undelivered" else "acknowledge"
+    step = "deliver" if scene.stop == "undelivered" and job.get("to") else "acknowledge"
+    if not hasattr(Run, step):  # releases differ in whether these are private
+        step = f"_{step}"
     with (
         mock.patch.object(Run, step, side_effect=Stopped) as stop,
         contextlib.suppress(Stopped),

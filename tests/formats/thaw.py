@@ -48,10 +48,11 @@ def thaw(version, name, folder, cluster=None):
             job[end] = moves[url] = _restore_topic(json.loads((folder / "topic.json").read_text()), cluster)
     supply(version, job["source"], folder, cluster, start=60)
     with duckdb.connect(folder / "job.duckdb") as con:
+        con.execute("BEGIN").fetchall()
         for old, new in moves.items():
             move(con, old, new)
         no_topic_id = """regexp_replace(progress, '"topic_id": "[^"]*"', '"topic_id": null')"""
-        con.execute(f"UPDATE job.ubik.job SET progress = {no_topic_id}").fetchall()
+        con.execute(f"UPDATE job.ubik.job SET progress = {no_topic_id}; COMMIT").fetchall()
     return job
 
 
@@ -98,7 +99,7 @@ def supply(version, source, folder, cluster, *, start=0, end=100):
         (folder / source).write_bytes(b"".join(stored.read_bytes().splitlines(keepends=True)[: header + end]))
 
 
-def finish(job, cluster=None, *, relation=False):
+def finish(job, cluster=None, *, relation=False, stopped_after=None):
     """Runs the job to its end in the current folder. Gives its rows, rejects and counts, as JSON holds them."""
     if relation:
         options = {name: value for name, value in job.items() if name not in ("sql", "source")}
@@ -106,6 +107,7 @@ def finish(job, cluster=None, *, relation=False):
         with ubik_duck.connect() as con:
             return _as_json({"rows": con.sql(f"FROM ubik_stream({call})", params=job).to_arrow_table().to_pylist()})
     with ubik_duck.stream(**job) as stream:
+        assert stopped_after in (None, stream.stats.rows_in), f"it resumes after {stream.stats.rows_in} rows"
         if job.get("to"):
             stream.run()
         outcome = {"rows": _in_sink(job["to"], cluster) if job.get("to") else stream.rows()}
@@ -123,8 +125,8 @@ def _in_sink(to, cluster):
         return Path(to).read_text().splitlines()
     if is_topic(to):
         return sorted(cluster.committed(topic_of(to)), key=json.dumps)
-    with oracle() as con:
-        if to.startswith("parquet://"):
+    if to.startswith("parquet://"):
+        with oracle() as con:
             return con.sql("FROM 'out/*.parquet'").to_arrow_table().to_pylist()
     with duckdb.connect(to.split("/")[2]) as con:
         return con.sql("FROM results ORDER BY ALL").to_arrow_table().to_pylist()
