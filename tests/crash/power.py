@@ -43,7 +43,8 @@ class Disk:
 
     def __exit__(self, *error):
         if self.folder.is_mount():
-            _system("umount", self.folder)  # which also detaches the loop device that mount chose
+            # Lazily, since an interrupted job may still have files open. The loop device goes with the mount.
+            _system("umount", "--lazy", self.folder)
 
     def _mount(self):
         # Without noauto_da_alloc, ext4 would make up for a missing fsync before a rename.
