@@ -5,14 +5,20 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
+from . import nesting
+from .errors import UbikError
+from .quoting import commas, ident
+
 Connection = duckdb.DuckDBPyConnection
+
+_ARROW_HOURS = 2**63 // (3600 * 10**9)
 
 # Not threading.local: on DuckDB's own threads that is emptied after every call into Python.
 # Thread identifiers are reused, so this stays as small as the most threads alive at once.
@@ -61,7 +67,35 @@ def value(con: Connection, sql: str) -> Any:
 
 
 def fetch(con: Connection, sql: str) -> pa.Table:
-    return con.sql(sql).to_arrow_table()
+    """A query's result. Arrow counts an interval's time in nanoseconds, and DuckDB lets that overflow unseen."""
+    relation = con.sql(sql)
+    tests = [
+        nesting.any_leaf(f"#{number}", kind, "interval", lambda value: f"abs(hour({value})) >= {_ARROW_HOURS}")
+        for number, kind in enumerate(relation.types, 1)
+        if nesting.holds(kind, ["interval"])
+    ]
+    if not tests:
+        return relation.to_arrow_table()
+    table = relation.project(f"*, CASE WHEN {' OR '.join(tests)} THEN 1 END").to_arrow_table()
+    if table.columns[-1].null_count < len(table):
+        message = f"An interval has {_ARROW_HOURS:,} hours or more, which Arrow cannot hold."
+        raise UbikError("LIMIT_EXCEEDED", message, "Select it as text (::VARCHAR) or as seconds (epoch).")
+    return table.remove_column(table.num_columns - 1).rename_columns(relation.columns)
+
+
+def carry(con: Connection, sql: str) -> pa.Table:
+    """A result on its way to another connection, which must cast each column back. Intervals travel as text."""
+    return with_text_for(con.sql(sql), ["interval"]).to_arrow_table()
+
+
+def with_text_for(relation: duckdb.DuckDBPyRelation, leaves: Collection[str]) -> duckdb.DuckDBPyRelation:
+    kinds = relation.types
+    if not any(nesting.holds(kind, leaves) for kind in kinds):
+        return relation
+    columns = enumerate(zip(relation.columns, kinds, strict=True), 1)
+    return relation.project(
+        commas(f"#{i}::{nesting.with_text_for(kind, leaves)} AS {ident(name)}" for i, (name, kind) in columns)
+    )
 
 
 class _Rows:

@@ -7,8 +7,6 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import duckdb
-
 from . import datatypes
 from .engine import fetch, registered, scratch
 from .errors import UbikError
@@ -19,6 +17,7 @@ from .reading.inference import Observer
 from .reading.payloads import LINE, TEXT, Payload, show_json
 from .reading.schema import Field, Schema, types_of
 from .sources.base import Source
+from .widening import is_widening
 
 _MISSING = re.compile(r'(?:Referenced column|column named|Column) "?((?<=")[^"]+|\w+(?= not found))')
 _MISSING_TABLE = re.compile(r'Referenced table "([^".]+)')  # what DuckDB takes the `a` of `a.b` for
@@ -231,14 +230,3 @@ class Fitter:
             if old:
                 schema[names[key]] = Field(kind, old.style)
         return schema
-
-
-def is_widening(old: str, new: str) -> bool:
-    if old in (new, datatypes.UNKNOWN) or new in ("VARCHAR", "JSON"):
-        return True
-    if datatypes.parse(old).id in datatypes.INTEGERS and datatypes.parse(new).id == "decimal":
-        return True
-    try:
-        return str(datatypes.type_of(f"coalesce({datatypes.null(old)}, {datatypes.null(new)})")) == new
-    except duckdb.Error:
-        return False

@@ -8,19 +8,18 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from . import datatypes, syntax
+from . import syntax
 from .checkpoint.lock import running_status
 from .checkpoint.progress import Job, Progress
 from .checkpoint.state import State, read_rejects
 from .checkpoint.store import FORMAT_VERSION, Store
-from .engine import fetch, scratch
 from .errors import unsupported
 from .options import Options
 from .planner import Query
 from .planner.names import GROUPS
-from .quoting import commas, ident
 from .reading.schema import types_of
 from .rendering import Results
+from .typed_table import TypedTable
 
 
 @contextlib.contextmanager
@@ -55,13 +54,7 @@ def describe_job(path: str) -> dict[str, Any]:
 
 def open_groups(path: str) -> Results:
     with stopped(path) as store:
-        stand_ins = {
-            name: fetch(
-                scratch(),
-                f"SELECT {commas(f'{datatypes.null(kind)} AS {ident(column)}' for column, kind in columns.items())} LIMIT 0",
-            )
-            for name, columns in store.job.tables.items()
-        }
+        stand_ins = {name: TypedTable.empty(columns) for name, columns in store.job.tables.items()}
         plan = Query(store.job.sql, stand_ins).plan(types_of(store.progress.schema))
         joined = {
             node["table_name"]

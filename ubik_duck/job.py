@@ -7,19 +7,20 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
-from . import durability, planner, sinks
+from . import durability, planner, sinks, static_tables, usage, widening
 from .checkpoint.progress import Job, Progress, mismatch
 from .checkpoint.store import Store
 from .errors import UbikError, reported_as, unsupported
 from .fitting import Fit, Fitter
 from .options import Options
 from .planner.plan import Plan
-from .reading.payloads import duckdb_types
+from .quoting import ident, unique
 from .reading.schema import Schema
 from .sources import open_source
-from .sources.python import as_table
+from .typed_table import TypedTable, as_table, collated_columns, collation_refusal
 
 _SURVEYED_BYTES = 64 * 2**20
 
@@ -34,15 +35,18 @@ class PlannedJob:
         self.relation = relation and bool(options.checkpoint)
         self.options = options = dataclasses.replace(options, flush=False) if self.relation else options
         self.stored: Progress | None = None
+        self.starts_over = False  # whether the checkpoint's state is to be built again, for wider types
         if self.relation and options.to:
             raise UbikError(
                 "USAGE",
                 "With a checkpoint, ubik_stream is a relation and takes no sink.",
                 "Use INSERT or COPY, or stream().",
             )
-        query = planner.Query(sql, {name: _static_table(name, data) for name, data in (options.tables or {}).items()})
+        self._given_tables = {name: _static_table(name, data) for name, data in (options.tables or {}).items()}
+        self._query = query = planner.Query(sql, self._given_tables)
         self.target = sinks.Target.parse(options.to) if options.to else None
         with reported_as("SOURCE_ERROR", "Check the source and its permissions."):
+            _refuse_collations(query, source)
             self.source = open_source(source, options, self._own_files(), query.names)
             try:
                 self._plan(sql, query)
@@ -71,7 +75,7 @@ class PlannedJob:
         self.identity = Job(
             sql, self.source.name, self.target.name if self.target else None, emit,
             bool(options.emit), self.relation, planner.versions(query),
-            {name: duckdb_types(table) for name, table in query.tables.items()},
+            {name: table.types for name, table in query.tables.items()},
         )  # fmt: skip
         if options.checkpoint and os.path.lexists(options.checkpoint):
             store = Store(options.checkpoint, options)
@@ -91,13 +95,79 @@ class PlannedJob:
         dataclasses.replace(self.identity, emit=store.job.emit).require_same(store.job, store.path)
         self.source.check(store.progress.position)
         self.stored = store.progress
-        if not store.progress.counts.get("rows_in"):
-            self.adopt(self.fitter.fit())
-        elif isinstance(schema := self.fitter.resumed(store.progress.schema), str):
-            raise mismatch(store.path, schema)
+        self.starts_over = False
+        if store.progress.counts.get("rows_in"):
+            self._continue(store.path, store.job, store.progress)
         else:
-            self.adopt((schema, self.fitter.plan(schema)))
+            self.adopt(self.fitter.fit())
         self.identity.require_same(store.job, store.path)
+
+    def _continue(self, path: str, stored: Job, progress: Progress) -> None:
+        if isinstance(schema := self.fitter.resumed(progress.schema), str):
+            raise mismatch(path, schema)
+        tree = self._query.tree
+        has_groups = bool(sum(progress.state_rows))
+        has_rows = progress.produced > progress.delivered or bool(self.relation and progress.produced)
+
+        def table_harm(column: str, old: str, new: str) -> str | None:
+            rests = has_groups or has_rows or usage.deduplicates(tree)
+            return widening.harm(old, new, usage.operations(tree, column) if rests else None)
+
+        self._use_tables(
+            {
+                name: static_tables.conform(name, table, stored.tables.get(name, table.types), tree, table_harm)
+                for name, table in self._given_tables.items()
+            }
+        )
+        self.adopt((schema, self.fitter.plan(schema)))
+        if not (harm := self.harm_of_casting(progress.schema, schema, progress)):
+            return
+        if has_shown(progress, self.options) or self.source.origin(progress.position) is None:
+            message = f"The state in the checkpoint {path} cannot take this schema: {harm}."
+            hint = (
+                "Start over with a new checkpoint, and a new sink if there is one. Or keep the old type, "
+                "and use on_error='skip' (--on-error skip) to set aside the rows that do not fit it."
+            )
+            raise UbikError("CHECKPOINT_JOB_MISMATCH", message, hint)
+        self.starts_over = True
+
+    def _use_tables(self, tables: dict[str, TypedTable]) -> None:
+        if any(table is not self._query.tables[name] for name, table in tables.items()):
+            self._query = planner.Query(self.identity.sql, tables)
+            self.fitter = Fitter(self._query, self.source, self.options.schema or {})
+            types = {name: table.types for name, table in tables.items()}
+            self.identity = dataclasses.replace(self.identity, tables=types)
+
+    def harm_of_casting(self, old: Schema, new: Schema, progress: Progress | None = None) -> str | None:
+        """Why state built with one schema cannot be cast for another. Without `progress`, any state may be there."""
+        plan, tree = self.plan, self._query.tree
+        if progress:
+            holds_row = any(track.held for track in progress.clock.tracks.values())
+            keeps_values = bool(sum(progress.state_rows) or holds_row or (self.retains and progress.produced))
+        else:
+            keeps_values = bool(plan.lanes or self.retains)
+        for name in plan.program.columns:
+            if name not in old or name not in new or old[name].type == new[name].type:
+                continue
+            rests = keeps_values or (plan.seen_columns and not usage.is_only_selected(tree, name))
+            if harm := widening.harm(old[name].type, new[name].type, usage.operations(tree, name) if rests else None):
+                return f"the column {name} was {old[name].type}, and {harm}"
+        return None
+
+    def widening_advice(self, name: str, wider: Schema) -> str | None:
+        """The `schema` that takes a column's odd value, and what it costs, if the query can run with it."""
+        schema = self.schema | {name: wider[name]}
+        try:
+            self.fitter.plan(schema)
+        except UbikError:
+            return None
+        advice = f"schema='{name if name.isidentifier() else ident(name)} {wider[name].type}' would take it"
+        if not self.options.checkpoint:
+            return advice
+        is_valid = widening.is_widening(self.schema[name].type, wider[name].type)
+        if is_valid and not self.harm_of_casting(self.schema, schema):
+            return f"{advice}, and the checkpoint stays valid"
+        return f"{advice} in a job that starts over, with a new checkpoint"
 
     def settle_types(self) -> None:
         """Looks at the whole of a small source, for a reader that is told the types before the first row."""
@@ -109,6 +179,8 @@ class PlannedJob:
     def adopt(self, fit: Fit) -> None:
         self.schema, self.plan = fit
         plan, options = self.plan, self.options
+        if self.target:
+            self.target.check_types(plan.names, plan.types)
         plain = plan.lanes and not plan.window and not plan.lanes.keeps_rows
         if options.follow and plan.waits:
             raise unsupported(
@@ -173,16 +245,29 @@ class PlannedJob:
         return options.watermark_delay if options.watermark_delay is not None or waits_for_end else 0
 
 
-def _static_table(name: str, data: Any) -> pa.Table:
-    if (table := as_table(data)) is not None:
+def has_shown(progress: Progress, options: Options) -> bool:
+    """Whether anyone may have seen a result or a reject of an earlier run."""
+    return bool(progress.produced or progress.sinks or (progress.rejects and options.rejects))
+
+
+def _refuse_collations(query: planner.Query, source: Any) -> None:
+    for name, table in query.tables.items():
+        if read := [column for column in table.collated if usage.reads(query.tree, name, column)]:
+            raise collation_refusal(read, f"the table {name}")
+    if isinstance(source, duckdb.DuckDBPyRelation):
+        named = query.mentioned()
+        if read := [column for column in collated_columns(source) if named is None or column.lower() in named]:
+            raise collation_refusal(read, "the source")
+
+
+def _static_table(name: str, data: Any) -> TypedTable:
+    if table := as_table(pa.table(data) if isinstance(data, Mapping) else data):
         return table
-    if isinstance(data, Mapping):
-        return pa.table(data)
     from .streaming import Stream
 
     try:
-        return Stream(PlannedJob("SELECT * FROM t", data, Options()))._collect(
-            lambda rows: rows.query(rows.select_list())
-        )
+        rows = Stream(PlannedJob("SELECT * FROM t", data, Options()))._collect(lambda rows: rows)
     except UbikError as error:
         raise UbikError(error.code, f"In tables, {name}: {error.message}", error.hint) from error
+    names = unique(rows.names)
+    return TypedTable(rows.table.rename_columns(names), dict(zip(names, rows.types, strict=True)))

@@ -19,7 +19,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from . import datatypes, inspection, query
+from . import datatypes, inspection, nesting, query
 from .engine import Connection, fetch, run, scratch, value
 from .errors import UbikError, reported_as
 from .job import PlannedJob
@@ -27,6 +27,7 @@ from .options import DECLARED, parse_options
 from .quoting import commas, ident, literal, struct, unique
 from .rendering import Results
 from .streaming import Stream
+from .typed_table import TypedTable, as_table
 from .udaf import oneoff, registry, shims
 
 _numbers = itertools.count()
@@ -62,9 +63,9 @@ class _Session:
             f"SELECT {commas(f'c{i}::{kind} AS {ident(name)}' for i, (name, kind) in enumerate(columns))} FROM {source}"
         )
 
-    def table(self, name: str) -> pa.Table | None:
+    def table(self, name: str) -> TypedTable | None:
         with self._lock, self.cursor.cursor() as cursor, contextlib.suppress(duckdb.CatalogException):
-            return fetch(cursor, f"FROM {'.'.join(map(ident, name.split('.')))}")
+            return as_table(cursor.sql(f"FROM {'.'.join(map(ident, name.split('.')))}"))
         return None
 
 
@@ -78,7 +79,8 @@ class _Rows:
     def __init__(self, empty: Results, read: Callable[[], Iterator[Results | None]], *, waits: bool = False) -> None:
         self.names, self.types, self.waits = empty.names, empty.types, waits
         self._read = read
-        nulls = commas(f"{datatypes.null(kind)} AS c{i}" for i, kind in enumerate(self.types))
+        self._carried = [nesting.with_text_for(datatypes.parse(kind), ["interval"]) for kind in self.types]
+        nulls = commas(f"{datatypes.null(kind)} AS c{i}" for i, kind in enumerate(self._carried))
         self._heartbeat = fetch(scratch(), f"SELECT {nulls}, false AS is_real")
 
     def __arrow_c_schema__(self) -> object:
@@ -95,7 +97,9 @@ class _Rows:
                         "SOURCE_CHANGED", "The result's types changed after the statement was bound.", "Run it again."
                     )
                 if results:
-                    yield from results.query(commas((sql for sql, _ in results.columns()), ["true"])).to_batches()
+                    columns = zip(results.columns(), self._carried, strict=True)
+                    carried = (f"{sql}::{kind}" for (sql, _), kind in columns)
+                    yield from results.query(commas(carried, ["true"])).to_batches()
                 elif self.waits:
                     yield from self._heartbeat.to_batches()  # DuckDB looks for an interrupt only between rows
 

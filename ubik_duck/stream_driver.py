@@ -15,14 +15,14 @@ from .checkpoint.state import State, create_tables
 from .checkpoint.store import Store
 from .engine import run
 from .errors import UbikError, reported_as
-from .fitting import Fit, is_widening
-from .job import PlannedJob
-from .quoting import ident
+from .fitting import Fit
+from .job import PlannedJob, has_shown
 from .reading.payloads import Unreadable
 from .running.clock import Clock, Turn
 from .running.executors import Executor, Outcome, Threads
 from .running.worker import Partial, Worker
 from .sources.base import Chunk, Position
+from .widening import is_widening
 
 _COMMIT_SECONDS = 1.0  # while there is a backlog; a source that has caught up is committed at once
 _COMMIT_BYTES = 32 * 2**20
@@ -80,10 +80,8 @@ class Driver:
         else:
             check_sinks(progress := Progress(job.schema))
             store.create(job.identity, progress, create_tables(job.plan))
-        self.shown = bool(
-            store.progress.produced or store.progress.sinks or (store.progress.rejects and job.options.rejects)
-        )
-        self._fit_tables(from_start=False)
+        self.shown = has_shown(store.progress, job.options)
+        self._fit_tables(from_start=job.starts_over)
 
     def commits(self) -> Generator[None, None, None]:
         """Runs the job. It yields after each commit, and now and then while the source is quiet."""
@@ -260,23 +258,16 @@ class Driver:
             ]
             if self.can_start_over:
                 raise _Replan(fit, from_start=True)
-            if all(
+            if not job.harm_of_casting(job.schema, fit[0]) and all(
                 datatypes.UNKNOWN in old or (not self.shown and new != "VARCHAR" and is_widening(old, new))
                 for old, new in changes
             ):
                 raise _Replan(fit, from_start=False)
         if partial.first_bad and job.options.on_error == "fail":
             place, row = partial.first_bad
-            takes = [
-                f"{ident(name) if not name.isidentifier() else name} {wider[name].type}"
-                for name, lines in partial.misfits.items()
-                if row.line in lines and wider[name].type != job.schema[name].type
-            ]
-            fix = (
-                f"schema='{takes[0]}' would take it, and the checkpoint stays valid. Or use"
-                if takes
-                else "Fix the row, or use"
-            )
+            narrow = [name for name, lines in partial.misfits.items() if row.line in lines]
+            advice = [job.widening_advice(name, wider) for name in narrow if wider[name].type != job.schema[name].type]
+            fix = f"{advice[0]}. Or use" if advice and advice[0] else "Fix the row, or use"
             raise UbikError(
                 row.code, f"{place}: {row.cause}", f"{fix} on_error='skip' (--on-error skip) to set it aside."
             )
@@ -298,16 +289,22 @@ class Driver:
                 vars(progress).update(
                     vars(Progress(job.schema, progress.id, position=job.source.origin(progress.position) or {}))
                 )
-        elif store.progress.schema != job.schema:
+                store.record_tables(job.identity.tables)
+        elif store.progress.schema != job.schema or _in_order(store.job.tables) != _in_order(job.identity.tables):
             with store.commit() as progress:
                 self.state.widen()
                 progress.schema = job.schema
+                store.record_tables(job.identity.tables)
 
     def close(self) -> None:
         self.store.close()
 
 
 _END = object()
+
+
+def _in_order(tables: dict[str, dict[str, str]]) -> dict[str, list[tuple[str, str]]]:
+    return {name: list(columns.items()) for name, columns in tables.items()}
 
 
 def _next_turn(turns: Iterator[Turn | None]) -> tuple[object, UbikError | None]:

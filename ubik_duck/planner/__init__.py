@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
 from .. import datatypes, durability, syntax, windows
-from ..engine import Connection, register, run, scratch
+from ..engine import Connection, run, scratch
 from ..errors import UbikError
 from ..query import bind_error, lower_aggregates
 from ..quoting import commas, ident
 from ..syntax import Node
+from ..typed_table import TypedTable
 from ..udaf import calls, oneoff
 from . import before, prepare
 from .after import After, counted_limit
@@ -37,7 +37,7 @@ _REWRITES = (
 class Query:
     """A parsed query that is known to be durable. It can be planned against any schema."""
 
-    def __init__(self, sql: str, tables: Mapping[str, pa.Table]) -> None:
+    def __init__(self, sql: str, tables: Mapping[str, TypedTable]) -> None:
         self.tree = syntax.parse(sql)
         self.tables = tables
         for rewrite in _REWRITES:
@@ -91,7 +91,7 @@ def _words(tree: Node) -> list[str]:
 
 
 class _Planner:
-    def __init__(self, tree: Node, columns: dict[str, str], tables: Mapping[str, pa.Table], con: Connection) -> None:
+    def __init__(self, tree: Node, columns: dict[str, str], tables: Mapping[str, TypedTable], con: Connection) -> None:
         self.tree, self.columns, self.tables, self.con = tree, columns, tables, con
         self.gate: Gate | None = None
         self.table_window: Timing | None = None
@@ -101,7 +101,7 @@ class _Planner:
         typed = [f"{datatypes.null(kind)} AS {ident(name)}" for name, kind in columns.items()]
         run(con, f"CREATE TEMP VIEW {SOURCE} AS SELECT {commas(typed, (f'0::BIGINT AS {name}' for name in HIDDEN))}")
         for name, table in tables.items():
-            register(con, name, table)
+            table.register(con, name)
         source = prepare.find_source(tree, tables)
         self.layers = spine(tree, source, con)
         source |= {"table_name": SOURCE, "qualified_name": {"path": [SOURCE]}, "schema_name": "", "catalog_name": ""}

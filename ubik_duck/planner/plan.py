@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from .. import datatypes
-from ..engine import Connection, fetch, register, scratch
+from ..engine import Connection, fetch, scratch
 from ..quoting import commas
+from ..typed_table import TypedTable
 from ..udaf import oneoff
 from ..udaf.python import Functions
 from ..windows import Window
@@ -28,13 +29,13 @@ class BatchProgram:
     time_query: str | None = None  # in its place, if a join or UNNEST gives the time
     failing: str | None = None
     fresh: str | None = None  # FRESH, from SOURCE and SEEN
-    tables: tuple[tuple[str, pa.Table], ...] = ()
+    tables: tuple[tuple[str, TypedTable], ...] = ()
     functions: tuple[Functions, ...] = ()
     one_off: bool = False  # whether some SQL of the plan evaluates a chain in one pass
 
     def prepare(self, con: Connection) -> None:
         for name, table in self.tables:
-            register(con, name, table)
+            table.register(con, name)
         for functions in self.functions:
             functions.install(con)
         if self.one_off:

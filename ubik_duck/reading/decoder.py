@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from .. import datatypes
-from ..engine import Connection, Slot, fetch, integers, numbers, registered, run
+from ..engine import Connection, Slot, carry, integers, numbers, registered, run
 from ..quoting import commas, ident, literal
+from ..typed_table import duckdb_types
 from . import convert, direct
-from .payloads import LINE, TEXT, BadRow, CsvText, Payload, Records, duckdb_types
+from .payloads import LINE, TEXT, BadRow, CsvText, Payload, Records
 from .schema import Schema
 
 _RECORDS = "__ubik_records"
@@ -35,7 +36,7 @@ class Decoder:
     def __init__(self, con: Connection, schema: Schema) -> None:
         self._con, self._schema = con, schema
         self._types = {name: datatypes.parse(column.type) for name, column in schema.items()}
-        self._queries: dict[tuple[str, pa.Schema, bool], str] = {}
+        self._queries: dict[tuple[object, ...], str] = {}
         self._slot = Slot(con, direct.RECORDS)
         self._dots_group = False
         self._detours = 0  # how many chunks are yet to skip the short way, after it failed
@@ -49,7 +50,7 @@ class Decoder:
                 return Decoded(table, records.span, records.bad, records.tombstones)
             self._detours = _DETOURS if self._detours == -1 else 0
         with registered(self._con, _RECORDS, records.table):
-            table = fetch(self._con, self._query(payload.kind, records))
+            table = carry(self._con, self._query(payload.kind, records))
             decoded = Decoded(table.drop_columns([_FAULT]), records.span, records.bad, records.tombstones)
             if (faults := numbers(table[_FAULT])).any():
                 self._set_aside(decoded, faults, payload.kind, records)
@@ -75,22 +76,22 @@ class Decoder:
             decoded.bad += [BadRow(affected[0], first), *(BadRow(line, cause) for line in affected[1:])]
 
     def _query(self, kind: str, records: Records) -> str:
-        key = (kind, records.table.schema, self._dots_group)
+        key = (kind, records.table.schema, self._dots_group, *records.types.values())
         if key not in self._queries:
             self._queries[key] = self._build(kind, records)
         return self._queries[key]
 
     def _given(self, records: Records) -> dict[str, str]:
         """The columns that came with a type of their own."""
-        return {name: kind for name, kind in duckdb_types(records.table).items() if name in self._schema}
+        types = records.types or duckdb_types(records.table)
+        return {name: kind for name, kind in types.items() if name in self._schema}
 
     def _texts(self, kind: str, records: Records) -> str:
         """LINE, whether the record is whole, and each column as it came, as __t0, __t1, ..."""
         given = self._given(records)
         if kind != "json":
-            found = (
-                f"{ident(name) if name in given else 'NULL::VARCHAR'} AS __t{i}" for i, name in enumerate(self._schema)
-            )
+            typed = {name: f"{ident(name)}::{kind}" for name, kind in given.items()}
+            found = (f"{typed.get(name, 'NULL::VARCHAR')} AS __t{i}" for i, name in enumerate(self._schema))
             return f"SELECT {commas([LINE, 'true AS __whole'], found)} FROM {_RECORDS}"
         parsed = {name: convert.is_nested(kind) for name, kind in self._types.items() if name not in given}
         structure = {name: "JSON" if nested else "VARCHAR" for name, nested in parsed.items()} or {"_": "BOOLEAN"}

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from ..engine import Connection, Slot, fetch
 from ..quoting import commas, ident, literal
-from .payloads import LINE, TEXT, Records, duckdb_types
+from ..typed_table import duckdb_types
+from .payloads import LINE, TEXT, Records
 from .schema import Schema
 
 _NUMBERS = {"BIGINT": pa.int64(), "INTEGER": pa.int32(), "DOUBLE": pa.float64()}

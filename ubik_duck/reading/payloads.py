@@ -17,6 +17,7 @@ import pyarrow as pa
 from ..engine import fetch, integers, numbers, registered, scratch, strings
 from ..errors import UbikError
 from ..quoting import ident
+from ..typed_table import TypedTable, duckdb_types
 from .grammar import MAX_NESTING, SEPARATES, Bytes, Delimited, Lines, Objects, nesting, where
 from .inference import Observer
 
@@ -39,6 +40,7 @@ class Records:
     span: int  # how many lines or offsets the chunk covers
     bad: list[BadRow] = field(default_factory=list)
     tombstones: int = 0
+    types: dict[str, str] = field(default_factory=dict)  # what to cast columns to, where Arrow does not tell
 
 
 class Payload(Protocol):
@@ -291,31 +293,28 @@ def cells_of(record: str, delimiter: str) -> list[str]:
 class TypedRows:
     kind: ClassVar[str] = "typed"
     table: pa.Table
+    types: dict[str, str] | None = None  # as in a TypedTable; None for those that DuckDB gives the Arrow types
 
     def records(self, columns: Collection[str]) -> Records:
         place = {name.lower(): i for i, name in reversed(list(enumerate(self.table.column_names)))}
         found = {name: place[name.lower()] for name in columns if name.lower() in place}
         table = self.table.select(list(found.values())).rename_columns(list(found))
         lines = integers(np.arange(len(self.table)))
+        kinds = list((self.types or {}).values())
         return Records(
-            table.append_column(LINE, lines) if found else pa.Table.from_arrays([lines], [LINE]), len(self.table)
+            table.append_column(LINE, lines) if found else pa.Table.from_arrays([lines], [LINE]),
+            len(self.table),
+            types={name: kinds[i] for name, i in found.items() if kinds},
         )
 
     def texts(self) -> pa.Table:
-        con = scratch()
-        with registered(con, TEXT, self.table):
-            texts = fetch(con, f"SELECT to_json({ident(LINE)})::VARCHAR FROM {TEXT} AS {ident(LINE)}").column(0)
+        rows = f"({TypedTable(self.table, self.types).select(TEXT)})" if self.types else TEXT
+        with registered(scratch(), TEXT, self.table) as con:
+            texts = fetch(con, f"SELECT to_json({ident(LINE)})::VARCHAR FROM {rows} AS {ident(LINE)}").column(0)
         return _with_lines(texts, np.arange(len(texts)))
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
-        observer.see_types(duckdb_types(self.table))
-
-
-def duckdb_types(table: pa.Table) -> dict[str, str]:
-    con = scratch()
-    with registered(con, TEXT, table):
-        relation = con.sql(f"FROM {TEXT}")
-        return dict(zip(relation.columns, map(str, relation.types), strict=True))
+        observer.see_types(self.types or duckdb_types(self.table))
 
 
 @dataclass(frozen=True)

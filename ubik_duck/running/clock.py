@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..engine import integers, numbers
+from ..engine import carry, integers, numbers, registered, scratch
 from ..planner.names import FUTURE, TIME
 from ..reading.decoder import Decoded
 from ..reading.payloads import LINE, chosen
@@ -30,7 +30,10 @@ class Held:
 
     def table(self, schema: pa.Schema) -> pa.Table:
         row = pa.ipc.open_stream(base64.b64decode(self.row)).read_all()
-        return row if row.schema == schema else row.cast(schema)
+        if row.schema == schema:
+            return row
+        with registered(scratch(), "__ubik_held", row) as con:  # an older checkpoint has intervals as Arrow's
+            return carry(con, "FROM __ubik_held").cast(schema)
 
 
 @dataclass(frozen=True)

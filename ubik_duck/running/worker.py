@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import windows
-from ..engine import Connection, Slot, fetch, integers, numbers, open_threadless, register, run, strings
+from ..engine import Connection, Slot, carry, fetch, integers, numbers, open_threadless, register, run, strings
 from ..errors import UbikError, translate
 from ..planner.names import FRESH, POSITION, ROWS, SEEN, SOURCE, TIME, WATERMARK
 from ..planner.plan import BatchProgram
@@ -126,7 +126,7 @@ class Worker:
             is_shared = len(queries) > 1 and not program.failing  # a lone SELECT is cheaper to repeat than to store
             if is_shared:
                 run(con, f"CREATE OR REPLACE TEMP TABLE {ROWS} AS {rows} FROM {ROWS}")
-            tables = [fetch(con, query if is_shared else f"{rows} {query}") for query in queries]
+            tables = [carry(con, query if is_shared else f"{rows} {query}") for query in queries]
         except (duckdb.InterruptException, duckdb.FatalException):
             raise
         except duckdb.Error as error:

@@ -13,9 +13,10 @@ import pyarrow as pa
 
 from ..errors import UbikError
 from ..options import Options
+from ..typed_table import as_reader, as_table
 from .base import Source
 from .files import Files
-from .python import Items, Table, as_table
+from .python import Items, Table
 
 
 def open_source(source: Any, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:
@@ -23,7 +24,8 @@ def open_source(source: Any, options: Options, own_files: Collection[str], named
     if isinstance(source, str | os.PathLike):
         return _named(os.fspath(source), options, own_files, named)
     if isinstance(source, duckdb.DuckDBPyRelation):
-        return Items(source.to_arrow_reader(), options)
+        reader, types = as_reader(source)
+        return Items(reader, options, types)
     if (table := as_table(source)) is not None:
         return Table(table, options)
     if hasattr(source, "__arrow_c_stream__") and not isinstance(source, pa.RecordBatchReader):

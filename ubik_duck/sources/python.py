@@ -10,33 +10,14 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 
-from ..engine import fetch, scratch
 from ..errors import UbikError
 from ..options import Options
 from ..reading.payloads import TEXT, JsonText, Payload, TypedRows
+from ..typed_table import TypedTable, as_table, collation_refusal
 from .base import CHUNK_ROWS, POLL_SECONDS, Chunk, Position, Source
 from .pump import Pump
-
-
-def as_table(data: Any) -> pa.Table | None:
-    """Anything that is all there, as Arrow."""
-    if isinstance(data, pa.RecordBatch):
-        return pa.Table.from_batches([data])
-    if isinstance(data, duckdb.DuckDBPyRelation):
-        return data.to_arrow_table()
-    if type(data).__module__.startswith("pandas") and hasattr(data, "columns"):
-        con = scratch()
-        con.register("__ubik_frame", data)
-        try:
-            return fetch(con, "FROM __ubik_frame")
-        finally:
-            con.unregister("__ubik_frame")
-    if type(data).__module__.startswith("polars") and hasattr(data, "lazy"):
-        return data.lazy().collect().to_arrow()
-    return data if isinstance(data, pa.Table) else None
 
 
 class Table(Source):
@@ -44,19 +25,19 @@ class Table(Source):
 
     name = "a table in memory"
 
-    def __init__(self, table: pa.Table, options: Options) -> None:
-        self._table = table
+    def __init__(self, rows: TypedTable, options: Options) -> None:
+        self._table, self._types = rows.table, rows.types
         self._rows = min(options.batch_rows or CHUNK_ROWS, CHUNK_ROWS)
         self._checked = bool(options.checkpoint)
 
     def sample(self) -> Iterator[Payload]:
-        yield TypedRows(self._table.slice(0, 0))
+        yield TypedRows(self._table.slice(0, 0), self._types)
 
     def _checksum(self, rows: int) -> int:
         ends = pa.concat_tables(
             [self._table.slice(0, min(rows, 64)), self._table.slice(max(0, rows - 64), min(rows, 64))]
         )
-        return zlib.crc32("".join(TypedRows(ends).texts()[TEXT].to_pylist()).encode())
+        return zlib.crc32("".join(TypedRows(ends, self._types).texts()[TEXT].to_pylist()).encode())
 
     def check(self, position: Position) -> None:
         if position and (
@@ -72,7 +53,7 @@ class Table(Source):
             rows = self._table.slice(start, self._rows)
             end = start + len(rows)
             after = {"rows": end, "checksum": self._checksum(end) if self._checked else 0}
-            yield Chunk(TypedRows(rows), after, "row ", first_line=start + 1)
+            yield Chunk(TypedRows(rows, self._types), after, "row ", first_line=start + 1)
 
     def remaining(self, position: Position) -> int:
         return len(self._table) - int(position.get("rows", 0))
@@ -84,7 +65,9 @@ class Items(Source):
     name = "an iterable"
     replayable = False
 
-    def __init__(self, items: Iterable[Any], options: Options) -> None:
+    def __init__(self, items: Iterable[Any], options: Options, types: dict[str, str] | None = None) -> None:
+        """`types` are those of a reader's columns, where Arrow does not tell them."""
+        self._types = types
         self._schema = items.schema if isinstance(items, pa.RecordBatchReader) else None
         self.finite = self._schema is not None
         self._items = items
@@ -106,19 +89,26 @@ class Items(Source):
                 ]
             else:
                 payloads += [
-                    TypedRows(table.slice(i, self._rows))
-                    for table in run
+                    TypedRows(table.slice(i, self._rows), types)
+                    for table, types in run
                     for i in range(0, len(table) or 1, self._rows)
                 ]
         return payloads
 
-    @staticmethod
-    def _weighed(items: Iterator[Any]) -> Iterator[Any]:
+    def _typed(self, item: Any) -> tuple[pa.Table, dict[str, str] | None] | None:
+        if isinstance(item, pa.RecordBatch):
+            table = pa.Table.from_batches([item])
+            return table.rename_columns(list(self._types)) if self._types else table, self._types
+        if (rows := as_table(item)) and rows.collated:
+            raise collation_refusal(rows.collated, "a relation in the source")
+        return (rows.table, rows.types) if rows else None
+
+    def _weighed(self, items: Iterator[Any]) -> Iterator[Any]:
         """Lines and tables. A table is followed by placeholders, so that few tables fill the queue."""
         for item in items:
-            if (table := as_table(item)) is not None:
-                yield table
-                yield from itertools.repeat(None, min(len(table) // 32, 2048))
+            if not isinstance(item, dict) and (typed := self._typed(item)):
+                yield typed
+                yield from itertools.repeat(None, min(len(typed[0]) // 32, 2048))
                 continue
             for row in item if isinstance(item, list) else [item]:
                 if not isinstance(row, Mapping):
@@ -129,7 +119,7 @@ class Items(Source):
 
     def sample(self) -> Iterator[Payload]:
         if self._schema is not None:
-            return iter([TypedRows(self._schema.empty_table())])
+            return iter([TypedRows(pa.Table.from_batches([], self._schema), self._types)])
         self._taken = self._taken or self._take(1.0)
         return iter(self._taken)
 
