@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import uuid
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
@@ -34,8 +35,8 @@ class Job:
             f"{what} was {old!r} and is now {new!r}"
             for what, old, new, same in (
                 ("the query", stored.sql, self.sql, same_query),
-                ("the source", stored.source, self.source, stored.source == self.source),
-                ("to", stored.to, self.to, stored.to == self.to),
+                ("the source", stored.source, self.source, _identity(stored.source) == _identity(self.source)),
+                ("to", stored.to, self.to, _identity(stored.to) == _identity(self.to)),
                 ("emit", stored.emit, self.emit, stored.emit == self.emit or defaults),
                 ("being a ubik_stream relation", stored.relation, self.relation, stored.relation == self.relation),
                 ("the aggregates' version", stored.aggregates, self.aggregates, stored.aggregates == self.aggregates),
@@ -44,6 +45,11 @@ class Job:
         ]
         if differences:
             raise mismatch(path, "; ".join(differences))
+
+
+def _identity(place: str | None) -> str | None:
+    """Brokers come and go. The topic's id, which the source and the sink check, tells one cluster from another."""
+    return place and re.sub(r"^kafka://[^/]+", "kafka://", place)
 
 
 def mismatch(path: str, difference: str) -> UbikError:

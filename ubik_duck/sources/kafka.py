@@ -15,16 +15,19 @@ import numpy as np
 import pyarrow as pa
 
 from ..engine import numbers
-from ..kafka_client import FEW, TIMEOUT, Address, Clients, kafka
+from ..kafka_client import FEW, TIMEOUT, Address, Clients, kafka, wind_up
 from ..options import Options
 from ..reading.payloads import Payload, Unreadable
 from .base import CHUNK_BYTES, POLL_SECONDS, Chunk, Position, Source
+from .kafka_lag import LagGroup
 from .messages import METADATA, OFFSET, Fetched, Messages, OffsetRange, table_of
 
 _CHUNK_MESSAGES = 65_536
 _GATHER_BYTES = 3 * CHUNK_BYTES
 _GATHER_SECONDS = 0.25
 _REFRESH_SECONDS = 1.0
+_OUTAGE_SECONDS = 2.0
+_STALL_SECONDS = 2 * TIMEOUT
 _SAMPLE = 400
 _SURVEY = 100_000
 
@@ -40,31 +43,25 @@ class Topic(Source):
         self._clients = Clients(Address.parse(url), options.kafka_config or {}, "SOURCE_ERROR")
         self.name = self._clients.address.url
         self._rows = min(options.batch_rows or _CHUNK_MESSAGES, _CHUNK_MESSAGES)
-        self._consumer = self._clients.consumer("ubik-" + os.path.basename(options.checkpoint or "duck"))
+        named_group = (options.kafka_config or {}).get("group.id")
+        group = named_group or "ubik-" + os.path.basename(options.checkpoint or "duck")
+        self._lag = LagGroup(self._clients, group) if options.checkpoint or named_group else None
+        self._consumer = self._clients.consumer(group)
         self._admin = self._clients.admin()
         self._caught_up: dict[int, bool] = {}
         self._next: dict[int, int] = {}  # the first offset that is in no chunk yet
         self._ends: dict[int, int] = {}
         self._is_reachable, self._absences = True, 0
+        self._is_stalled = False
         try:
-            partitions = self._clients.require_topic(self._consumer)
             with self._clients.reporting():
-                cluster = self._consumer.list_topics(self._clients.address.topic, TIMEOUT)
-                # The id is asked of the controller, which some stand-ins for Kafka name but do not have.
-                has_ids = cluster.controller_id in (-1, *cluster.brokers)
-                self._id = self._topic_id(TIMEOUT) if has_ids else None
+                if (partitions := self._clients.partitions(self._consumer)) is None:
+                    raise self._clients.missing()
+                self._id = self._clients.topic_id(self._admin) if self._clients.has_topic_ids(self._consumer) else None
                 self._beginning = {number: self._first_offset(number) for number in partitions}
         except BaseException:
             self.close()
             raise
-
-    def _topic_id(self, timeout: float) -> str:
-        topic = self._clients.address.topic
-        return str(
-            self._admin.describe_topics(kafka.TopicCollection([topic]), request_timeout=timeout)[topic]
-            .result()
-            .topic_id
-        )
 
     def _first_offset(self, partition: int) -> int:
         (low, high), start = self._clients.bounds(self._consumer, partition), self._options.start
@@ -93,7 +90,9 @@ class Topic(Source):
     def _peek(self, most: int, *, newest: bool) -> Iterator[Payload]:
         """Some messages of each partition, through a consumer of its own, as the job's may be reading."""
         clients, found, size = self._clients, collections.defaultdict[Any, list[Any]](list), 0
-        with clients.reporting(), contextlib.closing(clients.consumer("ubik-duck")) as consumer:
+        consumer = clients.consumer("ubik-duck")
+        with clients.reporting(), contextlib.ExitStack() as stack:
+            stack.callback(wind_up, consumer.close)
             waiting = self._spans(most, newest)
             consumer.assign([clients.at(number, span.start) for number, span in waiting.items()])
             deadline = time.monotonic() + TIMEOUT
@@ -103,7 +102,8 @@ class Topic(Source):
                         message.error() and not clients.is_end(message)
                     ):
                         continue
-                    found[number] += [message] * (not message.error())
+                    if not message.error():
+                        found[number].append(message)
                     size += len(message)
                     if message.error() or (found[number] and message.offset() + 1 >= waiting[number].stop):
                         del waiting[number]
@@ -113,12 +113,22 @@ class Topic(Source):
 
     def check(self, position: Position) -> None:
         if self._id and position.get("topic_id") not in (None, self._id):
-            raise self._clients.changed("the topic was deleted and created again")
+            raise self._clients.changed("the topic has another id, so it was created again or is on another cluster")
         with self._clients.reporting():
             for number, offset in _offsets(position).items():
                 low, high = self._clients.bounds(self._consumer, number) if number in self._beginning else (0, -1)
                 if offset < low or high < 0:
                     raise self._clients.changed(f"offset {offset:,} of partition {number} is gone")
+                self._require_within(number, offset, high)
+
+    def _require_within(self, number: int, offset: int, end: int) -> None:
+        if offset > end:
+            raise self._clients.changed(f"partition {number} was read up to offset {offset:,}, and now ends at {end:,}")
+
+    def _find_ends(self) -> None:
+        self._ends = {number: self._clients.bounds(self._consumer, number)[1] for number in self._next}
+        for number, end in self._ends.items():
+            self._require_within(number, self._next[number], end)
 
     def origin(self, position: Position) -> Position:
         return position.get("began", {}) | {key: position[key] for key in ("began", "topic_id") if key in position}
@@ -128,7 +138,7 @@ class Topic(Source):
         self._next = dict.fromkeys(self._beginning, 0) | _offsets(began) | _offsets(position)
         self._caught_up = dict.fromkeys(self._next, False)
         with self._clients.reporting():
-            self._ends = {number: self._clients.bounds(self._consumer, number)[1] for number in self._next}
+            self._find_ends()
             if "began" not in position:
                 yield Chunk(Unreadable(), began | {"began": began, "topic_id": self._id})
                 yield None
@@ -149,16 +159,34 @@ class Topic(Source):
         consumer.unassign()
         consumer.resume(unfinished)  # a job that starts over has paused those that it had read
         consumer.assign(unfinished)
+        silence = 0.0  # only time spent here counts, not that which the job spends on a chunk
         while not all(map(self._is_finished, self._next)):
+            asked = time.monotonic()
             gathered, reached = self._gather()
             if time.monotonic() - refreshed > _REFRESH_SECONDS:
                 if added := self._refresh():
                     consumer.incremental_assign([self._clients.at(number, 0) for number in added])
+                self._check_lag_group()
                 refreshed = time.monotonic()
+            is_served = gathered or reached or (self._is_reachable and self._has_read_all())
+            silence = 0 if is_served else silence + time.monotonic() - asked
+            is_down = self._is_stalled or not self._is_reachable
+            self._report(stalled=silence > (_OUTAGE_SECONDS if is_down else _STALL_SECONDS))
             for number in sorted(gathered.keys() | reached.keys()):
                 yield from self._chunks(number, gathered[number].table(number), reached.get(number, 0))
             if not gathered or all(self._caught_up.values()):
                 yield None
+
+    def _has_read_all(self) -> bool:
+        return all(caught_up or self._is_finished(number) for number, caught_up in self._caught_up.items())
+
+    def _report(self, *, stalled: bool) -> None:
+        if stalled and not self._is_stalled:
+            cause = "the broker does not know the topic" if self._absences else "the broker does not answer"
+            self.warn(f"{self._clients.describe(cause)}. The job waits for it.")
+        elif self._is_stalled and not stalled:
+            self._clients.complaint = None
+        self._is_stalled = stalled
 
     def _gather(self) -> tuple[dict[int, Fetched], dict[int, int]]:
         """Messages by partition, and the offset at which each partition was found to end."""
@@ -218,16 +246,24 @@ class Topic(Source):
                 time.sleep(5 * POLL_SECONDS)
             if self._options.follow and len(behind) < len(self._next):
                 self._refresh()
-                with contextlib.suppress(kafka.KafkaException):
-                    self._ends = {number: self._clients.bounds(self._consumer, number)[1] for number in self._next}
+                if self._is_reachable:
+                    with contextlib.suppress(kafka.KafkaException):
+                        self._find_ends()
+                self._report(stalled=not self._is_reachable)
 
     def _refresh(self) -> list[int]:
         """Makes sure that it is the same topic, and gives the partitions that are new. A silent broker is waited out."""
         try:
             partitions = self._clients.partitions(self._admin, _REFRESH_SECONDS)
-            replaced = partitions is not None and self._id and self._topic_id(_REFRESH_SECONDS) != self._id
-        except kafka.KafkaException:
-            self._is_reachable = False
+            replaced = (
+                partitions is not None
+                and self._id
+                and self._clients.topic_id(self._admin, _REFRESH_SECONDS) != self._id
+            )
+        except kafka.KafkaException as error:
+            if error.args[0].code() == kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise
+            self._is_reachable, self._absences = False, 0
             return []
         self._absences = self._absences + 1 if partitions is None else 0
         # A broker that is starting may not know its topics yet.
@@ -247,12 +283,20 @@ class Topic(Source):
         return sum(max(0, end - read.get(number, end)) for number, end in self._ends.items()) if self._ends else None
 
     def committed(self, position: Position) -> None:
-        """Only so that tools can show the lag: these offsets are never read back."""
-        if self._options.checkpoint or "group.id" in (self._options.kafka_config or {}):
-            with contextlib.suppress(kafka.KafkaException):
-                self._consumer.commit(offsets=[self._clients.at(*pair) for pair in _offsets(position).items()])
+        self._check_lag_group()
+        if self._lag:
+            self._lag.commit(_offsets(position))
+
+    def _check_lag_group(self) -> None:
+        if (lag := self._lag) and lag.is_refused():
+            self._lag = None
+            wind_up(lag.close, seconds=0)
+            self.warn(f"{self.name}: the job lacks Read on the group {lag.name}, so lag tools will not show it.")
 
     def close(self) -> None:
-        consumer, self._consumer, self._admin = self._consumer, None, None
-        if consumer is not None:
-            consumer.close()
+        try:
+            self._check_lag_group()
+        finally:
+            clients = [client for client in (self._consumer, self._lag) if client is not None]
+            self._consumer = self._admin = self._lag = None
+            wind_up(*(client.close for client in clients))
