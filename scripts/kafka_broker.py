@@ -21,10 +21,9 @@ POM = f"""<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId><ar
 SETTINGS = """process.roles=broker,controller
 node.id=1
 controller.quorum.voters=1@127.0.0.1:{controller}
-listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}
+listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}{more_listeners}
 controller.listener.names=CONTROLLER
-log.dirs={folder}/data
-auto.create.topics.enable=false
+log.dirs={data}
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1
@@ -54,13 +53,19 @@ def free_port():
 
 
 class Broker:
-    def __init__(self, port=None):
+    """It has Kafka's defaults, but for what a single node needs. `listeners` and `settings` add to them."""
+
+    def __init__(self, port=None, *, listeners=(), settings=""):
         fetch()
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self._folder = Path(tempfile.mkdtemp(prefix="kafka-"))
         self._settings = self._folder / "server.properties"
-        self._settings.write_text(SETTINGS.format(port=self.port, controller=free_port(), folder=self._folder))
+        self.data = self._folder / "data"
+        more = "".join(f",{listener}" for listener in listeners)
+        self._settings.write_text(
+            SETTINGS.format(port=self.port, controller=free_port(), data=self.data, more_listeners=more) + settings
+        )
         self._process = None
         self._java("kafka.tools.StorageTool", "format", "-t", "dWJpay1kdWNrLWJyb2tlcg", "-c", self._settings).wait()
 

@@ -17,15 +17,27 @@ class Cluster:
     def __init__(self, address, broker=None):
         self.address, self.broker = address, broker
         self.settings = {"bootstrap.servers": address, **QUIET}
+        if broker:  # the test cluster has no other way to make a topic
+            self.settings["allow.auto.create.topics"] = False
         self.admin, self.producer = AdminClient(self.settings), kafka.Producer(self.settings)
 
-    def topic(self, name=None, partitions=4):
+    def topic(self, name=None, partitions=4, config=None):
         name = name or uuid.uuid4().hex
         if self.broker:
-            self.admin.create_topics([NewTopic(name, partitions, 1)], request_timeout=60)[name].result()
+            self.admin.create_topics([NewTopic(name, partitions, 1, config=config or {})], request_timeout=60)[
+                name
+            ].result()
         while len(self.producer.list_topics(name, 30).topics[name].partitions) < partitions:
             time.sleep(0.05)
         return name
+
+    def exists(self, topic):
+        return topic in self.admin.list_topics(timeout=30).topics
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result()
+        while self.exists(topic):
+            time.sleep(0.05)
 
     def url(self, topic):
         return f"kafka://{self.address}/{topic}"

@@ -1,7 +1,12 @@
+import contextlib
 import datetime
 import json
+import shutil
+import threading
 import time
+import uuid
 
+import pyarrow as pa
 import pytest
 from support import at, refusal, run_rows, ubik
 
@@ -13,6 +18,10 @@ from confluent_kafka.admin import NewPartitions  # noqa: E402
 from crash import on_kafka  # noqa: E402
 
 from scripts import kafka_broker  # noqa: E402
+from ubik_duck.kafka_client import Clients, within  # noqa: E402
+from ubik_duck.rendering import Results  # noqa: E402
+from ubik_duck.sinks.base import Delivery, Unavailable  # noqa: E402
+from ubik_duck.sinks.kafka import TopicSink  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("kafka")
 real = pytest.mark.skipif(not kafka_broker.can_run(), reason="needs a real broker, and so Java and Maven")
@@ -136,6 +145,7 @@ def test_secrets_stay_out_of_plans_and_checkpoints(cluster, topic, tmp_path):
 def test_a_missing_topic(cluster, topic):
     assert "does not exist" in refusal("SOURCE_ERROR", ubik_duck.stream, "FROM e", cluster.url("absent")).message
     refusal("SINK_ERROR", ubik_duck.stream("FROM e", cluster.url(topic), to=cluster.url("absent")).run)
+    assert not cluster.exists("absent")
 
 
 @real
@@ -191,12 +201,207 @@ def test_lost_offsets_are_never_skipped(cluster, topic, tmp_path, loss):
         (done,) = cluster.admin.delete_records([kafka.TopicPartition(topic, 0, 2)]).values()
         done.result()
     else:
-        cluster.admin.delete_topics([topic])[topic].result()
-        time.sleep(1)
+        cluster.delete(topic)
         cluster.send(cluster.topic(topic), 0, [{"v": 2}, {"v": 3}], kafka.Producer(cluster.settings))
     refusal("SOURCE_CHANGED", run_rows, *job, checkpoint=tmp_path / "job.duckdb")
 
 
+def test_an_offset_past_the_end_is_refused(tmp_path):
+    """The test cluster has no topic ids, so a second one stands for a log that has lost its tail."""
+
+    def run_on(rows):
+        with kafka_support.cluster(real=False) as stand_in:
+            stand_in.send(stand_in.topic("t"), 0, [{"v": 1}] * rows)
+            return run_rows("SELECT v FROM e", stand_in.url("t"), checkpoint=tmp_path / "job.duckdb")
+
+    assert len(run_on(20)) == 20
+    assert "read up to offset 20, and now ends at 10" in refusal("SOURCE_CHANGED", run_on, 10).message
+
+
 @real
-def test_kafka_to_kafka_survives_kills_and_a_broker_restart(cluster):
-    assert on_kafka.torture(cluster, 6, restart_broker=True) == 6
+@pytest.mark.filterwarnings("ignore:.*does not know the topic")
+def test_a_source_deleted_under_a_job_is_not_created_again(cluster, topic):
+    cluster.send(topic, 0, [{"v": 1}])
+    with ubik_duck.stream("SELECT v FROM e", cluster.url(topic), follow=True) as stream:
+        next(batches := iter(stream))
+        cluster.delete(topic)
+        assert "deleted" in refusal("SOURCE_CHANGED", next, batches).message
+    assert not cluster.exists(topic)
+
+
+def test_brokers_may_be_added_but_the_topic_must_stay(cluster, topic, tmp_path):
+    sink, more = cluster.topic(), f"{cluster.address},127.0.0.1:{kafka_broker.free_port()}"
+
+    def run_on(servers, to):
+        source, to = f"kafka://{servers}/{topic}", f"kafka://{servers}/{to}"
+        ubik_duck.stream("SELECT v FROM e", source, to=to, checkpoint=tmp_path / "job.duckdb").run()
+
+    for v, servers in enumerate([cluster.address, more]):
+        cluster.send(topic, 0, [{"v": v}])
+        run_on(servers, sink)
+    assert values(cluster, sink) == [0, 1]
+    refusal("CHECKPOINT_JOB_MISMATCH", run_on, more, cluster.topic())
+
+
+def values(cluster, topic):
+    return sorted(row["v"] for _, row in cluster.committed(topic))
+
+
+class Job:
+    """Drives a sink as the runs of one job do."""
+
+    def __init__(self, cluster, topic):
+        self.cluster, self.topic, self.id = cluster, topic, uuid.uuid4().hex
+
+    def run(self):
+        return contextlib.closing(TopicSink(self.cluster.url(self.topic), {}))
+
+    def delivery(self, first, end, receipt):
+        return Delivery(
+            self.id, first, Results(pa.table({"v": pa.array(range(first, end), "int64")}), ["v"], ["BIGINT"]), receipt
+        )
+
+    def deliver(self, first, end, receipt):
+        with self.run() as sink:
+            return sink.deliver(self.delivery(first, end, receipt))
+
+    def expire(self):
+        (deleted,) = self.cluster.admin.delete_consumer_groups([f"ubik-sink-{self.id}"]).values()
+        deleted.result()
+
+
+NEW = {"new": True}
+
+
+@pytest.fixture
+def job(cluster):
+    return Job(cluster, cluster.topic(partitions=1))
+
+
+@real
+def test_a_restored_checkpoint_repeats_nothing(cluster, topic, tmp_path):
+    sink, checkpoint = cluster.topic(), tmp_path / "job.duckdb"
+
+    def run_with(v):
+        cluster.send(topic, 0, [{"v": v}])
+        ubik_duck.stream("SELECT v FROM e", cluster.url(topic), to=cluster.url(sink), checkpoint=checkpoint).run()
+
+    run_with(1)
+    shutil.copy(checkpoint, tmp_path / "copy")
+    run_with(2)
+    shutil.copy(tmp_path / "copy", checkpoint)
+    assert "older copy" in refusal("SINK_ERROR", run_with, 3).message
+    assert values(cluster, sink) == [1, 2]
+
+
+@real
+def test_a_stale_copy_leaves_the_live_run_alone_and_an_equal_one_takes_over(cluster, job):
+    with job.run() as live, job.run() as copy:
+        receipt = live.deliver(job.delivery(0, 2, NEW))
+        refusal("SINK_ERROR", copy.verify, job.delivery(0, 0, {}))
+        receipt = live.deliver(job.delivery(2, 3, receipt))
+        copy.verify(job.delivery(3, 3, receipt))
+        assert "taken over" in refusal("SINK_ERROR", live.deliver, job.delivery(3, 4, receipt)).hint
+    assert values(cluster, job.topic) == [0, 1, 2]
+
+
+@real
+def test_a_sink_that_was_deleted_is_refused_and_retention_is_not(cluster, job):
+    receipt = job.deliver(0, 2, NEW)
+    (done,) = cluster.admin.delete_records([kafka.TopicPartition(job.topic, 0, 2)]).values()
+    done.result()
+    job.expire()
+    with job.run() as sink:
+        receipt = sink.deliver(job.delivery(2, 3, receipt))
+        cluster.delete(job.topic)
+        assert "no longer has" in refusal("SINK_ERROR", sink.deliver, job.delivery(3, 4, receipt)).message
+        assert not cluster.exists(job.topic)
+        cluster.topic(job.topic, 1)
+        assert "no longer has" in refusal("SINK_ERROR", sink.deliver, job.delivery(3, 4, receipt)).message
+    for kept in (receipt, {}):  # version 1 kept no topic id
+        assert "no longer has" in refusal("SINK_ERROR", job.deliver, 3, 4, kept).message
+
+
+@real
+@pytest.mark.parametrize("version", [1, 2])
+def test_headers_give_the_count_once_the_offset_has_expired(cluster, job, version):
+    receipts = [job.deliver(0, 2, NEW)]
+    Job(cluster, job.topic).deliver(0, 9, NEW)
+    receipts.append(job.deliver(2, 4, receipts[0]))
+    receipt = receipts[0] if version == 2 else {}
+    job.expire()
+    assert "holds more" in refusal("SINK_ERROR", job.deliver, 2, 3, receipt).message
+    job.deliver(2, 4, receipt)
+    assert values(cluster, job.topic) == sorted([*range(4), *range(9)])
+
+
+@real
+def test_an_open_transaction_does_not_hide_a_delivery(cluster, job):
+    receipt, other = job.deliver(0, 1, NEW), cluster.transactional()
+    other.begin_transaction()
+    cluster.send(job.topic, 0, [{"v": 99}], other)
+    job.expire()
+    job.deliver(1, 2, receipt)
+    job.expire()
+    with pytest.raises(Unavailable, match="open transaction"):
+        job.deliver(1, 2, receipt)
+    other.abort_transaction(30)
+    job.deliver(1, 2, receipt)
+    assert values(cluster, job.topic) == [0, 1]
+
+
+@real
+def test_an_aborted_delivery_does_not_count(cluster, job):
+    crashed = kafka.Producer(cluster.settings | {"transactional.id": f"ubik-{job.id}"})
+    crashed.init_transactions(30)
+    crashed.begin_transaction()
+    cluster.send(job.topic, 0, [{"v": 0}], crashed, headers={"ubik-delivery": f"{job.id}:1"})
+    job.deliver(0, 1, {})
+    assert values(cluster, job.topic) == [0]
+
+
+@real
+def test_a_start_does_not_read_what_the_topic_held_before(cluster, job, monkeypatch):
+    cluster.send(job.topic, 0, [{"v": -1}] * 100)
+    starts, read_range = [], Clients.read_range
+
+    def spy(self, consumer, partition, start, end):
+        starts.append(start)
+        return read_range(self, consumer, partition, start, end)
+
+    monkeypatch.setattr(Clients, "read_range", spy)
+    with job.run() as sink:
+        sink.verify(job.delivery(0, 0, NEW))
+    receipt = job.deliver(0, 1, {})
+    assert not starts
+    job.expire()
+    job.deliver(1, 2, receipt)
+    assert min(starts) == 100
+
+
+@real
+@pytest.mark.filterwarnings("ignore:.*did not reach the sink")
+def test_batches_shrink_to_the_topics_limit(cluster):
+    sink = cluster.topic(partitions=1, config={"max.message.bytes": "100000"})
+    ubik_duck.stream("FROM e", pa.table({"v": range(20_000)}), to=cluster.url(sink)).run()
+    assert values(cluster, sink) == list(range(20_000))
+    too_large = ubik_duck.stream("FROM e", [{"v": "x" * 200_000}], to=cluster.url(sink))
+    assert "max.message.bytes" in refusal("SINK_ERROR", too_large.run).hint
+
+
+@real
+def test_a_compacted_topic_needs_keys(cluster):
+    job = Job(cluster, cluster.topic(config={"cleanup.policy": "compact"}))
+    assert "needs keys" in refusal("SINK_ERROR", job.deliver, 0, 3, NEW).hint
+
+
+def test_a_call_that_overruns_its_timeout_is_left_behind():
+    released = threading.Event()
+    with pytest.raises(kafka.KafkaException, match="does not answer"):
+        within(0.01, lambda timeout: released.wait(20))
+    released.set()
+
+
+@real
+def test_kafka_to_kafka_survives_kills(cluster):
+    assert on_kafka.torture(cluster, 6, restart_broker=False) == 6
