@@ -46,7 +46,7 @@ class Stream:
         self._job = job
         self._stop = threading.Event()
         self._run: Run | None = None
-        self._iterator: Iterator[pa.RecordBatch] | None = None  # only for next(stream)
+        self._iterator: Generator[pa.RecordBatch, None, None] | None = None  # only for next(stream)
         self._stats = job.stored.stats if job.stored else Stats()
         self._started = self._has_run = self._closed = False
         self._busy = threading.RLock()  # held while the job works, so that another thread can look between steps
@@ -116,17 +116,17 @@ class Stream:
         finally:
             self._release(keep=True)
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
+    def __iter__(self) -> Generator[pa.RecordBatch, None, None]:
         if self._iterator:
             return self._iterator
         self._claim()
         return self._batches()
 
     def __next__(self) -> pa.RecordBatch:
-        self._iterator = self._iterator or iter(self)
+        self._iterator = self.__iter__()
         return next(self._iterator)
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
+    def _batches(self) -> Generator[pa.RecordBatch, None, None]:
         with contextlib.closing(self._live()) as deliveries:
             for results in deliveries:
                 if results:
@@ -234,6 +234,9 @@ class Stream:
         self._stop.set()
         with self._busy:
             self._closed = True
+            with contextlib.suppress(ValueError):  # another thread is in it, and will find it closed
+                if self._iterator:
+                    self._iterator.close()
             self._release(keep=False)
 
     def __enter__(self) -> Self:

@@ -63,7 +63,7 @@ class Sink:
     patience = 10.0  # how many seconds a job that is not followed waits for it
 
     def verify(self, delivery: Delivery) -> None:
-        """`delivery` comes next, and is empty if no result waits. Nothing is changed."""
+        """`delivery` comes next, and is empty if no result waits. No result is changed."""
         with self.claimed(to_write=False):
             self._prove(delivery)
 
