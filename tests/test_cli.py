@@ -97,7 +97,7 @@ def test_a_plain_run_imports_no_extra(source):
     ("module", "args"), [("confluent_kafka", ["--from", "kafka://127.0.0.1:1/t"]), ("ray", ["--executor", "ray"])]
 )
 def test_a_missing_extra_says_how_to_install_it(source, module, args):
-    script = f"import sys; sys.modules['{module}'] = None; from ubik_duck.cli import main; sys.exit(main())"
+    script = f"import sys; sys.modules['{module}'] = None; from ubik_duck.api.cli import main; sys.exit(main())"
     done = subprocess.run(
         [sys.executable, "-c", script, "--from", source, TOTALS, *args], capture_output=True, text=True
     )

@@ -63,7 +63,7 @@ def test_a_table_casts_in_utc_whatever_the_machines_zone(tmp_path):
 
 
 def test_a_followed_job_outlasts_a_reader_that_holds_its_table(tmp_path, monkeypatch):
-    monkeypatch.setattr("ubik_duck.sinks.base.Sink.patience", 0.1)
+    monkeypatch.setattr("ubik_duck.connectors.sink.Sink.patience", 0.1)
     source, out = append(tmp_path / "e.ndjson", [{"k": "a"}]), tmp_path / "out.duckdb"
     job = {"checkpoint": tmp_path / "job.duckdb", "to": f"duckdb://{out}/out"}
     sql = "SELECT k, count(*) FROM e GROUP BY k"
@@ -88,7 +88,7 @@ def test_a_followed_job_outlasts_a_reader_that_holds_its_table(tmp_path, monkeyp
 
 @pytest.mark.parametrize("role", ["checkpoint", "attached sink"])
 def test_a_refused_job_leaves_the_users_connection_its_lock(tmp_path, role, monkeypatch):
-    monkeypatch.setattr("ubik_duck.sinks.base.Sink.patience", 0.1)
+    monkeypatch.setattr("ubik_duck.connectors.sink.Sink.patience", 0.1)
     source, path = append(tmp_path / "e.ndjson", [{"id": 1}]), tmp_path / "job.duckdb"
     run_rows("FROM e", source, checkpoint=path)
     with duckdb.connect() as con:

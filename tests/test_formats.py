@@ -11,7 +11,7 @@ from pyarrow import parquet
 from support import append, refusal, run_rows, ubik
 
 import ubik_duck
-from ubik_duck.sources import text
+from ubik_duck.formats import text
 
 SQL = "SELECT city, sum(amount) AS total, max(ts) AS latest FROM t GROUP BY city"
 ROWS = [

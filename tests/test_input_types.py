@@ -11,8 +11,8 @@ import pytest
 from support import append, oracle, query, refusal, run_rows
 
 import ubik_duck
-from ubik_duck.quoting import commas, ident
-from ubik_duck.typed_table import as_table
+from ubik_duck.duck.quoting import commas, ident
+from ubik_duck.duck.typed_table import as_table
 
 MISMATCH = "CHECKPOINT_JOB_MISMATCH"
 LONG = "to_hours(3000000)"

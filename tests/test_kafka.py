@@ -18,10 +18,10 @@ from confluent_kafka.admin import NewPartitions  # noqa: E402
 from crash import on_kafka  # noqa: E402
 
 from scripts import kafka_broker  # noqa: E402
-from ubik_duck.kafka_client import Clients, within  # noqa: E402
-from ubik_duck.rendering import Results  # noqa: E402
-from ubik_duck.sinks.base import Delivery, Unavailable  # noqa: E402
-from ubik_duck.sinks.kafka import TopicSink  # noqa: E402
+from ubik_duck.connectors.kafka.client import Clients, within  # noqa: E402
+from ubik_duck.connectors.kafka.sink import TopicSink  # noqa: E402
+from ubik_duck.connectors.sink import Delivery, Unavailable  # noqa: E402
+from ubik_duck.duck.results import Results  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("kafka")
 real = pytest.mark.skipif(not kafka_broker.can_run(), reason="needs a real broker, and so Java and Maven")

@@ -10,7 +10,8 @@ import pytest
 from support import append, assert_close, at, query
 
 import ubik_duck
-from ubik_duck import inspection, job
+from ubik_duck.api import inspection
+from ubik_duck.runtime import job
 from ubik_duck.udaf import shims
 
 TOTALS = "SELECT k, sum(v) AS total FROM e GROUP BY k"

@@ -11,7 +11,7 @@ from support import append, assert_close, read_ndjson, refusal, run_rows
 
 import ubik_duck
 from scripts import local_ray
-from ubik_duck.sources import text
+from ubik_duck.formats import text
 
 if not importlib.util.find_spec("ray"):
     pytest.skip("needs the ray extra", allow_module_level=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from . import catalog, syntax
+from . import syntax
+from .duck import catalog
 from .errors import UbikError, unsupported
 from .syntax import Node
 from .udaf import calls, registry

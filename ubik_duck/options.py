@@ -14,10 +14,11 @@ from typing import Any
 
 import duckdb
 
-from . import datatypes, disk
-from .engine import scratch, value
+from . import disk
+from .duck import datatypes
+from .duck.engine import scratch, value
+from .duck.quoting import literal
 from .errors import UbikError, describe
-from .quoting import literal
 
 
 def _duration(given: Any) -> int:

@@ -9,20 +9,20 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 
-from . import datatypes
 from .checkpoint.progress import Progress
 from .checkpoint.state import State, create_tables
 from .checkpoint.store import Store
-from .engine import run
+from .connectors.source import Chunk, Position
+from .duck import datatypes
+from .duck.engine import run
 from .errors import UbikError, reported_as
-from .fitting import Fit
-from .job import PlannedJob, has_shown
-from .reading.payloads import Unreadable
-from .running.clock import Clock, Turn
-from .running.executors import Executor, Outcome, Threads
-from .running.worker import Partial, Worker
-from .sources.base import Chunk, Position
-from .widening import is_widening
+from .formats.payloads import Unreadable
+from .runtime.clock import Clock, Turn
+from .runtime.executors import Executor, Outcome, Threads
+from .runtime.fitting import Fit
+from .runtime.job import PlannedJob, has_shown
+from .runtime.widening import is_widening
+from .runtime.worker import Partial, Worker
 
 _COMMIT_SECONDS = 1.0  # while there is a backlog; a source that has caught up is committed at once
 _COMMIT_BYTES = 32 * 2**20
@@ -234,7 +234,7 @@ class Driver:
             self.state.prepare_deduplication()
             self._in_order = Worker(program, schema, skips=skips, con=self.store.con)
         if job.options.executor == "ray":
-            from .running.on_ray import Cluster
+            from .runtime.on_ray import Cluster
 
             return Cluster(program, schema, skips=skips, in_order=self._in_order)
         return Threads(lambda: Worker(program, schema, skips=skips), job.options.threads, self._in_order)

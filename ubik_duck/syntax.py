@@ -14,9 +14,9 @@ from typing import Any
 
 import duckdb
 
-from .engine import scratch, value
+from .duck.engine import scratch, value
+from .duck.quoting import literal
 from .errors import UbikError, unsupported
-from .quoting import literal
 
 Node = dict[str, Any]
 

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 
 import duckdb
 
-from . import datatypes, syntax
-from .datatypes import Type
-from .engine import run, scratch, value
+from . import syntax
+from .duck import datatypes
+from .duck.datatypes import Type
+from .duck.engine import run, scratch, value
+from .duck.quoting import literal
 from .errors import UbikError, unsupported
-from .quoting import literal
 from .syntax import Node
 
 SIGNATURES = {"tumble": ("size",), "hop": ("slide", "size"), "cumulate": ("step", "size"), "session": ("gap",)}

@@ -7,9 +7,10 @@ import os
 import signal
 import sys
 
-from ubik_duck import cli, delivery
+from ubik_duck.api import cli
 from ubik_duck.checkpoint import store
-from ubik_duck.sinks import table
+from ubik_duck.connectors import table_sink
+from ubik_duck.runtime import delivery
 
 left = int(sys.argv[1])
 
@@ -45,6 +46,6 @@ def in_halves(descriptor, data, offset, write=os.pwrite):
 os.pwrite = in_halves
 around(os, "replace")
 around(delivery.Run, "_acknowledge")
-for module in (store, table):
+for module in (store, table_sink):
     around(module, "run", lambda con, sql: sql.endswith("COMMIT") or "DETACH" in sql)
 sys.exit(cli.main(sys.argv[2:]))

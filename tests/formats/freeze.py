@@ -22,7 +22,7 @@ import kafka_support
 from support import append, at, oracle
 
 import ubik_duck
-from ubik_duck.delivery import Run
+from ubik_duck.runtime.delivery import Run
 from ubik_duck.udaf import registry
 
 from . import thaw

@@ -10,8 +10,8 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ..errors import UbikError
-from ..reading.schema import Field, Schema
-from ..running.clock import NO_TIME, Clock
+from ..formats.schema import Field, Schema
+from ..runtime.clock import NO_TIME, Clock
 from ..syntax import normalized
 
 

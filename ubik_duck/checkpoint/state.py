@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from .. import windows
-from ..datatypes import widened
-from ..engine import carry, register, registered, run, value
+from ..duck.datatypes import widened
+from ..duck.engine import carry, register, registered, run, value
+from ..duck.quoting import commas, same_keys
+from ..duck.results import Results
 from ..planner.lanes import Selection
 from ..planner.names import SEEN
 from ..planner.plan import Plan
-from ..quoting import commas, same_keys
-from ..rendering import Results
-from ..running.clock import NO_TIME
-from ..running.worker import NEWLY_SEEN, Partial, seen_view
+from ..runtime.clock import NO_TIME
+from ..runtime.worker import NEWLY_SEEN, Partial, seen_view
 from .store import SCHEMA, Store
 
 OUTBOX, _REJECTS = f"{SCHEMA}.outbox", f"{SCHEMA}.rejects"

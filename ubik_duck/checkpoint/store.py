@@ -13,10 +13,10 @@ from dataclasses import asdict, replace
 import duckdb
 
 from .. import disk
-from ..engine import Connection, open_connection, run, value
+from ..duck.engine import Connection, open_connection, run, value
+from ..duck.quoting import literal
 from ..errors import UbikError, describe, reported_as, translate
 from ..options import Options
-from ..quoting import literal
 from .lock import Lock, is_held, locked
 from .progress import Job, Progress
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import duckdb
 
-from .. import datatypes, durability, syntax, windows
-from ..engine import Connection, run, scratch
+from .. import durability, syntax, windows
+from ..api.query import bind_error, lower_aggregates
+from ..duck import datatypes
+from ..duck.engine import Connection, run, scratch
+from ..duck.quoting import commas, ident
+from ..duck.typed_table import TypedTable
 from ..errors import UbikError
-from ..query import bind_error, lower_aggregates
-from ..quoting import commas, ident
 from ..syntax import Node
-from ..typed_table import TypedTable
 from ..udaf import calls, oneoff
 from . import before, prepare
 from .after import After, counted_limit

@@ -9,9 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .. import syntax, windows
+from ..api.query import lower_aggregates
+from ..duck.quoting import commas, ident
 from ..errors import unsupported
-from ..query import lower_aggregates
-from ..quoting import commas, ident
 from ..syntax import Node
 from ..udaf import calls
 from . import before

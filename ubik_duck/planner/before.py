@@ -6,9 +6,10 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .. import catalog, datatypes, syntax, windows
+from .. import syntax, windows
+from ..duck import catalog, datatypes
+from ..duck.quoting import commas, ident, same_keys
 from ..errors import unsupported
-from ..quoting import commas, ident, same_keys
 from ..syntax import Node
 from ..udaf import calls
 from .layers import BOUNDS, Layer, is_unnest, misplaced_window, read_window

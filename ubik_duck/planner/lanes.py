@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..quoting import commas, same_keys
+from ..duck.quoting import commas, same_keys
 from ..udaf.interface import Column, Feed, Part, Scope, Steps
 from ..windows import Window
 from .names import FUTURE, GROUPS, NUMBER, ORDER, POSITION, ROWS, TIME, WATERMARK

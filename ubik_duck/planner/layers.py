@@ -10,10 +10,10 @@ from typing import Any
 import duckdb
 
 from .. import syntax, windows
-from ..datatypes import Type
-from ..engine import Connection
+from ..duck.datatypes import Type
+from ..duck.engine import Connection
+from ..duck.quoting import ident, struct
 from ..errors import UbikError, unsupported
-from ..quoting import ident, struct
 from ..syntax import Node
 from ..udaf import calls
 from .names import PREFIX

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from .. import datatypes
-from ..engine import Connection, fetch, scratch
-from ..quoting import commas
-from ..typed_table import TypedTable
+from ..duck import datatypes
+from ..duck.engine import Connection, fetch, scratch
+from ..duck.quoting import commas
+from ..duck.typed_table import TypedTable
 from ..udaf import oneoff
 from ..udaf.python import Functions
 from ..windows import Window

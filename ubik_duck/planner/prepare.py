@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Collection
 
-from .. import catalog, syntax, windows
+from .. import syntax, windows
+from ..duck import catalog
 from ..errors import UbikError, unsupported
 from ..syntax import Node
 from ..udaf import calls, registry

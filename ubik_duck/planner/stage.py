@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from .. import catalog, datatypes, durability, syntax, windows
+from .. import durability, syntax, windows
+from ..duck import catalog, datatypes
+from ..duck.quoting import commas, ident
 from ..errors import UbikError, unsupported
-from ..quoting import commas, ident
 from ..syntax import Node
 from ..udaf import calls, factory
 from ..udaf.factory import Argument

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .. import datatypes
-from ..datatypes import Type
-from ..quoting import commas, literal
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..duck.quoting import commas, literal
 from .interface import Aggregate, Column, Feed, Part, Recipe, Scope, earliest, kept_rows, row_count
 
 Order = tuple[tuple[Type, str], ...]  # a type and a direction for each sort key

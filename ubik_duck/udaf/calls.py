@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 
 from .. import syntax
-from ..engine import scratch, value
+from ..duck.engine import scratch, value
 from ..errors import UbikError
 from ..syntax import Node
 from . import factory

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from .. import datatypes
-from ..datatypes import Type
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..duck.quoting import all_of, commas, literal, struct
 from ..errors import UbikError
-from ..quoting import all_of, commas, literal, struct
 from .bases import Order
 from .interface import Aggregate, Feed, Part, Recipe, Scope, earliest, kept_rows, row_count
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import duckdb
 
-from .. import catalog, datatypes
-from ..datatypes import Type
+from ..duck import catalog, datatypes
+from ..duck.datatypes import Type
 from ..errors import UbikError, describe
 from . import combinators, keyed, registry
 from .bases import Call, Definition, Order, Pick

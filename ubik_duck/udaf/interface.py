@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from .. import datatypes
-from ..datatypes import Type
-from ..engine import Connection, scratch
-from ..quoting import all_of, commas, group_by, same_keys
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..duck.engine import Connection, scratch
+from ..duck.quoting import all_of, commas, group_by, same_keys
 
 if TYPE_CHECKING:
     from .python import Functions

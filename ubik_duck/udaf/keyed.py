@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .. import datatypes
-from ..datatypes import Type
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..duck.quoting import literal
 from ..errors import UbikError
-from ..quoting import literal
 from .combinators import Array, Combinator, Layer
 from .interface import Feed, Part, Scope, row_count
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..quoting import struct
+from ..duck.quoting import struct
 from .bases import Base
 from .interface import Column, Feed, Part
 

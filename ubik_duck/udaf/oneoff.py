@@ -18,10 +18,11 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from .. import datatypes, durability, syntax
-from ..engine import Connection, fetch, integers, register, run, scratch
+from .. import durability, syntax
+from ..duck import datatypes
+from ..duck.engine import Connection, fetch, integers, register, run, scratch
+from ..duck.quoting import commas, literal
 from ..errors import UbikError, reported_as
-from ..quoting import commas, literal
 from ..syntax import Node
 from . import calls, factory, registry
 from .factory import Argument, Chain

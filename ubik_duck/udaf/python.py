@@ -12,11 +12,11 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from .. import datatypes
-from ..datatypes import Type
-from ..engine import Connection, fetch, integers, registered, scratch, strings
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..duck.engine import Connection, fetch, integers, registered, scratch, strings
+from ..duck.quoting import literal, struct
 from ..errors import UbikError
-from ..quoting import literal, struct
 from .bases import Base
 from .interface import Column, Feed, Part, Scope, kept_rows
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from .. import catalog, datatypes
+from ..duck import catalog, datatypes
 from ..errors import UbikError, describe
 from . import bases, moments
 from .bases import Collected, Count, Counted, Definition, Mode, Pick, SelfMerging

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from ..quoting import commas, ident, literal
+from ..duck.quoting import commas, ident, literal
 from . import factory, oneoff, registry
 from .factory import Chain
 

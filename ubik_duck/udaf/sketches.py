@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from .. import datatypes
-from ..datatypes import Type
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..duck.quoting import commas, literal, same_keys
 from ..errors import UbikError
-from ..quoting import commas, literal, same_keys
 from .bases import Base, Call
 from .interface import Column, Feed, Part, Scope
 from .python import Functions, InPython

@@ -13,10 +13,10 @@ from decimal import Decimal
 
 import duckdb
 
-from .. import datatypes
-from ..datatypes import Type
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..duck.quoting import commas, ident, struct
 from ..errors import UbikError
-from ..quoting import commas, ident, struct
 from .combinators import Combinator, Decorator, Layer
 from .interface import Aggregate, Column, Feed, Part, Recipe, Scope
 

@@ -1,0 +1,1 @@
+"""The ways in: streams, the plugin, the command, notebooks and one-off queries."""

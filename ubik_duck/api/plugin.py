@@ -1,0 +1,211 @@
+"""ubik_stream(...) and its kin on an ordinary DuckDB connection.
+
+DuckDB's Python client has no table functions. Each of ours is a macro over query(f(...)): while a statement
+is bound, f plans the stream and gives SQL that reads a view over it. The statement can see a new view only
+in a database that it has not met yet, so each view gets a hidden one in memory, and replaces the last.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ..duck import datatypes, nesting
+from ..duck.engine import Connection, fetch, run, scratch, value
+from ..duck.quoting import commas, ident, literal, struct, unique
+from ..duck.results import Results
+from ..duck.typed_table import TypedTable, as_table
+from ..errors import UbikError, reported_as
+from ..options import DECLARED, parse_options
+from ..runtime.job import PlannedJob
+from ..udaf import oneoff, registry, shims
+from . import inspection, query
+from .stream import Stream
+
+_numbers = itertools.count()
+_checkpoint_turn = threading.Lock()  # one statement may read a checkpoint twice, on two threads
+
+
+class _Session:
+    """What `load` keeps for a connection, for as long as that lives."""
+
+    def __init__(self, con: Connection) -> None:
+        self.number = next(_numbers)
+        self.macros: dict[str, str] = {}
+        self.cursor = con.cursor()
+        self._attached: str | None = None
+        self._lock = threading.Lock()
+
+    def publish(self, rows: _Rows) -> str:
+        """SQL that reads the rows."""
+        name = f"__ubik_{next(_numbers)}"
+        with self._lock:
+            run(self.cursor, f"ATTACH ':memory:' AS {name} (READ_WRITE, HIDDEN); USE {name}")
+            self.cursor.from_arrow(rows).create_view("rows")
+            if self._attached:
+                run(self.cursor, f"DETACH {self._attached}")
+            self._attached = name
+        source = f"{name}.rows"
+        if rows.waits:
+            # A LIMIT must see each row at once. A filter would hold rows back until it has many, which UNNEST
+            # does not; and on several threads each would wait for rows of its own, which row_number() rules out.
+            source = f"(SELECT *, unnest(CASE WHEN is_real THEN [n] END) FROM (SELECT *, row_number() OVER () AS n FROM {source}))"
+        columns = zip(unique(rows.names), rows.types, strict=True)
+        return (
+            f"SELECT {commas(f'c{i}::{kind} AS {ident(name)}' for i, (name, kind) in enumerate(columns))} FROM {source}"
+        )
+
+    def table(self, name: str) -> TypedTable | None:
+        with self._lock, self.cursor.cursor() as cursor, contextlib.suppress(duckdb.CatalogException):
+            return as_table(cursor.sql(f"FROM {'.'.join(map(ident, name.split('.')))}"))
+        return None
+
+
+_by_connection: weakref.WeakKeyDictionary[Connection, _Session] = weakref.WeakKeyDictionary()
+_by_number: weakref.WeakValueDictionary[int, _Session] = weakref.WeakValueDictionary()
+
+
+class _Rows:
+    """An Arrow stream that starts only when it is pulled. `read` gives None while it has nothing."""
+
+    def __init__(self, empty: Results, read: Callable[[], Iterator[Results | None]], *, waits: bool = False) -> None:
+        self.names, self.types, self.waits = empty.names, empty.types, waits
+        self._read = read
+        self._carried = [nesting.with_text_for(datatypes.parse(kind), ["interval"]) for kind in self.types]
+        nulls = commas(f"{datatypes.null(kind)} AS c{i}" for i, kind in enumerate(self._carried))
+        self._heartbeat = fetch(scratch(), f"SELECT {nulls}, false AS is_real")
+
+    def __arrow_c_schema__(self) -> object:
+        return self._heartbeat.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._heartbeat.schema, self._batches()).__arrow_c_stream__()
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        with contextlib.closing(self._read()) as deliveries:  # type: ignore[type-var]
+            for results in deliveries:
+                if results and tuple(results.types) != tuple(self.types):
+                    raise UbikError(
+                        "SOURCE_CHANGED", "The result's types changed after the statement was bound.", "Run it again."
+                    )
+                if results:
+                    columns = zip(results.columns(), self._carried, strict=True)
+                    carried = (f"{sql}::{kind}" for (sql, _), kind in columns)
+                    yield from results.query(commas(carried, ["true"])).to_batches()
+                elif self.waits:
+                    yield from self._heartbeat.to_batches()  # DuckDB looks for an interrupt only between rows
+
+
+def _session(number: int) -> _Session:
+    if number not in _by_number:
+        raise UbikError("USAGE", "The connection that loaded ubik-duck is gone.", "Call ubik_duck.load() on this one.")
+    return _by_number[number]
+
+
+def _plan_stream(number: int, arguments: str) -> str:
+    session, given = _session(number), json.loads(arguments)
+    sql, source = given.pop("sql"), given.pop("source")
+    if isinstance(given["tables"], dict):
+        found = {
+            name: None if os.path.exists(place) else session.table(place) for name, place in given["tables"].items()
+        }
+        given["tables"] |= {name: table for name, table in found.items() if table is not None}
+    options = parse_options(given)
+
+    def plan() -> PlannedJob:
+        job = PlannedJob(sql, source, options, relation=True)
+        job.settle_types()
+        return job
+
+    def read() -> Iterator[Results | None]:
+        with _checkpoint_turn if options.checkpoint else contextlib.nullcontext():
+            results = Stream(unread.pop() if unread else plan())._pulled()
+            finished = list(results) if options.checkpoint and not options.follow else None
+        yield from results if finished is None else finished
+
+    with _checkpoint_turn:
+        unread = [job := plan()]
+    weakref.finalize(read, job.source.close)
+    return session.publish(_Rows(Results(pa.table({}), job.plan.names, job.plan.types), read, waits=options.follow))
+
+
+def _plan_checkpoint(number: int, view: str, checkpoint: str) -> str:
+    with _checkpoint_turn:
+        results = {"state": inspection.open_groups, "rejects": inspection.rejects}[view](checkpoint)
+    return _session(number).publish(_Rows(results, lambda: (each for each in [results])))
+
+
+def _list_aggregates() -> str:
+    rows = (
+        commas(map(literal, [entry.name, list(entry.aliases), entry.order_dependent, entry.version]))
+        for entry in registry.definitions()
+        if not entry.refusal
+    )
+    typed = "name, aliases::VARCHAR[] AS aliases, order_dependent, version::INTEGER AS version"
+    return (
+        f"SELECT {typed} FROM (VALUES {commas(f'({row})' for row in rows)}) t(name, aliases, order_dependent, version)"
+    )
+
+
+def _table_macros(number: int) -> dict[str, str]:
+    options = commas(f"{ident(name)} := NULL" for name in DECLARED)
+    arguments = struct((name, ident(name)) for name in ("sql", "source", *DECLARED))
+    calls = {
+        "ubik_stream": (f"sql, source, {options}", f"__ubik_plan_stream({number}, to_json({arguments})::VARCHAR)"),
+        "ubik_query": ("sql", "__ubik_rewrite(sql)"),
+        "ubik_state": ("path", f"__ubik_plan_checkpoint({number}, 'state', path)"),
+        "ubik_rejects": ("path", f"__ubik_plan_checkpoint({number}, 'rejects', path)"),
+        "ubik_aggregates": ("", "__ubik_list_aggregates()"),
+    }
+    return {name: f"({parameters}) AS TABLE FROM query({call})" for name, (parameters, call) in calls.items()}
+
+
+_FUNCTIONS = oneoff.FUNCTIONS | {
+    "__ubik_plan_stream": (_plan_stream, ["INTEGER", "VARCHAR"]),
+    "__ubik_plan_checkpoint": (_plan_checkpoint, ["INTEGER", "VARCHAR", "VARCHAR"]),
+    "__ubik_rewrite": (query.rewritten, ["VARCHAR"]),
+    "__ubik_list_aggregates": (_list_aggregates, []),
+}
+
+
+def load(con: Connection) -> Connection:
+    """Loads the plugin into a connection, and returns that. Call it again after `register_aggregate`."""
+    with reported_as("USAGE", "load() needs an open connection."):
+        if con not in _by_connection:
+            session = _by_connection[con] = _Session(con)
+            _by_number[session.number] = session
+        session = _by_connection[con]
+        oneoff.install(con, _FUNCTIONS)
+        macros = run(con, "SELECT lower(function_name) FROM duckdb_functions() WHERE NOT internal")
+        present = {name for (name,) in macros}
+        tables = _table_macros(session.number)
+        wanted = shims.HELPERS | {name: shims.definition(chain) for name, chain in shims.chains()}
+        # A macro of the user's own is never hidden or replaced.
+        new = {
+            name: body
+            for name, body in wanted.items()
+            if name.lower() not in present or session.macros.get(name, body) != body
+        }
+        statements = [f"CREATE OR REPLACE TEMP MACRO {ident(name)}{body}" for name, body in (new | tables).items()]
+        # A cursor cannot see its connection's TEMP macros. A database with no file can hold these for all.
+        if value(
+            con, "SELECT path IS NULL AND NOT readonly FROM duckdb_databases() WHERE database_name = current_database()"
+        ):
+            statements += [f"CREATE MACRO IF NOT EXISTS {name}{body}" for name, body in tables.items()]
+        run(con, "; ".join(statements))
+        session.macros |= new
+    return con
+
+
+def connect(database: str | os.PathLike[str] = ":memory:", *args: Any, **kwargs: Any) -> Connection:
+    """`duckdb.connect`, with the plugin loaded."""
+    return load(duckdb.connect(os.fspath(database), *args, **kwargs))

@@ -1,0 +1,253 @@
+"""`Stream`: a planned job, and the ways to take its results."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Self, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from ..checkpoint.progress import Stats
+from ..checkpoint.state import State
+from ..checkpoint.store import Store
+from ..duck.engine import Connection, scratch
+from ..duck.quoting import unique
+from ..duck.results import Results
+from ..errors import UbikError, missing_extra
+from ..options import parse_options
+from ..runtime.delivery import Run
+from ..runtime.job import PlannedJob
+from . import explain
+from .conversions import as_dicts, as_relation
+from .progress_bar import ProgressBar
+
+T = TypeVar("T")
+
+
+def stream(sql: str, source: Any, **options: Any) -> Stream:
+    """Plans `sql` over `source`. Nothing runs until the stream is read."""
+    return Stream(PlannedJob(sql, source, parse_options(options)))
+
+
+def validate(sql: str, source: Any, **options: Any) -> pa.Schema:
+    """The result's schema, or the error that `stream` would raise. Runs nothing and writes nothing."""
+    with stream(sql, source, **options) as planned:
+        return planned.schema
+
+
+class Stream:
+    """Iterates `pyarrow.RecordBatch`es. It can be read once; make it with `ubik_duck.stream`."""
+
+    def __init__(self, job: PlannedJob) -> None:
+        self._job = job
+        self._stop = threading.Event()
+        self._run: Run | None = None
+        self._iterator: Generator[pa.RecordBatch, None, None] | None = None  # only for next(stream)
+        self._stats = job.stored.stats if job.stored else Stats()
+        self._started = self._has_run = self._closed = False
+        self._busy = threading.RLock()  # held while the job works, so that another thread can look between steps
+        self._warn: Callable[[str], None] = lambda message: warnings.warn(message, stacklevel=2)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._job.plan.schema
+
+    @property
+    def stats(self) -> Stats:
+        """As of the last commit. Read it by attribute or by key."""
+        return self._stats
+
+    def explain(self) -> str:
+        return explain.explain(self._job)
+
+    def _claim(self, *, whole: bool = False) -> None:
+        if self._started or self._closed:
+            raise UbikError("USAGE", "This stream has already been read or closed.", "Call stream() again.")
+        if whole and self._job.options.follow and self._job.plan.limit is None:
+            raise UbikError(
+                "USAGE", "A followed stream never ends, so it cannot be collected.", "Iterate it, or add a LIMIT."
+            )
+        self._started = True
+
+    def _deliveries(
+        self, *, eager: bool = True, tentative: bool = False, types_may_change: bool = True
+    ) -> Generator[Results | None, None, None]:
+        """`Run.deliveries`, with the lock held only while the job works. The caller releases the run."""
+        self._run = run = Run(self._job, self._stop, self._warn, types_may_change=types_may_change)
+        bar, warned = ProgressBar(self._job), not self._job.options.follow
+        try:
+            with self._busy:
+                run.open()
+            self._has_run = True
+            with contextlib.closing(run.deliveries(eager=eager, tentative=tentative)) as deliveries:
+                while True:
+                    with self._busy:
+                        if self._closed or isinstance(results := next(deliveries, run), Run):
+                            break
+                        self._stats = run.store.progress.stats
+                    bar.update(run.store.progress)
+                    if not warned and (said := run.warnings()):
+                        warned = True
+                        self._warn(" ".join(said))
+                    yield results
+        finally:
+            bar.finish()
+            if run.is_open:
+                self._stats = run.store.progress.stats
+                for message in filter(None, [" ".join(run.warnings(at_end=True)), *self._job.source.notes()]):
+                    self._warn(message)
+
+    def _release(self, *, keep: bool) -> None:
+        """Lets go of files and locks. State that is only in memory can be kept for `snapshot`."""
+        with self._busy:
+            self._job.source.close()
+            if self._run and not (keep and not self._job.options.checkpoint):
+                self._run.close()
+                self._run = None
+
+    def _live(self) -> Generator[Results | None, None, None]:
+        """Results, each counted as delivered when the next is asked for, and None while the source is quiet."""
+        try:
+            yield from self._deliveries()
+        finally:
+            self._release(keep=True)
+
+    def __iter__(self) -> Generator[pa.RecordBatch, None, None]:
+        if self._iterator:
+            return self._iterator
+        self._claim()
+        return self._batches()
+
+    def __next__(self) -> pa.RecordBatch:
+        self._iterator = self.__iter__()
+        return next(self._iterator)
+
+    def _batches(self) -> Generator[pa.RecordBatch, None, None]:
+        with contextlib.closing(self._live()) as deliveries:
+            for results in deliveries:
+                if results:
+                    yield from results.arrow().combine_chunks().to_batches()
+
+    def run(self) -> Stats:
+        """Drives the job into its sink, to the end of the source or until `close`."""
+        if not self._job.target and self._job.options.flush and self._job.options.checkpoint:
+            raise UbikError("USAGE", "run() has no sink, so the results would be lost.", "Give to=, or use arrow().")
+        self._claim()
+        try:
+            for _ in self._deliveries(eager=bool(self._job.target), tentative=not self._job.target):
+                pass
+        finally:
+            self._release(keep=True)
+        return self.stats
+
+    def _collect(self, convert: Callable[[Results], T]) -> T:
+        """All results at once. None counts as delivered to the caller until all are converted."""
+        self._claim(whole=True)
+        try:
+            for _ in self._deliveries(eager=False, tentative=True):
+                pass
+            with self._busy:
+                if not self._run:
+                    raise UbikError("USAGE", "The stream was closed while it was being read.", "Nothing was delivered.")
+                converted = convert(self._run.given())
+                self._run.acknowledge_all()
+                return converted
+        finally:
+            self._release(keep=True)
+
+    def arrow(self) -> pa.Table:
+        return self._collect(Results.arrow)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return self._collect(as_dicts)
+
+    def df(self) -> Any:
+        _require("pandas")
+        return self._collect(lambda results: as_relation(results, scratch()).df())
+
+    def pl(self) -> Any:
+        polars = _require("polars")
+        return self._collect(lambda results: polars.from_arrow(results.arrow().rename_columns(unique(results.names))))
+
+    def relation(self, con: Connection | None = None) -> duckdb.DuckDBPyRelation:
+        """All results as a relation on `con`, or on DuckDB's default connection."""
+        return self._collect(lambda results: as_relation(results, con or duckdb.default_connection()))
+
+    def __arrow_c_schema__(self) -> object:
+        self._job.settle_types()
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        if not self._started:
+            self._job.settle_types()
+        batches = (batch for results in self._pulled() if results for batch in results.arrow().to_batches())
+        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(requested_schema)
+
+    def _pulled(self) -> Iterator[Results | None]:
+        """Results for a reader that was told their types. None counts as delivered until all have been read."""
+        self._claim()
+        job = self._job
+        tentative = bool(job.options.checkpoint) and not job.relation and not job.target
+        try:
+            yield from self._deliveries(tentative=tentative, types_may_change=False)
+            if self._run and not self._stop.is_set():
+                if job.relation:
+                    yield self._run.open_groups()
+                self._run.acknowledge_all()
+        finally:
+            self._release(keep=True)
+
+    def snapshot(self) -> pa.Table:
+        """The open groups as they stood at the last commit. It consumes nothing."""
+        with self._busy:
+            if self._run and self._run.is_open:
+                return self._run.open_groups().arrow()
+            job = self._job
+            with contextlib.closing(Store(job.options.checkpoint, job.options)) as store:
+                if not store.exists:
+                    return self.schema.empty_table()
+                store.read()
+                return Results(State(store, job.plan).open_groups(), job.plan.names, job.plan.types).arrow()
+
+    def show(self, rows: int = 20) -> None:
+        """Reads the stream, and keeps a table of its latest results up to date in a notebook."""
+        from .notebook import show_live
+
+        self._claim()
+        with contextlib.closing(self._live()) as deliveries:
+            show_live(self, deliveries, rows)
+
+    def _repr_html_(self) -> str:
+        from .notebook import summary_html
+
+        return summary_html(self)
+
+    def __repr__(self) -> str:
+        return f"<ubik_duck.Stream of {self._job.source.name}: {', '.join(self._job.plan.names)}>"
+
+    def close(self) -> None:
+        """Stops the job, from any thread, without flushing. The batch in hand is not counted as delivered."""
+        self._stop.set()
+        with self._busy:
+            self._closed = True
+            with contextlib.suppress(ValueError):  # another thread is in it, and will find it closed
+                if self._iterator:
+                    self._iterator.close()
+            self._release(keep=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _require(extra: str) -> Any:
+    try:
+        return __import__(extra)
+    except ImportError:
+        raise missing_extra(extra, f"A {extra} DataFrame") from None

@@ -1,0 +1,1 @@
+"""Sources and sinks. They know nothing of SQL or plans."""

@@ -1,0 +1,85 @@
+"""An NDJSON or CSV file. It is only ever appended to, and its receipt is its size and a checksum of its end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from ... import disk
+from ...errors import UbikError
+from ..sink import Delivery, Holding, Receipt, Sink
+
+_CHECKED_BYTES = 4096
+
+
+class TextFile(Sink):
+    def __init__(self, path: str, kind: str) -> None:
+        self.name, self._kind = path, kind
+        self._file: int | None = None  # a descriptor, while it is claimed
+
+    @contextlib.contextmanager
+    def claimed(self, *, to_write: bool) -> Iterator[None]:
+        exists = os.path.exists(self.name)
+        if exists and not os.path.isfile(self.name):
+            raise UbikError("SINK_ERROR", f"{self.name} is not a regular file.", "Give the path of a new file.")
+        if to_write:
+            disk.make_folder(os.path.dirname(self.name))
+        mode = os.O_RDWR | os.O_CREAT if to_write else os.O_RDONLY
+        with disk.exclusive(self.name, mode) if exists or to_write else contextlib.nullcontext() as self._file:
+            yield
+
+    def holding(self, delivery: Delivery) -> Holding:
+        size = 0 if self._file is None else os.fstat(self._file).st_size
+        start = delivery.receipt.get("size", 0)
+        if size < start:
+            return Holding.LESS
+        if start and self._checksum(start) != delivery.receipt["checksum"]:
+            return Holding.FOREIGN
+        if size == start or self._is_torn(self._text(delivery), start, size):
+            return Holding.ALL_BEFORE
+        return Holding.MORE if start else Holding.FOREIGN
+
+    def _is_torn(self, text: bytes, start: int, size: int) -> bool:
+        """Whether the file ends in some or all of the text. After a power cut, any page of it can read as zeros."""
+        if size - start > len(text):
+            return False
+        found = np.frombuffer(self._read(start, size), np.uint8)
+        return bool(((found == 0) | (found == np.frombuffer(text, np.uint8, len(found)))).all())
+
+    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+        if holding is Holding.LESS:
+            return super().way_out(holding, delivery)
+        command = f"truncate -s {delivery.receipt['size']} {shlex.quote(self.name)}"
+        return f"cut the file back, and the job goes on from there: {command}"
+
+    def write(self, delivery: Delivery) -> None:
+        assert self._file is not None
+        text, start, done = memoryview(self._text(delivery)), delivery.receipt.get("size", 0), 0
+        while done < len(text):
+            done += os.pwrite(self._file, text[done:], start + done)
+
+    def receipt(self, delivery: Delivery) -> Receipt:
+        assert self._file is not None
+        os.fsync(self._file)
+        if not delivery.receipt.get("size"):
+            disk.sync(os.path.dirname(self.name))
+        size = os.fstat(self._file).st_size
+        return {"size": size, "checksum": self._checksum(size)}
+
+    def _text(self, delivery: Delivery) -> bytes:
+        results = delivery.results
+        if self._kind == "ndjson":
+            return results.ndjson()
+        return results.csv() if delivery.receipt.get("size") else results.csv_header() + results.csv()
+
+    def _checksum(self, size: int) -> int:
+        return zlib.crc32(self._read(max(0, size - _CHECKED_BYTES), size))
+
+    def _read(self, start: int, end: int) -> bytes:
+        assert self._file is not None
+        return os.pread(self._file, end - start, start)

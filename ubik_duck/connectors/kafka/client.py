@@ -1,0 +1,243 @@
+"""Kafka clients that create no topic, never block for long, and let no secret into a message or a log."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from ...errors import UbikError, missing_extra
+from .secrets import redacted
+
+try:
+    import confluent_kafka as kafka
+except ImportError:
+    raise missing_extra("kafka", "A kafka:// address") from None
+
+TIMEOUT = 5.0
+_CLOSE_SECONDS = 1.0
+FEW = 600  # messages to consume at once: from 700 new objects on, Python starts a garbage collection
+_SILENT = logging.Logger("ubik_duck.kafka")
+_SILENT.disabled = True
+_TUNING = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100, "reconnect.backoff.max.ms": 1000}
+_EXACT = {
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+}
+# With librdkafka 2.16, a producer that has gone back to the bootstrap addresses hangs in send_offsets_to_transaction.
+# The sink makes a new producer after any failure, which does the same good.
+_NO_REBOOTSTRAP = {"metadata.recovery.strategy": "none"} if kafka.libversion()[1] >= 0x020A0000 else {}
+_ADDRESS_HINT = "Check the address, that the broker is up, and kafka_config."
+
+
+def failure(code: int, text: str) -> Exception:
+    return kafka.KafkaException(kafka.KafkaError(code, text))
+
+
+def _started(call: Callable[[], object]) -> Future[object]:
+    """Not on an executor, whose threads are waited for at exit."""
+    future: Future[object] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="ubik-kafka", daemon=True).start()
+    return future
+
+
+def _result(future: Future[Any], seconds: float) -> Any:
+    try:
+        return future.result(seconds)
+    except TimeoutError:
+        raise failure(kafka.KafkaError._TIMED_OUT, "the broker does not answer") from None
+
+
+def within(seconds: float, call: Callable[..., object], *args: object) -> None:
+    """For a producer's calls, which may overrun the timeout that is their last argument. One that does is left behind."""
+    _result(_started(lambda: call(*args, seconds)), seconds + 0.5)
+
+
+def wind_up(*closers: Callable[[], object], seconds: float = _CLOSE_SECONDS) -> None:
+    """Closing waits for a broker that may be down, so it gets a moment and then goes on in the background."""
+    deadline = time.monotonic() + seconds
+    for future in [_started(close) for close in closers]:
+        with contextlib.suppress(kafka.KafkaException):
+            _result(future, deadline - time.monotonic())
+
+
+@dataclass(frozen=True)
+class Address:
+    servers: str
+    topic: str
+
+    @staticmethod
+    def parse(url: str) -> Address:
+        match = re.fullmatch(r"kafka://([\w.:,\[\]-]+)/([\w.-]+)", url)
+        if not match:
+            hint = "Credentials and other settings go in kafka_config."
+            raise UbikError("USAGE", "A Kafka address has the form kafka://HOST:PORT/TOPIC.", hint)
+        return Address(match[1], match[2])
+
+    @property
+    def url(self) -> str:
+        return f"kafka://{self.servers}/{self.topic}"
+
+
+class Clients:
+    """Makes clients for one topic. `code` is that of its errors."""
+
+    def __init__(self, address: Address, config: Mapping[str, Any], code: str) -> None:
+        self.address, self._config, self._code = address, dict(config), code
+        self.complaint: Any = None  # the last error that belonged to no call; it often tells why one timed out
+
+    def _settings(self) -> dict[str, Any]:
+        return self._config | {
+            "bootstrap.servers": self.address.servers,
+            "allow.auto.create.topics": False,
+            "logger": _SILENT,
+            "error_cb": self._hear,
+        }
+
+    def _hear(self, error: Any) -> None:
+        if error.code() not in (kafka.KafkaError._ALL_BROKERS_DOWN, kafka.KafkaError._PARTITION_EOF):
+            self.complaint = error
+
+    def listen(self, client: Any) -> None:
+        """Takes the complaints of a client that is not reading."""
+        event = client.poll(0)
+        if isinstance(event, kafka.Message) and event.error():
+            self._hear(event.error())
+
+    def _made(self, kind: Callable[[dict[str, Any]], Any], settings: dict[str, Any]) -> Any:
+        try:
+            return kind(settings)
+        except (kafka.KafkaException, TypeError, ValueError) as error:
+            cause = error.args[0].str() if isinstance(error, kafka.KafkaException) else str(error)
+        raise self.error(cause, "kafka_config takes librdkafka's settings. What may be a secret is shown as ***.")
+
+    def consumer(self, group: str, insisted: Mapping[str, Any] | None = None) -> Any:
+        """The user's settings may name another group, but give way to `insisted`."""
+        return self._made(
+            kafka.Consumer, {"group.id": group} | _TUNING | self._settings() | _EXACT | {**(insisted or {})}
+        )
+
+    def producer(self, insisted: Mapping[str, Any]) -> Any:
+        tuning = {"linger.ms": 2, "reconnect.backoff.max.ms": 1000}
+        return self._made(kafka.Producer, tuning | self._settings() | _NO_REBOOTSTRAP | {**insisted})
+
+    def admin(self) -> Any:
+        from confluent_kafka.admin import AdminClient
+
+        return self._made(AdminClient, {"reconnect.backoff.max.ms": 1000} | self._settings())
+
+    def describe(self, cause: str) -> str:
+        if self.complaint is not None and self.complaint.str() != cause:
+            cause += f" ({self.complaint.str()})"
+        return f"{self.address.url}: {redacted(cause, self._config)}"
+
+    def error(self, cause: str, hint: str = _ADDRESS_HINT) -> UbikError:
+        return UbikError(self._code, self.describe(cause), hint)
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except kafka.KafkaException as caught:
+            error = caught.args[0]
+            hint = "The job needs Read on the topic." if "AUTHORIZATION" in error.name() else _ADDRESS_HINT
+            raise self.error(error.str(), hint) from None
+
+    def partitions(self, client: Any, timeout: float = TIMEOUT) -> list[int] | None:
+        """The topic's partitions, or None if there is no such topic."""
+        try:
+            found = client.list_topics(self.address.topic, timeout).topics[self.address.topic]
+        except kafka.KafkaException:
+            self.listen(client)
+            raise
+        if found.error and found.error.code() == kafka.KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return None
+        if found.error:
+            raise kafka.KafkaException(found.error)
+        return sorted(found.partitions)
+
+    def missing(self) -> UbikError:
+        return UbikError(self._code, f"{self.address.url}: the topic does not exist.", "Create it first.")
+
+    def has_topic_ids(self, client: Any) -> bool:
+        """An id is asked of the controller, which some stand-ins for Kafka name but do not have."""
+        cluster = client.list_topics(self.address.topic, TIMEOUT)
+        return cluster.controller_id in (-1, *cluster.brokers)
+
+    def topic_id(self, admin: Any, timeout: float = TIMEOUT) -> str:
+        (asked,) = admin.describe_topics(kafka.TopicCollection([self.address.topic]), request_timeout=timeout).values()
+        return str(_result(asked, timeout + 0.5).topic_id)
+
+    def at(self, partition: int, offset: int = kafka.OFFSET_INVALID) -> Any:
+        return kafka.TopicPartition(self.address.topic, partition, offset)
+
+    def bounds(self, consumer: Any, partition: int) -> tuple[int, int]:
+        """The first offset, and the end of what the consumer may read. A new partition may take a moment to have a leader."""
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            try:
+                return tuple(consumer.get_watermark_offsets(self.at(partition), max(deadline - time.monotonic(), 1)))
+            except kafka.KafkaException:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+    def read_range(
+        self, consumer: Any, partition: int, start: int, end: int, patience: float = TIMEOUT
+    ) -> Iterator[Any]:
+        """The messages from `start` to before `end`."""
+        consumer.assign([self.at(partition, start)])
+        deadline = time.monotonic() + patience
+        try:
+            while start < end:
+                messages = consumer.consume(min(end - start, FEW), 0.05)
+                if not messages and time.monotonic() > deadline:
+                    raise failure(kafka.KafkaError._TIMED_OUT, "the broker does not answer")
+                for message in messages:
+                    if not message.error() or self.is_end(message):
+                        if message.offset() >= end:
+                            return
+                        start, deadline = message.offset() + (not message.error()), time.monotonic() + patience
+                    if not message.error():
+                        yield message
+        finally:
+            consumer.unassign()
+
+    def is_end(self, event: Any) -> bool:
+        """Whether an error event only says that a partition has no more for now. It raises those that are final."""
+        error, codes = event.error(), kafka.KafkaError
+        if error.code() in (codes._AUTO_OFFSET_RESET, codes.OFFSET_OUT_OF_RANGE):
+            if self._code == "SINK_ERROR":
+                raise kafka.KafkaException(error)  # retention overtook a search, which can begin again
+            raise self.changed(f"the next offset of partition {event.partition()} is gone")
+        if error.fatal() or error.code() in (
+            codes.TOPIC_AUTHORIZATION_FAILED,
+            codes._BAD_COMPRESSION,
+            codes._BAD_MSG,
+            codes._NOT_IMPLEMENTED,
+        ):
+            raise self.error(error.str())
+        self._hear(error)
+        return bool(error.code() == codes._PARTITION_EOF)
+
+    def changed(self, how: str) -> UbikError:
+        hint = (
+            "Rows were lost, or this is another cluster. Check the address, or start a new job with another checkpoint."
+        )
+        return UbikError("SOURCE_CHANGED", f"{self.address.url} is not as the job left it: {how}.", hint)

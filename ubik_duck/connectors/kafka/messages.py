@@ -1,0 +1,128 @@
+"""Kafka messages as a payload."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from ...duck.engine import integers, numbers, strings
+from ...formats.inference import Observer
+from ...formats.payloads import LINE, TEXT, Records, chosen, json_records, record_offsets, show_json
+from .client import FEW, Address, Clients, kafka
+
+OFFSET = "__ubik_offset"
+METADATA = {"_key": "VARCHAR", "_partition": "BIGINT", "_offset": "BIGINT", "_timestamp": "TIMESTAMP"}
+
+
+class Fetched:
+    """One partition's messages, taken apart as they come. Kept whole, they would keep the garbage collector busy."""
+
+    def __init__(self, metadata: Collection[str]) -> None:
+        self._metadata = metadata
+        self._offsets = [np.empty(0, np.int64)]
+        self._values = [strings([])]
+        self._keys: list[Any] = []
+        self._times: list[int | None] = []
+
+    def add(self, messages: list[Any]) -> int:
+        """Gives the size of their values. A tombstone's is empty."""
+        values: list[Any] = list(map(kafka.Message.value, messages))
+        self._values.append(strings(values if all(values) else [value or b"" for value in values]))
+        offsets = np.arange(messages[0].offset(), messages[0].offset() + len(messages))
+        has_gaps = offsets[-1] != messages[-1].offset()
+        self._offsets.append(np.fromiter(map(kafka.Message.offset, messages), np.int64) if has_gaps else offsets)
+        if "_key" in self._metadata:
+            self._keys += map(kafka.Message.key, messages)
+        if "_timestamp" in self._metadata:
+            self._times += [ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)]
+        return int(self._values[-1].get_total_buffer_size())
+
+    def table(self, partition: int) -> pa.Table:
+        """OFFSET, TEXT and the metadata."""
+        values = pa.Table.from_batches([pa.RecordBatch.from_arrays([part], [TEXT]) for part in self._values])
+        offsets = integers(np.concatenate(self._offsets))
+        keys = strings([(key or b"").decode(errors="backslashreplace").encode() for key in self._keys])
+        times = integers([time or 0 for time in self._times]).view(pa.timestamp("us"))
+        metadata = {
+            "_key": _with_nulls(keys, self._keys),
+            "_partition": integers(np.full(len(offsets), partition)),
+            "_offset": offsets,
+            "_timestamp": _with_nulls(times, self._times),
+        }
+        columns = [offsets, values[TEXT], *(metadata[name] for name in self._metadata)]
+        return pa.Table.from_arrays(columns, [OFFSET, TEXT, *self._metadata])
+
+
+def _with_nulls(array: pa.Array, values: list[Any]) -> pa.Array:
+    present = np.packbits(np.array([value is not None for value in values], bool), bitorder="little")
+    return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(present), *array.buffers()[1:]])
+
+
+def table_of(messages: Iterable[Any], partition: int, metadata: Collection[str]) -> pa.Table:
+    fetched, rest = Fetched(metadata), iter(messages)
+    while some := list(itertools.islice(rest, FEW)):
+        fetched.add(some)
+    return fetched.table(partition)
+
+
+@dataclass(frozen=True)
+class Messages:
+    """One partition's messages from `start` to before `end`. A line is an offset."""
+
+    kind: ClassVar[str] = "json"
+    partition: int
+    start: int
+    end: int
+    fetched: pa.Table = field(default=None, repr=False)
+
+    @property
+    def messages(self) -> pa.Table:
+        return self.fetched
+
+    def records(self, columns: Collection[str] = ()) -> Records:
+        messages = self.messages
+        values = pa.concat_arrays([strings([]), *messages[TEXT].chunks])
+        lines = numbers(messages[OFFSET]) - self.start
+        filled = np.flatnonzero(np.diff(record_offsets(values)))
+        texts = values if len(filled) == len(values) else values.take(integers(filled))
+        records = json_records(texts, lines[filled], self.end - self.start, western=False)
+        records.tombstones = len(values) - len(texts)
+        for name in [name for name in METADATA if name in columns and name in messages.column_names]:
+            kept = integers(np.searchsorted(lines, numbers(records.table[LINE])))
+            records.table = records.table.append_column(name, messages[name].take(kept))
+        return records
+
+    def texts(self) -> pa.Table:
+        return self.records().table
+
+    def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
+        show_json(chosen(self.texts(), lines), observer)
+        observer.offer(METADATA)
+
+
+@dataclass(frozen=True)
+class OffsetRange(Messages):
+    """Messages that the worker fetches for itself."""
+
+    metadata: Collection[str] = field(kw_only=True)
+    address: Address = field(kw_only=True)
+    config: tuple[tuple[str, Any], ...] = field(kw_only=True, repr=False)
+
+    @functools.cached_property
+    def messages(self) -> pa.Table:
+        clients, consumer = _reader(self.address, self.config)
+        with clients.reporting():
+            messages = clients.read_range(consumer, self.partition, self.start, self.end, patience=600)
+            return table_of(messages, self.partition, self.metadata)
+
+
+@functools.lru_cache(maxsize=1)
+def _reader(address: Address, config: tuple[tuple[str, Any], ...]) -> tuple[Clients, Any]:
+    clients = Clients(address, dict(config), "SOURCE_ERROR")
+    return clients, clients.consumer("ubik-duck")

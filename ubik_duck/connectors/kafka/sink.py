@@ -1,0 +1,179 @@
+"""A Kafka topic. Each delivery is one transaction, which also records how many results have been sent.
+
+That count is a consumer group's offset. Brokers forget those after some days, so messages carry it too.
+A receipt has the topic's id and, as "since", offsets that every later delivery lies beyond.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..sink import Delivery, Holding, Receipt, Sink, Unavailable
+from .client import TIMEOUT, Address, Clients, kafka, wind_up
+from .search import header, search
+from .transactions import Transactions
+
+_SINCE_SECONDS = 60
+# Asking for a topic's limit would need one more ACL, so batches shrink when the broker refuses them.
+_BATCHING: tuple[dict[str, int], ...] = ({}, {"batch.size": 16_384}, {"batch.num.messages": 1})
+_TOO_LARGE = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE")
+_FENCED = "Another run of this job, from a copy of its checkpoint, has taken over. Run only one."
+_FINAL = {
+    **dict.fromkeys(_TOO_LARGE, "Raise max.message.bytes of the topic, and message.max.bytes in kafka_config."),
+    **dict.fromkeys(("_FENCED", "PRODUCER_FENCED"), _FENCED),
+    "TOPIC_AUTHORIZATION_FAILED": "The job needs Write and Read on the topic.",
+    "GROUP_AUTHORIZATION_FAILED": "The job needs Read on the groups that start with ubik-sink-.",
+    "TRANSACTIONAL_ID_AUTHORIZATION_FAILED": "The job needs Write on the transactional ids that start with ubik-.",
+    "CLUSTER_AUTHORIZATION_FAILED": "The job needs IdempotentWrite on the cluster.",
+    "INVALID_RECORD": "A compacted topic needs keys: select all the columns that the query groups by.",
+    "INVALID_TRANSACTION_TIMEOUT": "Lower transaction.timeout.ms in kafka_config.",
+    "_UNSUPPORTED_FEATURE": "The broker must support transactions.",
+    "_INVALID_ARG": "Check kafka_config.",
+}
+
+
+class _BatchTooLarge(Exception):
+    pass
+
+
+class TopicSink(Sink):
+    patience = 300.0
+
+    def __init__(self, url: str, config: Mapping[str, Any]) -> None:
+        self._clients = Clients(Address.parse(url), config, "SINK_ERROR")
+        self.name = self._clients.address.url
+        self._admin: Any = None
+        self._consumers: dict[str, Any] = {}  # by isolation level
+        self._transactions: Transactions | None = None
+        self._count: int | None = None  # once other producers are fenced, only this one changes it
+        self._batching = 0
+        self._is_new = False
+        self._has_ids: bool | None = None  # None until the broker has answered
+        self._topic_id: str | None = None
+        self._since: dict[str, int] = {}
+        self._since_time = -math.inf
+
+    def deliver(self, delivery: Delivery) -> Receipt:
+        while True:
+            try:
+                return super().deliver(delivery)
+            except _BatchTooLarge:
+                self._batching += 1
+
+    @contextlib.contextmanager
+    def claimed(self, *, to_write: bool) -> Iterator[None]:
+        try:
+            yield
+        except kafka.KafkaException as caught:
+            error = self._explained(caught.args[0])
+            self.close()
+            raise error from None
+        finally:
+            self._clients.complaint = None
+
+    def _explained(self, error: Any) -> Exception:
+        clients = self._clients
+        for consumer in self._consumers.values():
+            clients.listen(consumer)
+        causes = [*(self._transactions.causes() if self._transactions else ()), error, clients.complaint]
+        for cause in causes:
+            if cause is not None and cause.name() in _FINAL:
+                if cause.name() in _TOO_LARGE and self._batching + 1 < len(_BATCHING):
+                    return _BatchTooLarge()
+                return clients.error(cause.str(), f"{_FINAL[cause.name()]} The results wait in the checkpoint.")
+        # Settings that have never worked are more likely wrong than the broker away.
+        is_refused = clients.complaint is not None and clients.complaint.name() in ("_AUTHENTICATION", "_SSL")
+        if self._has_ids is None and (self._is_new or is_refused):
+            return clients.error(error.str())
+        message = clients.describe(error.str()).removesuffix(".") + "."
+        return Unavailable("SINK_ERROR", message, "Check the broker. The results wait in the checkpoint.")
+
+    def holding(self, delivery: Delivery) -> Holding:
+        self._is_new = bool(delivery.receipt.get("new")) and not delivery.first
+        before = self._topic_id
+        partitions = self._find_topic()
+        is_replaced = self._topic_id is not None and delivery.receipt.get("topic_id") not in (None, self._topic_id)
+        if delivery.first and (partitions is None or is_replaced):
+            return Holding.LESS
+        if partitions is None:
+            raise self._clients.missing()
+        if before not in (None, self._topic_id):
+            self.close()  # nothing was delivered to the old topic, but the clients remember it
+        if self._count is None:
+            # A stale copy of the checkpoint is refused without fencing the run that has the newest.
+            if self._recorded(delivery.job, "read_uncommitted") > delivery.end:
+                return Holding.MORE
+            self._count = self._settled_count(delivery, partitions)
+        if time.monotonic() - self._since_time > _SINCE_SECONDS:
+            consumer = self._consumer(delivery.job, "read_uncommitted")
+            self._since = {str(number): self._clients.bounds(consumer, number)[1] for number in partitions}
+            self._since_time = time.monotonic()
+        return Holding.of(self._count, delivery)
+
+    def _find_topic(self) -> list[int] | None:
+        """Its partitions. This is asked for each delivery, as fencing does not tell that a topic was replaced."""
+        clients = self._clients
+        if self._admin is None:
+            self._admin = clients.admin()
+        if (partitions := clients.partitions(self._admin)) is None:
+            time.sleep(1)  # a broker that is starting may not know its topics yet
+            partitions = clients.partitions(self._admin)
+        if self._has_ids is None:
+            self._has_ids = clients.has_topic_ids(self._admin)
+        if partitions is not None and self._has_ids:
+            self._topic_id = clients.topic_id(self._admin)
+        return partitions
+
+    def _consumer(self, job: str, isolation: str = "read_committed") -> Any:
+        if isolation not in self._consumers:
+            group = f"ubik-sink-{job}"
+            self._consumers[isolation] = self._clients.consumer(
+                group, {"group.id": group, "isolation.level": isolation}
+            )
+        return self._consumers[isolation]
+
+    def _recorded(self, job: str, isolation: str) -> int:
+        """Negative if there is none. Under read_committed, the broker first lets a transaction that sets it end."""
+        (recorded,) = self._consumer(job, isolation).committed([self._clients.at(0)], TIMEOUT)
+        if recorded.error:
+            raise kafka.KafkaException(recorded.error)
+        return int(recorded.offset)
+
+    def _settled_count(self, delivery: Delivery, partitions: list[int]) -> int:
+        group = self._consumer(delivery.job)
+        self._transactions = Transactions(self._clients, delivery.job, _BATCHING[self._batching])
+        self._transactions.fence()
+        if (count := self._recorded(delivery.job, "read_committed")) >= 0:
+            return count
+        uncommitted = self._consumer(delivery.job, "read_uncommitted")
+        count = 0 if self._is_new else search(self._clients, group, uncommitted, partitions, delivery)
+        if count in (delivery.first, delivery.end):
+            self._transactions.commit((), header(delivery), group, count)  # so that the next run need not search
+        return count
+
+    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+        return "check the address, or start over with a new checkpoint and an empty topic."
+
+    def write(self, delivery: Delivery) -> None:
+        if delivery.end == delivery.first:
+            return
+        assert self._transactions is not None
+        results = delivery.results
+        keys = results.json_objects(delivery.keys) if delivery.keys else "NULL"
+        rows = results.query(f"encode({results.json_objects()}) AS v, encode({keys}) AS k").to_pydict()
+        messages = zip(rows["v"], rows["k"], strict=True)
+        self._transactions.commit(messages, header(delivery), self._consumer(delivery.job), delivery.end)
+        self._count = delivery.end
+
+    def receipt(self, delivery: Delivery) -> Receipt:
+        return {"topic_id": self._topic_id, "since": self._since}
+
+    def close(self) -> None:
+        clients = [*self._consumers.values(), *filter(None, [self._transactions])]
+        self._consumers, self._transactions, self._admin = {}, None, None
+        self._count, self._since_time = None, -math.inf
+        wind_up(*(client.close for client in clients))

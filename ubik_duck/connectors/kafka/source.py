@@ -1,0 +1,303 @@
+"""A Kafka topic. The position has each partition's next offset, the offsets it began at, and the topic's id."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...duck.engine import numbers
+from ...formats.payloads import Payload, Unreadable
+from ...formats.text import CHUNK_BYTES
+from ...options import Options
+from ..source import POLL_SECONDS, Chunk, Position, Source
+from .client import FEW, TIMEOUT, Address, Clients, kafka, wind_up
+from .lag import LagGroup
+from .messages import METADATA, OFFSET, Fetched, Messages, OffsetRange, table_of
+
+_CHUNK_MESSAGES = 65_536
+_GATHER_BYTES = 3 * CHUNK_BYTES
+_GATHER_SECONDS = 0.25
+_REFRESH_SECONDS = 1.0
+_OUTAGE_SECONDS = 2.0
+_STALL_SECONDS = 2 * TIMEOUT
+_SAMPLE = 400
+_SURVEY = 100_000
+
+
+def _offsets(position: Position) -> dict[int, int]:
+    return {int(key): offset for key, offset in position.items() if key.isdigit()}
+
+
+class Topic(Source):
+    def __init__(self, url: str, options: Options, named: Collection[str]) -> None:
+        self._options = options
+        self._metadata = tuple(name for name in METADATA if name in named)
+        self._clients = Clients(Address.parse(url), options.kafka_config or {}, "SOURCE_ERROR")
+        self.name = self._clients.address.url
+        self._rows = min(options.batch_rows or _CHUNK_MESSAGES, _CHUNK_MESSAGES)
+        named_group = (options.kafka_config or {}).get("group.id")
+        group = named_group or "ubik-" + os.path.basename(options.checkpoint or "duck")
+        self._lag = LagGroup(self._clients, group) if options.checkpoint or named_group else None
+        self._consumer = self._clients.consumer(group)
+        self._admin = self._clients.admin()
+        self._caught_up: dict[int, bool] = {}
+        self._next: dict[int, int] = {}  # the first offset that is in no chunk yet
+        self._ends: dict[int, int] = {}
+        self._is_reachable, self._absences = True, 0
+        self._is_stalled = False
+        try:
+            with self._clients.reporting():
+                if (partitions := self._clients.partitions(self._consumer)) is None:
+                    raise self._clients.missing()
+                self._id = self._clients.topic_id(self._admin) if self._clients.has_topic_ids(self._consumer) else None
+                self._beginning = {number: self._first_offset(number) for number in partitions}
+        except BaseException:
+            self.close()
+            raise
+
+    def _first_offset(self, partition: int) -> int:
+        (low, high), start = self._clients.bounds(self._consumer, partition), self._options.start
+        if not isinstance(start, datetime):
+            return low if start == "earliest" else high
+        (found,) = self._consumer.offsets_for_times(
+            [self._clients.at(partition, int(start.timestamp() * 1000))], TIMEOUT
+        )
+        return int(found.offset) if found.offset >= 0 else high
+
+    def sample(self) -> Iterator[Payload]:
+        return self._peek(min(_SAMPLE, 16 * _SAMPLE // len(self._beginning) + 1), newest=False)
+
+    def survey(self) -> Iterator[Payload]:
+        """Only the newest messages: a topic may be too long to read twice."""
+        return self._peek(_SURVEY // len(self._beginning) + 1, newest=True)
+
+    def _spans(self, most: int, newest: bool) -> dict[int, range]:
+        """Offsets of each partition that the job will read or, if there are none yet, those just before."""
+        bounds = {number: self._clients.bounds(self._consumer, number) for number in self._beginning}
+        spans = {number: range(max(low, self._beginning[number]), high) for number, (low, high) in bounds.items()}
+        if not any(spans.values()):
+            spans, newest = {number: range(*ends) for number, ends in bounds.items()}, True
+        return {number: span[-most:] if newest else span[:most] for number, span in spans.items() if span}
+
+    def _peek(self, most: int, *, newest: bool) -> Iterator[Payload]:
+        """Some messages of each partition, through a consumer of its own, as the job's may be reading."""
+        clients, found, size = self._clients, collections.defaultdict[Any, list[Any]](list), 0
+        consumer = clients.consumer("ubik-duck")
+        with clients.reporting(), contextlib.ExitStack() as stack:
+            stack.callback(wind_up, consumer.close)
+            waiting = self._spans(most, newest)
+            consumer.assign([clients.at(number, span.start) for number, span in waiting.items()])
+            deadline = time.monotonic() + TIMEOUT
+            while waiting and time.monotonic() < deadline and size < _GATHER_BYTES:
+                for message in consumer.consume(FEW, POLL_SECONDS / 4):
+                    if (number := message.partition()) not in waiting or (
+                        message.error() and not clients.is_end(message)
+                    ):
+                        continue
+                    if not message.error():
+                        found[number].append(message)
+                    size += len(message)
+                    if message.error() or (found[number] and message.offset() + 1 >= waiting[number].stop):
+                        del waiting[number]
+                        consumer.pause([clients.at(number)])
+        for number, messages in (found or {0: []}).items():
+            yield Messages(number, 0, 0, table_of(messages, number, self._metadata))
+
+    def check(self, position: Position) -> None:
+        if self._id and position.get("topic_id") not in (None, self._id):
+            raise self._clients.changed("the topic has another id, so it was created again or is on another cluster")
+        with self._clients.reporting():
+            for number, offset in _offsets(position).items():
+                low, high = self._clients.bounds(self._consumer, number) if number in self._beginning else (0, -1)
+                if offset < low or high < 0:
+                    raise self._clients.changed(f"offset {offset:,} of partition {number} is gone")
+                self._require_within(number, offset, high)
+
+    def _require_within(self, number: int, offset: int, end: int) -> None:
+        if offset > end:
+            raise self._clients.changed(f"partition {number} was read up to offset {offset:,}, and now ends at {end:,}")
+
+    def _find_ends(self) -> None:
+        self._ends = {number: self._clients.bounds(self._consumer, number)[1] for number in self._next}
+        for number, end in self._ends.items():
+            self._require_within(number, self._next[number], end)
+
+    def origin(self, position: Position) -> Position:
+        return position.get("began", {}) | {key: position[key] for key in ("began", "topic_id") if key in position}
+
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+        began = position.get("began") or {str(number): offset for number, offset in self._beginning.items()}
+        self._next = dict.fromkeys(self._beginning, 0) | _offsets(began) | _offsets(position)
+        self._caught_up = dict.fromkeys(self._next, False)
+        with self._clients.reporting():
+            self._find_ends()
+            if "began" not in position:
+                yield Chunk(Unreadable(), began | {"began": began, "topic_id": self._id})
+                yield None
+            yield from self._hand_out_ranges() if self._options.executor == "ray" else self._consume()
+
+    def _is_finished(self, number: int) -> bool:
+        return not self._options.follow and self._next[number] >= self._ends[number]
+
+    def _chunk(self, payload: Messages) -> Chunk:
+        number = payload.partition
+        self._next[number] = payload.end
+        label = f"{self._clients.address.topic}, partition {number}, offset "
+        return Chunk(payload, {str(number): payload.end}, label, str(number), payload.start, number)
+
+    def _consume(self) -> Iterator[Chunk | None]:
+        consumer, refreshed = self._consumer, time.monotonic()
+        unfinished = [self._clients.at(n, offset) for n, offset in self._next.items() if not self._is_finished(n)]
+        consumer.unassign()
+        consumer.resume(unfinished)  # a job that starts over has paused those that it had read
+        consumer.assign(unfinished)
+        silence = 0.0  # only time spent here counts, not that which the job spends on a chunk
+        while not all(map(self._is_finished, self._next)):
+            asked = time.monotonic()
+            gathered, reached = self._gather()
+            if time.monotonic() - refreshed > _REFRESH_SECONDS:
+                if added := self._refresh():
+                    consumer.incremental_assign([self._clients.at(number, 0) for number in added])
+                self._check_lag_group()
+                refreshed = time.monotonic()
+            is_served = gathered or reached or (self._is_reachable and self._has_read_all())
+            silence = 0 if is_served else silence + time.monotonic() - asked
+            is_down = self._is_stalled or not self._is_reachable
+            self._report(stalled=silence > (_OUTAGE_SECONDS if is_down else _STALL_SECONDS))
+            for number in sorted(gathered.keys() | reached.keys()):
+                yield from self._chunks(number, gathered[number].table(number), reached.get(number, 0))
+            if not gathered or all(self._caught_up.values()):
+                yield None
+
+    def _has_read_all(self) -> bool:
+        return all(caught_up or self._is_finished(number) for number, caught_up in self._caught_up.items())
+
+    def _report(self, *, stalled: bool) -> None:
+        if stalled and not self._is_stalled:
+            cause = "the broker does not know the topic" if self._absences else "the broker does not answer"
+            self.warn(f"{self._clients.describe(cause)}. The job waits for it.")
+        elif self._is_stalled and not stalled:
+            self._clients.complaint = None
+        self._is_stalled = stalled
+
+    def _gather(self) -> tuple[dict[int, Fetched], dict[int, int]]:
+        """Messages by partition, and the offset at which each partition was found to end."""
+        gathered: dict[int, Fetched] = collections.defaultdict(lambda: Fetched(self._metadata))
+        reached: dict[int, int] = {}
+        deadline, size = time.monotonic() + _GATHER_SECONDS, 0
+        while size < _GATHER_BYTES and time.monotonic() < deadline:
+            if not (messages := self._consumer.consume(FEW, POLL_SECONDS)):
+                break
+            size += self._sort(messages, gathered, reached)
+            del messages
+            if all(self._caught_up.values()):
+                break
+        return gathered, reached
+
+    def _sort(self, messages: list[Any], gathered: dict[int, Fetched], reached: dict[int, int]) -> int:
+        size, has_events = 0, any(map(kafka.Message.error, messages))
+        runs: Iterator[tuple[Any, Iterator[Any]]] = itertools.groupby(messages, kafka.Message.partition)
+        for number, run in runs:
+            for failed, part in (
+                itertools.groupby(run, lambda message: bool(message.error())) if has_events else [(False, run)]
+            ):
+                if not failed:
+                    size += gathered[number].add(list(part))
+                    self._caught_up[number] = False
+                for event in filter(self._clients.is_end, part if failed else ()):
+                    reached[number], self._caught_up[number] = event.offset(), True
+        return size
+
+    def _chunks(self, number: int, messages: pa.Table, reached: int) -> Iterator[Chunk]:
+        """Offsets that hold no message, such as transaction markers, are passed too."""
+        offsets = numbers(messages[OFFSET])
+        end = max(reached, int(offsets.max(initial=-1)) + 1)
+        if len(offsets) and offsets[0] < self._next[number]:
+            raise self._clients.changed(f"partition {number} went back to offset {offsets[0]:,}")
+        if not self._options.follow and end >= self._ends[number]:
+            end = self._ends[number]
+            messages = messages.slice(0, np.searchsorted(offsets, end))
+            self._caught_up[number] = True
+            self._consumer.pause([self._clients.at(number)])
+        for first in range(0, len(messages) or int(end > self._next[number]), self._rows):
+            upto = int(offsets[first + self._rows - 1]) + 1 if first + self._rows < len(messages) else end
+            yield self._chunk(Messages(number, self._next[number], upto, messages.slice(first, self._rows)))
+
+    def _hand_out_ranges(self) -> Iterator[Chunk | None]:
+        address, config = self._clients.address, tuple((self._options.kafka_config or {}).items())
+        while not all(map(self._is_finished, self._next)):
+            behind = [number for number in self._next if self._next[number] < self._ends.get(number, 0)]
+            self._caught_up = {number: number not in behind for number in self._next}
+            for number in behind:
+                start, end = self._next[number], min(self._next[number] + self._rows, self._ends[number])
+                yield self._chunk(
+                    OffsetRange(number, start, end, metadata=self._metadata, address=address, config=config)
+                )
+            if not behind:
+                yield None
+                time.sleep(5 * POLL_SECONDS)
+            if self._options.follow and len(behind) < len(self._next):
+                self._refresh()
+                if self._is_reachable:
+                    with contextlib.suppress(kafka.KafkaException):
+                        self._find_ends()
+                self._report(stalled=not self._is_reachable)
+
+    def _refresh(self) -> list[int]:
+        """Makes sure that it is the same topic, and gives the partitions that are new. A silent broker is waited out."""
+        try:
+            partitions = self._clients.partitions(self._admin, _REFRESH_SECONDS)
+            replaced = (
+                partitions is not None
+                and self._id
+                and self._clients.topic_id(self._admin, _REFRESH_SECONDS) != self._id
+            )
+        except kafka.KafkaException as error:
+            if error.args[0].code() == kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise
+            self._is_reachable, self._absences = False, 0
+            return []
+        self._absences = self._absences + 1 if partitions is None else 0
+        # A broker that is starting may not know its topics yet.
+        if replaced or self._absences > 5:
+            raise self._clients.changed("the topic was deleted")
+        self._is_reachable = partitions is not None
+        added = [number for number in partitions or () if number not in self._next and self._options.follow]
+        self._next |= dict.fromkeys(added, 0)
+        self._caught_up |= dict.fromkeys(added, False)
+        return added
+
+    def partitions(self, quiet: bool) -> dict[int, bool]:
+        return {number: caught_up and self._is_reachable for number, caught_up in self._caught_up.items()}
+
+    def remaining(self, position: Position) -> int | None:
+        read = _offsets(position)
+        return sum(max(0, end - read.get(number, end)) for number, end in self._ends.items()) if self._ends else None
+
+    def committed(self, position: Position) -> None:
+        self._check_lag_group()
+        if self._lag:
+            self._lag.commit(_offsets(position))
+
+    def _check_lag_group(self) -> None:
+        if (lag := self._lag) and lag.is_refused():
+            self._lag = None
+            wind_up(lag.close, seconds=0)
+            self.warn(f"{self.name}: the job lacks Read on the group {lag.name}, so lag tools will not show it.")
+
+    def close(self) -> None:
+        try:
+            self._check_lag_group()
+        finally:
+            clients = [client for client in (self._consumer, self._lag) if client is not None]
+            self._consumer = self._admin = self._lag = None
+            wind_up(*(client.close for client in clients))

@@ -1,0 +1,70 @@
+"""A job's transactional producer. After any failure it is given up, and the next one settles what it left open."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .client import TIMEOUT, Clients, failure, kafka, within
+
+_SECONDS = 1.6 * TIMEOUT  # a cluster's first transaction also waits for its internal topics to be made
+
+
+class Transactions:
+    def __init__(self, clients: Clients, job: str, settings: Mapping[str, Any]) -> None:
+        self._clients = clients
+        refusals: list[Any] = []  # the callback must not hold `self`, or the producer would outlive it
+        self._refusals, self._is_open = refusals, False
+        reports = {"delivery.report.only.error": True, "on_delivery": lambda error, _: refusals.append(error)}
+        self._producer = clients.producer({"transactional.id": f"ubik-{job}", **reports, **settings})
+
+    def fence(self) -> None:
+        """Ends what an earlier producer of the job left open, and keeps it from writing again."""
+        within(_SECONDS, self._producer.init_transactions)
+
+    def commit(
+        self, messages: Iterable[tuple[bytes, bytes | None]], header: tuple[str, bytes], group: Any, count: int
+    ) -> None:
+        """The messages, and `count` as the offset of the consumer `group`, or neither."""
+        producer, topic, headers = self._producer, self._clients.address.topic, [header]
+        within(_SECONDS, lambda _: producer.begin_transaction())
+        self._is_open = True
+        for value, key in messages:
+            try:
+                producer.produce(topic, value, key, headers=headers)
+            except BufferError:
+                self._flush()
+                producer.produce(topic, value, key, headers=headers)
+        self._flush()
+        offsets = [self._clients.at(0, count)]
+        within(_SECONDS, producer.send_offsets_to_transaction, offsets, group.consumer_group_metadata())
+        within(_SECONDS, producer.commit_transaction)
+        self._is_open = False
+
+    def _flush(self) -> None:
+        """A slow broker may take as long as it needs, but a silent one may not."""
+        least, deadline = len(self._producer), time.monotonic() + _SECONDS
+        while (waiting := self._producer.flush(0.1)) and not self._refusals:
+            if waiting < least:
+                least, deadline = waiting, time.monotonic() + _SECONDS
+            if time.monotonic() > deadline:
+                raise failure(kafka.KafkaError._TIMED_OUT, "the broker does not take the results")
+        if self._refusals:
+            raise kafka.KafkaException(self._refusals[0])
+
+    def causes(self) -> list[Any]:
+        """Why the transaction failed. The call that finds it out may report only a consequence."""
+        try:
+            self._producer.poll(0)
+            if self._is_open:  # this is refused, with the error that spoiled the open one
+                within(0.5, lambda _: self._producer.begin_transaction())
+        except kafka.KafkaException as caught:
+            return [*self._refusals, caught.args[0]]
+        return self._refusals
+
+    def close(self) -> None:
+        """An open transaction would hold up the topic's readers until it timed out."""
+        producer, self._producer = self._producer, None
+        if self._is_open:
+            producer.abort_transaction(TIMEOUT)

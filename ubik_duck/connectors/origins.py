@@ -1,0 +1,57 @@
+"""From what a user names as the source to a `Source`."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ..duck.typed_table import as_reader, as_table
+from ..errors import UbikError
+from ..options import Options
+from .files.source import Files
+from .python import Items, Table
+from .source import Source
+
+
+def open_source(source: Any, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:
+    """`own_files` are those that the job writes, which a folder must not give back; `named` are the query's names."""
+    if isinstance(source, str | os.PathLike):
+        return _named(os.fspath(source), options, own_files, named)
+    if isinstance(source, duckdb.DuckDBPyRelation):
+        reader, types = as_reader(source)
+        return Items(reader, options, types)
+    if (table := as_table(source)) is not None:
+        return Table(table, options)
+    if hasattr(source, "__arrow_c_stream__") and not isinstance(source, pa.RecordBatchReader):
+        source = pa.RecordBatchReader.from_stream(source)
+    if isinstance(source, Iterable) and not isinstance(source, bytes | Mapping):
+        return Items(source, options)
+    raise UbikError("USAGE", f"A {type(source).__name__} is not a source.", _KINDS)
+
+
+_KINDS = "Give a path, -, kafka://HOST:PORT/TOPIC, a DataFrame, Arrow data, a relation, or an iterable of dicts."
+
+
+def _named(name: str, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:
+    if name.startswith("kafka://"):
+        from .kafka.source import Topic
+
+        return Topic(name, options, named)
+    path = name.removeprefix("file://")
+    if not path or (scheme := re.match(r"(\w+)://", path)):
+        raise UbikError("USAGE", f"There is no {scheme[1] if path and scheme else 'unnamed'} source.", _KINDS)
+    if name == "-" or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)):
+        from .pipe import Pipe
+
+        return Pipe(path, options)
+    if path != name and "%" in path and not os.path.exists(path):
+        from urllib.parse import unquote
+
+        path = unquote(path) if os.path.exists(unquote(path)) else path
+    return Files(path, options, own_files)

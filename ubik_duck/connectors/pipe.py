@@ -1,0 +1,76 @@
+"""Standard input or a named pipe. It cannot be replayed."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Collection, Iterator
+
+from ..errors import UbikError
+from ..formats import text
+from ..formats.compression import Sequential, decoded_blocks
+from ..formats.payloads import Payload
+from ..options import Options
+from .pump import Pump
+from .source import POLL_SECONDS, Chunk, Position, Source
+
+
+class Pipe(Source):
+    replayable = finite = False
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.name = "stdin" if name == "-" else name
+        self._options = options
+        self._layout: text.Layout | None = None
+        self._pump = Pump(self._raw_blocks(name), 64)
+        self._stream = Sequential(self._blocks())
+
+    @staticmethod
+    def _raw_blocks(name: str) -> Iterator[bytes]:
+        with open(0 if name == "-" else name, "rb", buffering=0, closefd=name != "-") as file:
+            yield from decoded_blocks(lambda size: os.read(file.fileno(), size))
+
+    def _blocks(self) -> Iterator[bytes]:
+        while not self._pump.ended:
+            yield b"".join(self._pump.take(16, POLL_SECONDS / 4))
+
+    def _sniff(self) -> bytes:
+        head = self._stream.peek(0, text.HEAD_BYTES)
+        if self._options.format == "parquet" or head.startswith(b"PAR1"):
+            raise UbikError(
+                "SOURCE_ERROR", "Parquet cannot be read from a pipe.", "Give the file's path as the source."
+            )
+        if self._stream.ended or len(head) == text.HEAD_BYTES or b"\n" in head.lstrip():
+            self._layout = text.sniff(self.name, head, self._options.format, whole=self._stream.ended)
+        return head
+
+    def sample(self) -> Iterator[Payload]:
+        """What has come within a moment. If nothing has, the first rows to come decide the types."""
+        deadline = time.monotonic() + 0.1
+        while len(head := self._sniff()) < text.HEAD_BYTES and not self._stream.ended and time.monotonic() < deadline:
+            pass
+        if self._layout:
+            body = head[self._layout.start :]
+            ends = self._layout.grammar.ends(body, self._stream.ended)
+            yield self._layout.payload(body if self._stream.ended else body[: ends[-1] if len(ends) else 0])
+
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+        while not self._layout and not self._stream.ended:
+            yield None
+            self._sniff()
+        if not (layout := self._layout):
+            return
+        offset, first_line = layout.start, layout.first_line
+        while True:
+            ended = self._stream.ended
+            for payload, end in text.cut(
+                self._stream, layout, offset, self._options.batch_rows, "take" if ended else "wait"
+            ):
+                yield Chunk(payload, {}, layout.label(self.name), "", first_line if offset == layout.start else None)
+                offset = end
+            if ended:
+                return
+            yield None
+
+    def close(self) -> None:
+        self._pump.stop()

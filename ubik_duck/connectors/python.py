@@ -1,0 +1,149 @@
+"""Python objects as sources: tables, which can be replayed, and iterables, which cannot."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import itertools
+import json
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from ..duck.typed_table import TypedTable, as_table, collation_refusal
+from ..errors import UbikError
+from ..formats.payloads import CHUNK_ROWS, TEXT, JsonText, Payload, TypedRows
+from ..options import Options
+from .pump import Pump
+from .source import POLL_SECONDS, Chunk, Position, Source
+
+
+class Table(Source):
+    """A later run may give a table that starts with the same rows."""
+
+    name = "a table in memory"
+
+    def __init__(self, rows: TypedTable, options: Options) -> None:
+        self._table, self._types = rows.table, rows.types
+        self._rows = min(options.batch_rows or CHUNK_ROWS, CHUNK_ROWS)
+        self._checked = bool(options.checkpoint)
+
+    def sample(self) -> Iterator[Payload]:
+        yield TypedRows(self._table.slice(0, 0), self._types)
+
+    def _checksum(self, rows: int) -> int:
+        ends = pa.concat_tables(
+            [self._table.slice(0, min(rows, 64)), self._table.slice(max(0, rows - 64), min(rows, 64))]
+        )
+        return zlib.crc32("".join(TypedRows(ends, self._types).texts()[TEXT].to_pylist()).encode())
+
+    def check(self, position: Position) -> None:
+        if position and (
+            position["rows"] > len(self._table) or position["checksum"] != self._checksum(position["rows"])
+        ):
+            message = f"The table does not start with the {position['rows']:,} rows that the job has read."
+            raise UbikError(
+                "SOURCE_CHANGED", message, "Give the same rows and then new ones, or use another checkpoint."
+            )
+
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+        for start in range(position.get("rows", 0), len(self._table), self._rows):
+            rows = self._table.slice(start, self._rows)
+            end = start + len(rows)
+            after = {"rows": end, "checksum": self._checksum(end) if self._checked else 0}
+            yield Chunk(TypedRows(rows, self._types), after, "row ", first_line=start + 1)
+
+    def remaining(self, position: Position) -> int:
+        return len(self._table) - int(position.get("rows", 0))
+
+
+class Items(Source):
+    """An Arrow reader, or an iterable of batches, DataFrames or dicts."""
+
+    name = "an iterable"
+    replayable = False
+
+    def __init__(self, items: Iterable[Any], options: Options, types: dict[str, str] | None = None) -> None:
+        """`types` are those of a reader's columns, where Arrow does not tell them."""
+        self._types = types
+        self._schema = items.schema if isinstance(items, pa.RecordBatchReader) else None
+        self.finite = self._schema is not None
+        self._items = items
+        self._rows = min(options.batch_rows or CHUNK_ROWS, CHUNK_ROWS)
+        self._pump: Pump | None = None
+        self._taken: list[Payload] = []
+
+    def _take(self, wait: float) -> list[Payload]:
+        if not self._pump:
+            items = iter(self._items)
+            self._pump = Pump(self._weighed(items), 8192)
+        taken = [item for item in self._pump.take(8192, wait) if item is not None]
+        payloads: list[Payload] = []
+        for is_line, run in itertools.groupby(taken, key=lambda item: isinstance(item, str)):
+            if is_line:
+                lines = list(run)
+                payloads += [
+                    JsonText("".join(lines[i : i + self._rows]).encode()) for i in range(0, len(lines), self._rows)
+                ]
+            else:
+                payloads += [
+                    TypedRows(table.slice(i, self._rows), types)
+                    for table, types in run
+                    for i in range(0, len(table) or 1, self._rows)
+                ]
+        return payloads
+
+    def _typed(self, item: Any) -> tuple[pa.Table, dict[str, str] | None] | None:
+        if isinstance(item, pa.RecordBatch):
+            table = pa.Table.from_batches([item])
+            return table.rename_columns(list(self._types)) if self._types else table, self._types
+        if (rows := as_table(item)) and rows.collated:
+            raise collation_refusal(rows.collated, "a relation in the source")
+        return (rows.table, rows.types) if rows else None
+
+    def _weighed(self, items: Iterator[Any]) -> Iterator[Any]:
+        """Lines and tables. A table is followed by placeholders, so that few tables fill the queue."""
+        for item in items:
+            if not isinstance(item, dict) and (typed := self._typed(item)):
+                yield typed
+                yield from itertools.repeat(None, min(len(typed[0]) // 32, 2048))
+                continue
+            for row in item if isinstance(item, list) else [item]:
+                if not isinstance(row, Mapping):
+                    raise TypeError(
+                        f"an iterable must give dicts, Arrow batches or DataFrames, not {type(row).__name__}"
+                    )
+                yield json.dumps(dict(row), default=_plain) + "\n"
+
+    def sample(self) -> Iterator[Payload]:
+        if self._schema is not None:
+            return iter([TypedRows(pa.Table.from_batches([], self._schema), self._types)])
+        self._taken = self._taken or self._take(1.0)
+        return iter(self._taken)
+
+    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+        while self._taken or not (self._pump and self._pump.ended):
+            payloads, self._taken = self._taken or self._take(POLL_SECONDS), []
+            yield from (Chunk(payload, {}, "row ") for payload in payloads)
+            if not payloads:
+                yield None
+
+    def close(self) -> None:
+        if self._pump:
+            self._pump.stop()
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, datetime.date | datetime.time):
+        return item.isoformat()
+    if isinstance(item, decimal.Decimal):
+        if item.is_finite() and item == item.to_integral():
+            return int(item)
+        return float(item) if not item.is_finite() or decimal.Decimal(repr(float(item))) == item else f"{item:f}"
+    if isinstance(item, datetime.timedelta):
+        return f"{item.days} days {item.seconds} seconds {item.microseconds} microseconds"
+    if isinstance(item, bytes | bytearray):  # as DuckDB spells a BLOB
+        return "".join(chr(code) if 32 < code < 127 and code not in b"\\'\"" else f"\\x{code:02X}" for code in item)
+    return item.tolist() if hasattr(item, "tolist") else str(item)

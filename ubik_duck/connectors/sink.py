@@ -1,0 +1,113 @@
+"""What a sink is, and the one rule that all of them follow."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..duck.results import Results
+from ..errors import UbikError
+
+Receipt = dict[str, Any]  # JSON that a sink gives for a delivery, and that the checkpoint keeps for it
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A job's results from number `first` on. Until it is acknowledged it is offered again, the same, in any run."""
+
+    job: str
+    first: int
+    results: Results
+    receipt: Receipt = field(default_factory=dict)  # for the delivery before
+    keys: tuple[int, ...] | None = None  # the columns that tell groups apart
+    replaces: str = ""  # 'group' if a row takes the place of its group's last, 'all' if these start the result anew
+
+    @property
+    def end(self) -> int:
+        return self.first + len(self.results.table)
+
+
+class Holding(enum.Enum):
+    """What a sink holds, against the delivery that comes next."""
+
+    ALL_BEFORE = enum.auto()  # and at most a torn piece of this one, which a write will mend
+    THIS_TOO = enum.auto()  # it was written, but a crash came before it was acknowledged
+    LESS = enum.auto()
+    MORE = enum.auto()
+    FOREIGN = enum.auto()
+
+    @staticmethod
+    def of(count: int, delivery: Delivery) -> Holding:
+        """For a sink that knows how many of the job's results it has."""
+        if count == delivery.first:
+            return Holding.ALL_BEFORE
+        if count == delivery.end:
+            return Holding.THIS_TOO
+        return Holding.LESS if count < delivery.first else Holding.MORE
+
+
+class Unavailable(UbikError):
+    """The sink cannot be reached for now. The delivery may or may not have been made, and is offered again."""
+
+
+class Sink:
+    """Before it writes, a sink proves that it holds exactly what the checkpoint says it was given.
+
+    A run calls `verify` before it reads a row, `deliver` after each commit that has results, and `close`.
+    A kind of sink supplies the other methods. Any of them may raise `Unavailable`, and none blocks for long.
+    """
+
+    name: str  # for messages
+    patience = 10.0  # how many seconds a job that is not followed waits for it
+
+    def verify(self, delivery: Delivery) -> None:
+        """`delivery` comes next, and is empty if no result waits. No result is changed."""
+        with self.claimed(to_write=False):
+            self._prove(delivery)
+
+    def deliver(self, delivery: Delivery) -> Receipt:
+        with self.claimed(to_write=True):
+            if self._prove(delivery) is Holding.ALL_BEFORE:
+                self.write(delivery)
+            return self.receipt(delivery)
+
+    def _prove(self, delivery: Delivery) -> Holding:
+        holding = self.holding(delivery)
+        if holding is Holding.LESS:
+            message = f"{self.name} no longer has the results that this job delivered to it."
+            raise UbikError("SINK_ERROR", message, f"Restore it. Or {self.way_out(holding, delivery)}")
+        if holding is Holding.MORE:
+            message = (
+                f"{self.name} holds more than the {delivery.first:,} results that the checkpoint says were delivered. "
+                "The checkpoint is an older copy or has lost its .wal file, or something else has written there."
+            )
+            hint = f"Put back the newest checkpoint, with its .wal. Or {self.way_out(holding, delivery)}"
+            raise UbikError("SINK_ERROR", message, hint)
+        if holding is Holding.FOREIGN:
+            message = f"{self.name} holds data that this job did not write, and will not be overwritten."
+            raise UbikError("SINK_ERROR", message, "Move it away, or choose another place.")
+        return holding
+
+    def claimed(self, *, to_write: bool) -> contextlib.AbstractContextManager[object]:
+        """Keeps other writers out from the proof to the end of the write."""
+        return contextlib.nullcontext()
+
+    def holding(self, delivery: Delivery) -> Holding:
+        raise NotImplementedError
+
+    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+        """What else the user can do about LESS or MORE."""
+        return "start over with a new checkpoint and an empty sink."
+
+    def write(self, delivery: Delivery) -> None:
+        """Adds the delivery. An empty one still creates the file or table."""
+        raise NotImplementedError
+
+    def receipt(self, delivery: Delivery) -> Receipt:
+        """Makes sure that the delivery is durable, and gives what the next proof needs."""
+        return {}
+
+    def close(self) -> None:
+        pass

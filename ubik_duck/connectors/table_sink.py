@@ -1,0 +1,180 @@
+"""A DuckDB table. Each write also records, in ubik.deliveries, how many results it has taken and its rows since."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+
+import duckdb
+import numpy as np
+
+from .. import disk
+from ..duck.datatypes import widened
+from ..duck.engine import Connection, integers, registered, run, value, without_progress_bar
+from ..duck.quoting import commas, ident, literal, same_keys, unique
+from ..errors import UbikError
+from .sink import Delivery, Holding, Receipt, Sink, Unavailable
+
+_ROWS, _NUMBER = "__ubik_delivery", "__ubik_number"
+
+
+def _has_connection(path: str) -> bool:
+    """Asks with a setting that fails before any file is touched, unless the settings of a connection differ first."""
+    try:
+        duckdb.connect(path, config={"block_allocator_memory": "1000TB"}).close()
+    except duckdb.Error as error:
+        return isinstance(error, duckdb.ConnectionException)
+    return False
+
+
+class DuckTable(Sink):
+    """Another file than the checkpoint is open only during a write, so that others can read it in between."""
+
+    def __init__(self, path: str, table: str, checkpoint: Callable[[], tuple[Connection, str]] | None) -> None:
+        """`checkpoint` gives that file's connection and database, if the table is in it."""
+        self.name = f"The table {table} in {path}"
+        self._path, self._checkpoint = path, checkpoint
+        self._table_name, self._key = ident(table), f"sink = {literal(table.lower())}"
+        self._sink = literal(table.lower())
+        self._opened: tuple[Connection, str] | None = None
+
+    @contextlib.contextmanager
+    def claimed(self, *, to_write: bool) -> Iterator[None]:
+        if to_write and not os.path.exists(self._path):
+            self._create_file()
+        with contextlib.ExitStack() as stack:
+            if not os.path.exists(self._path):
+                self._opened = None
+            elif self._checkpoint:
+                self._opened = self._checkpoint()
+            else:
+                con = stack.enter_context(self._connect())
+                self._opened = con, ident(value(con, "SELECT current_database()"))
+            yield
+
+    def _create_file(self) -> None:
+        """Whole or not at all, and never over a file that another job has just made."""
+        disk.make_folder(folder := os.path.dirname(self._path))
+        with disk.exclusive(folder, os.O_RDONLY):
+            if not os.path.exists(self._path):
+                draft = self._path + ".new"
+                disk.remove(draft, disk.log_of(self._path))
+                duckdb.connect(draft).close()
+                disk.publish(draft, self._path)
+
+    def _connect(self) -> Connection:
+        try:
+            # Without the prefix, DuckDB shares a database that this process has connected to. It also opens and
+            # closes the file to learn its kind, which would drop the lock of a connection that has only attached it.
+            con = duckdb.connect(self._path if _has_connection(self._path) else f"duckdb:{self._path}")
+        except duckdb.Error as error:
+            if not disk.is_in_use(error):
+                raise
+            hint = "Close that connection, or keep it open only while it reads."
+            raise Unavailable("SINK_ERROR", f"{self._path} is locked by another connection.", hint) from error
+        run(con, "SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'")
+        return without_progress_bar(con)
+
+    @property
+    def _con(self) -> Connection:
+        assert self._opened
+        return self._opened[0]
+
+    def _in_file(self, name: str) -> str:
+        assert self._opened
+        return f"{self._opened[1]}.{name}"
+
+    @property
+    def _table(self) -> str:
+        return self._in_file(f"main.{self._table_name}")
+
+    @property
+    def _ledger(self) -> str:
+        return self._in_file("ubik.deliveries")
+
+    def _columns(self, table: str) -> dict[str, str]:
+        """Their types, by quoted lower-case name. Empty if there is no such table."""
+        try:
+            relation = self._con.sql(f"FROM {table}")
+        except duckdb.CatalogException:
+            return {}
+        return {ident(name).lower(): str(kind) for name, kind in zip(relation.columns, relation.types, strict=True)}
+
+    def holding(self, delivery: Delivery) -> Holding:
+        if not self._opened or not self._columns(self._table):
+            return Holding.of(0, delivery)
+        rows, recorded = value(self._con, f"SELECT count(*) FROM {self._table}"), []
+        if ledger := self._columns(self._ledger):
+            left = "row_count" if '"row_count"' in ledger else "NULL"  # format version 1 has no such column
+            mine = f"{self._key} AND job = {literal(delivery.job)}"
+            recorded = run(self._con, f"SELECT results, coalesce({left}, {rows}) FROM {self._ledger} WHERE {mine}")
+        if not recorded:
+            return Holding.FOREIGN if rows else Holding.of(0, delivery)
+        ((results, rows_left),) = recorded
+        if rows == rows_left:
+            return Holding.of(results, delivery)
+        if not rows:
+            return Holding.of(0, delivery)
+        return Holding.LESS if rows < rows_left else Holding.MORE
+
+    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+        accept = f"UPDATE ubik.deliveries SET row_count = NULL WHERE {self._key}"
+        return (
+            f"{super().way_out(holding, delivery)} If you changed its rows on purpose, run this in its file: {accept}"
+        )
+
+    def write(self, delivery: Delivery) -> None:
+        table = delivery.results.table
+        with registered(self._con, _ROWS, table.append_column(_NUMBER, integers(np.arange(len(table))))) as con:
+            self._fit_columns(delivery)
+            try:
+                run(con, "; ".join(["BEGIN", *self._changes(delivery), *self._record(delivery), "COMMIT"]))
+            except duckdb.Error:
+                with contextlib.suppress(duckdb.Error):
+                    run(con, "ROLLBACK")
+                raise
+
+    def _changes(self, delivery: Delivery) -> Iterator[str]:
+        names = list(map(ident, unique(delivery.results.names)))
+        values, keys = [sql for sql, _ in delivery.results.columns()], delivery.keys or ()
+        rows = f"SELECT {commas(map('{} AS {}'.format, values, names))} FROM {_ROWS}"
+        yield f"CREATE TABLE IF NOT EXISTS {self._table} AS {rows} LIMIT 0"
+        if delivery.replaces == "all":
+            yield f"DELETE FROM {self._table}"
+        elif delivery.replaces == "group":
+            yield f"DELETE FROM {self._table} t USING ({rows}) n WHERE {same_keys('t', 'n', (names[i] for i in keys))}"
+            # A delivery may span several commits, and so hold a group more than once.
+            latest = f"SELECT max({_NUMBER}) FROM {_ROWS} GROUP BY {commas(values[i] for i in keys) or '()'}"
+            rows += f" WHERE {_NUMBER} IN ({latest}) ORDER BY {_NUMBER}"
+        yield f"INSERT INTO {self._table} BY NAME {rows}"
+
+    def _record(self, delivery: Delivery) -> Iterator[str]:
+        yield f"CREATE SCHEMA IF NOT EXISTS {self._in_file('ubik')}"
+        yield f"CREATE TABLE IF NOT EXISTS {self._ledger} (job VARCHAR, sink VARCHAR, results BIGINT)"
+        yield f"ALTER TABLE {self._ledger} ADD COLUMN IF NOT EXISTS row_count BIGINT"
+        yield f"DELETE FROM {self._ledger} WHERE {self._key}"
+        entry = f"{literal(delivery.job)}, {self._sink}, {delivery.end}, count(*)"
+        yield f"INSERT INTO {self._ledger} SELECT {entry} FROM {self._table}"
+
+    def _fit_columns(self, delivery: Delivery) -> None:
+        """A column of the results' former type follows it. So does one that the job filled and that would round."""
+        con, results, former = self._con, delivery.results, delivery.receipt.get("types", [])
+        existing = self._columns(self._table)
+        for i, (name, (sql, kind)) in enumerate(zip(map(ident, unique(results.names)), results.columns(), strict=True)):
+            if (held := existing.get(name.lower(), str(kind))) == str(kind):
+                continue
+            if former[i : i + 1] != [held]:
+                changed = f"TRY_CAST(TRY_CAST({sql} AS {held}) AS {kind}) IS DISTINCT FROM {sql}"
+                if not run(con, f"FROM {_ROWS} WHERE {changed} LIMIT 1"):
+                    continue
+                if not delivery.first:
+                    message = f"{self.name} has {name} as {held}, and results need {kind}."
+                    raise UbikError("SINK_ERROR", message, "Drop the empty table.")
+            has_values = value(con, f"SELECT count({name}) FROM {self._table}")
+            converted = widened(name, kind) if has_values else "NULL"
+            run(con, f"ALTER TABLE {self._table} ALTER {name} TYPE {kind} USING {converted}")
+
+    def receipt(self, delivery: Delivery) -> Receipt:
+        disk.sync(os.path.dirname(self._path))  # DuckDB may just have created its log there
+        return {}

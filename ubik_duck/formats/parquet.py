@@ -1,0 +1,81 @@
+"""A Parquet file's rows, with the columns that DuckDB would find in it."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import re
+import urllib.parse
+from collections.abc import Collection, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from .payloads import CHUNK_ROWS, Payload, TypedRows
+
+
+def _open(file: BinaryIO) -> Any:
+    from pyarrow import parquet
+
+    return parquet.ParquetFile(file)
+
+
+def columns_of(file: BinaryIO, path: str) -> Payload:
+    reader = _open(file)
+    return _completed(reader.schema_arrow.empty_table(), reader, path)
+
+
+def batches(
+    file: BinaryIO, path: str, offset: int, columns: Collection[str] | None, most_rows: int | None
+) -> Iterator[tuple[Payload, int]]:
+    """Rows from the offset on, each batch with the number of rows up to its end."""
+    reader = _open(file)
+    wanted = None if columns is None else {name.lower() for name in columns}
+    names = [name for name in reader.schema_arrow.names if wanted is None or name.lower() in wanted]
+    end = 0
+    for group in range(reader.num_row_groups):
+        if end + reader.metadata.row_group(group).num_rows <= offset:
+            end += reader.metadata.row_group(group).num_rows
+            continue
+        size = min(most_rows or CHUNK_ROWS, CHUNK_ROWS)
+        for batch in reader.iter_batches(size, [group], names or reader.schema_arrow.names[:1], use_threads=False):
+            end += len(batch)
+            if end > offset:
+                table = pa.Table.from_batches([batch.slice(max(0, offset - end + len(batch)))])
+                yield _completed(table, reader, path), end
+
+
+def _completed(table: pa.Table, reader: Any, path: str) -> Payload:
+    """With intervals as such, and with a column for each folder named key=value."""
+    for number, column in enumerate(table.schema):
+        is_interval = column.type == pa.binary(12) and any(
+            stored.path == column.name and stored.converted_type == "INTERVAL" for stored in reader.schema
+        )
+        if is_interval:
+            table = table.set_column(number, column.name, _intervals(table.column(number).combine_chunks()))
+    for key, written in dict(re.findall(r"/([^/=]+)=([^/]*)(?=/)", path)).items():
+        name, value = urllib.parse.unquote(key), urllib.parse.unquote(written)
+        is_null = written in ("NULL", "__HIVE_DEFAULT_PARTITION__")
+        if not is_null and name.lower() not in map(str.lower, reader.schema_arrow.names):
+            table = table.append_column(name, pa.repeat(_typed(value), len(table)))
+    return TypedRows(table)
+
+
+def _typed(value: str) -> object:
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value):
+        return int(value)
+    with contextlib.suppress(ValueError):
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+            return datetime.date.fromisoformat(value)
+    return value
+
+
+def _intervals(packed: pa.Array) -> pa.Array:
+    """Arrow gives a Parquet interval as its bytes: months, days and milliseconds."""
+    validity, data = packed.buffers()
+    parts = np.frombuffer(data or b"", "<u4", 3 * (packed.offset + len(packed))).reshape(-1, 3)
+    wide = np.empty(len(parts), "<i4, <i4, <i8")
+    wide["f0"], wide["f1"], wide["f2"] = parts[:, 0], parts[:, 1], parts[:, 2] * np.int64(1_000_000)
+    buffers = [validity, pa.py_buffer(wide.tobytes())]
+    return pa.Array.from_buffers(pa.month_day_nano_interval(), len(packed), buffers, offset=packed.offset)

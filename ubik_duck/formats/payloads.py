@@ -1,0 +1,335 @@
+"""What a chunk of a source holds, and how it becomes a table of records."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import csv
+import json
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import BinaryIO, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from ..duck.engine import fetch, integers, numbers, registered, scratch, strings
+from ..duck.quoting import ident
+from ..duck.typed_table import TypedTable, duckdb_types
+from ..errors import UbikError
+from .grammar import MAX_NESTING, SEPARATES, Bytes, Delimited, Lines, Objects, nesting, where
+from .inference import Observer
+
+LINE = "__ubik_line"  # counted from the chunk's first
+TEXT = "__ubik_text"
+CHUNK_ROWS = 131_072
+
+
+class BadRow(NamedTuple):
+    line: int
+    cause: str
+    code: str = "BAD_ROW"
+    raw: str | None = None  # given only where `texts` lacks it
+
+
+@dataclass
+class Records:
+    """LINE, and the JSON in TEXT or a column for each field."""
+
+    table: pa.Table
+    span: int  # how many lines or offsets the chunk covers
+    bad: list[BadRow] = field(default_factory=list)
+    tombstones: int = 0
+    types: dict[str, str] = field(default_factory=dict)  # what to cast columns to, where Arrow does not tell
+
+
+class Payload(Protocol):
+    kind: ClassVar[str]  # json, csv or typed
+
+    def records(self, columns: Collection[str]) -> Records: ...
+
+    def texts(self) -> pa.Table:
+        """LINE and TEXT: each record as it was written."""
+
+    def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
+        """Shows some or all of its records to the observer."""
+
+
+@dataclass(frozen=True)
+class FileRange:
+    """Bytes that the worker reads for itself."""
+
+    path: str
+    start: int
+    end: int
+    ending: bytes
+    file: BinaryIO | None = None  # within one process, the file itself, which may have been renamed since
+
+    def __reduce__(self) -> tuple[type[FileRange], tuple[object, ...]]:
+        return FileRange, (self.path, self.start, self.end, self.ending)
+
+    def read(self) -> bytes:
+        try:
+            with contextlib.nullcontext(self.file) if self.file else open(self.path, "rb") as file:
+                data = os.pread(file.fileno(), self.end - self.start, self.start)
+        except OSError as error:
+            raise UbikError("SOURCE_ERROR", f"A worker cannot read {self.path}: {error.strerror}.", _SHARED) from None
+        if len(data) != self.end - self.start or not data.endswith(self.ending):
+            raise UbikError("SOURCE_CHANGED", f"{self.path} changed while it was being read.", _SHARED)
+        return data
+
+
+_SHARED = "A source may only grow. On Ray, every worker needs the same file at the same path."
+
+
+def _sliced(data: Bytes, ends: np.ndarray) -> pa.Array:
+    """The records as Arrow strings, without a copy."""
+    offsets = np.concatenate([[0], ends, [len(data)] * int(not len(ends) or ends[-1] < len(data))]).astype(np.int64)
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def record_offsets(texts: pa.Array) -> np.ndarray:
+    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
+
+
+def _split(texts: pa.Array) -> list[bytes]:
+    return list(texts.view(pa.large_binary()).to_pylist())
+
+
+def as_utf8(texts: pa.Array, lines: np.ndarray, western: bool) -> tuple[pa.Array, list[BadRow]]:
+    """Valid strings. If `western`, a record that is not UTF-8 is Windows-1252; else it is left blank."""
+    data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+    if not len(data) or data.max() < 128:
+        return texts, []
+    try:
+        texts.validate(full=True)
+        return texts, []
+    except pa.ArrowInvalid:
+        records, bad = _split(texts), []
+    for index in np.unique(np.searchsorted(record_offsets(texts), np.flatnonzero(data > 127), "right") - 1):
+        for encoding in ("utf-8", "cp1252")[: 1 + western]:
+            try:
+                records[index] = records[index].decode(encoding).encode()
+                break
+            except UnicodeDecodeError:
+                continue
+        else:
+            bad.append(
+                BadRow(int(lines[index]), "it is not valid UTF-8", raw=records[index].decode(errors="backslashreplace"))
+            )
+            records[index] = b""
+    return strings(records), bad
+
+
+def _without(texts: pa.Array, lines: np.ndarray, bad: list[BadRow]) -> tuple[pa.Array, np.ndarray]:
+    if not bad:
+        return texts, lines
+    kept = np.flatnonzero(~np.isin(lines, [row.line for row in bad]))
+    return texts.take(integers(kept)), lines[kept]
+
+
+def _with_lines(texts: pa.Array, lines: np.ndarray) -> pa.Table:
+    return pa.Table.from_arrays([integers(lines), texts], [LINE, TEXT])
+
+
+def json_records(texts: pa.Array, lines: np.ndarray, span: int, western: bool) -> Records:
+    texts, bad = as_utf8(texts, lines, western)
+    offsets, data = record_offsets(texts), memoryview(texts.buffers()[2] or b"")
+    for index in np.flatnonzero(np.diff(offsets) > 2 * MAX_NESTING):
+        record = bytes(data[offsets[index] : offsets[index + 1]])
+        if (
+            record.count(b"[") + record.count(b"{") > MAX_NESTING
+            and nesting(record, b"[{", b"]}")[1].max(initial=0) > MAX_NESTING
+        ):
+            cause = f"it nests deeper than the limit of {MAX_NESTING} levels"
+            bad.append(BadRow(int(lines[index]), cause, "LIMIT_EXCEEDED", record.decode()))
+    return Records(_with_lines(*_without(texts, lines, bad)), span, bad)
+
+
+def chosen(table: pa.Table, lines: Collection[int] | None) -> list[str]:
+    """The texts of some lines."""
+    if lines is not None:
+        table = table.take(integers(np.flatnonzero(np.isin(numbers(table[LINE]), list(lines)))))
+    return list(table[TEXT].to_pylist())
+
+
+def show_json(texts: list[str], observer: Observer) -> None:
+    for text in texts:
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(record, dict):
+            observer.see_object(record)
+
+
+@dataclass(frozen=True)
+class JsonText:
+    kind: ClassVar[str] = "json"
+    data: Bytes | FileRange
+    grammar: Lines | Objects = field(default_factory=Lines)
+    western: bool = False
+
+    def records(self, columns: Collection[str] = ()) -> Records:
+        data = self.data.read() if isinstance(self.data, FileRange) else self.data
+        ends = self.grammar.ends(data, True)
+        if isinstance(self.grammar, Lines):
+            texts = _sliced(data, ends)
+            return json_records(texts, np.arange(len(texts)), len(texts), self.western)
+        # Objects may share a line, so they are counted as records. What stands between them becomes space.
+        spaced = np.frombuffer(data, np.uint8).copy()
+        solid = np.append(np.flatnonzero(~SEPARATES[spaced]), len(spaced))
+        starts = np.concatenate([[0], ends])
+        marks = where(data, *b",[]")
+        spaced[marks[marks < solid[np.searchsorted(solid, starts)][np.searchsorted(starts, marks, "right") - 1]]] = 32
+        texts = _sliced(spaced.data, ends)
+        return json_records(texts, np.arange(len(texts)), len(texts), self.western)
+
+    def texts(self) -> pa.Table:
+        return self.records().table
+
+    def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
+        show_json(chosen(self.texts(), lines), observer)
+
+
+@dataclass(frozen=True)
+class CsvText:
+    kind: ClassVar[str] = "csv"
+    data: Bytes
+    grammar: Delimited
+    header: tuple[str, ...]
+    western: bool = False
+    spaced: bool = False
+
+    def _records(self) -> tuple[pa.Array, np.ndarray, int, list[BadRow]]:
+        ends, stray = self.grammar.scan(self.data, True)
+        texts, breaks = _sliced(self.data, ends), where(self.data, 10)
+        starts = record_offsets(texts)[:-1]
+        lines = np.searchsorted(breaks, starts)
+        texts, bad = as_utf8(texts, lines, self.western)
+        for quote in stray:
+            line = int(lines[np.searchsorted(starts, quote, "right") - 1])
+            bad.append(BadRow(line, "a quoted field does not close at a delimiter or the end of the line"))
+        return texts, lines, len(breaks) + (self.data[-1:] != b"\n"), bad
+
+    def records(self, columns: Collection[str]) -> Records:
+        from pyarrow import csv as arrow_csv
+
+        texts, lines, span, bad = self._records()
+        texts, lines = self._filled(*_without(texts, lines, bad))
+        place = {name.lower(): str(i) for i, name in enumerate(self.header)}
+        found = {name: place[name.lower()] for name in columns if name.lower() in place}
+        names = [str(i) for i in range(len(self.header))]
+        uneven: list[int] = []
+
+        def skip(row: arrow_csv.InvalidRow) -> str:
+            uneven.append(row.number - 1)
+            bad.append(
+                BadRow(int(lines[row.number - 1]), f"it has {row.actual_columns} fields, and the header {len(names)}")
+            )
+            return "skip"
+
+        if not len(texts):
+            return Records(pa.Table.from_arrays([integers([])], [LINE]), span, bad)
+        data = texts.buffers()[2][: record_offsets(texts)[-1]]
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ParseOptions(delimiter=self.grammar.delimiter, newlines_in_values=True, invalid_row_handler=skip),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=list(found.values()) or names[:1],
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+        cells = [table[number] for number in found.values()]
+        arrays = [integers(np.delete(lines, uneven)), *(map(_unspaced, cells) if self.spaced else cells)]
+        return Records(pa.Table.from_arrays(arrays, [LINE, *found]), span, bad)
+
+    def _filled(self, texts: pa.Array, lines: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+        """Without the rows that hold only space and delimiters. A lone carriage return becomes space."""
+        offsets, codes = record_offsets(texts), np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+        blank = f" \t\r\n{self.grammar.delimiter}".encode()
+        returns = np.flatnonzero(codes[: offsets[-1] - 1] == 13) if len(codes) else np.empty(0, np.int64)
+        lone = returns[codes[returns + 1] != 10]
+        lone = lone[np.searchsorted(np.flatnonzero(codes == 34), lone) % 2 == 0] if len(lone) else lone
+        if len(lone):
+            codes = codes.copy()
+            codes[lone] = 32
+            texts = _sliced(codes.data[: offsets[-1]], offsets[1:])
+        firsts = codes[np.minimum(offsets[:-1], len(codes) - 1)] if len(codes) else np.full(len(lines), 32)
+        if not np.isin(firsts, list(blank)).any():
+            return texts, lines
+        solid = np.flatnonzero(~np.isin(codes, list(blank)))
+        kept = np.flatnonzero(np.diff(np.searchsorted(solid, offsets)))
+        return texts.take(integers(kept)), lines[kept]
+
+    def texts(self) -> pa.Table:
+        return _with_lines(*self._records()[:2])
+
+    def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
+        observer.see_header(self.header)
+        for text in chosen(self.texts(), lines):
+            cells = cells_of(text, self.grammar.delimiter)
+            if len(cells) == len(self.header):
+                observer.see_cells(zip(self.header, cells, strict=True), self.grammar.delimiter)
+
+
+def _unspaced(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    with registered(scratch(), TEXT, pa.Table.from_arrays([cells], ["cell"])) as con:
+        return fetch(con, f"""SELECT nullif(regexp_replace(cell, '^ "(.*)"$|^ ', '\\1'), '') FROM {TEXT}""").column(0)
+
+
+def cells_of(record: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([record.removeprefix(codecs.BOM_UTF8.decode())], delimiter=delimiter), [])
+    except csv.Error:
+        return []
+
+
+@dataclass(frozen=True)
+class TypedRows:
+    kind: ClassVar[str] = "typed"
+    table: pa.Table
+    types: dict[str, str] | None = None  # as in a TypedTable; None for those that DuckDB gives the Arrow types
+
+    def records(self, columns: Collection[str]) -> Records:
+        place = {name.lower(): i for i, name in reversed(list(enumerate(self.table.column_names)))}
+        found = {name: place[name.lower()] for name in columns if name.lower() in place}
+        table = self.table.select(list(found.values())).rename_columns(list(found))
+        lines = integers(np.arange(len(self.table)))
+        kinds = list((self.types or {}).values())
+        return Records(
+            table.append_column(LINE, lines) if found else pa.Table.from_arrays([lines], [LINE]),
+            len(self.table),
+            types={name: kinds[i] for name, i in found.items() if kinds},
+        )
+
+    def texts(self) -> pa.Table:
+        rows = f"({TypedTable(self.table, self.types).select(TEXT)})" if self.types else TEXT
+        with registered(scratch(), TEXT, self.table) as con:
+            texts = fetch(con, f"SELECT to_json({ident(LINE)})::VARCHAR FROM {rows} AS {ident(LINE)}").column(0)
+        return _with_lines(texts, np.arange(len(texts)))
+
+    def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
+        observer.see_types(self.types or duckdb_types(self.table))
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Rows that the source could not even hand over; with none, it is an empty chunk."""
+
+    kind: ClassVar[str] = "typed"
+    bad: tuple[BadRow, ...] = ()
+
+    def records(self, columns: Collection[str]) -> Records:
+        return Records(pa.Table.from_arrays([integers([])], [LINE]), len(self.bad), list(self.bad))
+
+    def texts(self) -> pa.Table:
+        return _with_lines(strings([]), np.empty(0, np.int64))
+
+    def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
+        pass

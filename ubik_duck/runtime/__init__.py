@@ -1,0 +1,1 @@
+"""A job while it runs: its types, clocks, workers, batches and deliveries."""

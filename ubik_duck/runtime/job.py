@@ -1,0 +1,276 @@
+"""A query, a source and options, checked and planned. Making one runs nothing and writes nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from .. import durability, planner
+from ..checkpoint.progress import Job, Progress, mismatch
+from ..checkpoint.store import Store
+from ..connectors.origins import open_source
+from ..connectors.targets import Target
+from ..duck.quoting import ident, unique
+from ..duck.typed_table import TypedTable, as_table, collated_columns, collation_refusal
+from ..errors import UbikError, reported_as, unsupported
+from ..formats.schema import Schema
+from ..options import Options
+from ..planner import usage
+from ..planner.plan import Plan
+from . import static_tables, widening
+from .fitting import Fit, Fitter
+
+_SURVEYED_BYTES = 64 * 2**20
+
+
+class PlannedJob:
+    schema: Schema
+    plan: Plan
+
+    def __init__(self, sql: str, source: Any, options: Options, *, relation: bool = False) -> None:
+        if not isinstance(sql, str):
+            raise UbikError("USAGE", "The query must be text.", "Call stream(sql, source).")
+        self.relation = relation and bool(options.checkpoint)
+        self.options = options = dataclasses.replace(options, flush=False) if self.relation else options
+        self.stored: Progress | None = None
+        self.starts_over = False  # whether the checkpoint's state is to be built again, for wider types
+        if self.relation and options.to:
+            raise UbikError(
+                "USAGE",
+                "With a checkpoint, ubik_stream is a relation and takes no sink.",
+                "Use INSERT or COPY, or stream().",
+            )
+        self._given_tables = {name: _static_table(name, data) for name, data in (options.tables or {}).items()}
+        self._query = query = planner.Query(sql, self._given_tables)
+        self.target = Target.parse(options.to) if options.to else None
+        with reported_as("SOURCE_ERROR", "Check the source and its permissions."):
+            _refuse_collations(query, source)
+            self.source = open_source(source, options, self._own_files(), query.names)
+            try:
+                self._plan(sql, query)
+            except BaseException:
+                self.source.close()
+                raise
+
+    def _own_files(self) -> list[str]:
+        options = self.options
+        files = [path for path in (options.checkpoint, options.rejects) if path]
+        if self.target and self.target.path and (self.target.kind != "duckdb" or self.target.path not in files[:1]):
+            files.append(self.target.path)
+        if len(set(files)) < len(files):
+            raise UbikError("USAGE", "Two of checkpoint, rejects and to name the same file.", "Give each its own.")
+        return files
+
+    def _plan(self, sql: str, query: planner.Query) -> None:
+        options = self.options
+        if options.checkpoint and not self.source.replayable:
+            message = (
+                f"A checkpoint needs a source that can be read again after a crash, and {self.source.name} cannot."
+            )
+            raise UbikError("USAGE", message, "Write the rows to a file or Kafka first, or leave checkpoint out.")
+        self.fitter = Fitter(query, self.source, options.schema or {})
+        emit = options.emit or "final"
+        self.identity = Job(
+            sql, self.source.name, self.target.name if self.target else None, emit,
+            bool(options.emit), self.relation, planner.versions(query),
+            {name: table.types for name, table in query.tables.items()},
+        )  # fmt: skip
+        if options.checkpoint and os.path.lexists(options.checkpoint):
+            store = Store(options.checkpoint, options)
+            try:
+                store.read()
+            finally:
+                store.close()
+            self.resume(store)
+        else:
+            self.adopt(self.fitter.fit())
+        if options.checkpoint:
+            durability.check_determinism(query.tree, {name.lower() for name in self.schema})
+
+    def resume(self, store: Store) -> None:
+        """Takes on a checkpoint's schema, if it is this job's."""
+        assert store.path
+        dataclasses.replace(self.identity, emit=store.job.emit).require_same(store.job, store.path)
+        self.source.check(store.progress.position)
+        self.stored = store.progress
+        self.starts_over = False
+        if store.progress.counts.get("rows_in"):
+            self._continue(store.path, store.job, store.progress)
+        else:
+            self.adopt(self.fitter.fit())
+        self.identity.require_same(store.job, store.path)
+
+    def _continue(self, path: str, stored: Job, progress: Progress) -> None:
+        if isinstance(schema := self.fitter.resumed(progress.schema), str):
+            raise mismatch(path, schema)
+        tree = self._query.tree
+        has_groups = bool(sum(progress.state_rows))
+        has_rows = progress.produced > progress.delivered or bool(self.relation and progress.produced)
+
+        def table_harm(column: str, old: str, new: str) -> str | None:
+            rests = has_groups or has_rows or usage.deduplicates(tree)
+            return widening.harm(old, new, usage.operations(tree, column) if rests else None)
+
+        self._use_tables(
+            {
+                name: static_tables.conform(name, table, stored.tables.get(name, table.types), tree, table_harm)
+                for name, table in self._given_tables.items()
+            }
+        )
+        self.adopt((schema, self.fitter.plan(schema)))
+        if not (harm := self.harm_of_casting(progress.schema, schema, progress)):
+            return
+        if has_shown(progress, self.options) or self.source.origin(progress.position) is None:
+            message = f"The state in the checkpoint {path} cannot take this schema: {harm}."
+            hint = (
+                "Start over with a new checkpoint, and a new sink if there is one. Or keep the old type, "
+                "and use on_error='skip' (--on-error skip) to set aside the rows that do not fit it."
+            )
+            raise UbikError("CHECKPOINT_JOB_MISMATCH", message, hint)
+        self.starts_over = True
+
+    def _use_tables(self, tables: dict[str, TypedTable]) -> None:
+        if any(table is not self._query.tables[name] for name, table in tables.items()):
+            self._query = planner.Query(self.identity.sql, tables)
+            self.fitter = Fitter(self._query, self.source, self.options.schema or {})
+            types = {name: table.types for name, table in tables.items()}
+            self.identity = dataclasses.replace(self.identity, tables=types)
+
+    def harm_of_casting(self, old: Schema, new: Schema, progress: Progress | None = None) -> str | None:
+        """Why state built with one schema cannot be cast for another. Without `progress`, any state may be there."""
+        plan, tree = self.plan, self._query.tree
+        if progress:
+            holds_row = any(track.held for track in progress.clock.tracks.values())
+            keeps_values = bool(sum(progress.state_rows) or holds_row or (self.retains and progress.produced))
+        else:
+            keeps_values = bool(plan.lanes or self.retains)
+        for name in plan.program.columns:
+            if name not in old or name not in new or old[name].type == new[name].type:
+                continue
+            rests = keeps_values or (plan.seen_columns and not usage.is_only_selected(tree, name))
+            if harm := widening.harm(old[name].type, new[name].type, usage.operations(tree, name) if rests else None):
+                return f"the column {name} was {old[name].type}, and {harm}"
+        return None
+
+    def widening_advice(self, name: str, wider: Schema) -> str | None:
+        """The `schema` that takes a column's odd value, and what it costs, if the query can run with it."""
+        schema = self.schema | {name: wider[name]}
+        try:
+            self.fitter.plan(schema)
+        except UbikError:
+            return None
+        advice = f"schema='{name if name.isidentifier() else ident(name)} {wider[name].type}' would take it"
+        if not self.options.checkpoint:
+            return advice
+        is_valid = widening.is_widening(self.schema[name].type, wider[name].type)
+        if is_valid and not self.harm_of_casting(self.schema, schema):
+            return f"{advice}, and the checkpoint stays valid"
+        return f"{advice} in a job that starts over, with a new checkpoint"
+
+    def settle_types(self) -> None:
+        """Looks at the whole of a small source, for a reader that is told the types before the first row."""
+        left = self.source.remaining({})
+        if not self.stored and left is not None and left < _SURVEYED_BYTES:
+            with reported_as("SOURCE_ERROR"):
+                self.adopt(self.fitter.fit(thorough=True))
+
+    def adopt(self, fit: Fit) -> None:
+        self.schema, self.plan = fit
+        plan, options = self.plan, self.options
+        if self.target:
+            self.target.check_types(plan.names, plan.types)
+        plain = plan.lanes and not plan.window and not plan.lanes.keeps_rows
+        if options.follow and plan.waits:
+            raise unsupported(
+                f"{plan.waits} needs the whole result, and a followed source never ends.",
+                "Keep it within a window (PARTITION BY or GROUP BY window_start), or leave follow out.",
+            )
+        if options.follow and plan.lanes and plan.lanes.keeps_rows and not plan.window:
+            raise unsupported("This query needs all rows, and a followed source never ends.", "Add a window.")
+        emit = options.emit or ("updates" if options.follow and plain else "final")
+        self.identity = dataclasses.replace(self.identity, emit=emit)
+        if self.updates:
+            self._check_updates()
+
+    def _check_updates(self) -> None:
+        plan = self.plan
+        assert plan.lanes
+        final = "Use emit='final'" + (", with a window." if self.options.follow and not plan.window else ".")
+        if self.retains:
+            raise unsupported("With a checkpoint, ubik_stream gives each window once, not its updates.", final)
+        if plan.compares:
+            raise unsupported(
+                f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups.", final
+            )
+        if plan.window and plan.window.is_session:
+            raise unsupported("emit='updates' retracts nothing, and two sessions may later become one.", final)
+        if plan.key_columns is None:
+            message = "emit='updates' needs every group key in the result, so that a later row can replace an earlier."
+            raise unsupported(message, "Select each key of GROUP BY, and window_start or window_end.")
+        if plan.lanes.sets and self._into_table:
+            raise unsupported("emit='updates' cannot tell a table's subtotals from its NULL keys.", final)
+
+    @property
+    def _into_table(self) -> bool:
+        return bool(self.target and self.target.kind == "duckdb")
+
+    @property
+    def updates(self) -> bool:
+        return self.identity.emit == "updates" and bool(self.plan.lanes)
+
+    @property
+    def retains(self) -> bool:
+        """Whether results stay in the checkpoint once they are delivered."""
+        return self.relation and bool(self.plan.window or not self.plan.lanes)
+
+    @property
+    def emits_whole(self) -> bool:
+        """Whether the result is computed all at once, at a flush."""
+        plan = self.plan
+        unkeyed = plan.lanes and not plan.window and (plan.key_columns is None or plan.lanes.sets)
+        return bool(plan.waits or (unkeyed and self._into_table))
+
+    @property
+    def replacement_keys(self) -> tuple[int, ...] | None:
+        """The columns by which a result takes the place of an earlier one, if it may."""
+        return self.plan.key_columns if self.updates or not (self.plan.window or self.emits_whole) else None
+
+    @property
+    def delay(self) -> int | None:
+        """The watermark's delay, or None for no watermark."""
+        options = self.options
+        waits_for_end = self.source.finite and not options.follow and (options.flush or self.relation)
+        return options.watermark_delay if options.watermark_delay is not None or waits_for_end else 0
+
+
+def has_shown(progress: Progress, options: Options) -> bool:
+    """Whether anyone may have seen a result or a reject of an earlier run."""
+    return bool(progress.produced or progress.sinks or (progress.rejects and options.rejects))
+
+
+def _refuse_collations(query: planner.Query, source: Any) -> None:
+    for name, table in query.tables.items():
+        if read := [column for column in table.collated if usage.reads(query.tree, name, column)]:
+            raise collation_refusal(read, f"the table {name}")
+    if isinstance(source, duckdb.DuckDBPyRelation):
+        named = query.mentioned()
+        if read := [column for column in collated_columns(source) if named is None or column.lower() in named]:
+            raise collation_refusal(read, "the source")
+
+
+def _static_table(name: str, data: Any) -> TypedTable:
+    if table := as_table(pa.table(data) if isinstance(data, Mapping) else data):
+        return table
+    from ..api.stream import Stream
+
+    try:
+        rows = Stream(PlannedJob("SELECT * FROM t", data, Options()))._collect(lambda rows: rows)
+    except UbikError as error:
+        raise UbikError(error.code, f"In tables, {name}: {error.message}", error.hint) from error
+    names = unique(rows.names)
+    return TypedTable(rows.table.rename_columns(names), dict(zip(names, rows.types, strict=True)))
