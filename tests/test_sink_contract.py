@@ -139,7 +139,7 @@ def test_an_emptied_sink_is_refused(job, sink):
 def test_a_delivery_that_was_not_acknowledged_is_not_repeated(job, sink, monkeypatch):
     job.run(1)
     with monkeypatch.context() as patch:
-        patch.setattr("ubik_duck.runtime.delivery.Run._acknowledge", lambda *args: 1 / 0)
+        patch.setattr("ubik_duck.runtime.delivery.Deliverer._acknowledge", lambda *args: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             job.run(2, 3)
     assert job.stream(4).rows() == [{"id": 2}, {"id": 3}, {"id": 4}]
@@ -199,7 +199,7 @@ def test_rows_deleted_on_purpose_can_be_accepted(job, sink):
 def test_a_page_that_a_power_cut_zeroed_is_written_again(job, sink, monkeypatch):
     job.run(0)
     with monkeypatch.context() as patch:
-        patch.setattr("ubik_duck.runtime.delivery.Run._acknowledge", lambda *args: 1 / 0)
+        patch.setattr("ubik_duck.runtime.delivery.Deliverer._acknowledge", lambda *args: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             job.run(*range(1, 2000))
     with open(sink.path, "r+b") as file:

@@ -1,14 +1,14 @@
-"""The plan-time verdict on what can be checkpointed."""
+"""The plan-time verdicts: what cannot give the right result after a crash, or in time, is refused before the first row."""
 
 from __future__ import annotations
 
-from . import syntax
 from .duck import catalog
 from .errors import UbikError, unsupported
-from .syntax import Node
-from .udaf import calls, registry
-from .udaf.factory import Chain
-from .udaf.interface import Aggregate
+from .planner import calls, tree
+from .planner.parse import expression
+from .planner.plan import Plan
+from .planner.tree import Node
+from .udaf import registry
 
 # DuckDB marks these as stable within a query, as it does many functions that are stable for good.
 _CLOCKS = frozenset(
@@ -18,36 +18,31 @@ _CLOCKS = frozenset(
 )
 
 
-def require_durable(chain: Chain) -> None:
-    if chain.base.refusal:
-        durable = ", ".join(entry.name for entry in registry.definitions() if not entry.refusal)
-        named = chain.name if not chain.suffixes else f"{chain.base.name} (in {chain.name})"
-        raise UbikError(
-            "DURABILITY_NOT_SUPPORTED",
-            f"{named} cannot be checkpointed: {chain.base.refusal}. The durable aggregates are: {durable}.",
-            "Use a durable aggregate, or run a one-off query with ubik_duck.sql().",
-        )
-
-
 def check_aggregates(query: Node) -> None:
     """Refuses an aggregate that is not durable, wherever in the query it is."""
-    for node in syntax.walk(query):
-        if chain := calls.chain_of(node):
-            require_durable(chain)
+    for call in query.find_all(tree.Call):
+        if chain := calls.chain_of(call):
+            chain.require_durable()
+        if call.args.get("export_state"):
+            raise unsupported(
+                "EXPORT_STATE gives a state of DuckDB's own, which cannot be stored.", "Use the State suffix."
+            )
 
 
-def check_overlap(name: str, aggregate: Aggregate, window: str) -> None:
-    """For windows that share rows."""
-    if aggregate.order_dependent:
-        raise unsupported(
-            f"{name} is order-dependent, which {window} windows do not support. Use TUMBLE or a plain GROUP BY.",
-            "Or give the call its own order, as in first(x ORDER BY ts).",
-        )
+def check_overlap(plan: Plan) -> None:
+    """Refuses arrival order in windows that share rows."""
+    is_hop = plan.window and plan.window.kind == "HOP"
+    for measure in plan.aggregate.groups.measures if plan.aggregate and is_hop else ():
+        if measure.aggregate.order_dependent:
+            raise unsupported(
+                f"{measure.name} is order-dependent, which HOP windows do not support. Use TUMBLE or a plain GROUP BY.",
+                "Or give the call its own order, as in first(x ORDER BY ts).",
+            )
 
 
 def check_determinism(query: Node, columns: set[str]) -> None:
     """Refuses what would differ on replay. `columns` are names that mean a column, not a keyword."""
-    for node in syntax.walk(query):
+    for node in query.walk():
         if name := _differs(node, columns):
             raise UbikError(
                 "DETERMINISM_NOT_SUPPORTED",
@@ -57,16 +52,48 @@ def check_determinism(query: Node, columns: set[str]) -> None:
 
 
 def _differs(node: Node, columns: set[str]) -> str | None:
-    if (keyword := syntax.bare_name(node)) in _CLOCKS - columns and keyword.startswith(("current_", "local")):
+    if node.args.get("sample") or node.meta_get("has_sample"):
+        return "A sample"
+    keyword = tree.bare_name(node) if tree.is_reference(node) else ""
+    if keyword in _CLOCKS - columns and keyword.startswith(("current_", "local")):
         return keyword
-    name = syntax.function_name(node)
+    name = tree.function_name(node)
     if not name or name == "error" or registry.find(name):
         return None
     function = catalog.lookup(name) or catalog.Function()
-    if name in _CLOCKS or function.is_volatile or (name == "age" and len(syntax.arguments(node)) == 1):
+    if name in _CLOCKS or function.is_volatile or (name == "age" and len(node.expressions) == 1):
         return f"{name}()"
-    for _, body in function.macros:
-        inside = (part for part in syntax.walk(syntax.expression(body)) if syntax.function_name(part) != name)
-        if any(_differs(part, columns) for part in inside):
-            return f"{name}()"
-    return None
+    inside = (
+        part for _, body in function.macros for part in expression(body).walk() if tree.function_name(part) != name
+    )
+    return f"{name}()" if any(_differs(part, columns) for part in inside) else None
+
+
+def check_following(plan: Plan) -> None:
+    """Refuses what would never emit from a source that never ends."""
+    if plan.waits:
+        raise unsupported(
+            f"{plan.waits} needs the whole result, and a followed source never ends.",
+            "Keep it within a window (PARTITION BY or GROUP BY window_start), or leave follow out.",
+        )
+    if plan.aggregate and plan.aggregate.groups.keeps_rows and not plan.window:
+        raise unsupported("This query needs all rows, and a followed source never ends.", "Add a window.")
+
+
+def check_updates(plan: Plan, *, follows: bool, retains: bool, into_table: bool) -> None:
+    """Refuses emit='updates' where a later row could not take the place of an earlier one."""
+    assert plan.aggregate
+    final = "Use emit='final'" + (", with a window." if follows and not plan.window else ".")
+    if retains:
+        raise unsupported("With a checkpoint, ubik_stream gives each window once, not its updates.", final)
+    if plan.compares:
+        raise unsupported(
+            f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups.", final
+        )
+    if plan.window and plan.window.is_session:
+        raise unsupported("emit='updates' retracts nothing, and two sessions may later become one.", final)
+    if plan.key_columns is None:
+        message = "emit='updates' needs every group key in the result, so that a later row can replace an earlier."
+        raise unsupported(message, "Select each key of GROUP BY, and window_start or window_end.")
+    if len(plan.aggregate.groups.sets) > 1 and into_table:
+        raise unsupported("emit='updates' cannot tell a table's subtotals from its NULL keys.", final)

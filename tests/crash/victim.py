@@ -45,7 +45,7 @@ def in_halves(descriptor, data, offset, write=os.pwrite):
 
 os.pwrite = in_halves
 around(os, "replace")
-around(delivery.Run, "_acknowledge")
+around(delivery.Deliverer, "_acknowledge")
 for module in (store, table_sink):
     around(module, "run", lambda con, sql: sql.endswith("COMMIT") or "DETACH" in sql)
 sys.exit(cli.main(sys.argv[2:]))

@@ -22,7 +22,7 @@ import kafka_support
 from support import append, at, oracle
 
 import ubik_duck
-from ubik_duck.runtime.delivery import Run
+from ubik_duck.runtime.delivery import Deliverer
 from ubik_duck.udaf import registry
 
 from . import thaw
@@ -119,11 +119,9 @@ def interrupt(job, scene, cluster):
     if scene.relation or scene.stop == "finished":
         finish(job, cluster, relation=scene.relation)
         return
-    step = "deliver" if scene.stop == "undelivered" and job.get("to") else "acknowledge"
-    if not hasattr(Run, step):  # releases differ in whether these are private
-        step = f"_{step}"
+    step = "_deliver" if scene.stop == "undelivered" and job.get("to") else "_acknowledge"
     with (
-        mock.patch.object(Run, step, side_effect=Stopped) as stop,
+        mock.patch.object(Deliverer, step, side_effect=Stopped) as stop,
         contextlib.suppress(Stopped),
         ubik_duck.stream(**job) as stream,
     ):

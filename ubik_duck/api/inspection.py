@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator
 from typing import Any
 
-from .. import syntax
+from ..checkpoint import version1
 from ..checkpoint.lock import running_status
+from ..checkpoint.outbox import read_rejects
 from ..checkpoint.progress import Job, Progress
-from ..checkpoint.state import State, read_rejects
-from ..checkpoint.store import FORMAT_VERSION, Store
+from ..checkpoint.store import Store
 from ..duck.results import Results
-from ..duck.typed_table import TypedTable
 from ..errors import unsupported
 from ..formats.schema import types_of
+from ..operators.project import Project
 from ..options import Options
-from ..planner import Query
-from ..planner.names import GROUPS
+from ..runtime.snapshot import current_results, read_as, stored_query
 
 
 @contextlib.contextmanager
@@ -31,14 +29,17 @@ def stopped(path: str) -> Iterator[Store]:
 
 def describe_job(path: str) -> dict[str, Any]:
     if status := running_status(os.path.realpath(path)):
-        job, progress = Job(**status["job"]), Progress.loads(json.dumps(status["progress"]))
+        version, job = status.get("version", 1), Job(**status["job"])
+        progress = Progress.from_json(
+            status["progress"] if "version" in status else version1.progress(status["progress"])
+        )
     else:
         with stopped(path) as store:
-            job, progress = store.job, store.progress
+            version, job, progress = store.version, store.job, store.progress
     places = progress.position.values()
     files = {place["path"]: place["offset"] for place in places if isinstance(place, dict) and "path" in place}
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "running": bool(status),
         "query": job.sql,
         "source": job.source,
@@ -48,23 +49,18 @@ def describe_job(path: str) -> dict[str, Any]:
         "position": files or progress.position,
         **progress.stats,
         "undelivered": progress.produced - progress.delivered,
-        "state_rows": sum(progress.state_rows),
+        "state_rows": sum(progress.state_rows.values()),
     }
 
 
 def open_groups(path: str) -> Results:
     with stopped(path) as store:
-        stand_ins = {name: TypedTable.empty(columns) for name, columns in store.job.tables.items()}
-        plan = Query(store.job.sql, stand_ins).plan(types_of(store.progress.schema))
-        joined = {
-            node["table_name"]
-            for node in syntax.walk(plan.result and syntax.parse(plan.result))
-            if "table_name" in node
-        }
-        if joined - {GROUPS}:
+        plan = stored_query(store).plan(types_of(store.progress.schema))
+        if any(each.reads_tables and each.name not in plan.graph.on_workers for each in plan.operators(Project)):
             message = "This job joins its groups with tables, which a checkpoint does not hold."
             raise unsupported(message, "Call snapshot() on the stream, with the same tables.")
-        return Results(State(store, plan).open_groups(), plan.names, plan.types)
+        read_as(store, plan)
+        return current_results(store, plan)
 
 
 def rejects(path: str) -> Results:

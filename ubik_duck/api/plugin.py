@@ -26,9 +26,11 @@ from ..duck.results import Results
 from ..duck.typed_table import TypedTable, as_table
 from ..errors import UbikError, reported_as
 from ..options import DECLARED, parse_options
+from ..planner.oneoff import rewritten
 from ..runtime.job import PlannedJob
 from ..udaf import oneoff, registry, shims
-from . import inspection, query
+from . import inspection
+from .planning import plan_job
 from .stream import Stream
 
 _numbers = itertools.count()
@@ -122,7 +124,7 @@ def _plan_stream(number: int, arguments: str) -> str:
     options = parse_options(given)
 
     def plan() -> PlannedJob:
-        job = PlannedJob(sql, source, options, relation=True)
+        job = plan_job(sql, source, options, relation=True)
         job.settle_types()
         return job
 
@@ -172,7 +174,7 @@ def _table_macros(number: int) -> dict[str, str]:
 _FUNCTIONS = oneoff.FUNCTIONS | {
     "__ubik_plan_stream": (_plan_stream, ["INTEGER", "VARCHAR"]),
     "__ubik_plan_checkpoint": (_plan_checkpoint, ["INTEGER", "VARCHAR", "VARCHAR"]),
-    "__ubik_rewrite": (query.rewritten, ["VARCHAR"]),
+    "__ubik_rewrite": (rewritten, ["VARCHAR"]),
     "__ubik_list_aggregates": (_list_aggregates, []),
 }
 

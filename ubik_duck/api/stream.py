@@ -12,25 +12,29 @@ import duckdb
 import pyarrow as pa
 
 from ..checkpoint.progress import Stats
-from ..checkpoint.state import State
 from ..checkpoint.store import Store
 from ..duck.engine import Connection, scratch
 from ..duck.quoting import unique
 from ..duck.results import Results
 from ..errors import UbikError, missing_extra
 from ..options import parse_options
-from ..runtime.delivery import Run
+from ..runtime.delivery import Reader
 from ..runtime.job import PlannedJob
+from ..runtime.run import Run
+from ..runtime.snapshot import current_results, read_as
+from ..stream_driver import drive
 from . import explain
 from .conversions import as_dicts, as_relation
+from .planning import plan_job
 from .progress_bar import ProgressBar
 
 T = TypeVar("T")
+_COLLECTOR = Reader(waits_for_end=True, acknowledges=True)
 
 
 def stream(sql: str, source: Any, **options: Any) -> Stream:
     """Plans `sql` over `source`. Nothing runs until the stream is read."""
-    return Stream(PlannedJob(sql, source, parse_options(options)))
+    return Stream(plan_job(sql, source, parse_options(options)))
 
 
 def validate(sql: str, source: Any, **options: Any) -> pa.Schema:
@@ -73,17 +77,15 @@ class Stream:
             )
         self._started = True
 
-    def _deliveries(
-        self, *, eager: bool = True, tentative: bool = False, types_may_change: bool = True
-    ) -> Generator[Results | None, None, None]:
-        """`Run.deliveries`, with the lock held only while the job works. The caller releases the run."""
-        self._run = run = Run(self._job, self._stop, self._warn, types_may_change=types_may_change)
+    def _deliveries(self, reader: Reader) -> Generator[Results | None, None, None]:
+        """Drives the job, with the lock held only while it works. The caller releases the run."""
+        self._run = run = Run(self._job, reader, self._stop, self._warn)
         bar, warned = ProgressBar(self._job), not self._job.options.follow
         try:
             with self._busy:
                 run.open()
             self._has_run = True
-            with contextlib.closing(run.deliveries(eager=eager, tentative=tentative)) as deliveries:
+            with contextlib.closing(drive(run)) as deliveries:
                 while True:
                     with self._busy:
                         if self._closed or isinstance(results := next(deliveries, run), Run):
@@ -98,7 +100,7 @@ class Stream:
             bar.finish()
             if run.is_open:
                 self._stats = run.store.progress.stats
-                for message in filter(None, [" ".join(run.warnings(at_end=True)), *self._job.source.notes()]):
+                for message in filter(None, [" ".join(run.warnings()), *self._job.source.notes()]):
                     self._warn(message)
 
     def _release(self, *, keep: bool) -> None:
@@ -112,7 +114,7 @@ class Stream:
     def _live(self) -> Generator[Results | None, None, None]:
         """Results, each counted as delivered when the next is asked for, and None while the source is quiet."""
         try:
-            yield from self._deliveries()
+            yield from self._deliveries(Reader())
         finally:
             self._release(keep=True)
 
@@ -138,7 +140,7 @@ class Stream:
             raise UbikError("USAGE", "run() has no sink, so the results would be lost.", "Give to=, or use arrow().")
         self._claim()
         try:
-            for _ in self._deliveries(eager=bool(self._job.target), tentative=not self._job.target):
+            for _ in self._deliveries(Reader() if self._job.target else _COLLECTOR):
                 pass
         finally:
             self._release(keep=True)
@@ -148,13 +150,13 @@ class Stream:
         """All results at once. None counts as delivered to the caller until all are converted."""
         self._claim(whole=True)
         try:
-            for _ in self._deliveries(eager=False, tentative=True):
+            for _ in self._deliveries(_COLLECTOR):
                 pass
             with self._busy:
                 if not self._run:
                     raise UbikError("USAGE", "The stream was closed while it was being read.", "Nothing was delivered.")
-                converted = convert(self._run.given())
-                self._run.acknowledge_all()
+                converted = convert(self._run.delivery.all_given())
+                self._run.delivery.acknowledge_all()
                 return converted
         finally:
             self._release(keep=True)
@@ -191,13 +193,13 @@ class Stream:
         """Results for a reader that was told their types. None counts as delivered until all have been read."""
         self._claim()
         job = self._job
-        tentative = bool(job.options.checkpoint) and not job.relation and not job.target
+        acknowledges = bool(job.options.checkpoint) and not job.relation and not job.target
         try:
-            yield from self._deliveries(tentative=tentative, types_may_change=False)
+            yield from self._deliveries(Reader(acknowledges=acknowledges, knows_types=True))
             if self._run and not self._stop.is_set():
                 if job.relation:
-                    yield self._run.open_groups()
-                self._run.acknowledge_all()
+                    yield self._run.current_results()
+                self._run.delivery.acknowledge_all()
         finally:
             self._release(keep=True)
 
@@ -205,13 +207,14 @@ class Stream:
         """The open groups as they stood at the last commit. It consumes nothing."""
         with self._busy:
             if self._run and self._run.is_open:
-                return self._run.open_groups().arrow()
+                return self._run.current_results().arrow()
             job = self._job
             with contextlib.closing(Store(job.options.checkpoint, job.options)) as store:
                 if not store.exists:
                     return self.schema.empty_table()
                 store.read()
-                return Results(State(store, job.plan).open_groups(), job.plan.names, job.plan.types).arrow()
+                read_as(store, job.plan)
+                return current_results(store, job.plan).arrow()
 
     def show(self, rows: int = 20) -> None:
         """Reads the stream, and keeps a table of its latest results up to date in a notebook."""

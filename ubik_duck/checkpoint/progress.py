@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import re
 import uuid
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from ..duck.tokens import normalized
 from ..errors import UbikError
 from ..formats.schema import Field, Schema
-from ..runtime.clock import NO_TIME, Clock
-from ..syntax import normalized
+
+NO_TIME = -(2**62)  # stands for NULL among times and watermarks
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,45 @@ def mismatch(path: str, difference: str) -> UbikError:
     return UbikError("CHECKPOINT_JOB_MISMATCH", message, "Run the job as it was, or give this one its own checkpoint.")
 
 
+@dataclass(frozen=True)
+class Held:
+    """A row so far ahead that max_skew must see the next before it can judge."""
+
+    row: str  # Arrow IPC, in base64
+    position: int
+    place: str
+    raw: str
+
+
+@dataclass(frozen=True)
+class Track:
+    """One partition's time."""
+
+    lines: int = 0
+    greatest: int = NO_TIME
+    watermark: int = NO_TIME
+    held: Held | None = None
+
+
+@dataclass(frozen=True)
+class Clock:
+    tracks: dict[int, Track] = field(default_factory=dict)
+    next_lines: dict[str, int] = field(default_factory=dict)  # by the chunk's counter
+    closed: int = NO_TIME  # every partition has passed it, or it was forced
+    forced_by: str = "idle_timeout"  # what last closed windows that a partition had not passed
+
+    def forced(self, time: int, cause: str) -> Clock:
+        return replace(self, closed=time, forced_by=cause) if time > self.closed else self
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> Clock:
+        tracks = {
+            int(number): Track(**track | {"held": track["held"] and Held(**track["held"])})
+            for number, track in stored["tracks"].items()
+        }
+        return replace(Clock(**stored), tracks=tracks)
+
+
 @dataclass
 class Stats:
     """Counts for the whole job, over all its runs."""
@@ -88,11 +128,8 @@ class Progress:
     clock: Clock = field(default_factory=Clock)
     counts: dict[str, int] = field(default_factory=dict)  # rows_in, tombstones, and each reason for leaving a row out
     batch: int = 0  # the number of the last batch in the state
-    emitted_batch: int | None = None  # groups changed by later batches are yet to be emitted
-    released: int | None = None  # windows before this one have been emitted
-    state_rows: list[int] = field(default_factory=list)
-    compacted_rows: list[int] = field(default_factory=list)
-    matched: int = 0  # results, before LIMIT and OFFSET
+    cursors: dict[str, dict[str, int]] = field(default_factory=dict)  # by operator
+    state_rows: dict[str, int] = field(default_factory=dict)  # by table
     produced: int = 0
     delivered: int = 0
     replaces_from: int | None = None  # this result and those after it take the place of all before
@@ -118,7 +155,6 @@ class Progress:
         return json.dumps(vars(self), default=asdict)
 
     @staticmethod
-    def loads(text: str) -> Progress:
-        stored = json.loads(text)
+    def from_json(stored: dict[str, Any]) -> Progress:
         schema = {name: Field(**column) for name, column in stored["schema"].items()}
-        return Progress(**stored | {"schema": schema, "clock": Clock.from_json(stored["clock"])})
+        return replace(Progress(**stored), schema=schema, clock=Clock.from_json(stored["clock"]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -16,11 +17,15 @@ from .. import disk
 from ..duck.engine import Connection, open_connection, run, value
 from ..duck.quoting import literal
 from ..errors import UbikError, describe, reported_as, translate
+from ..formats.schema import Schema
 from ..options import Options
+from . import manifest as manifests
+from . import version1
 from .lock import Lock, is_held, locked
+from .manifest import Manifest, StateTable
 from .progress import Job, Progress
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATABASE = "checkpoint_file"
 SCHEMA = f"{DATABASE}.ubik"
 _VERIFIED_BYTES = 64 * 2**20
@@ -46,10 +51,13 @@ class Store:
 
     job: Job
     progress: Progress
+    manifest: Manifest  # of the tables as they are stored; for format version 1, a caller must supply it
 
     def __init__(self, path: str | None, options: Options) -> None:
         self.path = path and os.path.realpath(path)
+        self.version = FORMAT_VERSION
         self._lock: Lock | None = None
+        self._views: dict[str, str] = {}
         spill = f"{self.path}.tmp" if self.path else os.path.join(tempfile.gettempdir(), f"ubik-{uuid.uuid4().hex}")
         with reported_as("USAGE", "Check memory_limit and threads."):
             self.con = open_connection(memory_limit=options.memory_limit, threads=options.threads, temp_directory=spill)
@@ -76,24 +84,43 @@ class Store:
         try:
             # Only DuckDB may open it: closing any other descriptor would drop this process's locks on the file.
             _attach(self.con, self.path, "READ_ONLY")
-            tables = run(
-                self.con,
-                f"SELECT table_name FROM duckdb_tables() WHERE database_name = '{DATABASE}' AND schema_name = 'ubik'",
-            )
-            if ("job",) not in tables:
+            if "job" not in (tables := self.columns()):
                 raise _unreadable(self.path, "it is a DuckDB file, but holds no job.")
-            if (version := value(self.con, f"SELECT format_version FROM {SCHEMA}.job")) != FORMAT_VERSION:
-                raise _unreadable(
-                    self.path,
-                    f"its format is version {version}, and this release reads {FORMAT_VERSION}. Upgrade ubik-duck.",
-                )
-            ((job, progress),) = run(self.con, f"SELECT job, progress FROM {SCHEMA}.job")
-            self.job, self.progress = Job(**json.loads(job)), Progress.loads(progress)
-            for name in ("outbox", "rejects", *(f"state_{i}" for i in range(len(self.progress.state_rows)))):
-                whole = verify and os.path.getsize(self.path) < _VERIFIED_BYTES
-                run(self.con, f"SELECT max(hash(t)) FROM (FROM {SCHEMA}.{name}{'' if whole else ' LIMIT 0'}) t")
+            self._read_job()
+            expected = [table.name for table in self.manifest] or ["outbox", "rejects", *self.progress.state_rows]
+            if lost := [name for name in expected if name not in tables]:
+                raise _unreadable(self.path, f"its table {lost[0]} is gone.")
+            for name in expected if verify and os.path.getsize(self.path) < _VERIFIED_BYTES else ():
+                run(self.con, f"SELECT max(hash(t)) FROM (FROM {SCHEMA}.{name}) t")
         except (duckdb.Error, OSError, ValueError, TypeError, KeyError, IndexError, AttributeError) as error:
             raise _unreadable(self.path, describe(error)) from error
+
+    def _read_job(self) -> None:
+        assert self.path
+        ((self.version, *texts),) = run(self.con, f"FROM {SCHEMA}.job")
+        if self.version > FORMAT_VERSION:
+            cause = f"its format is version {self.version}, and this release reads up to {FORMAT_VERSION}. Upgrade ubik-duck."
+            raise _unreadable(self.path, cause)
+        progress = json.loads(texts[1])
+        self.job = Job(**json.loads(texts[0]))
+        self.progress = Progress.from_json(version1.progress(progress) if self.version == 1 else progress)
+        self.manifest = () if self.version == 1 else manifests.loads(texts[2])
+
+    def columns(self) -> dict[str, dict[str, str]]:
+        """Of each table in the file, with their types."""
+        own = f"database_name = '{DATABASE}' AND schema_name = 'ubik'"
+        listed = (
+            f"SELECT table_name, list([column_name, data_type] ORDER BY column_index) FROM duckdb_columns() WHERE {own}"
+        )
+        return {table: dict(columns) for table, columns in run(self.con, f"{listed} GROUP BY 1")}
+
+    def table(self, name: str) -> str:
+        return self._views.get(name, f"{SCHEMA}.{name}")
+
+    def read_as(self, wanted: Manifest) -> None:
+        """Until `convert`, `table` gives the stored rows as they will be after it."""
+        changed = (table for table in wanted if table not in self.manifest)
+        self._views = {table.name: f"({manifests.select_from(self.manifest, table, SCHEMA)})" for table in changed}
 
     def reopen_for_writing(self) -> None:
         assert self.path
@@ -102,21 +129,75 @@ class Store:
             _attach(self.con, self.path)
         self._publish()
 
-    def create(self, job: Job, progress: Progress, tables: str) -> None:
-        """The file appears whole or not at all. `tables` are the statements that create the job's own."""
-        self.job, self.progress = job, progress
+    def create(self, job: Job, progress: Progress, manifest: Manifest) -> None:
+        """The file appears whole or not at all."""
+        self.job, self.progress, self.manifest = job, progress, manifest
         draft = self.path and self.path + ".new"
         with self.writing():
             if self.path and draft:
                 disk.remove(draft, disk.log_of(draft), disk.log_of(self.path))
             _attach(self.con, draft or ":memory:")
-            row = f"{FORMAT_VERSION} AS format_version, {literal(json.dumps(asdict(job)))} AS job, {literal(progress.dumps())} AS progress"
-            run(self.con, f"BEGIN; CREATE SCHEMA {SCHEMA}; CREATE TABLE {SCHEMA}.job AS SELECT {row}; {tables}; COMMIT")
+            run(self.con, "; ".join(["BEGIN", f"CREATE SCHEMA {SCHEMA}", *self._fresh_tables(), "COMMIT"]))
             if self.path and draft:
                 run(self.con, f"CHECKPOINT {DATABASE}; DETACH {DATABASE}")
                 disk.publish(draft, self.path)
                 _attach(self.con, self.path)
         self._publish()
+
+    def _fresh_tables(self) -> list[str]:
+        tables = (f"CREATE TABLE {SCHEMA}.{table.name} ({table.definition})" for table in self.manifest)
+        return [*tables, self._job_table()]
+
+    def _job_table(self) -> str:
+        texts = map(literal, (json.dumps(asdict(self.job)), self.progress.dumps(), manifests.dumps(self.manifest)))
+        row = "{} AS job, {} AS progress, {} AS manifest".format(*texts)
+        return f"CREATE OR REPLACE TABLE {SCHEMA}.job AS SELECT {FORMAT_VERSION} AS format_version, {row}"
+
+    def _drop_tables(self, kept: Manifest = ()) -> None:
+        stored = {table.name for table in self.manifest}
+        if self.version == 1:  # it has these whether or not the job needs them
+            stored |= {name for name in self.columns() if re.fullmatch(r"shown|state_\d+", name)}
+        for name in stored - {table.name for table in kept}:
+            run(self.con, f"DROP TABLE {SCHEMA}.{name}")
+
+    def start_over(self, tables: dict[str, dict[str, str]], progress: Progress, manifest: Manifest) -> None:
+        """Drops all state. `tables` are the columns of the job's own."""
+        with self.commit():
+            self._drop_tables()
+            self.job, self.progress, self.manifest = replace(self.job, tables=tables), progress, manifest
+            run(self.con, "; ".join(self._fresh_tables()))
+        self.version, self._views = FORMAT_VERSION, {}
+
+    def convert(self, tables: dict[str, dict[str, str]], schema: Schema, manifest: Manifest) -> None:
+        """In one transaction, brings the state to a plan's manifest: from narrower types, or from an older format."""
+        self._views, job = {}, replace(self.job, tables=tables)
+        if (self.manifest, self.progress.schema, json.dumps(self.job.tables)) == (manifest, schema, json.dumps(tables)):
+            return
+        kept = tuple(table for table in manifest if table in self.manifest)
+        with self.commit() as progress:
+            counts = {table.name: self._copy(table) for table in manifest if table not in kept}
+            self._drop_tables(kept)
+            for name in counts:
+                run(self.con, f"ALTER TABLE {SCHEMA}.new_{name} RENAME TO {name}")
+            counts = progress.state_rows | counts
+            progress.state_rows = {
+                table.name: counts.get(table.name, 0) for table in manifest if table.operator != "outbox"
+            }
+            self.job, progress.schema, self.manifest = job, schema, manifest
+            run(self.con, self._job_table())
+        self.version = FORMAT_VERSION
+
+    def _copy(self, table: StateTable) -> int:
+        """Fills the table's successor, and gives its number of rows. An empty table's types need not cast."""
+        run(self.con, f"CREATE TABLE {SCHEMA}.new_{table.name} ({table.definition})")
+        source = manifests.source_of(table, self.manifest)
+        if not source or not run(self.con, f"SELECT 1 FROM {SCHEMA}.{source.name} LIMIT 1"):
+            return 0
+        return int(
+            value(
+                self.con, f"INSERT INTO {SCHEMA}.new_{table.name} {manifests.select_from(self.manifest, table, SCHEMA)}"
+            )
+        )
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -145,21 +226,18 @@ class Store:
                 yield self.progress
                 run(self.con, f"UPDATE {SCHEMA}.job SET progress = {literal(self.progress.dumps())}; COMMIT")
         except BaseException:
-            self.progress = Progress.loads(before)
+            self.progress = Progress.from_json(json.loads(before))
             with contextlib.suppress(duckdb.Error):
                 run(self.con, "ROLLBACK")
             raise
         self._publish()
 
-    def record_tables(self, tables: dict[str, dict[str, str]]) -> None:
-        """Within a commit, stores the columns that the job's `tables` are now read with."""
-        self.job = replace(self.job, tables=tables)
-        run(self.con, f"UPDATE {SCHEMA}.job SET job = {literal(json.dumps(asdict(self.job)))}")
-
     def _publish(self) -> None:
         if self._lock and self.path:
             self._sync_log_name()
-            self._lock.publish(f'{{"job":{json.dumps(asdict(self.job))},"progress":{self.progress.dumps()}}}')
+            self._lock.publish(
+                f'{{"version":{self.version},"job":{json.dumps(asdict(self.job))},"progress":{self.progress.dumps()}}}'
+            )
 
     def _sync_log_name(self) -> None:
         """DuckDB syncs its log but not the folder, in which it creates that log anew from time to time."""

@@ -7,6 +7,8 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
+
 from ..duck.results import Results
 from ..errors import UbikError
 
@@ -23,6 +25,7 @@ class Delivery:
     receipt: Receipt = field(default_factory=dict)  # for the delivery before
     keys: tuple[int, ...] | None = None  # the columns that tell groups apart
     replaces: str = ""  # 'group' if a row takes the place of its group's last, 'all' if these start the result anew
+    steps: pa.ChunkedArray | None = None  # for each row, a number that is greater if it was emitted later
 
     @property
     def end(self) -> int:

@@ -3,29 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 from collections.abc import Callable, Iterator
 
 import duckdb
-import numpy as np
 
 from .. import disk
 from ..duck.datatypes import widened
-from ..duck.engine import Connection, integers, registered, run, value, without_progress_bar
+from ..duck.engine import Connection, registered, run, value, without_progress_bar
 from ..duck.quoting import commas, ident, literal, same_keys, unique
 from ..errors import UbikError
 from .sink import Delivery, Holding, Receipt, Sink, Unavailable
 
-_ROWS, _NUMBER = "__ubik_delivery", "__ubik_number"
+_ROWS, _STEP = "__ubik_delivery", "__ubik_step"
 
 
-def _has_connection(path: str) -> bool:
-    """Asks with a setting that fails before any file is touched, unless the settings of a connection differ first."""
+def _connect(path: str) -> Connection:
+    """Shares the database, if this process has connected to it."""
     try:
-        duckdb.connect(path, config={"block_allocator_memory": "1000TB"}).close()
+        return duckdb.connect(f"duckdb:{path}")
     except duckdb.Error as error:
-        return isinstance(error, duckdb.ConnectionException)
-    return False
+        if "handle conflict" not in str(error):
+            raise
+    try:
+        return duckdb.connect(path)
+    except duckdb.Error as error:
+        if "handle conflict" not in str(error):
+            raise
+        # Without the prefix, DuckDB has opened and closed the file to learn its kind, and so dropped the lock of
+        # the connection that has attached it. This one lasts until that connection closes the file.
+        with contextlib.suppress(OSError):
+            fcntl.lockf(os.open(path, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+        raise UbikError(
+            "SINK_ERROR", f"A connection in this process has attached {path}.", "DETACH it first."
+        ) from None
 
 
 class DuckTable(Sink):
@@ -65,9 +77,7 @@ class DuckTable(Sink):
 
     def _connect(self) -> Connection:
         try:
-            # Without the prefix, DuckDB shares a database that this process has connected to. It also opens and
-            # closes the file to learn its kind, which would drop the lock of a connection that has only attached it.
-            con = duckdb.connect(self._path if _has_connection(self._path) else f"duckdb:{self._path}")
+            con = _connect(self._path)
         except duckdb.Error as error:
             if not disk.is_in_use(error):
                 raise
@@ -125,8 +135,7 @@ class DuckTable(Sink):
         )
 
     def write(self, delivery: Delivery) -> None:
-        table = delivery.results.table
-        with registered(self._con, _ROWS, table.append_column(_NUMBER, integers(np.arange(len(table))))) as con:
+        with registered(self._con, _ROWS, delivery.results.table.append_column(_STEP, delivery.steps)) as con:
             self._fit_columns(delivery)
             try:
                 run(con, "; ".join(["BEGIN", *self._changes(delivery), *self._record(delivery), "COMMIT"]))
@@ -145,8 +154,9 @@ class DuckTable(Sink):
         elif delivery.replaces == "group":
             yield f"DELETE FROM {self._table} t USING ({rows}) n WHERE {same_keys('t', 'n', (names[i] for i in keys))}"
             # A delivery may span several commits, and so hold a group more than once.
-            latest = f"SELECT max({_NUMBER}) FROM {_ROWS} GROUP BY {commas(values[i] for i in keys) or '()'}"
-            rows += f" WHERE {_NUMBER} IN ({latest}) ORDER BY {_NUMBER}"
+            if delivery.steps and delivery.steps[0] != delivery.steps[-1]:
+                latest = f"max({_STEP}) OVER (PARTITION BY {commas(values[i] for i in keys) or 'NULL'})"
+                rows += f" QUALIFY {_STEP} = {latest} ORDER BY row_number() OVER ()"
         yield f"INSERT INTO {self._table} BY NAME {rows}"
 
     def _record(self, delivery: Delivery) -> Iterator[str]:

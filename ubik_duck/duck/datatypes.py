@@ -8,6 +8,7 @@ from typing import Any
 
 from duckdb.sqltypes import DuckDBPyType as Type
 
+from . import nesting
 from .engine import scratch
 from .quoting import commas, ident, literal
 
@@ -110,6 +111,11 @@ def widened(sql: str, kind: Type | str) -> str:
     return f"CASE WHEN {sql} IS NOT NULL THEN row(struct_extract_at({sql}, 1))::{kind} END"
 
 
+def has_unknown(kind: Type | str) -> bool:
+    """Whether some of it has only ever been NULL."""
+    return UNKNOWN in str(kind) and nesting.holds(parse(str(kind)), ["null"])
+
+
 def storable(kind: Type) -> str:
     """The type, with text for whatever has only ever been NULL."""
-    return str(kind).replace(UNKNOWN, "VARCHAR") if UNKNOWN in str(kind) else str(kind)
+    return nesting.with_text_for(kind, ["null"]) if UNKNOWN in str(kind) else str(kind)

@@ -1,73 +1,87 @@
-"""A frozen plan: all the SQL that a job runs."""
+"""A frozen plan: the graph of operators that a job runs, and what can be said of it."""
 
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import pyarrow as pa
 
+from ..checkpoint import outbox
+from ..checkpoint.manifest import Manifest
 from ..duck import datatypes
-from ..duck.engine import Connection, fetch, scratch
-from ..duck.quoting import commas
-from ..duck.typed_table import TypedTable
-from ..udaf import oneoff
-from ..udaf.python import Functions
-from ..windows import Window
-from .lanes import Lanes
+from ..duck.results import Results
+from ..operators.aggregate import GroupAggregate, Trigger
+from ..operators.base import Operator
+from ..operators.graph import Graph
+from ..operators.limit import Limit
+from ..operators.program import Program
+from ..operators.project import Project
+from ..operators.recompute import Recompute
+from ..operators.windows import Window
 
-
-@dataclass(frozen=True)
-class BatchProgram:
-    """What turns a chunk into partial state. It is plain data, so it can travel to another machine."""
-
-    columns: dict[str, str]  # the source's columns that the query reads, and their types
-    rows: str  # ROWS, from SOURCE; for a query with no aggregate, the result
-    updates: tuple[str, ...] = ()  # each lane, from ROWS
-    left_out: str | None = None  # from ROWS
-    time: str | None = None  # an expression over the source's columns
-    time_query: str | None = None  # in its place, if a join or UNNEST gives the time
-    failing: str | None = None
-    fresh: str | None = None  # FRESH, from SOURCE and SEEN
-    tables: tuple[tuple[str, TypedTable], ...] = ()
-    functions: tuple[Functions, ...] = ()
-    one_off: bool = False  # whether some SQL of the plan evaluates a chain in one pass
-
-    def prepare(self, con: Connection) -> None:
-        for name, table in self.tables:
-            table.register(con, name)
-        for functions in self.functions:
-            functions.install(con)
-        if self.one_off:
-            oneoff.install(con)
+Op = TypeVar("Op", bound=Operator)
 
 
 @dataclass(frozen=True)
 class Plan:
-    program: BatchProgram
+    graph: Graph
+    program: Program
     names: tuple[str, ...]
     types: tuple[str, ...]
-    lanes: Lanes | None = None  # None for a query with no aggregate
-    lane_columns: tuple[tuple[tuple[str, str], ...], ...] = ()
-    seen_columns: tuple[tuple[str, str], ...] = ()
-    result: str = ""  # from GROUPS
-    coarser: tuple[Window, ...] = ()
-    compares: str = ""
-    waits: str = ""
-    key_columns: tuple[int, ...] | None = None  # the results' columns that tell groups apart, if all are selected
-    limit: int | None = None
-    offset: int = 0
+
+    def operators(self, kind: type[Op]) -> list[Op]:
+        return [operator for operator in self.graph.operators if isinstance(operator, kind)]
+
+    @property
+    def aggregate(self) -> GroupAggregate | None:
+        """The one that takes the source's rows."""
+        return next(iter(self.operators(GroupAggregate)), None)
 
     @property
     def window(self) -> Window | None:
-        return self.lanes.window if self.lanes else None
+        """The one that a row can be late for."""
+        return self.aggregate.shape.window if self.aggregate else None
 
     @property
-    def stored_columns(self) -> list[tuple[str, str]]:
-        """The result's columns under plain names, as two of them may share one."""
-        return [(f"c{i}", kind) for i, kind in enumerate(self.types)]
+    def compares(self) -> str:
+        return next((each.compares for each in self.operators(Project) if each.compares), "")
+
+    @property
+    def waits(self) -> str:
+        return next((each.waits for each in self.operators(Project) if each.waits), "")
+
+    @property
+    def key_columns(self) -> tuple[int, ...] | None:
+        return self.graph.operators[-1].shape.key_columns
+
+    @property
+    def limit(self) -> int | None:
+        return next((each.limit for each in self.operators(Limit)), None)
+
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        return (*self.graph.tables(), *outbox.tables(self._stored_types))
+
+    @property
+    def _stored_types(self) -> list[str]:
+        return [datatypes.storable(datatypes.parse(kind)) for kind in self.types]
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        nulls = commas(f"{datatypes.null(kind)} AS {name}" for name, kind in self.stored_columns)
-        return fetch(scratch(lossless=False), f"SELECT {nulls} LIMIT 0").rename_columns(list(self.names)).schema
+        return Results.none(self.names, self.types).arrow().schema
+
+    def triggered(self, trigger: Trigger) -> Plan:
+        operators = (
+            replace(each, trigger=trigger) if isinstance(each, GroupAggregate) else each
+            for each in self.graph.operators
+        )
+        return replace(self, graph=Graph(tuple(operators)))
+
+    def recomputed(self, *, replaces: bool, remembers: bool) -> Plan:
+        """With all its state kept, and its result computed whole at each flush."""
+        *_, last = operators = self.triggered(Trigger.NEVER).graph.operators
+        shape = replace(last.shape, columns=dict(zip(last.shape.columns, self._stored_types, strict=True)))
+        whole = Recompute(name="recompute_1", inputs=(last.name,), shape=shape, replaces=replaces, remembers=remembers)
+        return replace(self, graph=Graph((*operators, whole)))

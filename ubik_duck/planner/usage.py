@@ -2,136 +2,119 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Iterable
 
-from .. import syntax
-from ..syntax import Node
-from ..udaf import calls
+from sqlglot import exp
+
+from . import blocks, calls, tree
+from .tree import Node
 
 WHOLE = "the whole value"  # as opposed to one of its fields
 
 
-def operations(tree: Node, column: str) -> frozenset[str]:
+def operations(query: Node, column: str) -> frozenset[str]:
     """The functions, casts and aggregates that the column's values pass through, up to an aggregate or a test."""
-    flow = _Flow(tree, column)
-    known = 0
+    flow, known = _Flow(query, column), 0
     while known < len(flow.names):
         known = len(flow.names)
-        for expression in _expressions(tree):
-            flow.reaches(expression)
+        flow.reaches(query)
     return frozenset(flow.operations)
 
 
 class _Flow:
-    def __init__(self, tree: Node, column: str) -> None:
-        nodes = list(syntax.walk(tree))
+    def __init__(self, query: Node, column: str) -> None:
         self.names, self.operations = {column.lower()}, set[str]()
-        self._rows = {_alias(node) for node in nodes if "class" not in node}
-        self._is_renamed = any(map(_renames, nodes))
+        self._rows = {tree.table_name(node) for node in query.find_all(exp.Table, exp.Subquery)}
+        self._is_renamed = any(map(_renames, query.walk()))
 
     def reaches(self, node: Node) -> bool:
-        """Whether the expression's value is made from the column's."""
-        if syntax.is_a(node, "COLUMN_REF"):
-            path = [name.lower() for name in node["column_names"]]
+        """Whether the node's value is made from the column's."""
+        if path := [name.lower() for name in tree.path(node)]:
             is_whole = self._is_renamed or path[-1] in self.names or (len(path) == 1 and path[0] in self._rows)
-            reached = is_whole or bool(self.names.intersection(path))
             if is_whole:
                 self.operations.add(WHOLE)
-        elif syntax.is_a(node, "STAR", "POSITIONAL_REFERENCE"):
-            for entry in node.get("replace_list", []):
-                if self.reaches(entry["value"]):
-                    self.names.add(entry["key"].lower())
-            reached = True
-        elif reached := any([self.reaches(child) for child in _expressions(list(node.values()))]):
-            if operation := _operation(node):
-                self.operations.add(operation)
-            reached = not (calls.is_aggregate(node) or _is_test(node))
-        if reached and node.get("alias"):
-            self.names.add(node["alias"].lower())
-        return reached
-
-
-def _expressions(tree: Any) -> Iterator[Node]:
-    """The outermost ones."""
-    if isinstance(tree, dict) and "class" in tree:
-        yield tree
-    elif isinstance(tree, dict | list):
-        for child in tree.values() if isinstance(tree, dict) else tree:
-            yield from _expressions(child)
+            return is_whole or bool(self.names.intersection(path))
+        if isinstance(node, exp.Star):
+            replaced = zip(node.meta["details"].replaced, node.expressions, strict=True)
+            self.names |= {name.lower() for name, value in replaced if self.reaches(value)}
+            return True
+        if not sum(map(self.reaches, node.iter_expressions())):
+            return tree.kind(node) == "POSITIONAL_REFERENCE"
+        if isinstance(node, exp.Alias):
+            self.names.add(node.alias.lower())
+        if operation := _operation(node):
+            self.operations.add(operation)
+        return not (
+            calls.is_aggregate(node)
+            or tree.kind(node).startswith(("COMPARE_", "CONJUNCTION_", "OPERATOR_IS_", "OPERATOR_NOT"))
+        )
 
 
 def _operation(node: Node) -> str:
     if chain := calls.chain_of(node):
         return chain.base.name if chain.base.version is None else f"your aggregate {chain.base.name}"
-    if syntax.is_a(node, "CAST"):
-        names = [part["type_name"].upper() for part in syntax.walk(node.get("type_expr")) if "type_name" in part]
-        is_text = not names or {"VARCHAR", "TEXT", "STRING", "CHAR", "BPCHAR", "JSON", "BIT", "VARIANT"} & set(names)
-        return "a cast to text" if is_text else ""
-    return str(node.get("function_name", "")).lower()
-
-
-def _is_test(node: Node) -> bool:
-    return str(node["type"]).startswith(("COMPARE_", "CONJUNCTION_", "OPERATOR_IS_", "OPERATOR_NOT"))
+    if tree.kind(node) == "OPERATOR_CAST":
+        return (
+            "a cast to text" if re.search(r"\b(VARCHAR|TEXT|STRING|CHAR|BPCHAR|JSON|BIT|VARIANT)\b", node.name) else ""
+        )
+    return tree.function_name(node)
 
 
 def _renames(node: Node) -> bool:
-    return bool(node.get("column_name_alias") or node.get("rename_list") or node.get("columns"))
+    if isinstance(node, exp.Star):
+        return bool(node.meta["details"].renames or node.meta["details"].is_columns)
+    return isinstance(node, exp.TableAlias) and bool(node.columns)
 
 
-def _alias(table: Node) -> str:
-    return str(table.get("alias") or table.get("table_name", "")).lower()
-
-
-def deduplicates(tree: Node) -> bool:
+def deduplicates(query: Node) -> bool:
     """Whether the query may keep the keys that it has seen."""
-    return any(node.get("type") in ("DISTINCT_MODIFIER", "WINDOW_ROW_NUMBER") for node in syntax.walk(tree))
+    return any(isinstance(node, exp.Distinct) or tree.function_name(node) == "row_number" for node in query.walk())
 
 
-def is_only_selected(tree: Node, column: str) -> bool:
+def is_only_selected(query: Node, column: str) -> bool:
     """Whether the column goes to the result as it is, and has no say in which rows do."""
-    nodes = list(syntax.walk(tree))
-    for node in nodes:
-        is_distinct = node.get("type") == "DISTINCT_MODIFIER"
-        if is_distinct and not all(map(syntax.bare_name, node.get("distinct_on_targets", [{}]))):
+    for node in query.walk():
+        is_distinct = isinstance(node, exp.Distinct)
+        if is_distinct and not (node.args.get("on") and all(map(tree.bare_name, node.args["on"].expressions))):
             return False
-        if _renames(node) or node.get("ref_type") == "NATURAL" or _is_among(column, node.get("using_columns", [])):
+        if _renames(node) or _joins_on(node, column):
             return False
-    selected = {id(item) for node in nodes for item in node.get("select_list", []) if not item.get("alias")}
-    return all(id(node) in selected for node in nodes if _is_among(column, node.get("column_names", [])))
+    uses = (node for node in query.walk() if tree.is_reference(node) and _is_among(column, tree.path(node)))
+    return all(isinstance(node.parent, exp.Select) for node in uses)
 
 
-def reads(tree: Node, table: str, column: str) -> bool:
+def reads(query: Node, table: str, column: str) -> bool:
     """Whether the query would take this column from one of its `tables`, if the table had it."""
-    for select in syntax.walk(tree):
-        joined = list(_joined(select["from_table"])) if "from_table" in select else []
-        for leaf in joined:
-            if leaf.get("table_name", "").lower() == table.lower() and _takes(select, joined, leaf, column):
-                return True
-    return False
+    return any(
+        isinstance(leaf, exp.Table) and leaf.name == tree.fold(table) and _takes(select, leaf, column)
+        for select in query.find_all(exp.Select)
+        for leaf in blocks.leaves(select)
+    )
 
 
-def _joined(source: Node) -> Iterator[Node]:
-    yield source
-    if source["type"] == "JOIN":
-        yield from _joined(source["left"])
-        yield from _joined(source["right"])
-
-
-def _takes(select: Node, joined: list[Node], leaf: Node, column: str) -> bool:
-    own = _alias(leaf)
-    others = {_alias(node) for node in joined} - {own}
-    if leaf.get("column_name_alias"):
+def _takes(select: exp.Select, leaf: Node, column: str) -> bool:
+    own = tree.table_name(leaf)
+    others = {tree.table_name(node) for node in blocks.leaves(select)} - {own}
+    if leaf.alias_column_names or any(_joins_on(join, column) for join in select.find_all(exp.Join)):
         return True
-    if any(node.get("ref_type") == "NATURAL" or _is_among(column, node.get("using_columns", [])) for node in joined):
-        return True
-    for node in syntax.walk([select["select_list"], select.get("where_clause")], subqueries=False):
-        is_own_star = syntax.is_a(node, "STAR") and node.get("relation_name", own).lower() == own
-        if is_own_star and not _is_among(column, node.get("exclude_list", [])):
+    for node in tree.local(*select.expressions, select.args.get("where")):
+        star = node.meta_get("details")
+        if (
+            star
+            and tree.fold(star.table or own) == own
+            and not _is_among(column, (name for of, name in star.excluded if not of))
+        ):
             return True
-    paths = ([name.lower() for name in node.get("column_names", [])] for node in syntax.walk(select))
+    paths = ([name.lower() for name in tree.path(node)] for node in select.walk() if tree.is_reference(node))
     return any(path == [own] or (column.lower() in path and path[0] not in others) for path in paths)
 
 
-def _is_among(column: str, names: list[Any]) -> bool:
-    return column.lower() in (str(name).lower() for name in names)
+def _joins_on(node: Node, column: str) -> bool:
+    if not isinstance(node, exp.Join):
+        return False
+    return node.method == "NATURAL" or _is_among(column, (name.name for name in node.args.get("using") or []))
+
+
+def _is_among(column: str, names: Iterable[str]) -> bool:
+    return column.lower() in (name.lower() for name in names)

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
+from ..checkpoint.progress import Clock
 from ..formats.decoder import Decoded
-from .clock import Clock, Timed, Turn, advance
-from .worker import Partial, Worker
+from .watermarks import Task, Timed, advance
+from .worker import ChunkResult, Worker
 
-Outcome = tuple[Clock, Partial]
+Outcome = tuple[Clock, ChunkResult]
 _MOST_THREADS = 8  # the driver can feed no more, and each costs memory
 
 
@@ -22,21 +23,23 @@ class Executor(Protocol):
     def restart(self, clock: Clock) -> None:
         """Sets the clock for the next chunk. None may be under way."""
 
-    def submit(self, turn: Turn) -> Callable[[], Outcome]:
+    def submit(self, task: Task) -> Callable[[], Outcome]:
         """Starts on a chunk, and gives the function that waits for it."""
 
     def close(self) -> None: ...
 
 
 class Threads:
-    """With `in_order`, that worker aggregates each chunk only when its outcome is asked for."""
+    """With `sequential`, that worker aggregates each chunk only when its outcome is asked for."""
 
-    def __init__(self, make_worker: Callable[[], Worker], threads: int | None, in_order: Worker | None = None) -> None:
+    def __init__(
+        self, make_worker: Callable[[], Worker], threads: int | None, sequential: Worker | None = None
+    ) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         count = threads or min(cores, _MOST_THREADS)
         self.capacity = count + 2
         self._pool = ThreadPoolExecutor(count, "ubik-worker")
-        self._make_worker, self._in_order = make_worker, in_order
+        self._make_worker, self._sequential = make_worker, sequential
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         self._clock: Future[Clock] = Future()
 
@@ -44,32 +47,32 @@ class Threads:
         self._clock = Future()
         self._clock.set_result(clock)
 
-    def submit(self, turn: Turn) -> Callable[[], Outcome]:
+    def submit(self, task: Task) -> Callable[[], Outcome]:
         before, self._clock = self._clock, Future()
-        task = self._pool.submit(self._work, turn, before, self._clock)
+        future = self._pool.submit(self._work, task, before, self._clock)
 
         def outcome() -> Outcome:
-            clock, done = task.result()
-            if isinstance(done, Partial):
+            clock, done = future.result()
+            if isinstance(done, ChunkResult):
                 return clock, done
-            assert self._in_order
-            return clock, self._in_order.aggregate(turn.chunk, *done)
+            assert self._sequential
+            return clock, self._sequential.compute(task.chunk, *done)
 
         return outcome
 
     def _work(
-        self, turn: Turn, before: Future[Clock], after: Future[Clock]
-    ) -> tuple[Clock, Partial | tuple[Decoded, Timed]]:
+        self, task: Task, before: Future[Clock], after: Future[Clock]
+    ) -> tuple[Clock, ChunkResult | tuple[Decoded, Timed]]:
         worker = None
         try:
             try:
                 worker = self._idle.get_nowait()
             except queue.Empty:
                 worker = self._make_worker()
-            decoded = worker.decode(turn.chunk)
-            clock, timed = advance(before.result(), turn, decoded)
+            decoded = worker.decode(task.chunk)
+            clock, timed = advance(before.result(), task, decoded)
             after.set_result(clock)
-            return clock, (decoded, timed) if self._in_order else worker.aggregate(turn.chunk, decoded, timed)
+            return clock, (decoded, timed) if self._sequential else worker.compute(task.chunk, decoded, timed)
         finally:
             after.cancel()
             if worker:

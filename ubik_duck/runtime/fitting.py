@@ -15,8 +15,8 @@ from ..formats.decoder import Decoder
 from ..formats.inference import Observer
 from ..formats.payloads import LINE, TEXT, Payload, show_json
 from ..formats.schema import Field, Schema, types_of
-from ..planner import Query
 from ..planner.plan import Plan
+from ..planner.query import Query
 from .widening import is_widening
 
 _MISSING = re.compile(r'(?:Referenced column|column named|Column) "?((?<=")[^"]+|\w+(?= not found))')
@@ -56,12 +56,12 @@ class Fitter:
                 payload.show(self._observer)
 
     @property
-    def is_blind(self) -> bool:
+    def has_no_sample(self) -> bool:
         """Whether the types were chosen without a row to go by."""
         return self._sampled and not self._observer.rows
 
     def has_guessed(self, columns: Collection[str]) -> bool:
-        return self.is_blind and any(name.lower() not in self._declared for name in columns)
+        return self.has_no_sample and any(name.lower() not in self._declared for name in columns)
 
     def _is_read(self, name: str) -> bool:
         return self._mentioned is None or name.lower() in self._mentioned
@@ -72,11 +72,11 @@ class Fitter:
             found = evidence.choices()
             if key in self._declared:
                 found = [Field(self._declared[key][1], evidence.style or "")]
-            elif self.is_blind and key in self._query.times and found[0].type == datatypes.UNKNOWN:
+            elif self.has_no_sample and key in self._query.times and found[0].type == datatypes.UNKNOWN:
                 found.insert(0, Field("TIMESTAMP"))
             elif found[-1].type == datatypes.UNKNOWN:
                 found += map(Field, _GUESSES)
-            elif self.is_blind:
+            elif self.has_no_sample:
                 kind = found[0].type
                 blanks = re.finditer(datatypes.UNKNOWN, kind)
                 found += [Field(kind[: at.start()] + guess + kind[at.end() :]) for at in blanks for guess in _GUESSES]
@@ -146,7 +146,7 @@ class Fitter:
         name, kind = column[0].lower(), column[1]
         objects = {inner or name for inner in datatypes.names_of_structs(datatypes.parse(kind))}
         is_inferred = not self._observer.closed and name not in self._declared
-        return datatypes.UNKNOWN in kind or (is_inferred and any(p[-1].lower() in objects for p in self._query.paths))
+        return datatypes.has_unknown(kind) or (is_inferred and any(p[-1].lower() in objects for p in self._query.paths))
 
     def _assume_object(self, name: str) -> None:
         """An object with the fields that the query names, all NULL so far."""

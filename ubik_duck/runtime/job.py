@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
-from .. import durability, planner
+from .. import durability
+from ..checkpoint import manifest
 from ..checkpoint.progress import Job, Progress, mismatch
 from ..checkpoint.store import Store
 from ..connectors.origins import open_source
 from ..connectors.targets import Target
-from ..duck.quoting import ident, unique
-from ..duck.typed_table import TypedTable, as_table, collated_columns, collation_refusal
-from ..errors import UbikError, reported_as, unsupported
+from ..duck import datatypes
+from ..duck.typed_table import TypedTable, collated_columns, collation_refusal
+from ..errors import UbikError, reported_as
 from ..formats.schema import Schema
+from ..operators.aggregate import Trigger
 from ..options import Options
 from ..planner import usage
 from ..planner.plan import Plan
-from . import static_tables, widening
+from ..planner.query import Query
+from . import snapshot, static_tables, widening
 from .fitting import Fit, Fitter
 
 _SURVEYED_BYTES = 64 * 2**20
@@ -32,9 +35,9 @@ class PlannedJob:
     schema: Schema
     plan: Plan
 
-    def __init__(self, sql: str, source: Any, options: Options, *, relation: bool = False) -> None:
-        if not isinstance(sql, str):
-            raise UbikError("USAGE", "The query must be text.", "Call stream(sql, source).")
+    def __init__(
+        self, sql: str, source: Any, options: Options, tables: Mapping[str, TypedTable], *, relation: bool = False
+    ) -> None:
         self.relation = relation and bool(options.checkpoint)
         self.options = options = dataclasses.replace(options, flush=False) if self.relation else options
         self.stored: Progress | None = None
@@ -45,8 +48,9 @@ class PlannedJob:
                 "With a checkpoint, ubik_stream is a relation and takes no sink.",
                 "Use INSERT or COPY, or stream().",
             )
-        self._given_tables = {name: _static_table(name, data) for name, data in (options.tables or {}).items()}
-        self._query = query = planner.Query(sql, self._given_tables)
+        self._given_tables = tables
+        self._query = query = Query(sql, tables)
+        durability.check_aggregates(query.tree)
         self.target = Target.parse(options.to) if options.to else None
         with reported_as("SOURCE_ERROR", "Check the source and its permissions."):
             _refuse_collations(query, source)
@@ -66,7 +70,7 @@ class PlannedJob:
             raise UbikError("USAGE", "Two of checkpoint, rejects and to name the same file.", "Give each its own.")
         return files
 
-    def _plan(self, sql: str, query: planner.Query) -> None:
+    def _plan(self, sql: str, query: Query) -> None:
         options = self.options
         if options.checkpoint and not self.source.replayable:
             message = (
@@ -77,16 +81,13 @@ class PlannedJob:
         emit = options.emit or "final"
         self.identity = Job(
             sql, self.source.name, self.target.name if self.target else None, emit,
-            bool(options.emit), self.relation, planner.versions(query),
+            bool(options.emit), self.relation, query.versions,
             {name: table.types for name, table in query.tables.items()},
         )  # fmt: skip
         if options.checkpoint and os.path.lexists(options.checkpoint):
-            store = Store(options.checkpoint, options)
-            try:
+            with contextlib.closing(Store(options.checkpoint, options)) as store:
                 store.read()
-            finally:
-                store.close()
-            self.resume(store)
+                self.resume(store)
         else:
             self.adopt(self.fitter.fit())
         if options.checkpoint:
@@ -104,12 +105,18 @@ class PlannedJob:
         else:
             self.adopt(self.fitter.fit())
         self.identity.require_same(store.job, store.path)
+        snapshot.read_as(store, self.plan)
+        # The first value of a column can change the kind of a state that has seen only NULL.
+        retyped = [old.type for name, old in store.progress.schema.items() if self.schema.get(name) != old]
+        is_binding = any(store.progress.state_rows.values()) and not any(map(datatypes.has_unknown, retyped))
+        if is_binding and not self.starts_over and (cause := manifest.missing(store.manifest, self.plan.manifest)):
+            raise mismatch(store.path, cause)
 
     def _continue(self, path: str, stored: Job, progress: Progress) -> None:
         if isinstance(schema := self.fitter.resumed(progress.schema), str):
             raise mismatch(path, schema)
         tree = self._query.tree
-        has_groups = bool(sum(progress.state_rows))
+        has_groups = _has_groups(progress)
         has_rows = progress.produced > progress.delivered or bool(self.relation and progress.produced)
 
         def table_harm(column: str, old: str, new: str) -> str | None:
@@ -136,7 +143,7 @@ class PlannedJob:
 
     def _use_tables(self, tables: dict[str, TypedTable]) -> None:
         if any(table is not self._query.tables[name] for name, table in tables.items()):
-            self._query = planner.Query(self.identity.sql, tables)
+            self._query = Query(self.identity.sql, tables)
             self.fitter = Fitter(self._query, self.source, self.options.schema or {})
             types = {name: table.types for name, table in tables.items()}
             self.identity = dataclasses.replace(self.identity, tables=types)
@@ -146,31 +153,16 @@ class PlannedJob:
         plan, tree = self.plan, self._query.tree
         if progress:
             holds_row = any(track.held for track in progress.clock.tracks.values())
-            keeps_values = bool(sum(progress.state_rows) or holds_row or (self.retains and progress.produced))
+            keeps_values = bool(_has_groups(progress) or holds_row or (self.retains and progress.produced))
         else:
-            keeps_values = bool(plan.lanes or self.retains)
+            keeps_values = bool(plan.aggregate or self.retains)
         for name in plan.program.columns:
             if name not in old or name not in new or old[name].type == new[name].type:
                 continue
-            rests = keeps_values or (plan.seen_columns and not usage.is_only_selected(tree, name))
+            rests = keeps_values or (plan.program.is_sequential and not usage.is_only_selected(tree, name))
             if harm := widening.harm(old[name].type, new[name].type, usage.operations(tree, name) if rests else None):
                 return f"the column {name} was {old[name].type}, and {harm}"
         return None
-
-    def widening_advice(self, name: str, wider: Schema) -> str | None:
-        """The `schema` that takes a column's odd value, and what it costs, if the query can run with it."""
-        schema = self.schema | {name: wider[name]}
-        try:
-            self.fitter.plan(schema)
-        except UbikError:
-            return None
-        advice = f"schema='{name if name.isidentifier() else ident(name)} {wider[name].type}' would take it"
-        if not self.options.checkpoint:
-            return advice
-        is_valid = widening.is_widening(self.schema[name].type, wider[name].type)
-        if is_valid and not self.harm_of_casting(self.schema, schema):
-            return f"{advice}, and the checkpoint stays valid"
-        return f"{advice} in a job that starts over, with a new checkpoint"
 
     def settle_types(self) -> None:
         """Looks at the whole of a small source, for a reader that is told the types before the first row."""
@@ -180,40 +172,24 @@ class PlannedJob:
                 self.adopt(self.fitter.fit(thorough=True))
 
     def adopt(self, fit: Fit) -> None:
+        """Takes on a plan, and settles when it emits."""
         self.schema, self.plan = fit
         plan, options = self.plan, self.options
+        durability.check_overlap(plan)
         if self.target:
             self.target.check_types(plan.names, plan.types)
-        plain = plan.lanes and not plan.window and not plan.lanes.keeps_rows
-        if options.follow and plan.waits:
-            raise unsupported(
-                f"{plan.waits} needs the whole result, and a followed source never ends.",
-                "Keep it within a window (PARTITION BY or GROUP BY window_start), or leave follow out.",
-            )
-        if options.follow and plan.lanes and plan.lanes.keeps_rows and not plan.window:
-            raise unsupported("This query needs all rows, and a followed source never ends.", "Add a window.")
-        emit = options.emit or ("updates" if options.follow and plain else "final")
+        if options.follow:
+            durability.check_following(plan)
+        emit = options.emit or ("updates" if options.follow and plan.aggregate and not plan.window else "final")
         self.identity = dataclasses.replace(self.identity, emit=emit)
         if self.updates:
-            self._check_updates()
-
-    def _check_updates(self) -> None:
-        plan = self.plan
-        assert plan.lanes
-        final = "Use emit='final'" + (", with a window." if self.options.follow and not plan.window else ".")
-        if self.retains:
-            raise unsupported("With a checkpoint, ubik_stream gives each window once, not its updates.", final)
-        if plan.compares:
-            raise unsupported(
-                f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups.", final
+            durability.check_updates(plan, follows=options.follow, retains=self.retains, into_table=self._into_table)
+        if self.emits_whole:
+            self.plan = plan.recomputed(
+                replaces=self._into_table, remembers=bool(options.checkpoint) and not self._into_table
             )
-        if plan.window and plan.window.is_session:
-            raise unsupported("emit='updates' retracts nothing, and two sessions may later become one.", final)
-        if plan.key_columns is None:
-            message = "emit='updates' needs every group key in the result, so that a later row can replace an earlier."
-            raise unsupported(message, "Select each key of GROUP BY, and window_start or window_end.")
-        if plan.lanes.sets and self._into_table:
-            raise unsupported("emit='updates' cannot tell a table's subtotals from its NULL keys.", final)
+        elif self.updates and (options.follow or not self.relation):
+            self.plan = plan.triggered(Trigger.ON_CHANGE)
 
     @property
     def _into_table(self) -> bool:
@@ -221,18 +197,25 @@ class PlannedJob:
 
     @property
     def updates(self) -> bool:
-        return self.identity.emit == "updates" and bool(self.plan.lanes)
+        return self.identity.emit == "updates" and bool(self.plan.aggregate)
+
+    @property
+    def restates(self) -> bool:
+        """A followed relation begins with all its groups."""
+        return self.relation and self.updates and self.options.follow
 
     @property
     def retains(self) -> bool:
         """Whether results stay in the checkpoint once they are delivered."""
-        return self.relation and bool(self.plan.window or not self.plan.lanes)
+        return self.relation and bool(self.plan.window or not self.plan.aggregate)
 
     @property
     def emits_whole(self) -> bool:
         """Whether the result is computed all at once, at a flush."""
         plan = self.plan
-        unkeyed = plan.lanes and not plan.window and (plan.key_columns is None or plan.lanes.sets)
+        unkeyed = (
+            plan.aggregate and not plan.window and (plan.key_columns is None or len(plan.aggregate.groups.sets) > 1)
+        )
         return bool(plan.waits or (unkeyed and self._into_table))
 
     @property
@@ -253,7 +236,13 @@ def has_shown(progress: Progress, options: Options) -> bool:
     return bool(progress.produced or progress.sinks or (progress.rejects and options.rejects))
 
 
-def _refuse_collations(query: planner.Query, source: Any) -> None:
+def _has_groups(progress: Progress) -> bool:
+    return any(
+        rows for table, rows in progress.state_rows.items() if not table.startswith(("deduplicate", "recompute"))
+    )
+
+
+def _refuse_collations(query: Query, source: Any) -> None:
     for name, table in query.tables.items():
         if read := [column for column in table.collated if usage.reads(query.tree, name, column)]:
             raise collation_refusal(read, f"the table {name}")
@@ -261,16 +250,3 @@ def _refuse_collations(query: planner.Query, source: Any) -> None:
         named = query.mentioned()
         if read := [column for column in collated_columns(source) if named is None or column.lower() in named]:
             raise collation_refusal(read, "the source")
-
-
-def _static_table(name: str, data: Any) -> TypedTable:
-    if table := as_table(pa.table(data) if isinstance(data, Mapping) else data):
-        return table
-    from ..api.stream import Stream
-
-    try:
-        rows = Stream(PlannedJob("SELECT * FROM t", data, Options()))._collect(lambda rows: rows)
-    except UbikError as error:
-        raise UbikError(error.code, f"In tables, {name}: {error.message}", error.hint) from error
-    names = unique(rows.names)
-    return TypedTable(rows.table.rename_columns(names), dict(zip(names, rows.types, strict=True)))

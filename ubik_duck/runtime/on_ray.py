@@ -11,13 +11,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..checkpoint.progress import Clock
 from ..errors import UbikError, describe, missing_extra
 from ..formats.decoder import Decoded
 from ..formats.schema import Schema
-from ..planner.plan import BatchProgram
-from .clock import Clock, Turn, advance
+from ..operators.program import Program
 from .executors import Outcome
-from .worker import Partial, Worker
+from .watermarks import Task, advance
+from .worker import ChunkResult, Worker
 
 try:
     import ray
@@ -30,7 +31,7 @@ _workers: dict[str, Worker] = {}
 
 @dataclass(frozen=True)
 class _Setup:
-    program: BatchProgram
+    program: Program
     schema: Schema
     skips: bool
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -43,16 +44,16 @@ class _Setup:
         return _workers[self.token]
 
 
-def _decode(setup: _Setup, turn: Turn) -> Decoded:
-    return setup.worker().decode(turn.chunk)
+def _decode(setup: _Setup, task: Task) -> Decoded:
+    return setup.worker().decode(task.chunk)
 
 
-def _advance(clock: Clock, turn: Turn, decoded: Decoded) -> Clock:
-    return advance(clock, turn, decoded)[0]
+def _advance(clock: Clock, task: Task, decoded: Decoded) -> Clock:
+    return advance(clock, task, decoded)[0]
 
 
-def _aggregate(setup: _Setup, clock: Clock, turn: Turn, decoded: Decoded) -> Partial:
-    return setup.worker().aggregate(turn.chunk, decoded, advance(clock, turn, decoded)[1])
+def _aggregate(setup: _Setup, clock: Clock, task: Task, decoded: Decoded) -> ChunkResult:
+    return setup.worker().compute(task.chunk, decoded, advance(clock, task, decoded)[1])
 
 
 def _connect() -> None:
@@ -67,32 +68,32 @@ def _connect() -> None:
 
 
 class Cluster:
-    def __init__(self, program: BatchProgram, schema: Schema, *, skips: bool, in_order: Worker | None) -> None:
+    def __init__(self, program: Program, schema: Schema, *, skips: bool, sequential: Worker | None) -> None:
         if not ray.is_initialized():
             _connect()
         self.capacity = 2 * max(1, int(ray.cluster_resources().get("CPU", 1))) + 2
         self._setup: Any = ray.put(_Setup(program, schema, skips))
-        self._in_order = in_order
-        task: Any = ray.remote(max_retries=_RETRIES)
-        self._decode, self._advance, self._aggregate = (task(step).remote for step in (_decode, _advance, _aggregate))
+        self._sequential = sequential
+        remote: Any = ray.remote(max_retries=_RETRIES)
+        self._decode, self._advance, self._aggregate = (remote(step).remote for step in (_decode, _advance, _aggregate))
         self._clock: Any = None
 
     def restart(self, clock: Clock) -> None:
         self._clock = ray.put(clock)
 
-    def submit(self, turn: Turn) -> Callable[[], Outcome]:
-        payload: Any = turn.chunk.payload
+    def submit(self, task: Task) -> Callable[[], Outcome]:
+        payload: Any = task.chunk.payload
         if isinstance(getattr(payload, "data", None), memoryview):
             payload = dataclasses.replace(payload, data=bytes(payload.data))
-        sent = ray.put(dataclasses.replace(turn, chunk=dataclasses.replace(turn.chunk, payload=payload)))
+        sent = ray.put(dataclasses.replace(task, chunk=dataclasses.replace(task.chunk, payload=payload)))
         before, decoded = self._clock, self._decode(self._setup, sent)
         after = self._clock = self._advance(before, sent, decoded)
-        if in_order := self._in_order:
+        if sequential := self._sequential:
 
             def outcome() -> Outcome:
                 clock, rows = _get([before, decoded])
-                clock, timed = advance(clock, turn, rows)
-                return clock, in_order.aggregate(turn.chunk, rows, timed)
+                clock, timed = advance(clock, task, rows)
+                return clock, sequential.compute(task.chunk, rows, timed)
 
             return outcome
         partial = self._aggregate(self._setup, before, sent, decoded)

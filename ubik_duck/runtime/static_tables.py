@@ -9,7 +9,7 @@ from ..duck.engine import fetch, scratch
 from ..duck.typed_table import TypedTable, duckdb_types
 from ..errors import UbikError
 from ..planner import usage
-from ..syntax import Node
+from ..planner.tree import Node
 from . import widening
 
 Harm = Callable[[str, str, str], str | None]  # from a column's name, old type and new type, what a cast would spoil

@@ -54,7 +54,7 @@ def harm(old: str, new: str, operations: Set[str] | None) -> str | None:
         return None
     for was, now in _changes(datatypes.parse(old), datatypes.parse(new)):
         if was is None:
-            if WHOLE in operations and datatypes.UNKNOWN not in old:
+            if WHOLE in operations and not datatypes.has_unknown(old):
                 return "the stored values lack the new fields"
         elif not _keeps_values(was, now):
             return f"values stored as {was} do not compare or read as they would in {now}"

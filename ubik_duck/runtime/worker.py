@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, field
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
-from .. import windows
+from ..checkpoint.manifest import StateTable
+from ..checkpoint.progress import NO_TIME
+from ..checkpoint.store import Store
 from ..connectors.source import Chunk
-from ..duck.engine import Connection, Slot, carry, fetch, integers, numbers, open_threadless, register, run, strings
+from ..duck.engine import Slot, carry, fetch, integers, numbers, open_threadless, register, run, strings
 from ..duck.quoting import commas, ident, literal
 from ..errors import UbikError, translate
 from ..formats.decoder import Decoded, Decoder
 from ..formats.payloads import LINE, TEXT, BadRow
 from ..formats.schema import Schema
-from ..planner.names import FRESH, POSITION, ROWS, SEEN, SOURCE, TIME, WATERMARK
-from ..planner.plan import BatchProgram
-from .clock import NO_TIME, Timed
+from ..operators import windows
+from ..operators.base import Relation
+from ..operators.columns import POSITION, TIME, WATERMARK
+from ..operators.program import Program
+from .watermarks import Timed
 
 _BATCH = "__ubik_batch"
-NEWLY_SEEN = "__ubik_newly_seen"
+Computed = tuple[dict[str, pa.Table], pa.Table | None]  # partial states, and the rows left out
 
 
 @dataclass
-class Partial:
+class ChunkResult:
     """What a chunk adds to a job."""
 
-    tables: list[pa.Table]  # each lane's state, or the results of a query with no aggregate
+    partials: dict[str, pa.Table]
     rows: int
     tombstones: int
     rejects: pa.Table | None = None  # reason, position, raw
@@ -40,54 +45,54 @@ class Partial:
 
 
 class Worker:
-    def __init__(self, program: BatchProgram, schema: Schema, *, skips: bool, con: Connection | None = None) -> None:
-        self._program, self._skips = program, skips
-        self._con = con or open_threadless()
+    def __init__(self, program: Program, schema: Schema, *, skips: bool, store: Store | None = None) -> None:
+        """A program that `is_sequential` needs the store."""
+        self._program, self._skips, self._store = program, skips, store
+        self._con = store.con if store else open_threadless()
         self._batch = Slot(self._con, _BATCH)
+        self._uncommitted: list[ChunkResult] = []
         program.prepare(self._con)
         self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns})
-        self._time_column = next(
-            (name for name in program.columns if program.time == windows.micros(ident(name))), None
-        )
 
     def close(self) -> None:
         self._con.close()
 
     def decode(self, chunk: Chunk) -> Decoded:
         decoded = self._decoder.decode(chunk.payload)
-        if self._program.time or self._program.time_query:
+        if self._program.time:
             decoded.table = decoded.table.append_column(TIME, self._times(decoded.table))
         return decoded
 
     def _times(self, rows: pa.Table) -> pa.Array | pa.ChunkedArray:
-        column = rows[self._time_column] if self._time_column else None
+        time = self._program.time
+        assert time
+        column = rows[time.column] if time.column else None
         if column and not column.null_count and getattr(column.type, "unit", "") == "us":
             micros = numbers(column)
             if micros.min() > -windows.FAR and micros.max() < windows.FAR:
                 return integers(micros)
-        self._batch.fill(rows.append_column(POSITION, rows[LINE]))
-        time, source = self._program.time, SOURCE
-        if not time:
-            time, source = (
-                f"t.{TIME}",
-                f"{_BATCH} LEFT JOIN ({self._program.time_query}) t USING ({POSITION}) ORDER BY {POSITION}",
-            )
-        return fetch(
-            self._con, f"WITH {self._source([])} SELECT coalesce({windows.usable(time)}, {NO_TIME}) FROM {source}"
-        ).column(0)
+        times = f"({self._scan(rows.append_column(POSITION, rows[LINE]), time.query).query()})"
+        if time.fans_out:
+            greatest = f"SELECT {POSITION}, max({TIME}) AS {TIME} FROM {times} GROUP BY 1"
+            times = f"{_BATCH} LEFT JOIN ({greatest}) USING ({POSITION}) ORDER BY {POSITION}"
+        return fetch(self._con, f"SELECT coalesce({windows.usable(TIME)}, {NO_TIME}) FROM {times}").column(0)
 
-    def _source(self, present: list[str]) -> str:
+    def _scan(self, batch: pa.Table, then: Relation | None = None) -> Relation:
+        self._batch.fill(batch)
         # Arrow loses a few types, such as ENUM.
         columns = (f"{ident(name)}::{kind} AS {ident(name)}" for name, kind in self._program.columns.items())
         times = (
-            f"CASE WHEN {name} > {NO_TIME} THEN {name} END AS {name}" if name in present else f"NULL::BIGINT AS {name}"
+            f"CASE WHEN {name} > {NO_TIME} THEN {name} END AS {name}"
+            if name in batch.column_names
+            else f"NULL::BIGINT AS {name}"
             for name in (TIME, WATERMARK)
         )
-        return f"{SOURCE} AS NOT MATERIALIZED (SELECT {commas(columns, [POSITION], times)} FROM {_BATCH})"
+        scan = self._program.scan, f"SELECT {commas(columns, [POSITION], times)} FROM {_BATCH}"
+        return Relation((scan, *(then.steps if then else ())))
 
-    def aggregate(self, chunk: Chunk, decoded: Decoded, timed: Timed) -> Partial:
+    def compute(self, chunk: Chunk, decoded: Decoded, timed: Timed) -> ChunkResult:
         batch = timed.table.append_column(POSITION, integers(timed.positions))
-        checks = not timed.all_timely or bool(self._program.time_query)
+        checks = not timed.all_timely or bool(self._program.time and self._program.time.fans_out)
         if checks and timed.watermarks is not None:
             batch = batch.append_column(WATERMARK, integers(timed.watermarks))
         bad = list(decoded.bad)
@@ -95,38 +100,32 @@ class Worker:
         if isinstance(outcome, UbikError):
             failed = self._failing(batch, outcome)
             bad += [BadRow(position - timed.base, cause) for position, cause in failed.items()]
-            kept = np.flatnonzero(~np.isin(timed.positions, list(failed)))
-            outcome = self._attempt(batch.take(integers(kept)), checks) if self._skips else ([], None)
+            outcome = self._attempt(_without(batch, list(failed)), checks) if self._skips else ({}, None)
             if isinstance(outcome, UbikError):
                 raise outcome
-        tables, left_out = outcome
-        partial = Partial(tables, len(decoded.table) + len(decoded.bad), decoded.tombstones, misfits=decoded.misfits)
+        partials, left_out = outcome
+        result = ChunkResult(
+            partials, len(decoded.table) + len(decoded.bad), decoded.tombstones, misfits=decoded.misfits
+        )
         if bad:
             first = min(bad, key=lambda row: row.line)
             held = timed.released if first.line < 0 else None
-            partial.first_bad = held.place if held else f"{chunk.label}{timed.first_line + first.line}", first
+            result.first_bad = held.place if held else f"{chunk.label}{timed.first_line + first.line}", first
         if bad or left_out:
-            self._account(partial, chunk, timed, bad, left_out)
-        return partial
+            self._account(result, chunk, timed, bad, left_out)
+        return result
 
-    def remember_keys(self, keys: list[str]) -> None:
-        """Lets the rows of the last batch shadow their duplicates."""
-        run(self._con, f"INSERT INTO {NEWLY_SEEN} SELECT {commas(keys)} FROM {FRESH} WHERE __counts")
+    def remember(self, result: ChunkResult) -> None:
+        """Lets the next chunks see this one's state, which is not in the store yet."""
+        self._uncommitted.append(result)
 
-    def _attempt(self, batch: pa.Table, checks: bool) -> tuple[list[pa.Table], pa.Table | None] | UbikError:
-        """The batch's tables and the rows that it leaves out, or the error that some row causes."""
-        program, con = self._program, self._con
-        self._batch.fill(batch)
-        source = self._source(batch.column_names)
-        queries = [*(program.updates or [f"FROM {ROWS}"]), *([program.left_out] if checks and program.left_out else [])]
+    def forget_uncommitted(self) -> None:
+        self._uncommitted = []
+
+    def _attempt(self, batch: pa.Table, checks: bool) -> Computed | UbikError:
+        """Or else the error that some row causes."""
         try:
-            if program.fresh:
-                run(con, f"CREATE OR REPLACE TEMP TABLE {FRESH} AS WITH {source} {program.fresh}")
-            rows = f"WITH {source}, {ROWS} AS NOT MATERIALIZED ({program.rows})"
-            is_shared = len(queries) > 1 and not program.failing  # a lone SELECT is cheaper to repeat than to store
-            if is_shared:
-                run(con, f"CREATE OR REPLACE TEMP TABLE {ROWS} AS {rows} FROM {ROWS}")
-            tables = [carry(con, query if is_shared else f"{rows} {query}") for query in queries]
+            return self._run_steps(self._scan(batch), checks)
         except (duckdb.InterruptException, duckdb.FatalException):
             raise
         except duckdb.Error as error:
@@ -134,23 +133,38 @@ class Worker:
             if failure.code != "BAD_ROW":
                 raise failure from error
             return failure
-        count = len(program.updates) or 1
-        return tables[:count], tables[count] if len(tables) > count else None
+
+    def _run_steps(self, rows: Relation, checks: bool) -> Computed:
+        partials, left_out, is_cheap = dict[str, pa.Table](), None, True
+        for name, step in self._program.steps.items():
+            if step.rows:
+                rows = rows.then(step.reads.name, self._state(step.reads)) if step.reads else rows
+                rows, is_cheap = rows.then(name, step.rows), is_cheap and step.is_cheap and len(rows.steps) == 1
+            readers = len(step.states) + bool(checks and step.left_out) + bool(step.rows)
+            if readers > 1 and not is_cheap:
+                last = rows.steps[-1][0]
+                run(self._con, f"CREATE OR REPLACE TEMP TABLE {last}_rows AS {rows.query()}")
+                rows, is_cheap = Relation().then(last, f"FROM {last}_rows"), True
+            partials |= {table: carry(self._con, rows.query(sql)) for table, sql in step.states.items()}
+            if checks and step.left_out:
+                left_out = fetch(self._con, rows.query(step.left_out))
+        return partials, left_out
+
+    def _state(self, table: StateTable) -> str:
+        assert self._store
+        if not self._uncommitted:
+            return f"FROM {self._store.table(table.name)}"
+        register(
+            self._con, "__ubik_uncommitted", pa.concat_tables(each.partials[table.name] for each in self._uncommitted)
+        )
+        return f"FROM {self._store.table(table.name)} UNION ALL {table.typed('__ubik_uncommitted')}"
 
     def _failing(self, batch: pa.Table, error: UbikError) -> dict[int, str]:
         """The position of each row that fails by itself, and why. Unless rows are skipped, only the first."""
-        failed: dict[int, str] = {}
-        positions = numbers(batch[POSITION])
         if isinstance(self._attempt(batch.slice(0, 0), False), UbikError):
             raise UbikError("RUNTIME_ERROR", error.message, "The query fails whatever the rows are.")
-        if self._skips and self._program.failing:
-            self._batch.fill(batch)
-            found = numbers(
-                fetch(self._con, f"WITH {self._source(batch.column_names)} {self._program.failing}").column(0)
-            )
-            failed = dict.fromkeys(found.tolist(), "an expression of the query fails on it")
-            batch = batch.take(integers(np.flatnonzero(~np.isin(positions, found))))
-        halves = [batch]
+        failed = self._failing_alike(batch) if self._skips else {}
+        halves = [_without(batch, list(failed))]
         while halves and (self._skips or not failed):
             rows = halves.pop()
             if not isinstance(outcome := self._attempt(rows, False), UbikError):
@@ -163,8 +177,22 @@ class Worker:
             raise UbikError("RUNTIME_ERROR", error.message, "No single row causes this. A sum may need a wider type.")
         return failed
 
+    def _failing_alike(self, batch: pa.Table) -> dict[int, str]:
+        """Spares the search for each row: of the suspects that share a trail, one is tried for all."""
+        failed, suspects, kinds = dict[int, str](), self._program.suspects, []
+        if suspects:
+            with contextlib.suppress(duckdb.Error):  # from an expression that TRY cannot wrap
+                kinds = run(
+                    self._con, f"SELECT list({POSITION}) FROM ({self._scan(batch, suspects).query()}) GROUP BY trail"
+                )
+        for (positions,) in kinds:
+            one = batch.take(integers(np.flatnonzero(numbers(batch[POSITION]) == min(positions))))
+            if isinstance(self._attempt(one, False), UbikError):
+                failed |= dict.fromkeys(positions, "an expression of the query fails on it")
+        return failed
+
     def _account(
-        self, partial: Partial, chunk: Chunk, timed: Timed, bad: list[BadRow], left_out: pa.Table | None
+        self, result: ChunkResult, chunk: Chunk, timed: Timed, bad: list[BadRow], left_out: pa.Table | None
     ) -> None:
         con = self._con
         columns = [integers([timed.base + row.line for row in bad]), strings([(row.raw or "").encode() for row in bad])]
@@ -175,20 +203,20 @@ class Worker:
             rows += f" UNION ALL SELECT {POSITION}, reason, NULL FROM __ubik_left_out"
             forced = f"watermark IS NOT DISTINCT FROM {literal(timed.floor)}"
             summary = f"SELECT max(watermark - deadline + 1) FILTER (NOT {forced}), count(*) FILTER ({forced})"
-            ((needed, partial.forced_late),) = run(con, f"{summary} FROM __ubik_left_out WHERE reason = 'late'")
-            partial.needed_delay = needed or 0
+            ((needed, result.forced_late),) = run(con, f"{summary} FROM __ubik_left_out WHERE reason = 'late'")
+            result.needed_delay = needed or 0
         register(con, "__ubik_texts", chunk.payload.texts())
         held = timed.released
         line = f"{POSITION} - {timed.base}"
         place = f"CASE WHEN {line} < 0 THEN {literal(held and held.place)} ELSE {literal(chunk.label)} || ({line} + {timed.first_line}) END"
         raw = f"coalesce(raw, {TEXT}, CASE WHEN {line} < 0 THEN {literal(held and held.raw)} END)"
-        partial.rejects = fetch(
+        result.rejects = fetch(
             con,
             f"""SELECT reason, {place} AS position, regexp_replace({raw}, '\\r?\\n$', '') AS raw
                 FROM ({rows}) LEFT JOIN __ubik_texts ON {LINE} = {line} ORDER BY {POSITION}""",
         )
-        partial.counts = dict(run(con, f"SELECT reason, count(*) FROM ({rows}) GROUP BY 1"))
+        result.counts = dict(run(con, f"SELECT reason, count(*) FROM ({rows}) GROUP BY 1"))
 
 
-def seen_view(stored: str) -> str:
-    return f"CREATE OR REPLACE TEMP VIEW {SEEN} AS FROM {stored} UNION ALL FROM {NEWLY_SEEN}"
+def _without(batch: pa.Table, positions: list[int]) -> pa.Table:
+    return batch.take(integers(np.flatnonzero(~np.isin(numbers(batch[POSITION]), positions))))

@@ -55,6 +55,16 @@ class Chain:
             raise UbikError("LIMIT_EXCEEDED", f"A name takes at most {_MAX_SUFFIXES} suffixes.", "Use fewer.")
         return Chain(self.base, (*self.suffixes, suffix))
 
+    def require_durable(self) -> None:
+        if self.base.refusal:
+            durable = ", ".join(entry.name for entry in registry.definitions() if not entry.refusal)
+            named = f"{self.base.name} (in {self.name})" if self.suffixes else self.name
+            raise UbikError(
+                "DURABILITY_NOT_SUPPORTED",
+                f"{named} cannot be checkpointed: {self.base.refusal}. The durable aggregates are: {durable}.",
+                "Use a durable aggregate, or run a one-off query with ubik_duck.sql().",
+            )
+
     @property
     def in_recipe(self) -> tuple[str, ...]:
         """The suffixes that shape its state. Distinct stores raw arguments, so all inside it do."""

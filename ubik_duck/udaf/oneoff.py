@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -18,13 +18,11 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from .. import durability, syntax
 from ..duck import datatypes
 from ..duck.engine import Connection, fetch, integers, register, run, scratch
-from ..duck.quoting import commas, literal
+from ..duck.quoting import commas
 from ..errors import UbikError, reported_as
-from ..syntax import Node
-from . import calls, factory, registry
+from . import factory, registry
 from .factory import Argument, Chain
 from .interface import Aggregate, Feed, Scope, Steps
 
@@ -65,7 +63,7 @@ def _bind_version(spec: str, rows_type: str, registration: int) -> tuple[Aggrega
     chain = factory.resolve(call["name"])
     assert chain
     if {"State", "Merge"} & set(chain.suffixes):
-        durability.require_durable(chain)
+        chain.require_durable()
     constants = call.get("constants", {})
     types = [kind for _, kind in datatypes.fields(datatypes.element(datatypes.parse(rows_type)))[1:]]
     if call.get("ambiguous") and types[0].id == "map":
@@ -122,48 +120,3 @@ def install(con: Connection, functions: Mapping[str, tuple[Any, ...]] = FUNCTION
             con.remove_function(name)
         settings: Any = {"type": "arrow", "null_handling": "special"} if parameters is None else {}
         con.create_function(name, function, parameters, "VARCHAR", **settings)
-
-
-def lower(call: Node, arrival: Sequence[Node] = ()) -> Node | None:
-    """What DuckDB must run for an aggregate call, unless that is the call itself.
-
-    `arrival` are expressions that give the order of the input rows.
-    """
-    chain = calls.chain_of(call)
-    if chain is None:
-        return None
-    written = calls.read(call)
-    orders = [*written.orders, *map(syntax.ascending, arrival if chain.base.uses_order else ())]
-    if not chain.suffixes and chain.base.duckdb_equal and (written.front is None or chain.base.refusal):
-        if orders == written.orders or call.get("distinct") or syntax.is_a(call, "WINDOW"):
-            return None
-        return _with_order(call, orders)
-    constants = {i: found[0] for i, argument in enumerate(written.arguments) if (found := calls.constant(argument))}
-    described = {"name": written.chain.name, "front": written.front, "constants": constants}
-    spec = literal(json.dumps(described, default=lambda item: float(item) if isinstance(item, Decimal) else str(item)))
-    row = syntax.expression(f"row({commas(['true'], map(syntax.expression_sql, written.arguments))})")
-    rows = syntax.expression_sql(_with_order(_calling(call, "list", [row]), orders))
-    if filters_only(written.chain) and written.front is None and written.arguments:
-        *arguments, condition = written.arguments
-        if arguments or chain.base.name == "count":
-            return syntax.expression(typed_result(_filtered(call, chain, arguments, condition, orders), spec, rows))
-    return syntax.expression(expression(spec, rows))
-
-
-def _calling(call: Node, name: str, arguments: list[Node]) -> Node:
-    """Another aggregate with this call's FILTER and OVER."""
-    renamed = {"function_name": name, "qualified_name": {"path": [name]}, "schema": "", "distinct": False}
-    return call | renamed | {"arguments": [{"expression": argument} for argument in arguments]}
-
-
-def _with_order(call: Node, orders: list[Node]) -> Node:
-    if syntax.is_a(call, "WINDOW"):
-        return call
-    return call | {"order_bys": {"type": "ORDER_MODIFIER", "orders": orders}}
-
-
-def _filtered(call: Node, chain: Chain, arguments: list[Node], condition: Node, orders: list[Node]) -> str:
-    key = "filter_expr" if syntax.is_a(call, "WINDOW") else "filter"
-    conditions = [condition, *filter(None, [call.get(key)])]
-    both = syntax.expression(" AND ".join(f"({syntax.expression_sql(part)})" for part in conditions))
-    return syntax.expression_sql(_with_order(_calling(call, chain.base.name, arguments), orders) | {key: both})

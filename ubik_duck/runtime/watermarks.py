@@ -3,77 +3,30 @@
 from __future__ import annotations
 
 import base64
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from ..checkpoint.progress import NO_TIME, Clock, Held, Track
 from ..connectors.source import Chunk
 from ..duck.engine import carry, integers, numbers, registered, scratch
 from ..formats.decoder import Decoded
 from ..formats.payloads import LINE, chosen
-from ..planner.names import FUTURE, TIME
+from ..operators.columns import FUTURE, TIME
 
-NO_TIME = -(2**62)  # stands for NULL among times and watermarks
 _ROW_BITS = 48
 
 
 @dataclass(frozen=True)
-class Held:
-    """A row so far ahead that max_skew must see the next before it can judge."""
-
-    row: str  # Arrow IPC, in base64
-    position: int
-    place: str
-    raw: str
-
-    def table(self, schema: pa.Schema) -> pa.Table:
-        row = pa.ipc.open_stream(base64.b64decode(self.row)).read_all()
-        if row.schema == schema:
-            return row
-        with registered(scratch(), "__ubik_held", row) as con:  # an older checkpoint has intervals as Arrow's
-            return carry(con, "FROM __ubik_held").cast(schema)
-
-
-@dataclass(frozen=True)
-class Track:
-    """One partition's time."""
-
-    lines: int = 0
-    greatest: int = NO_TIME
-    watermark: int = NO_TIME
-    held: Held | None = None
-
-
-@dataclass(frozen=True)
-class Clock:
-    tracks: dict[int, Track] = field(default_factory=dict)
-    next_lines: dict[str, int] = field(default_factory=dict)  # by the chunk's counter
-    closed: int = NO_TIME  # every partition has passed it, or it was forced
-    forced_by: str = "idle_timeout"  # what last closed windows that a partition had not passed
-
-    def forced(self, time: int, cause: str) -> Clock:
-        return replace(self, closed=time, forced_by=cause) if time > self.closed else self
-
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> Clock:
-        tracks = {
-            int(number): Track(**track | {"held": track["held"] and Held(**track["held"])})
-            for number, track in stored["tracks"].items()
-        }
-        return replace(Clock(**stored), tracks=tracks)
-
-
-@dataclass(frozen=True)
-class Turn:
+class Task:
     """A chunk, and how time is to be told when it comes."""
 
     chunk: Chunk
     delay: int | None = None  # None where there is no watermark
     max_skew: int | None = None
     active: frozenset[int] = frozenset({0})  # the partitions that hold windows open
-    last: bool = False  # no row will follow, so none is held
+    is_last: bool = False  # no row will follow, so none is held
 
 
 @dataclass
@@ -90,43 +43,43 @@ class Timed:
     floor: int | None  # the watermark of rows that only a forced closing makes late
 
 
-def advance(clock: Clock, turn: Turn, decoded: Decoded) -> tuple[Clock, Timed]:
-    chunk = turn.chunk
+def advance(clock: Clock, task: Task, decoded: Decoded) -> tuple[Clock, Timed]:
+    chunk = task.chunk
     track = clock.tracks.get(chunk.partition, Track())
     first_line = clock.next_lines.get(chunk.counter, 1) if chunk.first_line is None else chunk.first_line
     base = (chunk.partition << _ROW_BITS) + track.lines
     timed = Timed(decoded.table, numbers(decoded.table[LINE]) + base, None, True, base, first_line, track.held, None)
     track = replace(track, lines=track.lines + decoded.span)
     if TIME in decoded.table.column_names:
-        track = _tell_time(timed, track, turn, clock.closed)
+        track = _tell_time(timed, track, task, clock.closed)
     tracks = clock.tracks | {chunk.partition: track}
-    passed = min((tracks.get(number, Track()).watermark for number in turn.active), default=NO_TIME)
+    passed = min((tracks.get(number, Track()).watermark for number in task.active), default=NO_TIME)
     next_lines = clock.next_lines | ({chunk.counter: first_line + decoded.span} if decoded.span else {})
     return replace(clock, tracks=tracks, next_lines=next_lines, closed=max(clock.closed, passed)), timed
 
 
-def _tell_time(timed: Timed, track: Track, turn: Turn, closed: int) -> Track:
+def _tell_time(timed: Timed, track: Track, task: Task, closed: int) -> Track:
     if track.held:
-        timed.table = pa.concat_tables([track.held.table(timed.table.schema), timed.table])
+        timed.table = pa.concat_tables([_held_row(track.held, timed.table.schema), timed.table])
         timed.positions = np.concatenate([[track.held.position], timed.positions])
     times, held = numbers(timed.table[TIME]), None
     future: list[int] = []
-    if turn.max_skew is not None:
-        future, waiting = _too_far_ahead(times, track.greatest, turn.max_skew)
-        if waiting is not None and not turn.last:
-            held = track.held if track.held and not waiting else _hold(timed, waiting, turn.chunk)
+    if task.max_skew is not None:
+        future, waiting = _too_far_ahead(times, track.greatest, task.max_skew)
+        if waiting is not None and not task.is_last:
+            held = track.held if track.held and not waiting else _hold(timed, waiting, task.chunk)
             timed.table = pa.concat_tables([timed.table.slice(0, waiting), timed.table.slice(waiting + 1)])
             timed.positions, times = np.delete(timed.positions, waiting), np.delete(times, waiting)
         times = times.copy()
         times[future] = NO_TIME
     greatest = np.maximum.accumulate(np.concatenate([[track.greatest], times]))
     own = (
-        np.maximum(greatest - turn.delay, track.watermark)
-        if turn.delay is not None
+        np.maximum(greatest - task.delay, track.watermark)
+        if task.delay is not None
         else np.full(len(greatest), track.watermark)
     )
     watermarks = np.maximum(own[:-1], closed)
-    timed.floor = closed if closed > own[0] or (closed == own[0] > NO_TIME and turn.delay is None) else None
+    timed.floor = closed if closed > own[0] or (closed == own[0] > NO_TIME and task.delay is None) else None
     timed.all_timely = not len(times) or bool(times.min() > NO_TIME and (times >= watermarks).all())
     watermarks[future] = FUTURE
     timed.watermarks = watermarks
@@ -157,3 +110,11 @@ def _hold(timed: Timed, index: int, chunk: Chunk) -> Held:
     (raw,) = chosen(chunk.payload.texts(), [position - timed.base])
     place = f"{chunk.label}{timed.first_line + position - timed.base}"
     return Held(base64.b64encode(sink.getvalue()).decode(), position, place, raw)
+
+
+def _held_row(held: Held, schema: pa.Schema) -> pa.Table:
+    row = pa.ipc.open_stream(base64.b64decode(held.row)).read_all()
+    if row.schema == schema:
+        return row
+    with registered(scratch(), "__ubik_held", row) as con:  # an older checkpoint has intervals as Arrow's
+        return carry(con, "FROM __ubik_held").cast(schema)

@@ -1,0 +1,63 @@
+"""A job's state, as its operators see it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from ..duck.engine import value
+from .store import Store
+
+
+class Cause(enum.Enum):
+    """Why the operators are stepped."""
+
+    BATCH = enum.auto()
+    FLUSH = enum.auto()
+    RESTATE = enum.auto()  # a new reader wants every group as it stands, and not only the changes
+
+
+class Transaction:
+    """Tables go by their names in the manifest. Outside a commit it serves for reading."""
+
+    def __init__(self, store: Store, cause: Cause = Cause.BATCH) -> None:
+        self._store, self.progress, self.cause = store, store.progress, cause
+        self._writes: list[Callable[[], None]] = []
+
+    def table(self, name: str) -> str:
+        return self._store.table(name)
+
+    def cursor(self, operator: str) -> dict[str, int]:
+        """A few numbers that the operator keeps besides its tables."""
+        return self.progress.cursors.setdefault(operator, {})
+
+    def count(self, table: str) -> int:
+        return self.progress.state_rows.get(table, 0)
+
+    def value(self, sql: str) -> Any:
+        return value(self._store.con, sql)
+
+    def materialize(self, name: str, sql: str) -> tuple[str, int]:
+        """Runs a query now, and gives a temporary table of its rows, and their number."""
+        return f"temp.{name}", self.value(f"CREATE OR REPLACE TEMP TABLE {name} AS {sql}")
+
+    def insert(self, table: str, sql: str) -> None:
+        self.progress.state_rows[table] = self.count(table) + self.value(f"INSERT INTO {self.table(table)} {sql}")
+
+    def delete(self, table: str, condition: str) -> None:
+        """The condition knows the table as `t`."""
+        self.progress.state_rows[table] = self.count(table) - self.value(
+            f"DELETE FROM {self.table(table)} t WHERE {condition}"
+        )
+
+    def rewrite(self, table: str, sql: str) -> None:
+        self.progress.state_rows[table] = self.value(f"CREATE OR REPLACE TABLE {self.table(table)} AS {sql}")
+
+    def later(self, write: Callable[[], None]) -> None:
+        """Puts a write off until the results of this step have been read from the state as it was."""
+        self._writes.append(write)
+
+    def settle(self) -> None:
+        while self._writes:
+            self._writes.pop()()

@@ -1,0 +1,130 @@
+"""GROUP BY without a window, and what all aggregates share."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..checkpoint.manifest import StateColumn, StateTable
+from ..checkpoint.transaction import Cause, Transaction
+from .base import Delta, Operator, Partials, PartialSql, Relation
+from .groups import Groups
+
+_SLACK_ROWS = 1_000_000
+
+
+class Trigger(enum.Enum):
+    """When a group is emitted."""
+
+    ON_CLOSE = enum.auto()  # when its window closes; without a window, at a flush
+    ON_CHANGE = enum.auto()  # after each batch that touches it
+    NEVER = enum.auto()  # and it is never dropped, for a later operator asks for `current`
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupAggregate(Operator):
+    """Partial states are appended, so a batch costs its own size. Finishing and compaction merge them.
+
+    All groups are in window 0. The cursor has the last batch whose changes were `emitted`.
+    """
+
+    groups: Groups
+    trigger: Trigger = Trigger.ON_CLOSE
+    sorted_by: tuple[int, ...] = ()  # keys that come before the others in the order of results
+    types: tuple[dict[str, str], ...] = ()  # of each table's partial state, as DuckDB binds `partial`
+
+    def tables(self) -> list[StateTable]:
+        return self._tables
+
+    @functools.cached_property
+    def _tables(self) -> list[StateTable]:
+        window, key = self.shape.window.text if self.shape.window else "", tuple(self.groups.user_keys)
+        tables = []
+        for name, types, (holds, meanings) in zip(self._names, self.types, self.groups.meanings(), strict=True):
+            columns = (
+                StateColumn(column, kind, meanings[column]) for column, kind in (types | {"__batch": "BIGINT"}).items()
+            )
+            tables.append(StateTable(name, self.name, window, holds, tuple(columns), key))
+        return tables
+
+    @property
+    def _names(self) -> list[str]:
+        return [f"{self.name}_{number}" for number in range(len(self.groups.parts))]
+
+    def partial(self) -> PartialSql:
+        return PartialSql(states=dict(zip(self._names, self.groups.update_sql(self._in_panes()), strict=True)))
+
+    def _in_panes(self) -> str:
+        """The input's rows that count, with the first and the last window of each."""
+        return f"(SELECT *, 0::BIGINT AS __w0, 0::BIGINT AS __w1 FROM {self.inputs[0]})"
+
+    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        tx.later(lambda: self._store(tx, partials))
+        is_touched = self.trigger is Trigger.ON_CHANGE and (partials or tx.cause is not Cause.BATCH)
+        is_due = is_touched or (self.trigger is Trigger.ON_CLOSE and tx.cause is Cause.FLUSH)
+        return Delta(self._changed(tx, self._state(tx, partials)) if is_due else None)
+
+    def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
+        return Relation().then(self.name, self.finish_sql(self._open(tx, self._state(tx, partials))))
+
+    def finish_sql(self, tables: Sequence[str], changed_after: int | None = None) -> str:
+        order = [f"g.__k{number}" for number in self.sorted_by]
+        return self.groups.finish_sql(tables, [], order, changed_after=changed_after, with_total=changed_after is None)
+
+    def one_pass_sql(self) -> str:
+        """For an input that brings each group's rows all at once, and so needs no state."""
+        return self.finish_sql(self._each_window([f"({sql})" for sql in self.partial().states.values()]))
+
+    def _each_window(self, tables: Sequence[str], since: int | None = None, until: int | None = None) -> list[str]:
+        """State rows, once for each of those windows that they are in."""
+        return list(tables)
+
+    def _open(self, tx: Transaction, tables: Sequence[str]) -> list[str]:
+        return self._each_window(tables, since=tx.cursor(self.name).get("released"))
+
+    def _state(self, tx: Transaction, partials: Partials) -> list[str]:
+        """Each table, with the partial state that is not in it yet."""
+        return [
+            f"(FROM {tx.table(table.name)} UNION ALL {self._new(tx, table, partials)})"
+            if partials
+            else tx.table(table.name)
+            for table in self.tables()
+        ]
+
+    def _new(self, tx: Transaction, table: StateTable, partials: Partials) -> str:
+        return table.typed(f"(SELECT *, {tx.progress.batch} AS __batch FROM {partials[table.name]})")
+
+    def _changed(self, tx: Transaction, tables: Sequence[str]) -> Relation | None:
+        cursor = tx.cursor(self.name)
+        emitted = None if tx.cause is Cause.RESTATE else cursor.get("emitted")
+        if emitted == tx.progress.batch:
+            return None
+        cursor["emitted"] = tx.progress.batch
+        return Relation().then(self.name, self.finish_sql(self._open(tx, tables), emitted))
+
+    def _store(self, tx: Transaction, partials: Partials, expired: str | None = None) -> None:
+        """Appends the partial states, drops the rows `t` that have expired, and compacts what has grown."""
+        cursor = tx.cursor(self.name)
+        for number, table in enumerate(self.tables()):
+            if expired:
+                tx.delete(table.name, expired)
+            compacted = min(cursor.get(f"compacted {number}", 0), tx.count(table.name))
+            if partials:
+                tx.insert(table.name, f"FROM ({self._new(tx, table, partials)}) t WHERE NOT ({expired or 'false'})")
+            if self.groups.parts[number].merges and tx.count(table.name) > 3 * compacted + _SLACK_ROWS:
+                tx.rewrite(table.name, self.groups.compact_sql(number, tx.table(table.name)))
+                compacted = tx.count(table.name)
+            cursor[f"compacted {number}"] = compacted
+
+    def facts(self) -> list[tuple[str, str]]:
+        sizes = {True: "bounded", False: "unbounded: it grows with the group's rows"}
+        return [
+            ("aggregate", f"{measure.text} keeps {measure.aggregate.keeps} ({sizes[measure.aggregate.bounded]})")
+            for measure in self.groups.measures
+        ]
+
+    def statements(self) -> list[tuple[str, str]]:
+        partial = [(f"appended to {table}", sql) for table, sql in self.partial().states.items()]
+        return [*partial, (f"{self.name}, merged and finished", self.finish_sql(self._each_window(self._names)))]

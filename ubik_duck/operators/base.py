@@ -1,0 +1,110 @@
+"""What an operator is, and what flows between operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..checkpoint.manifest import StateTable
+from ..checkpoint.transaction import Transaction
+from ..duck.quoting import commas
+from .windows import Window
+
+Partials = Mapping[str, str]  # a relation for each of `PartialSql.states`
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What an operator's output is."""
+
+    columns: dict[str, str]  # their types, without the hidden ones
+    window: Window | None = None  # that each row is a result of
+    roles: dict[str, str] = field(default_factory=dict)  # of some columns: 'start' or 'end' of a window, or 'key N'
+    keys: frozenset[str] | None = None  # the roles of the group's keys; None if the rows are not groups
+
+    @property
+    def key_columns(self) -> tuple[int, ...] | None:
+        """The columns that tell groups apart, if all of those are there."""
+        roles = [self.roles.get(name) for name in self.columns]
+        if (
+            self.keys is None
+            or not self.keys <= set(roles)
+            or (self.window and not self.window.identified_by & set(roles))
+        ):
+            return None
+        return tuple(number for number, role in enumerate(roles) if role)
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A query that has not run yet, as a chain of named steps. Neighbouring operators so fuse into one statement."""
+
+    steps: tuple[tuple[str, str], ...] = ()
+
+    def then(self, name: str, sql: str) -> Relation:
+        return Relation((*self.steps, (name, sql)))
+
+    def query(self, final: str = "") -> str:
+        """By default, for the rows of the last step."""
+        named = commas(f"{name} AS NOT MATERIALIZED ({sql})" for name, sql in self.steps)
+        return f"WITH {named} {final or 'FROM ' + self.steps[-1][0]}" if named else final
+
+
+@dataclass(frozen=True)
+class Delta:
+    """What an operator gives in one step."""
+
+    rows: Relation | None = None  # new rows; None if there are none, or the workers have already taken them in
+    watermark: int | None = None  # no later row will have an earlier event time; None if that has not moved
+    replaces: bool = False  # the rows take the place of all that came before
+    current: Callable[[], Relation | None] = lambda: None  # the graph sets it, to the operator's `current`
+
+
+@dataclass(frozen=True)
+class PartialSql:
+    """An operator's share of the work on one chunk. It reads its input under that operator's name."""
+
+    rows: str | None = None  # for the next operator, on the same worker; None if that must wait for `step`
+    states: dict[str, str] = field(default_factory=dict)  # what `step` is given
+    left_out: str | None = None  # the position and reason of each row that it rejects
+    is_cheap: bool = False  # `rows` costs less to compute again than to store
+    reads: StateTable | None = None  # its own state, if it needs that, and so the chunks one after another
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operator:
+    """A node of the graph. It holds only SQL: all its state is in the checkpoint, in its tables and its cursor.
+
+    For each chunk, a worker runs the SQL of `partial`. For each batch of chunks, the driver calls `step` on every
+    operator in order, within one transaction. `current` may be called between two transactions.
+    """
+
+    name: str
+    inputs: tuple[str, ...] = ()  # by name
+    shape: Shape
+
+    def tables(self) -> list[StateTable]:
+        return []
+
+    def partial(self) -> PartialSql:
+        return PartialSql()
+
+    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        """Merges, emits and expires. The rows that it gives are read later, so writes go into `tx.later`."""
+        raise NotImplementedError
+
+    def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
+        """The results that it has not finished with, as they stand, given the same of its inputs."""
+        return None
+
+    def closing_time(self, tx: Transaction, wanted: int | None) -> int | None:
+        """For a flush: the input's watermark that empties its state, and takes its own watermark to `wanted`."""
+        return wanted
+
+    def facts(self) -> list[tuple[str, str]]:
+        """For `explain`."""
+        return []
+
+    def statements(self) -> list[tuple[str, str]]:
+        """For `explain`: each with a title."""
+        return []

@@ -1,0 +1,45 @@
+"""Keeps the first row of each key."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..checkpoint.manifest import StateColumn, StateTable
+from ..checkpoint.transaction import Transaction
+from ..duck.quoting import commas, same_keys
+from .base import Delta, Operator, Partials, PartialSql
+from .columns import POSITION
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deduplicate(Operator):
+    """By arrival. It remembers every key that it has seen."""
+
+    keys: tuple[StateColumn, ...]  # hidden columns of the input
+    is_timely: str = "true"  # a row that a window is about to reject passes, and shadows no later row
+
+    def tables(self) -> list[StateTable]:
+        names = tuple(key.name for key in self.keys)
+        return [StateTable(f"{self.name}_keys", self.name, "", ("the keys seen",), self.keys, names)]
+
+    def partial(self) -> PartialSql:
+        (seen,) = self.tables()
+        firsts = f"""FROM (SELECT *, {self.is_timely} AS __ubik_counts, row_number() OVER () AS __ubik_row FROM {self.inputs[0]}) r
+            WHERE NOT __ubik_counts OR NOT EXISTS (FROM {seen.name} s WHERE {same_keys("r", "s", seen.key)})
+            QUALIFY NOT __ubik_counts
+                OR row_number() OVER (PARTITION BY __ubik_counts, {commas(seen.key)} ORDER BY {POSITION}, __ubik_row) = 1
+            ORDER BY {POSITION}, __ubik_row"""
+        new_keys = f"SELECT {commas(seen.key)} FROM {self.name} WHERE __ubik_counts"
+        return PartialSql(firsts, {seen.name: new_keys}, reads=seen)
+
+    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        for table, keys in partials.items():
+            tx.insert(table, f"FROM {keys}")
+        return Delta(watermark=inputs[0].watermark)
+
+    def facts(self) -> list[tuple[str, str]]:
+        return [("deduplication", "keeps every key (unbounded)")]
+
+    def statements(self) -> list[tuple[str, str]]:
+        return [(self.name, str(self.partial().rows))]

@@ -1,0 +1,149 @@
+"""The state of a GROUP BY as tables, and the SQL that fills, merges and finishes them.
+
+The first table has a row for every group, with the columns of all flat parts. Each other part has a table of its own.
+A row belongs to windows __w0 to __w1, so a pane that HOP windows share is aggregated once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ..duck.quoting import commas, same_keys
+from ..udaf.interface import Aggregate, Column, Feed, Part, Scope, Steps
+from .columns import ORDER, POSITION, TIME
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An aggregate call. Its result is the finished groups' column __vN."""
+
+    name: str
+    text: str
+    aggregate: Aggregate
+    feed: Feed
+
+
+class Groups:
+    def __init__(
+        self,
+        keys: Sequence[str],
+        sets: Sequence[Sequence[int]],
+        measures: Sequence[Measure],
+        *,
+        keeps_rows: bool = False,
+        tracks_time: bool = False,
+    ) -> None:
+        """`keys` say what the input's columns __kN mean. If it `keeps_rows`, each row is a group of its own.
+
+        If it `tracks_time`, __c0 and __c1 of the first table are a group's least and greatest time.
+        """
+        self.key_texts, self.sets, self.measures, self.keeps_rows = keys, sets, measures, keeps_rows
+        self.user_keys = [f"__k{i}" for i in range(len(keys))]
+        self.keys = ["__w0", "__w1", *self.user_keys, *(["__p"] if keeps_rows else [])]
+        shared = [Column(f"min({TIME})", "min({0})"), Column(f"max({TIME})", "max({1})")] if tracks_time else []
+        own: list[Part] = []
+        self._places: list[list[tuple[int, list[str]]]] = []  # for each measure's parts, a table and its columns
+        for measure in measures:
+            self._places.append([])
+            for part in measure.aggregate.parts(measure.feed):
+                if part.is_flat:
+                    slots = range(len(shared), len(shared) + len(part.columns))
+                    moved = [f"{{{slot}}}" for slot in slots]
+                    shared += [replace(column, merge=column.merge.format(*moved)) for column in part.columns]
+                    self._places[-1].append((0, [f"__c{slot}" for slot in slots]))
+                else:
+                    if part not in own:
+                        own.append(part)
+                    self._places[-1].append((own.index(part) + 1, part.names))
+        self.parts = [Part(Feed((), POSITION), tuple(shared), merges=not keeps_rows), *own]
+
+    def meanings(self) -> Iterator[tuple[tuple[str, ...], dict[str, str]]]:
+        """For the manifest: what each table holds, and what its columns mean."""
+        common = {"__w0": "the first window", "__w1": "the last window", "__p": "the position", "__batch": "the batch"}
+        common |= {name: f"the key {text}" for name, text in zip(self.user_keys, self.key_texts, strict=True)}
+        parts = [
+            (table, names, f"part {number} of {measure.text}")
+            for measure, places in zip(self.measures, self._places, strict=True)
+            for number, (table, names) in enumerate(places)
+        ]
+        flat = {
+            name: f"column {i} of {part}" for table, names, part in parts if not table for i, name in enumerate(names)
+        }
+        yield ("the groups",), common | {"__c0": "the least time", "__c1": "the greatest time"} | flat
+        for number, own in enumerate(self.parts[1:], 1):
+            columns = {name: f"hidden key {i}" for i, name in enumerate(own.hidden())}
+            columns |= {name: f"column {i}" for i, name in enumerate(own.names)}
+            yield tuple(part for table, _, part in parts if table == number), common | columns
+
+    def update_sql(self, rows: str) -> list[str]:
+        """Each table's partial state."""
+        return [part.update_sql(rows, self.keys) for part in self.parts]
+
+    def compact_sql(self, number: int, table: str) -> str:
+        """A table with one row for each key. A group with no aggregate changes only when it first appears."""
+        batch = f"{'max' if self.measures else 'min'}(__batch) AS __batch"
+        return self.parts[number].merge_sql(table, self.keys, [batch]) + f" ORDER BY {commas(self.keys)}"
+
+    def finish_sql(
+        self,
+        tables: Sequence[str],
+        bounds: Sequence[str],
+        order: Sequence[str],
+        *,
+        changed_after: int | None = None,
+        with_total: bool = False,
+    ) -> str:
+        """The groups' keys, `bounds` and results, with ORDER by `order` and then by key. Both are SQL over `g`.
+
+        The tables have one window to a row. `changed_after` is a batch's number. With `with_total`, a grouping
+        set with no keys has its row even if the tables have none.
+        """
+        steps, keys = Steps(), (*self.keys, "__set")
+        rows = [self._in_sets(table) for table in tables]
+        if changed_after is not None:
+            changed = f"SELECT DISTINCT {commas(keys)} FROM {rows[0]} WHERE __batch > {changed_after}"
+            if not self.measures:
+                changed += f" EXCEPT SELECT {commas(keys)} FROM {rows[0]} WHERE __batch <= {changed_after}"
+            changed = steps.add(changed)
+            rows = [f"(FROM {each} t SEMI JOIN {changed} c ON {same_keys('t', 'c', keys)})" for each in rows]
+        if with_total and (totals := [number for number, members in enumerate(self.sets) if not members]):
+            rows[0] = f"(FROM {rows[0]} UNION ALL BY NAME SELECT 0 AS __w0, 0 AS __w1, unnest({totals}) AS __set)"
+        merged = [
+            steps.add(f"FROM {each}" if part.finishes_unmerged else part.merge_sql(each, keys))
+            for part, each in zip(self.parts, rows, strict=True)
+        ]
+        values, joins = self._values(Scope(steps, f"(SELECT {commas(keys)} FROM {merged[0]})", keys), merged)
+        within = ["__p"] if self.keeps_rows else [*self.user_keys, *(["__set"] if len(self.sets) > 1 else [])]
+        in_order = f"row({commas(order, (f'g.{key}' for key in within)) or 0}) AS {ORDER}"
+        selected = commas((f"g.{key}" for key in (*self.user_keys, "__set")), bounds, [in_order], values)
+        return steps.query(f"SELECT {selected} FROM {merged[0]} g{joins}")
+
+    def _in_sets(self, rows: str) -> str:
+        """State rows, once for each grouping set, without the keys that the set leaves out."""
+        if len(self.sets) < 2:
+            return f"(SELECT *, 0 AS __set FROM {rows})"
+        kept = [
+            f"CASE WHEN list_contains({[n for n, members in enumerate(self.sets) if i in members]}, __set) THEN {key} END AS {key}"
+            for i, key in enumerate(self.user_keys)
+        ]
+        return f"(SELECT *{f' REPLACE ({commas(kept)})' if kept else ''} FROM {rows}, range({len(self.sets)}) s(__set))"
+
+    def _values(self, scope: Scope, merged: list[str]) -> tuple[list[str], str]:
+        """Each measure's result, and the joins that bring in those that are no expression over the first table."""
+        values, joins = [], ""
+        for number, (measure, places) in enumerate(zip(self.measures, self._places, strict=True)):
+            is_flat = not any(table for table, _ in places)
+            value = (
+                measure.aggregate.value([[f"g.{name}" for name in names] for _, names in places]) if is_flat else None
+            )
+            if value is None:
+                states = [merged[table] if table else _flat_part(merged[0], scope, names) for table, names in places]
+                result = measure.aggregate.finish(scope, states)
+                joins += f" LEFT JOIN {result} r{number} ON {same_keys('g', f'r{number}', scope.keys)}"
+            values.append(f"{value or f'r{number}.__v'} AS __v{number}")
+        return values, joins
+
+
+def _flat_part(table: str, scope: Scope, names: list[str]) -> str:
+    return f"(SELECT {commas(scope.keys, (f'{name} AS __c{i}' for i, name in enumerate(names)))} FROM {table})"

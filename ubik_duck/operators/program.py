@@ -1,0 +1,45 @@
+"""All that a worker needs to turn a chunk into partial states. It is plain data, so it can travel to another machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..duck.engine import Connection
+from ..duck.typed_table import TypedTable
+from ..udaf import oneoff
+from ..udaf.python import Functions
+from .base import PartialSql, Relation
+
+
+@dataclass(frozen=True)
+class EventTime:
+    """How a source row's event time is found."""
+
+    query: Relation  # POSITION and TIME, from the scan
+    fans_out: bool  # it may give a row several times, or none
+    column: str | None  # the source's column, if the time is just that
+
+
+@dataclass(frozen=True)
+class Program:
+    scan: str  # the name under which the SQL reads a chunk
+    columns: dict[str, str]  # the source's columns that the query reads, and their types
+    steps: dict[str, PartialSql]  # by operator
+    time: EventTime | None
+    suspects: Relation | None  # from the scan: rows on which an expression may fail
+    tables: tuple[tuple[str, TypedTable], ...]
+    functions: tuple[Functions, ...]
+    has_one_offs: bool  # whether some SQL of the plan evaluates a chain in one pass
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether it reads state, and so must run in the driver, on one chunk after another."""
+        return any(step.reads for step in self.steps.values())
+
+    def prepare(self, con: Connection) -> None:
+        for name, table in self.tables:
+            table.register(con, name)
+        for functions in self.functions:
+            functions.install(con)
+        if self.has_one_offs:
+            oneoff.install(con)

@@ -1,0 +1,19 @@
+"""The stream itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..checkpoint.progress import NO_TIME
+from ..checkpoint.transaction import Transaction
+from .base import Delta, Operator, Partials
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scan(Operator):
+    """Workers have its rows, with POSITION, TIME and WATERMARK. All that it gives the driver is the watermark."""
+
+    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        closed = tx.progress.clock.closed
+        return Delta(watermark=None if closed == NO_TIME else closed)

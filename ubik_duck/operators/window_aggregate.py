@@ -1,0 +1,105 @@
+"""GROUP BY with TUMBLE, HOP or CUMULATE."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..checkpoint.transaction import Transaction
+from .aggregate import GroupAggregate, Trigger
+from .base import Delta, Partials, PartialSql, Relation
+from .columns import FUTURE, POSITION, TIME, WATERMARK, WINDOW
+from .windows import Window, at
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowAggregate(GroupAggregate):
+    """Its cursor has the first window that is not `released`. The event time of its results is their window's start."""
+
+    window: Window
+    is_labelled: bool = False  # FROM has already given a row for each window, whose number is in WINDOW
+    rejects: bool = True  # false over another aggregate's results, which are never late
+
+    def _span(self) -> tuple[str, str]:
+        """A row's first and last window."""
+        return (WINDOW, WINDOW) if self.is_labelled else (self.window.first(TIME), self.window.last(TIME))
+
+    def is_timely_sql(self) -> str:
+        """Whether a row still reaches a window."""
+        first, last = self._span()
+        is_open = f"CASE WHEN {WATERMARK} = {FUTURE} THEN false ELSE {self.window.first(WATERMARK)} <= {last} END"
+        has_window = f"{first} <= {last}" if self.window.size < self.window.step else f"{TIME} IS NOT NULL"
+        return f"coalesce({has_window} AND ({WATERMARK} IS NULL OR {is_open}), false)"
+
+    def _deadline_sql(self) -> str:
+        """The watermark that makes a row miss its first window."""
+        first, last = self._span()
+        return f"CASE WHEN {first} <= {last} THEN {self.window.end(first)} END"
+
+    def _in_panes(self) -> str:
+        first, last = self._span()
+        counts = self.is_timely_sql() if self.rejects or first != last else "true"
+        if first != last:
+            first = f"greatest({first}, {self.window.first(WATERMARK)})"
+        return f"(SELECT *, ({first})::BIGINT AS __w0, ({last})::BIGINT AS __w1 FROM {self.inputs[0]} WHERE {counts})"
+
+    def partial(self) -> PartialSql:
+        left_out = f"""SELECT {POSITION}, min(reason) AS reason, min(deadline) AS deadline, max({WATERMARK}) AS watermark
+            FROM (
+                SELECT *, {self._deadline_sql()} AS deadline, CASE
+                    WHEN {TIME} IS NULL THEN 'no_time'
+                    WHEN {WATERMARK} = {FUTURE} THEN 'future'
+                    WHEN {WATERMARK} >= deadline THEN 'late' END AS reason
+                FROM {self.inputs[0]} WHERE {WATERMARK} IS NOT NULL OR {TIME} IS NULL)
+            WHERE reason IS NOT NULL GROUP BY 1"""
+        return replace(super().partial(), left_out=left_out)
+
+    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        tables, cursor = self._state(tx, partials), tx.cursor(self.name)
+        rows = self._changed(tx, tables) if self.trigger is Trigger.ON_CHANGE else None
+        until = self._closes_before(tx, inputs[0].watermark)
+        if until is None:
+            tx.later(lambda: self._store(tx, partials))
+            return Delta(rows)
+        if self.trigger is Trigger.ON_CLOSE and tx.value(f"SELECT EXISTS (FROM {tables[0]} WHERE __w0 < {until})"):
+            rows = Relation().then(self.name, self.finish_sql(self._each_window(tables, cursor.get("released"), until)))
+        cursor["released"] = until
+        tx.later(lambda: self._store(tx, partials, expired=f"__w1 < {until}"))
+        return Delta(rows, at(self.window.start, until))
+
+    def _closes_before(self, tx: Transaction, watermark: int | None) -> int | None:
+        """The new `released`, if the watermark has moved that."""
+        if watermark is None or self.trigger is Trigger.NEVER:
+            return None
+        until = self._first_open(watermark)
+        return until if until > tx.cursor(self.name).get("released", -FUTURE) else None
+
+    def _first_open(self, watermark: int) -> int:
+        return at(self.window.first, watermark)
+
+    def closing_time(self, tx: Transaction, wanted: int | None) -> int | None:
+        last = tx.value(f"SELECT max(__w1) FROM {tx.table(self.tables()[0].name)}")
+        numbers = [
+            number
+            for number in (last, None if wanted is None else at(self.window.last, wanted - 1))
+            if number is not None
+        ]
+        return at(self.window.end, max(numbers)) if numbers else None
+
+    def _each_window(self, tables: Sequence[str], since: int | None = None, until: int | None = None) -> list[str]:
+        lowest, highest = -FUTURE if since is None else since, FUTURE if until is None else until
+        wanted = "" if since is None and until is None else f" WHERE __w1 >= {lowest} AND __w0 < {highest}"
+        if self.window.kind == "TUMBLE" or self.is_labelled:
+            return [f"(FROM {table}{wanted})" for table in tables]
+        each = f"unnest(range(greatest(__w0, {lowest}), least(__w1 + 1, {highest}))) AS __n"
+        return [
+            f"(SELECT * EXCLUDE (__n) REPLACE (__n AS __w0, __n AS __w1) FROM (SELECT *, {each} FROM {table}{wanted}))"
+            for table in tables
+        ]
+
+    def finish_sql(self, tables: Sequence[str], changed_after: int | None = None) -> str:
+        start, end = self.window.start("g.__w0"), self.window.end("g.__w0")
+        return self.groups.finish_sql(tables, self._bounds(start, end), ["g.__w1"], changed_after=changed_after)
+
+    def _bounds(self, start: str, end: str) -> list[str]:
+        return [f"{self.window.timestamp(start)} AS __start", f"{self.window.timestamp(end)} AS __end"]

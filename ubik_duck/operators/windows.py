@@ -1,0 +1,122 @@
+"""Windows as SQL over microseconds since 1970, UTC.
+
+Windows are numbered in the order that they end. A row lies in windows first(t) to last(t), and a
+watermark has closed those before first(watermark).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..duck.engine import scratch, value
+from ..duck.quoting import literal
+
+DAY = 86_400_000_000
+FAR = 2**61  # some 73,000 years: times beyond it count as none, so that no sum here overflows
+_MONDAY = 946_857_600_000_000  # 2000-01-03, where time_bucket starts counting
+
+
+def micros(timestamp: str) -> str:
+    return f"epoch_us({timestamp})"
+
+
+def usable(time: str) -> str:
+    return f"CASE WHEN abs({time}) < {FAR} THEN {time} END"
+
+
+def at(function: Callable[[str], str], number: int) -> int:
+    """One of a window's functions, for one time or window."""
+    return int(value(scratch(), f"SELECT {function(f'({number})::BIGINT')}"))
+
+
+def _floor(dividend: str, divisor: int) -> str:
+    """DuckDB's // rounds toward zero, so the dividend is first made positive."""
+    shift = 2 * FAR // divisor
+    return f"(({dividend} + {shift * divisor}) // {divisor} - {shift})"
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """Counts time in ticks: microseconds, or a zone's days or months."""
+
+    unit: str
+    zone: str | None
+    origin: int  # for microseconds, the time of tick 0; else how long after midnight a tick begins
+    months: int = 0  # how many after January 2000 tick 0 is
+
+    @staticmethod
+    def of(unit: str, zone: str | None, months: int, offset: int) -> Ruler:
+        if unit != "micros":
+            return Ruler(unit, zone, offset, months)
+        return Ruler(unit, zone, offset + (at(Ruler("days", zone, 0).time, 0) if zone else _MONDAY))
+
+    def tick(self, time: str) -> str:
+        if self.unit == "micros":
+            return f"({time} - {literal(self.origin)})"
+        local = self._local(time) + (f" - to_microseconds({self.origin})" if self.origin else "")
+        tick = f"(({local})::DATE - DATE '2000-01-03')"
+        if self.unit == "months":
+            tick = f"((year({local}) - 2000) * 12 + month({local}) - {literal(1 + self.months)})"
+        if not (self.zone and self.origin):
+            return tick
+        # A tick may begin in an hour that the clocks skip or repeat, and then the wall clock can be one off.
+        return f"({tick} - ({time} < {self.time(tick)})::INT + ({time} >= {self.time(f'{tick} + 1')})::INT)"
+
+    def time(self, tick: str) -> str:
+        if self.unit == "micros":
+            return f"({tick} + {literal(self.origin)})"
+        epoch = "2000-01-01" if self.unit == "months" else "2000-01-03"
+        local = f"(TIMESTAMP '{epoch}' + to_{self.unit}(({tick} + {literal(self.months)})::INTEGER) + to_microseconds({self.origin}))"
+        if not self.zone:
+            return micros(local)
+        # Of a time that comes twice DuckDB takes the later. The earlier has the offset of the day before.
+        later = micros(f"timezone({literal(self.zone)}, {local})")
+        earlier = f"({micros(f'timezone({literal(self.zone)}, {local} - INTERVAL 1 DAY)')} + {DAY})"
+        return f"CASE WHEN {self._local(earlier)} = {local} THEN {earlier} ELSE {later} END"
+
+    def _local(self, time: str) -> str:
+        return f"timezone({literal(self.zone)}, make_timestamptz({time}))" if self.zone else f"make_timestamp({time})"
+
+
+@dataclass(frozen=True)
+class Window:
+    kind: str  # TUMBLE, HOP, CUMULATE or SESSION
+    step: int
+    size: int
+    ruler: Ruler
+    bound_type: str
+    text: str = field(compare=False)
+
+    @property
+    def is_session(self) -> bool:
+        return self.kind == "SESSION"
+
+    @property
+    def identified_by(self) -> set[str]:
+        """The bounds that results share only if they close together."""
+        return {"end"} if self.kind in ("CUMULATE", "SESSION") else {"start", "end"}
+
+    def first(self, time: str) -> str:
+        """For SESSION, a stretch of time so short that a key's rows in it share a session."""
+        if self.kind == "HOP":
+            return _floor(f"{self.ruler.tick(time)} + {literal(self.step - self.size)}", self.step)
+        return _floor(self.ruler.tick(time), self.step)
+
+    def last(self, time: str) -> str:
+        if self.kind == "CUMULATE":
+            return f"(({_floor(self.ruler.tick(time), self.size)} + 1) * {self.size // self.step} - 1)"
+        return _floor(self.ruler.tick(time), self.step)
+
+    def start(self, number: str) -> str:
+        if self.kind == "CUMULATE":
+            return self.ruler.time(f"{_floor(number, self.size // self.step)} * {self.size}")
+        return self.ruler.time(f"{number} * {self.step}")
+
+    def end(self, number: str) -> str:
+        return self.ruler.time(f"{number} * {self.step} + {self.step if self.kind == 'CUMULATE' else self.size}")
+
+    def timestamp(self, time: str) -> str:
+        if self.bound_type == "TIMESTAMP WITH TIME ZONE":
+            return f"make_timestamptz({time})"
+        return f"make_timestamp({time})::{self.bound_type}"

@@ -1,0 +1,134 @@
+"""The rules that lower a GROUP BY, or any other block that needs many rows at once.
+
+Each adds a projection and an aggregate, and gives what is left of the block: a SELECT over finished groups.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..duck import datatypes
+from ..errors import unsupported
+from ..operators.aggregate import GroupAggregate
+from ..operators.base import Operator, Shape
+from ..operators.columns import ORDER, POSITION, TIME, WATERMARK, WINDOW
+from ..operators.deduplicate import Deduplicate
+from ..operators.project import Project
+from ..operators.session_aggregate import SessionAggregate
+from ..operators.window_aggregate import WindowAggregate
+from ..operators.windows import micros, usable
+from . import ordering, rowwise, tree, windows
+from .bind import Block
+from .builder import Builder, visible
+from .grouping import GROUPS, Grouping
+from .ordering import Reach
+
+
+def lower_first(graph: Builder, block: Block, *, is_last: bool) -> Block:
+    """The one that takes the source's rows."""
+    fans_out = any(each.fans_out for each in (*graph.row_blocks, block))
+    grouping = Grouping(block, graph.labelled, "__p" if fans_out else POSITION)
+    grouping.require_bounded(is_last=is_last)
+    rowwise.refuse_collations(*grouping.inputs, *(item for below in graph.row_blocks for item in below.items))
+    hidden = [POSITION, WATERMARK]
+    if grouping.timing and grouping.timing.is_labelled:
+        hidden += [TIME, WINDOW]
+    if fans_out and (grouping.keeps_rows or any(each.aggregate.uses_order for each in grouping.measures.bound)):
+        hidden.append(f"struct_pack(p := {POSITION}, n := row_number() OVER ()) AS __p")
+    elif grouping.keeps_rows:
+        hidden.append(f"{POSITION} AS __p")
+    graph.row_blocks.append(_feed(graph, grouping, hidden, is_stored=True))
+    aggregate = _operator(graph, grouping)
+    if isinstance(aggregate, WindowAggregate):
+        is_timely = replace(aggregate, is_labelled=False).is_timely_sql()
+        graph.operators = [
+            replace(each, is_timely=is_timely) if isinstance(each, Deduplicate) else each for each in graph.operators
+        ]
+    return _finish(graph, grouping, aggregate, is_stored=True)
+
+
+def lower_later(graph: Builder, block: Block) -> Block:
+    """Over results, only a coarser TUMBLE needs state. Any other gets each group's rows together, or waits for all."""
+    if block.select.args.get("labels"):
+        return rowwise.labelled(block)[0]
+    if not block.groups:
+        return block
+    grouping, reach = Grouping(block, None, "__p"), Reach("a second GROUP BY")
+    timing, is_stored = grouping.timing, _is_coarser(grouping)
+    bounds = [number for number, key in enumerate(grouping.keys) if ordering.identifies_window(block, key)]
+    if timing and timing.window.is_session:
+        raise unsupported("SESSION must be the first aggregation of a query.", "Run it as a second stream.")
+    if timing and not is_stored:
+        reach.waits = f"{timing.window.kind} over results, other than TUMBLE(window_start, ...),"
+    elif not timing and not all(set(bounds) & set(members) for members in grouping.sets):
+        reach.waits = reach.compares
+    # Results that share a time come in one delta, so their number in that completes their order.
+    position = f"struct_pack(t := {TIME if is_stored else 0}, n := row_number() OVER (ORDER BY {ORDER})) AS __p"
+    _feed(graph, grouping, [f"NULL::BIGINT AS {WATERMARK}", position], reach, is_stored=is_stored)
+    aggregate = _operator(graph, grouping)
+    if isinstance(aggregate, WindowAggregate):
+        aggregate = replace(aggregate, rejects=False)
+    elif not reach.waits:
+        shape = replace(aggregate.shape, window=block.input.shape.window)
+        aggregate = replace(aggregate, shape=shape, sorted_by=tuple(bounds))
+    return _finish(graph, grouping, aggregate, is_stored=is_stored)
+
+
+def _is_coarser(grouping: Grouping) -> bool:
+    """Whether it is a TUMBLE by the event time of the windows before it."""
+    timing, finer = grouping.timing, grouping.block.input.shape.window
+    if not timing or timing.window.kind != "TUMBLE" or not finer or "start" not in finer.identified_by:
+        return False
+    return grouping.block.role(timing.time) == "start" and not rowwise.has_collation(*grouping.inputs)
+
+
+def _feed(
+    graph: Builder, grouping: Grouping, hidden: list[str], reach: Reach | None = None, *, is_stored: bool
+) -> Block:
+    """Projects all that the state is made from."""
+    block, timing, items = grouping.block, grouping.timing, []
+    for number, (key, kind) in enumerate(zip(grouping.keys, block.types(grouping.keys), strict=True)):
+        stored = tree.scalar(f"({tree.hole()})::{datatypes.storable(kind)}", key.copy())
+        items.append(tree.named(stored if is_stored else key, f"__k{number}"))
+    items += [tree.named(argument, f"__a{number}") for number, argument in enumerate(grouping.measures.arguments)]
+    if timing and not timing.is_labelled:
+        items.append(tree.named(tree.scalar(usable(micros(tree.hole())), timing.time.copy()), TIME))
+    fed = replace(block, select=block.over_rows(items))
+    graph.project(fed, block.over_rows([*items, *map(tree.scalar, hidden)]), reach)
+    graph.groupings.append(grouping)
+    return fed
+
+
+def _operator(graph: Builder, grouping: Grouping) -> GroupAggregate:
+    """It has no columns yet, as those follow from its SQL."""
+    timing, name, inputs, groups = grouping.timing, graph.name("aggregate"), (graph.last.name,), grouping.groups()
+    # A key that is a bound stays one, as long as the groups stay in that window.
+    keeps_window = timing.is_labelled if timing else len(graph.groupings) > 1
+    roles = {}
+    for number, key in enumerate(grouping.keys):
+        role = grouping.block.role(key)
+        roles[f"__k{number}"] = role if role and keeps_window and role in windows.BOUNDS.values() else f"key {number}"
+    keys = None if grouping.keeps_rows else frozenset(roles.values()) - {*windows.BOUNDS.values()}
+    if not timing:
+        return GroupAggregate(name=name, inputs=inputs, shape=Shape({}, None, roles, keys), groups=groups)
+    shape = Shape({}, timing.window, roles | {"__start": "start", "__end": "end"}, keys)
+    kind = SessionAggregate if timing.window.is_session else WindowAggregate
+    return kind(
+        name=name, inputs=inputs, shape=shape, groups=groups, window=timing.window, is_labelled=timing.is_labelled
+    )
+
+
+def _finish(graph: Builder, grouping: Grouping, aggregate: GroupAggregate, *, is_stored: bool) -> Block:
+    describer = graph.describer
+    for measure in aggregate.groups.measures:
+        describer.install(measure.aggregate)
+    columns = describer.columns(sql := aggregate.one_pass_sql())
+    shape = replace(aggregate.shape, columns=visible(columns))
+    operator: Operator = Project(name=graph.name("project"), inputs=aggregate.inputs, shape=shape, sql=sql)
+    if is_stored:
+        states = map(describer.columns, aggregate.partial().states.values())
+        types = tuple({name: datatypes.storable(kind) for name, kind in state} for state in states)
+        operator = replace(aggregate, shape=shape, types=types)
+    graph.add(operator, columns)
+    select = grouping.output.from_(tree.table(operator.name, GROUPS))
+    return Block(select, operator, GROUPS, tuple(shape.columns), describer)

@@ -1,0 +1,91 @@
+"""A graph of operators while it is being planned."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from sqlglot import exp
+
+from ..duck import datatypes
+from ..duck.quoting import unique
+from ..operators.base import Operator, Shape
+from ..operators.columns import POSITION, PREFIX, TIME, WATERMARK
+from ..operators.project import Project
+from ..operators.scan import Scan
+from .bind import Block
+from .describe import Columns, Describer
+from .grouping import Grouping, Timing
+from .ordering import Reach
+
+Op = TypeVar("Op", bound=Operator)
+CARRIED = (POSITION, TIME, WATERMARK)  # from the scan to the first aggregate
+
+
+class Builder:
+    def __init__(self, columns: Mapping[str, str], describer: Describer) -> None:
+        self.describer = describer
+        self.operators: list[Operator] = []
+        self.row_blocks: list[Block] = []  # all that workers evaluate for a row
+        self.groupings: list[Grouping] = []
+        self.labelled: Timing | None = None  # a window in a FROM before the first aggregate
+        self.result: Columns = []  # of the last SELECT, under the names that DuckDB gives them
+        typed = [*columns.items(), *((name, "BIGINT") for name in CARRIED)]
+        self.add(Scan(name=self.name("scan"), shape=Shape(dict(columns))), [(n, datatypes.parse(t)) for n, t in typed])
+
+    @property
+    def last(self) -> Operator:
+        return self.operators[-1]
+
+    def of_kind(self, kind: type[Op]) -> list[Op]:
+        return [operator for operator in self.operators if isinstance(operator, kind)]
+
+    def name(self, kind: str) -> str:
+        """Part of the checkpoint's format, for an operator that has state."""
+        return f"{kind}_{1 + sum(operator.name.startswith(kind) for operator in self.operators)}"
+
+    def add(self, operator: Operator, columns: Columns) -> None:
+        """`columns` are all of its output's, hidden ones too."""
+        self.operators.append(operator)
+        self._columns = columns
+        self.describer.declare(operator.name, columns)
+
+    def append(self, kind: type[Operator], name: str, **fields: Any) -> None:
+        """Adds an operator that passes on some of the last one's rows, as they are."""
+        self.add(kind(name=self.name(name), inputs=(self.last.name,), shape=self.last.shape, **fields), self._columns)
+
+    def project(
+        self, block: Block, select: exp.Select, reach: Reach | None = None, roles: dict[str, str] | None = None
+    ) -> None:
+        """`select` gives the block's columns, and perhaps hidden ones after those."""
+        sql, reach = self.describer.text(select), reach or Reach()
+        columns = self.describer.columns(sql)
+        self.result = [(name, kind) for name, kind in columns if not name.startswith(PREFIX)]
+        if roles is None:
+            names = unique(item.alias for item in block.items)
+            roles = {
+                name: role for name, item in zip(names, block.items, strict=True) if (role := block.role(item.this))
+            }
+        project = Project(
+            name=self.name("project"),
+            inputs=(self.last.name,),
+            shape=replace(block.input.shape, columns=visible(columns), roles=roles),
+            sql=sql,
+            compares=reach.compares,
+            waits=reach.waits,
+            reads_tables=sum(isinstance(table.this, exp.Identifier) for table in select.find_all(exp.Table)) > 1,
+            is_cheap=not block.fans_out and not any(clause.find(exp.Query) for clause in select.iter_expressions()),
+        )
+        self.add(project, columns)
+
+    def stand_in(self, select: exp.Select) -> Operator:
+        """For a SELECT that is not lowered yet, so that the one above it can be bound."""
+        self.describer.declare(name := f"{PREFIX}stand_in", columns := self.describer.columns(select))
+        return Scan(name=name, shape=Shape(visible(columns)))
+
+
+def visible(columns: Columns) -> dict[str, str]:
+    """Under the names that they have in a subquery."""
+    named = zip(unique(name for name, _ in columns), columns, strict=True)
+    return {name: str(kind) for name, (_, kind) in named if not name.startswith(PREFIX)}

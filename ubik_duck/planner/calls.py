@@ -1,0 +1,93 @@
+"""An aggregate call, as the tree has it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+from sqlglot import exp
+
+from ..duck.engine import scratch, value
+from ..errors import UbikError
+from ..udaf import factory
+from ..udaf.factory import Chain
+from . import tree
+from .tree import Node
+
+_WITHIN_GROUP = {"quantile": 1, "quantile_cont": 1, "mode": 0}  # how many arguments that spelling has
+_REVERSIBLE = ("quantile_disc", "quantile_cont")  # DuckDB counts these from the top under ORDER BY ... DESC
+
+
+@dataclass(frozen=True)
+class WrittenCall:
+    chain: Chain
+    arguments: list[Node]
+    front: list[Any] | None  # parameters written in front
+    orders: list[Node]
+
+
+def chain_of(node: Node) -> Chain | None:
+    """The aggregate that a call names, with or without OVER."""
+    return factory.resolve(node.this) if isinstance(node, tree.Call) and not is_analytic(node) else None
+
+
+def is_analytic(call: Node) -> bool:
+    """Whether it is a function such as rank or lag, which exists only with OVER."""
+    return call.this in _ANALYTIC and _has_over(call)
+
+
+_ANALYTIC = frozenset(
+    {"row_number", "rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist", "ntile"}
+    | {"lag", "lead", "first_value", "last_value", "nth_value", "fill"}
+)
+
+
+def _has_over(call: Node) -> bool:
+    return isinstance(call.parent, exp.Window) and call.arg_key == "this"
+
+
+def is_aggregate(node: Node) -> bool:
+    return isinstance(node, tree.Call) and not _has_over(node)
+
+
+def constant(node: Node) -> tuple[Any] | None:
+    """Its value, if it has one before any row is read."""
+    if node.find(exp.Column, exp.Star, exp.Table):
+        return None
+    try:
+        return (value(scratch(), f"SELECT {tree.sql(node)}"),)
+    except (duckdb.Error, ImportError):
+        return None
+
+
+def read(call: Node) -> WrittenCall:
+    chain = chain_of(call)
+    assert chain
+    arguments = [argument for argument in call.expressions if not isinstance(argument, exp.Star)]
+    orders, front = tree.orders(call), None
+    is_descending = len(orders) == 1 and orders[0].args.get("desc")
+    if (parameters := call.args.get("parameters")) is not None:
+        front = [_parameter(chain, parameter) for parameter in parameters.expressions]
+    elif not chain.suffixes and len(orders) == 1 and _WITHIN_GROUP.get(chain.name) == len(arguments):
+        front = [_parameter(chain, level) for level in arguments]
+        front = _from_the_top(front) if is_descending else front
+        arguments, orders = [orders[0].this], []
+    elif call.this in _REVERSIBLE and is_descending and len(arguments) == 2 and not _has_over(call):
+        front, arguments, orders = _from_the_top([_parameter(chain, arguments[1])]), arguments[:1], []
+    return WrittenCall(factory.distinct(chain) if call.args.get("distinct") else chain, arguments, front, orders)
+
+
+def _from_the_top(level: Any) -> Any:
+    """DuckDB counts a negative level from the greatest value."""
+    if isinstance(level, list):
+        return [_from_the_top(item) for item in level]
+    return -level if level else 1
+
+
+def _parameter(chain: Chain, node: Node) -> Any:
+    found = constant(node)
+    if found is None:
+        message = f"The parameter {tree.readable(node)} of {chain.name} is not a constant."
+        raise UbikError("ILLEGAL_TYPE_OF_ARGUMENT", message, "Parameters come first: quantile(0.9)(x).")
+    return found[0]

@@ -1,0 +1,103 @@
+"""Lowers a query's blocks to operators, innermost first. A new operator needs one rule, called from here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from ..checkpoint.manifest import StateColumn
+from ..duck import datatypes
+from ..errors import UbikError
+from ..operators.columns import PREFIX, WINDOW
+from ..operators.deduplicate import Deduplicate
+from ..operators.gather import Gather
+from ..operators.limit import Limit
+from ..operators.project import Project
+from . import aggregates, ordering, rowwise, tree, windows
+from .bind import Block, bind
+from .builder import CARRIED, Builder
+from .tree import Node
+
+Cut = tuple[int | None, int]  # a LIMIT and an OFFSET
+
+
+def lower(graph: Builder, selects: Sequence[exp.Select]) -> None:
+    cut = rowwise.plain_limit(selects[-1])
+    uncut = [*selects[:-1], rowwise.without_limit(selects[-1])] if cut else selects
+    for number, select in enumerate(selects):
+        block, above = bind(select, graph.last, graph.describer), uncut[number + 1 :]
+        if graph.groupings:
+            block = aggregates.lower_later(graph, block)
+        elif _lower_row_wise(graph, block if above or not cut else _without_limit(block), above):
+            continue
+        else:
+            block = aggregates.lower_first(graph, block, is_last=not above)
+        _lower_over_groups(graph, block, is_last=not above)
+    if not graph.groupings:
+        _gather(graph)
+        _limit(graph, cut)
+
+
+def _without_limit(block: Block) -> Block:
+    return replace(block, select=rowwise.without_limit(block.select))
+
+
+def _lower_row_wise(graph: Builder, block: Block, above: Sequence[exp.Select]) -> bool:
+    """Whether the block takes the source's rows one at a time, and has been lowered."""
+    hidden: list[Node] = [tree.column(name) for name in (*CARRIED, *([WINDOW] if graph.labelled else []))]
+    if keys := _first_arrival_keys(graph, block, above):
+        _deduplicate(graph, rowwise.without_deduplication(block), keys, hidden)
+    elif not block.is_row_wise:
+        return False
+    elif block.select.args.get("labels"):
+        block, graph.labelled, number = rowwise.labelled(block)
+        _pass_rows(graph, block, [*hidden[: len(CARRIED)], number], dict(windows.BOUNDS))
+    else:
+        _pass_rows(graph, block, hidden)
+    return True
+
+
+def _pass_rows(graph: Builder, block: Block, hidden: list[Node], roles: dict[str, str] | None = None) -> None:
+    windows.refuse_calls(*block.items, block.select.args.get("where"))
+    graph.row_blocks.append(block)
+    graph.project(block, block.over_rows([*block.items, *hidden]), roles=roles)
+
+
+def _first_arrival_keys(graph: Builder, block: Block, above: Sequence[exp.Select]) -> list[Node] | None:
+    def next_block() -> Block | None:
+        return bind(above[0], graph.stand_in(block.select), graph.describer) if above else None
+
+    if graph.of_kind(Deduplicate):
+        return None
+    return rowwise.first_arrival_keys(block, next_block, feeds_state=any(map(rowwise.needs_many_rows, above)))
+
+
+def _deduplicate(graph: Builder, block: Block, keys: list[Node], hidden: list[Node]) -> None:
+    rowwise.refuse_collations(*keys)
+    names = [f"{PREFIX}key_{number}" for number in range(len(keys))]
+    types, meanings = map(datatypes.storable, block.types(keys)), (f"the key {block.readable(key)}" for key in keys)
+    _pass_rows(graph, block, [*hidden, *map(tree.named, keys, names)])
+    graph.append(Deduplicate, "deduplicate", keys=tuple(map(StateColumn, names, types, meanings)))
+
+
+def _gather(graph: Builder) -> None:
+    if not graph.result:
+        raise UbikError("BIND_ERROR", "The source has no columns to select yet.", "Name them with the schema option.")
+    graph.append(Gather, "gather", sorts=not all(each.is_cheap for each in graph.of_kind(Project)))
+
+
+def _limit(graph: Builder, cut: Cut | None) -> None:
+    if cut:
+        graph.append(Limit, "limit", limit=cut[0], offset=cut[1])
+
+
+def _lower_over_groups(graph: Builder, block: Block, *, is_last: bool) -> None:
+    """A LIMIT over windows as they close is counted, and ends the job. Any other waits for the whole result."""
+    windows.refuse_calls(*tree.after_grouping(block.select), block.select.args.get("where"))
+    waits = ordering.reach_of(_without_limit(block)).waits or any(each.waits for each in graph.of_kind(Project))
+    cut = rowwise.plain_limit(block.select) if is_last and block.input.shape.window and not waits else None
+    block = _without_limit(block) if cut else block
+    graph.project(block, ordering.in_order(block, is_last=is_last), ordering.reach_of(block))
+    _limit(graph, cut)

@@ -1,0 +1,81 @@
+"""Binds a block's aggregate calls to the aggregates that compute them."""
+
+from __future__ import annotations
+
+from sqlglot import exp
+
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..errors import UbikError
+from ..operators.groups import Measure
+from ..udaf import factory
+from ..udaf.bases import Base
+from ..udaf.factory import Argument
+from ..udaf.interface import Aggregate, Feed
+from . import calls, tree
+from .bind import Block, is_own_aggregate
+from .tree import Node
+
+
+class Measures:
+    """Equal calls share a measure, and equal arguments a column __aN of the aggregate's input."""
+
+    def __init__(self, block: Block, position: str) -> None:
+        self._block, self._position = block, position
+        self.bound: list[Measure] = []
+        self.arguments: list[Node] = []
+        self.written: list[tuple[Node, int]] = []  # every call that was met, and its measure
+        self._numbers: dict[Node, tuple[int, Type | None]] = {}
+
+    def add(self, written: Node, call: Node) -> tuple[int, Type | None]:
+        """The measure's number, and the type that its result must be cast to, if any."""
+        if call not in self._numbers:
+            self._numbers[call] = len(self.bound), self._bind(written, call)
+        self.written.append((written.copy(), self._numbers[call][0]))
+        return self._numbers[call]
+
+    def _bind(self, written: Node, node: Node) -> Type | None:
+        call = calls.read(node)
+        if any(is_own_aggregate(part) for child in node.iter_expressions() for part in child.walk()):
+            raise UbikError("BIND_ERROR", "Aggregate calls cannot be nested.", "Aggregate in a subquery, then again.")
+        sort_keys = [order.this for order in call.orders]
+        types = self._block.types([*call.arguments, *sort_keys])
+        arguments = [Argument(kind, calls.constant(each)) for kind, each in zip(types, call.arguments, strict=False)]
+        is_duckdbs = call.chain.base.duckdb_equal and not factory.resolve(node.this).suffixes  # type: ignore[union-attr]
+        try:
+            aggregate, fed = factory.bind(call.chain, arguments, call.front)
+        except UbikError as error:
+            raise UbikError("BIND_ERROR" if is_duckdbs else error.code, error.message, error.hint) from None
+        result = _type_over_null(aggregate, [call.arguments[i] for i in fed]) if is_duckdbs else None
+        inputs = [(call.arguments[i], types[i]) for i in fed]
+        if call.orders and aggregate.uses_order:
+            sorted_by = list(zip(sort_keys, types[len(arguments) :], strict=True))
+            order = tuple((kind, tree.direction(way)) for (_, kind), way in zip(sorted_by, call.orders, strict=True))
+            aggregate, inputs = factory.ordered(aggregate, order), inputs + sorted_by
+        feed = Feed(tuple(self._argument(each, kind) for each, kind in inputs), self._position)
+        if condition := node.args.get("filter"):
+            feed = feed.where(self._argument(condition))
+        self.bound.append(
+            Measure(
+                call.chain.name if call.chain.suffixes else node.this, self._block.readable(written), aggregate, feed
+            )
+        )
+        return result
+
+    def _argument(self, node: Node, kind: Type | None = None) -> str:
+        """A state needs a type, so what has only ever been NULL is an INTEGER."""
+        typed = tree.scalar(f"({tree.hole()})::INTEGER", node.copy()) if kind and datatypes.is_unknown(kind) else node
+        if typed not in self.arguments:
+            self.arguments.append(typed)
+        return f"__a{self.arguments.index(typed)}"
+
+
+def _type_over_null(aggregate: Aggregate, arguments: list[Node]) -> Type | None:
+    """DuckDB's result type, if an argument is the literal NULL."""
+    while not isinstance(aggregate, Base):
+        aggregate = aggregate.inner  # type: ignore[attr-defined]
+    if not any(isinstance(each, exp.Null) for each in arguments):
+        return None
+    typed = zip(arguments, aggregate.types, strict=True)
+    nulls = ["NULL" if isinstance(each, exp.Null) else datatypes.null(kind) for each, kind in typed]
+    return datatypes.type_of(aggregate.duckdb_call(nulls))

@@ -1,0 +1,123 @@
+"""Aggregates that DuckDB evaluates in one pass, over rows that are all there, in terms that it knows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from decimal import Decimal
+
+from sqlglot import exp
+
+from ..duck.quoting import commas, literal
+from ..errors import unsupported
+from ..udaf import oneoff
+from . import calls, tree
+from .calls import WrittenCall
+from .parse import parse
+from .tree import Node
+
+_ARRIVAL = "__ubik_arrival"
+
+
+def rewritten(sql: str) -> str:
+    """A one-off query with any chain of suffixes."""
+    query = parse(sql, has_schemas=True)
+    original = query.copy()
+    for select in reversed(list(query.find_all(exp.Select, bfs=False))):
+        _lower_select(select, _number_rows(select))
+    return sql if query == original else tree.sql(query)
+
+
+def lowered(query: Node) -> Node:
+    query = query.copy()
+    for select in reversed(list(query.find_all(exp.Select, bfs=False))):
+        _lower_select(select, [])
+    return query
+
+
+def needs_functions(sql: str) -> bool:
+    return "__ubik_result_type" in sql
+
+
+def _lower_select(select: exp.Select, arrival: Sequence[Node]) -> None:
+    """In place. The columns keep their names."""
+    names = [item.meta_get("name") for item in select.expressions]
+    before = [item.copy() for item in select.expressions]
+    for call in reversed([node for node in tree.local(*tree.after_grouping(select)) if calls.chain_of(node)]):
+        whole = call if calls.is_aggregate(call) else call.parent
+        assert whole is not None
+        if (new := _lower(whole, call, arrival if whole is call else ())) is not None:
+            whole.replace(new)
+    for item, old, name in zip(select.expressions, before, names, strict=True):
+        if name and item != old and not _has_columns(old):
+            item.replace(tree.named(item, name))
+
+
+def _has_columns(item: Node) -> bool:
+    return any(star.meta["details"].is_columns for star in item.find_all(exp.Star))
+
+
+def _lower(whole: Node, call: Node, arrival: Sequence[Node]) -> Node | None:
+    """What DuckDB must run for a call and its OVER, unless that is the call itself."""
+    chain, written = calls.chain_of(call), calls.read(call)
+    assert chain
+    ties = [tree.ascending(node) for node in arrival] if chain.base.uses_order else []
+    is_duckdbs = (
+        not chain.suffixes and chain.base.duckdb_equal and (not call.args.get("parameters") or chain.base.refusal)
+    )
+    if is_duckdbs and (not ties or written.front is not None or call.args.get("distinct")):
+        return None
+    if is_duckdbs:
+        ordered = call.copy()
+        tree.set_orders(ordered, [*tree.orders(ordered), *ties])
+        return ordered
+    if call.args.get("export_state"):
+        raise unsupported(f"{chain.name} takes no EXPORT_STATE.", "Use the State suffix.")
+    orders = [*written.orders, *ties]
+    row = tree.scalar(f"row({commas(['true'], map(tree.sql, written.arguments))})")
+    spec, rows = _spec(written), _calling(whole, "list", [row], orders)
+    if oneoff.filters_only(written.chain) and written.front is None and written.arguments:
+        *arguments, condition = written.arguments
+        if arguments or chain.base.name == "count":
+            return tree.scalar(
+                oneoff.typed_result(_calling(whole, chain.base.name, arguments, orders, condition), spec, rows)
+            )
+    return tree.scalar(oneoff.expression(spec, rows))
+
+
+def _spec(call: WrittenCall) -> str:
+    constants = {i: found[0] for i, argument in enumerate(call.arguments) if (found := calls.constant(argument))}
+    described = {"name": call.chain.name, "front": call.front, "constants": constants}
+    return literal(json.dumps(described, default=lambda item: float(item) if isinstance(item, Decimal) else str(item)))
+
+
+def _calling(whole: Node, name: str, arguments: list[Node], orders: list[Node], condition: Node | None = None) -> str:
+    """Another aggregate with this call's FILTER and OVER."""
+    old = whole.this if isinstance(whole, exp.Window) else whole
+    call = tree.Call(this=name, expressions=[argument.copy() for argument in arguments])
+    tree.set_orders(call, [order.copy() for order in orders])
+    if conditions := [f"({tree.sql(each)})" for each in (condition, old.args.get("filter")) if each is not None]:
+        call.set("filter", tree.scalar(" AND ".join(conditions)))
+    if not isinstance(whole, exp.Window):
+        return tree.sql(call)
+    over = whole.copy()
+    over.set("this", call)
+    return tree.sql(over)
+
+
+def _number_rows(select: exp.Select) -> list[Node]:
+    """Numbers a single table's rows where order matters, as on several threads DuckDB promises none."""
+    if not select.args.get("from_") or select.args.get("joins"):
+        return []
+    source = select.args["from_"].this
+    clauses = [*tree.after_grouping(select), select.args.get("where"), select.args.get("group")]
+    own = [node for clause in clauses if clause is not None for node in clause.walk()]
+    matters = any(calls.is_aggregate(node) and calls.read(node).chain.base.uses_order for node in own)
+    is_hidden = any(isinstance(node, exp.Star) or tree.bare_name(node) == "rowid" for node in own)
+    is_qualified = source.args.get("db") and not source.alias
+    if not matters or is_hidden or is_qualified or source.meta_get("opaque", "a sample") != "a sample":
+        return []
+    alias = tree.table_name(source)
+    numbered = tree.select([tree.scalar("*"), tree.scalar(f"row_number() OVER () AS {_ARRIVAL}")], source.copy())
+    source.replace(exp.Subquery(this=numbered, alias=tree.table_alias(alias) if alias else None))
+    return [tree.column(_ARRIVAL)]

@@ -1,0 +1,529 @@
+"""DuckDB parses. This is the only reader of its JSON, and it refuses any node or field that it does not know."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from sqlglot import exp
+
+from ..duck.engine import run, scratch, value
+from ..duck.quoting import ident, literal
+from ..duck.tokens import tokens
+from ..errors import UbikError, unsupported
+from ..udaf import factory
+from . import tree
+from .tree import Node
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 500  # DuckDB allows 1,000 levels, and the SQL that we build around a query needs some
+_PARAMETERS = "__ubik_parameters"  # marks those of f(0.5)(x), which DuckDB's grammar lacks, as a first argument
+_HOLE = "__ubik_hole_"
+_NAMING = ("struct_pack", "struct_insert", "struct_update", "union_value")  # these name a field after a column
+
+_EVERYWHERE = {"class", "type", "alias", "query_location", "query_location_length"}
+_CALL = "function_name schema catalog qualified_name arguments distinct"
+_TABLE = "sample column_name_alias"
+_QUERY = "modifiers cte_map"
+_EXPRESSIONS = {
+    "BETWEEN": "input lower upper",
+    "CASE": "case_checks else_expr",
+    "CAST": "child type_expr try_cast",
+    "COLLATE": "child collation",
+    "COLUMN_REF": "column_names",
+    "COMPARISON": "left right",
+    "CONJUNCTION": "children",
+    "CONSTANT": "literal",
+    "FUNCTION": f"{_CALL} filter order_bys is_operator export_state",
+    "LAMBDA": "lhs expr syntax_type",
+    "OPERATOR": "children",
+    "PARAMETER": "identifier",
+    "POSITIONAL_REFERENCE": "index",
+    "STAR": "relation_name exclude_list qualified_exclude_list replace_list rename_list columns expr",
+    "SUBQUERY": "subquery subquery_type child comparison_type",
+    "WINDOW": f"{_CALL} partitions orders start end start_expr end_expr exclude_clause filter_expr arg_orders "
+    "ignore_nulls has_ignore_nulls",
+}
+_STRUCTURES = {
+    "SELECT_NODE": f"{_QUERY} select_list from_table where_clause group_expressions group_sets aggregate_handling "
+    "having qualify sample",
+    "SET_OPERATION_NODE": f"{_QUERY} setop_type setop_all children",
+    "RECURSIVE_CTE_NODE": f"{_QUERY} cte_name union_all left right aliases key_targets",
+    "CTE": "aliases materialized key_targets query_node",
+    "DISTINCT_MODIFIER": "distinct_on_targets",
+    "ORDER_MODIFIER": "orders",
+    "LIMIT_MODIFIER": "limit offset limit_type",
+    "ORDER": "null_order expression",
+    "BASE_TABLE": f"{_TABLE} table_name schema_name catalog_name qualified_name at_clause",
+    "SUBQUERY": f"{_TABLE} subquery",
+    "TABLE_FUNCTION": f"{_TABLE} function with_ordinality",
+    "JOIN": "sample left right condition join_type ref_type using_columns is_implicit "
+    "ranking_expression nearest_approx nearest_count nearest_order_type",
+    "EXPRESSION_LIST": f"{_TABLE} values expected_names expected_types",
+    "PIVOT": f"{_TABLE} source aggregates unpivot_names pivots groups include_nulls",
+    "SHOW_REF": f"{_TABLE} query show_type table_name schema_name catalog_name qualified_name",
+}
+
+
+def parse(sql: str, *, has_schemas: bool = False) -> exp.Query:
+    """One SELECT statement. Unless the query `has_schemas`, `k.upper()` can only mean `upper(k)`."""
+    options = "skip_null := true, skip_empty := true, skip_default := true"
+    text = value(scratch(), f"SELECT json_serialize_sql({literal(_mark_parameters(sql))}, {options})")
+    if text.count("{") > 200:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * MAX_DEPTH))
+    try:
+        statement = _only_statement(json.loads(text))
+    except RecursionError:
+        raise _too_deep() from None
+    converter = _Converter(has_schemas)
+    query = converter.query(statement["node"])
+    converter.print_texts()
+    return query
+
+
+def expression(sql: str) -> Node:
+    item: Node = parse(f"SELECT {sql}").expressions[0]
+    return item
+
+
+def _only_statement(document: Json) -> Json:
+    if document["error"] and "depth" in document["error_message"].lower():
+        raise _too_deep()
+    if document["error"] and document.get("error_type") != "parser":
+        raise unsupported("Only a SELECT statement can run here.", "Write the query as SELECT ... FROM ...")
+    if document["error"]:
+        raise UbikError("PARSE_ERROR", document["error_message"], "The query is in DuckDB's SQL dialect.")
+    if len(statements := document.get("statements", [])) != 1:
+        raise UbikError("PARSE_ERROR", f"Expected one query, found {len(statements)}.", "Give one SELECT.")
+    return dict(statements[0])
+
+
+def _too_deep() -> UbikError:
+    hint = "Split a long chain with parentheses, or over several subqueries."
+    return UbikError("LIMIT_EXCEEDED", f"The query nests deeper than the limit of {MAX_DEPTH} levels.", hint)
+
+
+def _mark_parameters(sql: str) -> str:
+    if not re.search(r"\)\s*(/\*|--|\()", sql):
+        return sql
+    found, data = tokens(sql), sql.encode()
+    opened: list[int] = []
+    edits: list[tuple[int, bytes]] = []
+    for i, (_, text) in enumerate(found):
+        if text == b"(":
+            opened.append(i)
+        elif text == b")" and opened:
+            start = opened.pop()
+            name = found[start - 1][1].lower() if start else b""
+            follows = [token for _, token in found[i + 1 : i + 3]]
+            if follows[:1] == [b"("] and re.fullmatch(rb"[\w$\x80-\xff]+", name) and name not in _keywords():
+                edits.append((found[start][0], f"({_PARAMETERS}(".encode()))
+                edits.append((found[i + 1][0], b"" if follows[1:] == [b")"] else b","))
+    for offset, text in sorted(edits, reverse=True):
+        data = data[:offset] + text + data[offset + 1 :]
+    return data.decode()
+
+
+@functools.cache
+def _keywords() -> frozenset[bytes]:
+    words = value(scratch(), "SELECT list(keyword_name) FROM duckdb_keywords()")
+    return frozenset(word.encode() for word in words) - {b"first", b"last"}
+
+
+def _checked(node: Json, kind: str = "") -> str:
+    """The node's kind, if we know it and all of its fields."""
+    kind = kind or node.get("class") or node["type"]
+    known = (_EXPRESSIONS if "class" in node else _STRUCTURES).get(kind)
+    if strange := [kind] if known is None else sorted(node.keys() - _EVERYWHERE - set(known.split())):
+        raise unsupported(f"The query uses {strange[0].upper()}, which the planner does not know.", "Write it without.")
+    return str(kind)
+
+
+def _name(text: str) -> Json:
+    return {"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": [text]}
+
+
+def _base_table(name: str) -> Json:
+    return {"type": "BASE_TABLE", "table_name": name, "qualified_name": {"path": [name]}}
+
+
+def _selecting(item: Json, source: Json | None = None) -> Json:
+    clauses = {"select_list": [item], "from_table": source or {"type": "EMPTY"}}
+    return {"type": "SELECT_NODE", "cte_map": {}, "aggregate_handling": "STANDARD_HANDLING"} | clauses
+
+
+def _stripped(part: Any, *fields: str) -> Any:
+    if isinstance(part, dict):
+        return {key: _stripped(child, *fields) for key, child in part.items() if key not in fields}
+    return [_stripped(child, *fields) for child in part] if isinstance(part, list) else part
+
+
+def _in_upper_case(kind: Json) -> Json:
+    """So that ::double and ::DOUBLE are one expression."""
+    if kind.get("class") != "TYPE":
+        return kind
+    if "children" in kind:
+        return kind | {"children": [_in_upper_case(child) for child in kind["children"]]}
+    *schema, name = kind["qualified_name"]["path"]
+    return kind | {"type_name": name.upper(), "qualified_name": {"path": [*schema, name.upper()]}}
+
+
+class _Converter:
+    def __init__(self, has_schemas: bool) -> None:
+        self._has_schemas = has_schemas
+        self._unprinted: list[tuple[Json, str, Callable[[str], object]]] = []
+        self._lambda_parameters: frozenset[str] = frozenset()
+        self._depth = 0
+
+    # Text. DuckDB prints it all at the end, in one statement.
+
+    def _print(self, query: Json, pattern: str, receive: Callable[[str], object]) -> None:
+        self._unprinted.append((query, pattern, receive))
+
+    def print_texts(self) -> None:
+        documents = [json.dumps({"error": False, "statements": [{"node": query}]}) for query, _, _ in self._unprinted]
+        texts = run(scratch(), f"SELECT json_deserialize_sql(unnest({literal(documents)}::VARCHAR[]))")
+        for (_, pattern, receive), (text,) in zip(self._unprinted, texts, strict=True):
+            match = re.fullmatch(pattern, text, re.DOTALL)
+            assert match, text
+            receive(match[1])
+
+    def _template(self, query: Json, pattern: str, children: list[Node], node: Node | None = None) -> Node:
+        """A node for the part of the query's text that the pattern captures."""
+        made = exp.Anonymous() if node is None else node
+        made.set("expressions", children)
+
+        def receive(text: str) -> None:
+            if children:
+                text = re.sub(rf"(?:SELECT {_HOLE}query|{_HOLE})(\d+)", lambda match: tree.hole(int(match[1])), text)
+            made.set("this", tree.identifier(text))
+
+        self._print(query, pattern, receive)
+        return made
+
+    def _punched(self, part: Any, children: list[Node], *, expressions: bool = True) -> Any:
+        """The JSON with holes for the expressions, queries and tables in it, which are added to `children`."""
+        if isinstance(part, list):
+            return [self._punched(child, children, expressions=expressions) for child in part]
+        if not isinstance(part, dict) or part.get("class") == "TYPE":
+            return part
+        if "class" in part and expressions:
+            children.append(self.expression(part))
+            return _name(f"{_HOLE}{len(children) - 1}") | {"alias": part.get("alias", "")}
+        if str(part.get("type")).endswith("_NODE"):
+            children.append(self.query(part))
+            return _selecting(_name(f"{_HOLE}query{len(children) - 1}"))
+        if part.get("type") == "BASE_TABLE":
+            children.append(self._named_table(part))
+            unnamed = {key: child for key, child in part.items() if key not in ("schema_name", "catalog_name")}
+            return unnamed | _base_table(f"{_HOLE}{len(children) - 1}") | {"alias": _alias_of(part)}
+        return {key: self._punched(child, children, expressions=expressions) for key, child in part.items()}
+
+    # Queries
+
+    def query(self, node: Json) -> exp.Query:
+        query = self._select(node) if _checked(node) == "SELECT_NODE" else self._set_operation(node)
+        for modifier in node.get("modifiers", []):
+            self._modify(query, modifier)
+        if entries := node["cte_map"].get("map"):
+            is_recursive = any(entry["value"]["query_node"]["type"] == "RECURSIVE_CTE_NODE" for entry in entries)
+            query.set("with_", exp.With(expressions=[self._cte(entry) for entry in entries], recursive=is_recursive))
+        return query
+
+    def _cte(self, entry: Json) -> exp.CTE:
+        _checked(cte := entry["value"], "CTE")
+        return exp.CTE(
+            this=self.query(cte["query_node"]),
+            alias=tree.table_alias(tree.fold(entry["key"]), cte.get("aliases", [])),
+            materialized={"CTE_MATERIALIZE_ALWAYS": True, "CTE_MATERIALIZE_NEVER": False}.get(cte["materialized"]),
+            key_expressions=[self._item(key) for key in cte.get("key_targets", [])],
+        )
+
+    def _set_operation(self, node: Json) -> exp.Query:
+        name = node.get("setop_type", "UNION")
+        is_all = node.get("setop_all", True) if "setop_type" in node else node.get("union_all", False)
+        operation = {"EXCEPT": exp.Except, "INTERSECT": exp.Intersect}.get(name, exp.Union)
+        first, *others = (
+            exp.Subquery(this=self.query(side)) for side in node.get("children") or (node["left"], node["right"])
+        )
+        query: exp.Query = first
+        for other in others:
+            query = operation(this=query, expression=other, distinct=not is_all, by_name=name.endswith("BY_NAME"))
+        return query
+
+    def _select(self, node: Json) -> exp.Select:
+        select = exp.Select(expressions=[self._item(item) for item in node["select_list"]])
+        if node["from_table"]["type"] != "EMPTY":
+            first, joins = self._joined(node["from_table"])
+            select.set("from_", exp.From(this=first))
+            select.set("joins", joins)
+        for field, clause in (("where_clause", exp.Where), ("having", exp.Having), ("qualify", exp.Qualify)):
+            if field in node:
+                select.set(clause.key, clause(this=self.expression(node[field])))
+        if node["aggregate_handling"] == "FORCE_AGGREGATES":
+            select.set("group", exp.Group(all=True))
+        elif sets := node.get("group_sets"):
+            group = exp.Group(expressions=[self.expression(key) for key in node.get("group_expressions", [])])
+            if len(sets) > 1 or not sets[0]:
+                group.meta["sets"] = tuple(map(tuple, sets))
+            select.set("group", group)
+        if "sample" in node:
+            sampled = _selecting(_name("x"), _base_table("t")) | {"sample": node["sample"]}
+            select.set("sample", self._template(sampled, "SELECT x FROM t (.*)", []))
+        return select
+
+    def _item(self, item: Json) -> Node:
+        """A selected expression. Without an alias, it notes the name that DuckDB would give it."""
+        node = self.expression(item)
+        if item.get("alias"):
+            return exp.Alias(this=node, alias=tree.identifier(item["alias"]))
+        if item["class"] not in ("COLUMN_REF", "STAR"):
+
+            def receive(text: str) -> None:
+                node.meta["name"] = re.sub(rf"\({_PARAMETERS}\(([^()]*)\)(?:, )?", r"(\1)(", text)
+
+            self._print(_selecting(item), "SELECT (.*)", receive)
+        return node
+
+    def _modify(self, query: exp.Query, modifier: Json) -> None:
+        kind = _checked(modifier)
+        if kind == "DISTINCT_MODIFIER":
+            keys = [self.expression(key) for key in modifier.get("distinct_on_targets", [])]
+            query.set("distinct", exp.Distinct(on=exp.Tuple(expressions=keys) if keys else None))
+        elif kind == "ORDER_MODIFIER":
+            query.set("order", self._order(modifier.get("orders", [])))
+        else:
+            if "limit" in modifier:
+                limit = exp.Limit(expression=exp.Paren(this=self.expression(modifier["limit"])))
+                if modifier.get("limit_type") == "PERCENTAGE":
+                    limit.set("limit_options", exp.LimitOptions(percent=True))
+                query.set("limit", limit)
+            if "offset" in modifier:
+                query.set("offset", exp.Offset(expression=self.expression(modifier["offset"])))
+
+    def _order(self, terms: list[Json]) -> exp.Order | None:
+        def term(node: Json) -> exp.Ordered:
+            _checked(node, "ORDER")
+            desc = {"DESCENDING": True, "ASCENDING": False}.get(node["type"])
+            nulls_first = {"NULLS FIRST": True, "NULLS LAST": False}.get(node["null_order"])
+            return exp.Ordered(this=self.expression(node["expression"]), desc=desc, nulls_first=nulls_first)
+
+        return exp.Order(expressions=[term(node) for node in terms]) if terms else None
+
+    # Tables
+
+    def _joined(self, node: Json) -> tuple[Node, list[exp.Join]]:
+        if _checked(node) != "JOIN" or "sample" in node:
+            return self._table(node), []
+        first, joins = self._joined(node["left"])
+        right, nested = self._joined(node["right"])
+        if nested:
+            right.set("joins", nested)
+            right = exp.Subquery(this=right)
+        kind, form = node["join_type"], node["ref_type"]
+        join = exp.Join(this=right, using=[tree.identifier(name) for name in node.get("using_columns", [])])
+        if form in ("CROSS", "POSITIONAL"):
+            join.set("kind", form)
+        elif kind in ("INNER", "SEMI", "ANTI"):
+            join.set("kind", kind)
+        else:
+            join.set("side", kind)
+        if form in ("NATURAL", "ASOF"):
+            join.set("method", form)
+        if "condition" in node:
+            join.set("on", self.expression(node["condition"]))
+        if form == "NEAREST":
+            children: list[Node] = []
+            ranking = self._punched(node["ranking_expression"], children)
+            bare = node | {"left": _base_table("a"), "right": _base_table("b"), "ranking_expression": ranking}
+            join.set("nearest", self._template(_selecting(_name("x"), bare), r".*? JOIN b (.*)\)", children))
+        return first, [*joins, join]
+
+    def _named_table(self, node: Json) -> exp.Table:
+        parts = map(tree.identifier, reversed(node["qualified_name"]["path"]))
+        return exp.Table(**dict(zip(("this", "db", "catalog"), parts, strict=False)))
+
+    def _table(self, node: Json) -> Node:
+        kind, made = node["type"], exp.Table()
+        if "sample" in node or "at_clause" in node or kind not in ("BASE_TABLE", "SUBQUERY", "TABLE_FUNCTION"):
+            return self._opaque_table(node)
+        if kind == "BASE_TABLE":
+            made = self._named_table(node)
+        elif kind == "TABLE_FUNCTION":
+            made = exp.Table(
+                this=self._scalar(node["function"]), ordinality=node.get("with_ordinality") == "WITH_ORDINALITY"
+            )
+        table: Node = exp.Subquery(this=self.query(node["subquery"]["node"])) if kind == "SUBQUERY" else made
+        if node.get("alias"):
+            table.set("alias", tree.table_alias(node["alias"], node.get("column_name_alias", [])))
+        return table
+
+    def _opaque_table(self, node: Json) -> exp.Table:
+        """One that cannot take a stream, and so is only ever handed back to DuckDB."""
+        children: list[Node] = []
+        punched = self._punched(node, children, expressions=node["type"] == "EXPRESSION_LIST")
+        table = exp.Table(this=self._template(_selecting(_name("x"), punched), "SELECT x FROM (.*)", children))
+        form = "a sample" if "sample" in node else "AT" if "at_clause" in node else node["type"]
+        table.meta.update(opaque=form, alias=_alias_of(node), has_sample='"sample":' in json.dumps(punched))
+        return table
+
+    # Expressions
+
+    def expression(self, node: Json) -> Node:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise _too_deep()
+        convert = {
+            "COLUMN_REF": self._reference,
+            "CONSTANT": self._constant,
+            "FUNCTION": self._function,
+            "LAMBDA": self._lambda,
+            "STAR": self._star,
+            "WINDOW": self._over,
+        }.get(_checked(node), self._scalar)
+        made = convert(node | {"alias": ""})
+        self._depth -= 1
+        return made
+
+    def _scalar(self, node: Json) -> Node:
+        children: list[Node] = []
+        if node["type"] in ("STRUCT_EXTRACT", "ARRAY_SLICE"):  # how these are printed depends on their constants
+            first, *rest = node["children"]
+            parts = [self._punched(first, children)]
+            parts += [part if _is_blank(part) else self._punched(part, children) for part in rest]
+            punched = node | {"children": parts}
+        else:
+            punched = {key: self._punched(child, children) for key, child in node.items()}
+        if "type_expr" in node:
+            punched["type_expr"] = _in_upper_case(node["type_expr"])
+        made = self._template(_selecting(punched), "SELECT (.*)", children)
+        made.meta.update(kind=node["type"], function=node.get("function_name", "").lower())
+        if "type_expr" in node:
+            made.meta["written_type"] = json.dumps(
+                _stripped(node["type_expr"], "query_location", "query_location_length")
+            )
+        if "index" in node:
+            made.meta["index"] = node["index"]
+        return made
+
+    def _constant(self, node: Json) -> Node:
+        if node["literal"]["kind"] == "INTEGER":
+            return exp.Literal(this=node["literal"]["text"], is_string=False)
+        return exp.Null() if node["literal"]["kind"] == "NULL_LITERAL" else self._scalar(node)
+
+    def _reference(self, node: Json) -> Node:
+        root, *rest = node["column_names"]
+        if tree.fold(root) in self._lambda_parameters:
+            return tree.scalar(".".join(map(ident, [_parameter_name(root), *rest])))
+        return tree.fields(tree.column(root), rest)
+
+    def _lambda(self, node: Json) -> Node:
+        """Its parameters are renamed, so that they can hide no name that the planner puts into its body."""
+        if "ARROW" in node.get("syntax_type", "ARROW"):  # the JSON operator
+            return self._scalar(node)
+        written = [each["expression"] for each in node["lhs"].get("arguments", [])] or [node["lhs"]]
+        names, outer = [tree.fold(each["column_names"][0]) for each in written], self._lambda_parameters
+        self._lambda_parameters |= set(names)
+        body = self.expression(node["expr"])
+        self._lambda_parameters = outer
+        return tree.scalar(f"(lambda {', '.join(ident(_parameter_name(name)) for name in names)}: {tree.hole()})", body)
+
+    def _star(self, node: Json) -> Node:
+        inner = node["expr"] if node.get("expr", {}).get("class") == "STAR" else node
+        children: list[Node] = []
+        punched = inner | {"replace_list": self._punched(inner.get("replace_list", []), children)}
+        punched = punched if inner is node else node | {"expr": punched}
+        star = self._template(_selecting(punched), "SELECT (.*)", children, exp.Star())
+        self._print(
+            _selecting(_stripped(node, "rename_list", "replace_list")),
+            "SELECT (.*)",
+            lambda text: star.meta.update(plain=text),
+        )
+        excluded = [("", name) for name in inner.get("exclude_list", [])]
+        excluded += [(each.get("table", ""), each["column"]) for each in inner.get("qualified_exclude_list", [])]
+        star.meta["details"] = tree.StarDetails(
+            table=inner.get("relation_name", ""),
+            is_columns=bool(node.get("columns")),
+            is_all="expr" not in inner,
+            excluded=tuple(excluded),
+            replaced=tuple(entry["key"] for entry in inner.get("replace_list", [])),
+            renames="rename_list" in inner,
+        )
+        return star
+
+    def _function(self, node: Json) -> Node:
+        *qualifier, name = node["qualified_name"]["path"]
+        is_aggregate = factory.resolve(name) is not None
+        is_method = qualifier and qualifier[-1] not in ("main", "system", "pg_catalog")
+        if is_method and (is_aggregate or not self._has_schemas):
+            arguments = [{"expression": _name("") | {"column_names": qualifier}}, *node.get("arguments", [])]
+            node = node | {"qualified_name": {"path": [name]}, "schema": "", "catalog": "", "arguments": arguments}
+        if is_aggregate:
+            return self._call(node, node.get("filter"), node["order_bys"].get("orders", []))
+        if name.lower() in _NAMING:
+            node = node | {
+                "arguments": [_with_field_name(each, i, name) for i, each in enumerate(node.get("arguments", []))]
+            }
+        return self._scalar(node)
+
+    def _call(self, node: Json, condition: Json | None, orders: list[Json]) -> tree.Call:
+        call = tree.Call(this=node["function_name"].lower())
+        call.set("filter", condition and self.expression(condition))
+        call.set("order", self._order(orders))
+        arguments = [self._argument(argument) for argument in node.get("arguments", [])]
+        if arguments and tree.function_name(arguments[0]) == _PARAMETERS:
+            call.set("parameters", exp.Tuple(expressions=arguments.pop(0).expressions))
+        call.set("expressions", arguments)
+        for flag in ("distinct", "ignore_nulls", "export_state"):
+            call.set(flag, node.get(flag))
+        return call
+
+    def _argument(self, argument: Json) -> Node:
+        node = self.expression(argument["expression"])
+        return tree.scalar(f"{ident(argument['name'])} := {tree.hole()}", node) if argument.get("name") else node
+
+    def _over(self, node: Json) -> exp.Window:
+        over = exp.Window(partition_by=[self.expression(key) for key in node.get("partitions", [])])
+        over.set("order", self._order(node.get("orders", [])))
+        children: list[Node] = []
+        frame = {key: node[key] for key in ("start", "end", "start_expr", "end_expr", "exclude_clause") if key in node}
+        counting = {
+            "class": "WINDOW",
+            "type": "WINDOW_AGGREGATE",
+            "function_name": "count",
+            "qualified_name": {"path": ["count"]},
+        }
+        framed = _selecting(counting | self._punched(frame, children))
+        over.set("spec", self._template(framed, r"SELECT count\(\) OVER \((.*)\)", children))
+        over.set("this", self._call(node, node.get("filter_expr"), node.get("arg_orders", [])))
+        over.meta.update(
+            frame=tree.Frame(node["start"], node["end"], node.get("exclude_clause", "")), site=len(self._unprinted)
+        )
+        return over
+
+
+def _alias_of(table: Json) -> str:
+    return str(table.get("alias") or table.get("table_name", ""))
+
+
+def _parameter_name(name: str) -> str:
+    return f"__lambda_{tree.fold(name)}"
+
+
+def _is_blank(part: Json) -> bool:
+    """A field's name, or the empty list that stands for a slice's missing bound."""
+    return part["class"] == "CONSTANT" or (part.get("function_name") == "list_value" and "arguments" not in part)
+
+
+def _with_field_name(argument: Json, number: int, function: str) -> Json:
+    """The column may be replaced by another, and the field must keep its name."""
+    given = argument["expression"]
+    is_target = number == 0 and function.lower() in ("struct_insert", "struct_update")
+    if argument.get("name") or given["class"] != "COLUMN_REF" or is_target:
+        return argument
+    return {"name": given["column_names"][-1], "expression": given | {"alias": given["column_names"][-1]}}

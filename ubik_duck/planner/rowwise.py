@@ -1,0 +1,132 @@
+"""Rules for the blocks before the aggregate, which take rows one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sqlglot import exp
+
+from ..errors import unsupported
+from ..operators.columns import WINDOW
+from ..operators.windows import micros, usable
+from . import calls, tree, windows
+from .bind import Block
+from .grouping import Timing
+from .tree import Node
+
+
+def labelled(block: Block) -> tuple[Block, Timing, Node]:
+    """FROM HOP(...) and its kin: a row for each window that a row is in, with its bounds. Also gives its number."""
+    timing = Timing.of(block, block.select.args["labels"], is_labelled=True)
+    window, time = timing.window, usable(micros(tree.hole()))
+    if window.is_session:
+        message = "SESSION in FROM needs GROUP BY window_start, window_end in the same SELECT."
+        raise unsupported(message, "Write GROUP BY key, SESSION(ts, gap).")
+    number = window.last(time)
+    if window.kind != "TUMBLE":
+        number = f"unnest(coalesce(range({window.first(time)}, {number} + 1), [NULL]))"
+
+    def item(sql: str, name: str) -> Node:
+        made = tree.scalar(sql, timing.time.copy())
+        made.meta["function"] = "" if window.kind == "TUMBLE" else "unnest"
+        return tree.named(made, name)
+
+    items = [each.copy() for each in block.items if tree.fold(each.alias) not in windows.BOUNDS]
+    items += [
+        item(window.timestamp(window.start(number)), "window_start"),
+        item(window.timestamp(window.end(number)), "window_end"),
+    ]
+    return replace(block, select=block.over_rows(items)), timing, item(number, WINDOW)
+
+
+def first_arrival_keys(block: Block, above: Callable[[], Block | None], *, feeds_state: bool) -> list[Node] | None:
+    """The keys, if all that the block does across rows is to keep the first arrival of each."""
+    analytics = {over.meta["site"]: over for over in block.analytics}
+    if block.groups or block.is_sorted_or_cut or len(analytics) + (block.distinct_keys is not None) != 1:
+        return None
+    if block.distinct_keys is not None:
+        # A DISTINCT that nothing builds on is a GROUP BY, whose results come in key order.
+        keys = block.distinct_keys if block.is_distinct_on or feeds_state else None
+    else:
+        (over,) = analytics.values()
+        is_by_arrival = over.this.this == "row_number" and not tree.orders(over) and not tree.orders(over.this)
+        keys = over.args["partition_by"] if is_by_arrival and _keeps_only_first(block, over, above) else None
+    is_per_window = any(windows.bound_of(node) for key in keys or () for node in key.walk()) or any(
+        map(block.role, keys or ())
+    )
+    return keys if keys and not is_per_window else None
+
+
+def _keeps_only_first(block: Block, over: Node, above: Callable[[], Block | None]) -> bool:
+    if qualify := block.select.args.get("qualify"):
+        return _compared_with_one(qualify.this) == over
+    if (
+        (outer := above()) is None
+        or not (where := outer.select.args.get("where"))
+        or len(outer.columns) != len(block.items)
+    ):
+        return False
+    tested = filter(None, map(_compared_with_one, conjuncts(where.this)))
+    return any((number := outer.input_number(node)) is not None and block.items[number].this == over for node in tested)
+
+
+def conjuncts(condition: Node) -> list[Node]:
+    return list(condition.expressions) if tree.kind(condition) == "CONJUNCTION_AND" else [condition]
+
+
+def _compared_with_one(test: Node) -> Node | None:
+    """What the test holds to be at most 1."""
+    limit = {"COMPARE_EQUAL": 1, "COMPARE_LESSTHANOREQUALTO": 1, "COMPARE_LESSTHAN": 2}.get(tree.kind(test))
+    return test.expressions[0] if limit and tree.integer(test.expressions[1]) == limit else None
+
+
+def without_deduplication(block: Block) -> Block:
+    """The block's rows before they are deduplicated, each numbered as if it were the first."""
+    if block.analytics and any(map(tree.is_unnest, block.own())):
+        raise unsupported(
+            "One SELECT cannot both deduplicate and UNNEST.", "Deduplicate in a subquery, and unnest its result."
+        )
+    items = [
+        tree.rewrite(item, lambda node: tree.scalar("1::BIGINT") if node in block.analytics else None)
+        for item in block.items
+    ]
+    return replace(block, select=block.over_rows(items))
+
+
+def plain_limit(select: exp.Select) -> tuple[int | None, int] | None:
+    """Its LIMIT and OFFSET, if it has any and they are plain numbers."""
+    limit, offset = select.args.get("limit"), select.args.get("offset")
+    given = [calls.constant(clause.expression) if clause else (None,) for clause in (limit, offset)]
+    if not (limit or offset) or (limit and limit.args.get("limit_options")) or not (given[0] and given[1]):
+        return None
+    numbers = given[0][0], given[1][0] or 0
+    return numbers if all(each is None or (isinstance(each, int) and each >= 0) for each in numbers) else None
+
+
+def without_limit(select: exp.Select) -> exp.Select:
+    select = select.copy()
+    select.set("limit", None)
+    select.set("offset", None)
+    return select
+
+
+def needs_many_rows(select: exp.Select) -> bool:
+    """Of a block that is not bound yet."""
+    has_clause = any(select.args.get(clause) for clause in ("group", "having", "distinct", "order", "limit", "offset"))
+    return has_clause or any(isinstance(node, tree.Call) for node in tree.local(*tree.after_grouping(select)))
+
+
+def has_collation(*expressions: Node) -> bool:
+    """One that only decides a comparison does not count."""
+
+    def is_closed(node: Node) -> bool:
+        return isinstance(node, exp.Query) or tree.kind(node).startswith("COMPARE_")
+
+    return any(tree.kind(node) == "COLLATE" for root in expressions for node in root.dfs(prune=is_closed))
+
+
+def refuse_collations(*expressions: Node) -> None:
+    """A stored key or state would lose it."""
+    if has_collation(*expressions):
+        raise unsupported("COLLATE cannot apply to a key or an aggregate.", "Use lower() or strip_accents().")

@@ -1,0 +1,184 @@
+"""The columns that a block's FROM offers, and which of them a name or a star means."""
+
+from __future__ import annotations
+
+from sqlglot import exp
+from sqlglot.optimizer.resolver import Resolver
+from sqlglot.optimizer.scope import Scope as SqlglotScope
+from sqlglot.schema import MappingSchema
+
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..operators.columns import PREFIX
+from . import blocks, tree
+from .describe import Describer
+from .tree import Node, fold
+
+Owned = tuple[str, str]  # a table and one of its columns; no table, for the USING column of a FULL join
+
+
+def is_bound(node: Node) -> bool:
+    """Whether it is a column that has been found in the block's FROM."""
+    return isinstance(node, exp.Column) and bool(node.meta_get("is_bound"))
+
+
+def bound_column(table: str, name: str) -> exp.Column:
+    column = tree.column(name, table)
+    column.meta["is_bound"] = True
+    return column
+
+
+def over_from(select: Node, items: list[Node]) -> exp.Select:
+    """Other expressions over a SELECT's FROM."""
+    other = exp.Select(expressions=[item.copy() for item in items])
+    for clause in ("with_", "from_"):
+        if select.args.get(clause):
+            other.set(clause, select.args[clause].copy())
+    other.set("joins", [join.copy() for join in select.args.get("joins") or []])
+    return other
+
+
+def beside(outer: Node, inner: exp.Select) -> exp.Select:
+    """The inner SELECT's columns, where it may refer to the outer one's."""
+    both, lateral = (
+        over_from(outer, [tree.scalar(f"{PREFIX}inner.*")]),
+        inner.subquery(tree.identifier(f"{PREFIX}inner")),
+    )
+    return (
+        both.join(lateral, join_type="cross", copy=False)
+        if outer.args.get("from_")
+        else both.from_(lateral, copy=False)
+    )
+
+
+class Scope:
+    """It gives each table of the SELECT a name of its own, if that has none."""
+
+    def __init__(self, select: exp.Select, describer: Describer) -> None:
+        self._select, self._describer = select, describer
+        self.tables: dict[str, dict[str, tuple[str, Type]]] = {}  # each column's spelling and type, by folded name
+        self._using: dict[str, Owned] = {}
+        self._before = exp.Select()
+        for leaf in list(blocks.leaves(select)):
+            self._add(leaf)
+        self.all = self._visible(select)
+        self._resolver = self._new_resolver()
+
+    def _new_resolver(self) -> Resolver:
+        """Over an outline of the FROM, in folded names, since sqlglot's tells letter case apart."""
+        shown = [name for name, columns in self.tables.items() if columns and not self._is_only_tested(name)]
+        outline = exp.Select(joins=[exp.Join(this=tree.table(name)) for name in shown])
+        schema = MappingSchema({name: dict.fromkeys(self.tables[name], "UNKNOWN") for name in shown}, normalize=False)
+        return Resolver(SqlglotScope(outline, {name: tree.table(name) for name in shown}), schema)
+
+    def _add(self, leaf: Node) -> None:
+        name = fold(tree.table_name(leaf))
+        if not name or name in self.tables:
+            is_first = not name and "unnamed_subquery" not in self.tables
+            name = "unnamed_subquery" if is_first else f"{PREFIX}table_{len(self.tables)}"
+            if leaf.meta_get("opaque"):
+                leaf = leaf.replace(exp.Subquery(this=tree.select([tree.scalar("*")], leaf.copy())))
+            leaf.set("alias", tree.table_alias(name, leaf.alias_column_names))
+        alone = leaf.copy()
+        alone.set("joins", None)
+        whole = tree.select([tree.scalar("*")], alone)
+        columns = self._describer.columns(beside(self._before, whole) if self.tables else whole)
+        self.tables[name] = {fold(column): (column, kind) for column, kind in columns if not column.startswith(PREFIX)}
+        if self._before.args.get("from_"):
+            self._before.join(alone.copy(), join_type="cross", copy=False)
+        else:
+            self._before.from_(alone.copy(), copy=False)
+
+    def _is_only_tested(self, table: str) -> bool:
+        joins = (join for join in self._select.find_all(exp.Join) if join.parent_select is self._select)
+        return any(join.kind in ("SEMI", "ANTI") and fold(tree.table_name(join.this)) == table for join in joins)
+
+    def _visible(self, joined: Node) -> list[Owned]:
+        """What `*` means."""
+        first, joins = blocks.sides(joined)
+        columns = self._columns_of(first)
+        for join in joins:
+            if join.kind in ("SEMI", "ANTI"):
+                continue
+            right = self._visible(join.this) if blocks.is_nested_join(join.this) else self._columns_of(join.this)
+            on_right = {fold(name): (table, name) for table, name in right}
+            common = {fold(name) for _, name in columns} & on_right.keys()
+            merged = (
+                common
+                if join.method == "NATURAL"
+                else common & {fold(name.name) for name in join.args.get("using") or []}
+            )
+            for number, (table, name) in enumerate(columns):
+                if fold(name) in merged:
+                    owner = {"RIGHT": on_right[fold(name)], "FULL": ("", name)}.get(join.side, (table, name))
+                    columns[number] = self._using[fold(name)] = owner
+            columns += [(table, name) for table, name in right if fold(name) not in merged]
+        return columns
+
+    def _columns_of(self, leaf: Node) -> list[Owned]:
+        table = fold(tree.table_name(leaf))
+        return [(table, name) for name, _ in self.tables[table].values()]
+
+    def owner(self, name: str) -> Owned | None:
+        """None if no table has the column, or several do."""
+        if fold(name) in self._using:
+            return self._using[fold(name)]
+        table = self._resolver.get_table(tree.identifier(fold(name)))
+        return None if table is None else (table.name, self.tables[table.name][fold(name)][0])
+
+    def is_ambiguous(self, name: str) -> bool:
+        return not self.owner(name) and fold(name) in self._resolver.all_columns
+
+    def resolve(self, path: list[str]) -> Node | None:
+        """A dotted name, as a column and the fields in it."""
+        table, is_shown = fold(path[0]), not self._is_only_tested(fold(path[0]))
+        if len(path) > 1 and is_shown and fold(path[1]) in self.tables.get(table, {}):
+            return self._with_fields((table, self.tables[table][fold(path[1])][0]), path[2:])
+        owned = self.owner(path[0])
+        return self._with_fields(owned, path[1:]) if owned else None
+
+    def _with_fields(self, owned: Owned, names: list[str]) -> Node:
+        """A struct's field is the same in any letter case. A key of JSON or of a map is not."""
+        node: Node = bound_column(*owned)
+        kind = self.tables[owned[0]][fold(owned[1])][1] if owned[0] else None
+        for name in names:
+            members = (
+                {fold(field): child for field, child in datatypes.fields(kind)} if kind and kind.id == "struct" else {}
+            )
+            is_exact = bool(kind and kind.id in ("varchar", "map", "variant"))
+            node = tree.fields(node, [fold(name) if fold(name) in members else name])
+            node.meta["is_exact"] = is_exact
+            kind = kind if is_exact else members.get(fold(name))
+        return node
+
+    def expand(self, star: Node, alias: str = "") -> list[tuple[Node, str]]:
+        """Each column that a star means, and its name. A replacement is given as it was written."""
+        details: tree.StarDetails = star.meta["details"]
+        written = tree.scalar(tree.filled(star.this.this, ["NULL"] * len(star.expressions)))
+        plain = self._names(tree.scalar(star.meta["plain"]))
+        is_renamed = alias or details.renames or details.replaced
+        shown = self._names(tree.named(written, alias) if alias else written) if is_renamed else plain
+        replaced = dict(zip(map(fold, details.replaced), star.expressions, strict=True))
+        excluded = {(fold(table), fold(name)) for table, name in details.excluded}
+        offered = [owned for owned in self._under(details.table) if (owned[0], fold(owned[1])) not in excluded]
+        columns = []
+        for name, label in zip(plain, shown, strict=True):
+            if PREFIX in name:
+                continue
+            if owned := next((each for each in offered if fold(each[1]) == fold(name)), None):
+                offered.remove(owned)
+            column = (
+                bound_column(*owned)
+                if owned
+                else tree.fields(tree.column(details.table or name), [name] if details.table else [])
+            )
+            columns.append((replaced[fold(name)].copy() if fold(name) in replaced else column, label))
+        return columns
+
+    def _under(self, table: str) -> list[Owned]:
+        if not table:
+            return self.all
+        return [(fold(table), name) for name, _ in self.tables.get(fold(table), {}).values()]
+
+    def _names(self, item: Node) -> list[str]:
+        return [name for name, _ in self._describer.columns(over_from(self._select, [item]))]

@@ -1,0 +1,245 @@
+"""The planner's tree: sqlglot's nodes, around scalars that stay in DuckDB's words.
+
+Queries, joins, tables, columns and OVER are sqlglot's usual nodes. Its dialect of DuckDB would change the meaning
+of some scalars, so a scalar is an `Anonymous` node: text that DuckDB printed, with a hole for each child.
+An aggregate or analytic call is an `AnonymousAggFunc`. Two nodes are equal if they are the same expression.
+"""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlglot import ErrorLevel, exp
+
+from ..duck.quoting import commas, ident, literal
+
+Node = exp.Expr
+Call = exp.AnonymousAggFunc  # besides a name and arguments: parameters, distinct, order, filter and the like
+
+_MARK = "\0"
+_FOLDED = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_UNNESTING = ("unnest", "unlist", "generate_subscripts", "regexp_split_to_table")
+
+
+@dataclass(frozen=True)
+class StarDetails:
+    """What `*` or COLUMNS(...) was written with. The node's children are the replacements."""
+
+    table: str
+    is_columns: bool
+    is_all: bool  # it has no pattern, list or lambda
+    excluded: tuple[tuple[str, str], ...]  # each table, if one is named, and column
+    replaced: tuple[str, ...]
+    renames: bool
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Of an OVER, in DuckDB's words: EXPR_PRECEDING_ROWS, CURRENT_ROW_RANGE, TIES and so on."""
+
+    start: str
+    end: str
+    excluded: str
+
+
+def fold(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters only."""
+    return name.translate(_FOLDED)
+
+
+def hole(number: int = 0) -> str:
+    return f"{_MARK}{number}{_MARK}"
+
+
+def scalar(text: str, *children: Node) -> exp.Anonymous:
+    return exp.Anonymous(this=identifier(text), expressions=list(children))
+
+
+def identifier(name: str) -> exp.Identifier:
+    return exp.Identifier(this=name, quoted=True)
+
+
+def column(name: str, table: str = "") -> exp.Column:
+    return exp.Column(this=identifier(name), table=identifier(table) if table else None)
+
+
+def fields(node: Node, names: Iterable[str]) -> Node:
+    for name in names:
+        node = exp.Dot(this=node, expression=identifier(name))
+    return node
+
+
+def named(node: Node, name: str) -> exp.Alias:
+    return exp.Alias(this=node.unalias().copy(), alias=identifier(name))
+
+
+def table_alias(name: str, columns: Iterable[str] = ()) -> exp.TableAlias:
+    return exp.TableAlias(this=identifier(name), columns=[identifier(each) for each in columns])
+
+
+def table(name: str, alias: str = "") -> exp.Table:
+    return exp.Table(this=identifier(name), alias=table_alias(alias) if alias else None)
+
+
+def table_name(source: Node) -> str:
+    """The name that qualifies a table's columns, if it has one."""
+    if source.alias or not isinstance(source, exp.Table):
+        return source.alias
+    if isinstance(source.this, exp.Identifier):
+        return source.name
+    return str(source.meta_get("alias", function_name(source.this)))
+
+
+def select(items: Iterable[Node], source: Node) -> exp.Select:
+    return exp.Select(expressions=list(items), from_=exp.From(this=source))
+
+
+def ascending(node: Node) -> exp.Ordered:
+    return exp.Ordered(this=node.copy())
+
+
+def direction(order: Node) -> str:
+    return f"{'DESC' if order.args.get('desc') else 'ASC'} NULLS {'FIRST' if order.args.get('nulls_first') else 'LAST'}"
+
+
+def orders(node: Node) -> list[Node]:
+    """The terms of the ORDER BY of a query, a call or an OVER."""
+    return list(order.expressions) if (order := node.args.get("order")) else []
+
+
+def set_orders(node: Node, terms: Sequence[Node]) -> None:
+    node.set("order", exp.Order(expressions=list(terms)) if terms else None)
+
+
+def kind(node: Node) -> str:
+    """DuckDB's word for a scalar's form, such as COMPARE_EQUAL or OPERATOR_CAST."""
+    return str(node.meta_get("kind", ""))
+
+
+def function_name(node: Node) -> str:
+    return str(node.this if isinstance(node, Call) else node.meta_get("function", ""))
+
+
+def is_unnest(node: Node) -> bool:
+    return function_name(node) in _UNNESTING
+
+
+def is_expanding_star(node: Node) -> bool:
+    """As opposed to the one in countIf(*, c)."""
+    return isinstance(node, exp.Star) and (node.meta["details"].is_columns or not isinstance(node.parent, Call))
+
+
+def integer(node: Node) -> int | None:
+    return int(node.this) if isinstance(node, exp.Literal) else None
+
+
+def is_reference(node: Node) -> bool:
+    """Whether it is a whole dotted name, and not the start of a longer one."""
+    return bool(path(node)) and not isinstance(node.parent, exp.Dot)
+
+
+def path(node: Node) -> list[str]:
+    """The parts of a dotted name, or none if it is something else."""
+    if isinstance(node, exp.Dot):
+        return [*root, node.expression.name] if (root := path(node.this)) else []
+    return [part.name for part in node.parts] if isinstance(node, exp.Column) else []
+
+
+def bare_name(node: Node) -> str:
+    return fold(node.name) if isinstance(node, exp.Column) and not node.table else ""
+
+
+def local(*roots: Node | None) -> Iterator[Node]:
+    """Every node, parents first, less those inside subqueries."""
+    for root in roots:
+        if root is not None:
+            yield from root.dfs(prune=lambda node: isinstance(node, exp.Query))
+
+
+def after_grouping(query: Node) -> list[Node]:
+    """The clauses of a SELECT that can hold an aggregate or an OVER."""
+    clauses = (query.args.get(name) for name in ("having", "qualify", "distinct", "order"))
+    return [*query.expressions, *(clause for clause in clauses if clause is not None)]
+
+
+def rewrite(node: Node, rule: Callable[[Node], Node | None]) -> Node:
+    """A copy in which each outermost node that the rule answers for is replaced."""
+    return node.transform(lambda part: part if (new := rule(part)) is None else new)
+
+
+def sql(node: Node) -> str:
+    """The text that DuckDB runs."""
+    if isinstance(node, exp.Anonymous | exp.Star):
+        return filled(node.this.this, [sql(child) for child in node.expressions])
+    if isinstance(node, exp.Identifier):
+        return node.name if re.fullmatch(r"__[a-z0-9_]+", node.name) else ident(node.name)
+    if isinstance(node, exp.Column):
+        return ".".join(map(sql, node.parts))
+    if isinstance(node, exp.Dot):
+        return f"{sql(node.this) if path(node) else f'({sql(node.this)})'}.{sql(node.expression)}"
+    if isinstance(node, exp.Ordered):  # left unsaid, the way and the place of NULLs are the connection's to choose
+        way = {True: " DESC", False: " ASC", None: ""}[node.args.get("desc")]
+        return (
+            sql(node.this) + way + {True: " NULLS FIRST", False: " NULLS LAST", None: ""}[node.args.get("nulls_first")]
+        )
+    return _call_sql(node) if isinstance(node, Call) else _generated(node)
+
+
+def filled(text: str, children: Sequence[str]) -> str:
+    return "".join(children[int(piece)] if i % 2 else piece for i, piece in enumerate(text.split(_MARK)))
+
+
+def _call_sql(call: Node) -> str:
+    clauses = [
+        "DISTINCT" if call.args.get("distinct") else "",
+        commas(map(sql, call.expressions)),
+        f"ORDER BY {commas(map(sql, orders(call)))}" if orders(call) else "",
+        "IGNORE NULLS" if call.args.get("ignore_nulls") else "",
+    ]
+    text = ident(call.this)
+    if (parameters := call.args.get("parameters")) is not None:
+        text += f"({commas(map(sql, parameters.expressions))})"
+    text += f"({' '.join(filter(None, clauses))})"
+    if condition := call.args.get("filter"):
+        text += f" FILTER (WHERE {sql(condition)})"
+    return f"{text} EXPORT_STATE" if call.args.get("export_state") else text
+
+
+_PRINTED_HERE = (exp.Anonymous, exp.Star, exp.Identifier, exp.Column, exp.Dot, exp.Ordered, Call)
+
+
+def _generated(node: Node) -> str:
+    node = node.copy()
+    for part in reversed(list(node.dfs(prune=lambda each: isinstance(each, _PRINTED_HERE)))):
+        if isinstance(part, _PRINTED_HERE):
+            part.replace(exp.Var(this=sql(part)))
+        elif isinstance(part, exp.Group) and (sets := part.meta_get("sets")):
+            tuples = [exp.Tuple(expressions=[part.expressions[i].copy() for i in members]) for members in sets]
+            part.set("grouping_sets", [exp.GroupingSets(expressions=tuples)])
+            part.set("expressions", None)
+        elif isinstance(part, exp.Select) and (sample := part.args.pop("sample", None)):
+            qualify = part.args.get("qualify")  # DuckDB wants the sample right after this
+            part.set("qualify", exp.Var(this=f"{f' {qualify.sql()}' if qualify else ''} {sample.name}"))
+    return node.sql(copy=False, unsupported_level=ErrorLevel.RAISE)
+
+
+def readable(node: Node, own_table: str = "") -> str:
+    """For people and for the manifest: with few quotes, and with the letter case of a JSON key in a literal."""
+
+    def rule(part: Node) -> Node | None:
+        if isinstance(part, exp.Dot) and part.meta_get("is_exact"):
+            return scalar(f"{readable(part.this, own_table)}[{literal(part.expression.name)}]")
+        if isinstance(part, exp.Column) and part.table == own_table:
+            return scalar(_spelled(part.name))
+        if isinstance(part, exp.Dot):
+            return scalar(f"{readable(part.this, own_table)}.{_spelled(part.expression.name)}")
+        return None
+
+    return re.sub(r'^"(\w+)"\(', r"\1(", sql(rewrite(node, rule)))
+
+
+def _spelled(name: str) -> str:
+    return name if name.isidentifier() else ident(name)

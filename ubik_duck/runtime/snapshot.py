@@ -1,0 +1,44 @@
+"""Reading a checkpoint's state through a plan."""
+
+from __future__ import annotations
+
+from ..checkpoint import version1
+from ..checkpoint.progress import mismatch
+from ..checkpoint.store import Store
+from ..checkpoint.transaction import Transaction
+from ..duck.engine import carry
+from ..duck.results import Results
+from ..duck.typed_table import TypedTable
+from ..formats.schema import types_of
+from ..planner.plan import Plan
+from ..planner.query import Query
+
+
+def stored_query(store: Store) -> Query:
+    """The checkpoint's own query, with empty stand-ins for its tables."""
+    return Query(store.job.sql, {name: TypedTable.empty(columns) for name, columns in store.job.tables.items()})
+
+
+def read_as(store: Store, plan: Plan) -> None:
+    """Lets the plan's operators find their state in a checkpoint that is open for reading."""
+    assert store.path
+    if store.version == 1:
+        old = stored_query(store).plan_as_version_1(types_of(store.progress.schema))
+        if any(table.operator.startswith("recompute") for table in plan.manifest):
+            old = old.recomputed(replaces=False, remembers=True)
+        if not (described := version1.manifest(old.manifest, store.columns())):
+            raise mismatch(
+                store.path, "the release that wrote it planned this query wrongly, so its state is of no use"
+            )
+        store.manifest = described
+    store.read_as(plan.manifest)
+
+
+def current_results(store: Store, plan: Plan) -> Results:
+    """The results of the groups that are still open, as they stand."""
+    plan.program.prepare(store.con)
+    with store.writing():
+        rows = plan.graph.current(Transaction(store))
+        if rows is None:
+            return Results.none(plan.names, plan.types)
+        return Results(carry(store.con, rows.query()), plan.names, plan.types)

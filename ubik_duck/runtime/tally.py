@@ -1,0 +1,55 @@
+"""Counts the rows that a run leaves out, and says why."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from ..checkpoint.progress import Progress
+from .job import PlannedJob
+from .worker import ChunkResult
+
+_REASONS = {
+    "no_time": "had no event time",
+    "future": "were further ahead than max_skew",
+    "bad_row": "were bad and skipped",
+}
+_FORCED_BY = {
+    "flush": "a flush; run with --no-flush (flush=False) while more rows are to come",
+    "idle_timeout": "idle_timeout; a longer one would have kept them",
+}
+
+
+class Tally:
+    def __init__(self, progress: Progress) -> None:
+        self._before = dict(progress.counts)
+        self._needed_delay = 0  # how much more would have kept every row that was late by its own watermark
+        self._forced_late, self._forced_by = 0, ""
+
+    def add(self, progress: Progress, results: Iterable[ChunkResult]) -> None:
+        for result in results:
+            for name, count in {"rows_in": result.rows, "tombstones": result.tombstones, **result.counts}.items():
+                progress.count(name, count)
+            self._needed_delay = max(self._needed_delay, result.needed_delay)
+            if result.forced_late:
+                self._forced_late, self._forced_by = self._forced_late + result.forced_late, progress.clock.forced_by
+
+    def warnings(self, job: PlannedJob, progress: Progress) -> list[str]:
+        new, said = {name: count - self._before.get(name, 0) for name, count in progress.counts.items()}, []
+        if late := new.get("late", 0) - self._forced_late:
+            seconds = math.ceil(((job.delay or 0) + self._needed_delay) / 1e6)
+            said.append(
+                f"{late:,} late row(s) missed a window; watermark_delay='{seconds} seconds' would have kept them."
+            )
+        if self._forced_late:
+            said.append(
+                f"{self._forced_late:,} late row(s) missed a window that was closed by {_FORCED_BY[self._forced_by]}."
+            )
+        said += [f"{new[reason]:,} row(s) {words} ({reason})." for reason, words in _REASONS.items() if new.get(reason)]
+        if said:
+            said.append(
+                f"They are in {job.options.rejects}."
+                if job.options.rejects
+                else "The rejects option writes them to a file."
+            )
+        return said
