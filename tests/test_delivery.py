@@ -52,6 +52,14 @@ def test_a_table_has_one_row_for_a_group_however_results_are_taken(tmp_path, tak
         assert query(con, "FROM out") == rows
 
 
+def test_a_group_of_several_rows_keeps_them_all_in_a_table(tmp_path):
+    source = append(tmp_path / "e.ndjson", [{"k": "a", "v": v} for v in (1, 2, 3)])
+    sql, to = "SELECT k, unnest([min(v), max(v)]) FROM e GROUP BY k", f"duckdb://{tmp_path}/out.duckdb/out"
+    ubik_duck.stream(sql, source, emit="updates", batch_rows=1, to=to).arrow()
+    with duckdb.connect(tmp_path / "out.duckdb") as con:
+        assert query(con, "FROM out") == [("a", 1), ("a", 3)]
+
+
 def test_a_table_casts_in_utc_whatever_the_machines_zone(tmp_path):
     with duckdb.connect(tmp_path / "out.duckdb") as con:
         con.execute("CREATE TABLE out (ts TIMESTAMPTZ)").fetchall()

@@ -29,12 +29,6 @@ NOW = int(time.time())
 MINUTES = "SELECT minute(window_start) AS m, list(v) AS vs FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)"
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with kafka_support.cluster() as running:
-        yield running
-
-
 @pytest.fixture
 def topic(cluster):
     return cluster.topic()

@@ -1,0 +1,96 @@
+"""Stored state is found by what it means, and an older format is migrated whole or not at all."""
+
+import json
+import subprocess
+import sys
+
+import duckdb
+import pytest
+from formats.thaw import expected, finish, thaw
+from support import ROOT, append, assert_close, query, refusal, run_rows
+
+import ubik_duck
+
+EXTREMES = "SELECT k, min(v) AS lo, max(v) AS hi FROM e GROUP BY k"
+
+
+def edit_manifest(path, change, *statements):
+    with duckdb.connect(path) as con:
+        manifest = json.loads(query(con, "SELECT manifest FROM job.ubik.job")[0][0])
+        change({column["name"]: column for column in manifest[0]["columns"]})
+        con.execute("; ".join([*statements, "UPDATE job.ubik.job SET manifest = ?"]), [json.dumps(manifest)]).fetchall()
+
+
+@pytest.fixture
+def job(tmp_path):
+    source = append(tmp_path / "e.ndjson", [{"k": "a", "v": 1}, {"k": "a", "v": 9}])
+    run_rows(EXTREMES, source, checkpoint=tmp_path / "job.duckdb")
+    append(source, [{"k": "a", "v": 5}])
+    return {"sql": EXTREMES, "source": source, "checkpoint": tmp_path / "job.duckdb"}
+
+
+def test_columns_that_another_planner_numbered_otherwise_are_found(job):
+    def swap(columns):
+        columns["__c0"]["means"], columns["__c1"]["means"] = columns["__c1"]["means"], columns["__c0"]["means"]
+
+    edit_manifest(job["checkpoint"], swap, "UPDATE job.ubik.aggregate_1_0 SET __c0 = __c1, __c1 = __c0")
+    assert run_rows(**job) == [("a", 1, 9)]
+
+
+def test_state_that_means_something_else_is_refused(job):
+    edit_manifest(job["checkpoint"], lambda columns: columns["__c1"].update(means="column 0 of part 0 of sum(v)"))
+    before = job["checkpoint"].read_bytes()
+    assert "max(v)" in refusal("CHECKPOINT_JOB_MISMATCH", run_rows, **job).message
+    assert job["checkpoint"].read_bytes() == before
+
+
+def test_the_letter_case_of_a_type_may_change_and_that_of_a_json_key_may_not(tmp_path):
+    source, job = append(tmp_path / "e.ndjson", [{"v": 1, "j": {"A": 1, "a": 100}}]), tmp_path / "job.duckdb"
+    sql = "SELECT sum(v::DOUBLE), max(j.A::INT) FROM e HAVING sum(v::double) > 0"
+    assert run_rows(sql, source, checkpoint=job, schema="j JSON") == [(1, 1)]
+    append(source, [{"v": 2}])
+    assert run_rows(sql.replace("DOUBLE", "double"), source, checkpoint=job, schema="j JSON") == [(3, 1)]
+    refusal("CHECKPOINT_JOB_MISMATCH", run_rows, sql.lower(), source, checkpoint=job, schema="j JSON")
+
+
+def version(path):
+    with duckdb.connect(path, read_only=True) as con:
+        return query(con, "SELECT format_version FROM job.ubik.job")[0][0]
+
+
+@pytest.mark.parametrize("name", ["plain", "hop"])
+def test_reading_or_refusing_version_1_leaves_it_as_it_is(name, tmp_path, monkeypatch):
+    job = thaw("v1", name, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    before = (tmp_path / "job.duckdb").read_bytes()
+    with ubik_duck.stream(**job) as stream:
+        open_groups = stream.snapshot()
+    assert len(open_groups) and open_groups == ubik_duck.connect().sql("FROM ubik_state('job.duckdb')").to_arrow_table()
+    refusal("CHECKPOINT_JOB_MISMATCH", run_rows, **job | {"emit": "updates"})
+    assert (tmp_path / "job.duckdb").read_bytes() == before
+
+
+def test_a_kill_during_the_migration_loses_nothing(tmp_path, monkeypatch):
+    job, right = thaw("v1", "hop", tmp_path), expected("v1", "hop")
+    monkeypatch.chdir(tmp_path)
+    flags = [
+        part
+        for name, value in job.items()
+        if name not in ("sql", "source")
+        for part in (f"--{name.replace('_', '-')}", value)
+    ]
+    versions = []
+    for step in (4, 5):  # just before the migration's commit, and just after
+        command = [
+            sys.executable,
+            ROOT / "tests/crash/victim.py",
+            str(step),
+            "--from",
+            job["source"],
+            job["sql"],
+            *flags,
+        ]
+        assert subprocess.run(command).returncode == -9
+        versions.append(version("job.duckdb"))
+    assert versions == [1, 2]
+    assert_close(finish(job), right["outcome"])
