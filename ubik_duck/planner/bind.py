@@ -23,6 +23,17 @@ from .scope import Scope, beside, bound_column, is_bound, over_from
 from .tree import Node, fold
 
 _MAX_NODES = 200_000
+# Bare words that call a function. Left bare, each would be taken for the alias that names its own column.
+_KEYWORD_CALLS = {
+    "current_time": "get_current_time",
+    "current_timestamp": "get_current_timestamp",
+    "localtime": "current_localtime",
+    "localtimestamp": "current_localtimestamp",
+    "user": "current_user",
+} | {
+    name: name
+    for name in ("current_date", "current_catalog", "current_schema", "current_role", "current_user", "session_user")
+}
 
 
 @dataclass(frozen=True)
@@ -146,6 +157,8 @@ class _Binder:
             on.set("expressions", [self._key(key) for written in on.expressions for key, _ in self._expanded(written)])
         tree.set_orders(select, [term for written in tree.orders(select) for term in self._sort_terms(written)])
         select.set("expressions", items)
+        if group and group.args.get("all") and not any(map(_varies, tree.local(*items))):
+            select.set("group", None)
 
     def _expanded(self, item: Node) -> list[tuple[Node, str]]:
         """The expressions that it stands for, and their names."""
@@ -238,7 +251,7 @@ class _Binder:
         return bound_column(*columns[node.meta["index"] - 1])
 
     def _reference(self, node: Node, sees_bounds: bool) -> Node | None:
-        """A window's bound, else a column, else an alias, else a whole row."""
+        """A window's bound, else a column, else an alias, else a whole row, else a keyword."""
         path, name = tree.path(node), tree.bare_name(node)
         column = self._scope.resolve(path)
         if name in windows.BOUNDS and self._has_window and sees_bounds and (column is None or not _is_per_row(node)):
@@ -254,7 +267,7 @@ class _Binder:
         if row := self._scope.tables.get(name):
             members = ", ".join(f"{ident(each)} := {tree.hole(i)}" for i, (each, _) in enumerate(row.values()))
             return tree.scalar(f"struct_pack({members})", *(bound_column(name, each) for each, _ in row.values()))
-        return None
+        return tree.scalar(f"{ident(_KEYWORD_CALLS[name])}()") if name in _KEYWORD_CALLS else None
 
     def _correlated(self, subquery: Node) -> Node:
         """Binds only the names in it that refer to this block. An aggregate of nothing else is the block's own."""
@@ -272,16 +285,17 @@ class _Binder:
     def _is_inner(self, reference: Node) -> bool:
         path, selects = [fold(name) for name in tree.path(reference)], _enclosing(reference)
         for number, select in enumerate(selects):
-            others = (item for item in select.expressions if not any(node is reference for node in item.walk()))
+            others = (item for item in select.expressions if not _holds(item, reference))
             if path[0] in {fold(tree.table_name(leaf)) for leaf in blocks.leaves(select)} | {
                 fold(item.alias) for item in others
             }:
                 return True
-            if not select.args.get("from_") or any(node is reference for node in select.args["from_"].walk()):
+            if not select.args.get("from_") or _holds(select.args["from_"], reference):
                 continue
             offered = over_from(select, [tree.scalar("*")])
             for outer in (*selects[number + 1 :], self._select):
-                offered = beside(outer, offered)
+                if outer.ctes or not _holds(outer.args.get("from_"), reference):
+                    offered = beside(outer, offered)
             with contextlib.suppress(duckdb.Error):  # a name that stays as it is written is left for DuckDB to judge
                 if path[0] not in {fold(name) for name, _ in self._describer.columns(offered)}:
                     continue
@@ -294,10 +308,19 @@ def _enclosing(node: Node) -> list[exp.Select]:
     return [] if select is None else [select, *_enclosing(select)]
 
 
+def _holds(clause: Node | None, node: Node) -> bool:
+    return node is clause or (node.parent is not None and _holds(clause, node.parent))
+
+
 def _is_per_row(node: Node) -> bool:
     """Whether it is inside an aggregate or a window's call, where a bound's name means the input's column."""
     parent = node.parent
     return parent is not None and (calls.is_aggregate(parent) or windows.is_call(parent) or _is_per_row(parent))
+
+
+def _varies(node: Node) -> bool:
+    """GROUP BY ALL over nothing of this kind is no GROUP BY."""
+    return isinstance(node, exp.Column | exp.Query) or tree.is_unnest(node) or windows.is_call(node)
 
 
 def _all_of(conditions: list[Node]) -> Node:

@@ -64,7 +64,7 @@ def constant(node: Node) -> tuple[Any] | None:
 def read(call: Node) -> WrittenCall:
     chain = chain_of(call)
     assert chain
-    arguments = [argument for argument in call.expressions if not isinstance(argument, exp.Star)]
+    arguments = [argument for argument in call.expressions if not _is_plain_star(argument)]
     orders, front = tree.orders(call), None
     is_descending = len(orders) == 1 and orders[0].args.get("desc")
     if (parameters := call.args.get("parameters")) is not None:
@@ -76,6 +76,10 @@ def read(call: Node) -> WrittenCall:
     elif call.this in _REVERSIBLE and is_descending and len(arguments) == 2 and not _has_over(call):
         front, arguments, orders = _from_the_top([_parameter(chain, arguments[1])]), arguments[:1], []
     return WrittenCall(factory.distinct(chain) if call.args.get("distinct") else chain, arguments, front, orders)
+
+
+def _is_plain_star(argument: Node) -> bool:
+    return isinstance(argument, exp.Star) and not tree.is_expanding_star(argument)
 
 
 def _from_the_top(level: Any) -> Any:

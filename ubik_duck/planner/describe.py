@@ -38,7 +38,7 @@ class Describer:
         if self._ctes and any(table.name.startswith("__ubik_cte_") for table in select.find_all(exp.Table)):
             select = select.copy()
             select.set("with_", exp.With(expressions=[cte.copy() for cte in self._ctes]))
-        text = tree.sql(oneoff.lowered(select) if select.find(tree.Call) else select)
+        text = tree.sql(oneoff.lowered(select) if select.find(tree.Call, exp.Subquery, exp.With) else select)
         if oneoff.needs_functions(text) and not self.has_one_offs:
             self.has_one_offs = True
             oneoff_functions.install(scratch())

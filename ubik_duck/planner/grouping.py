@@ -89,6 +89,8 @@ class Grouping:
         keys = list(group.expressions) if group else []
         if self._is_distinct or (group and group.args.get("all")):
             keys = [item.this for item in self.block.items if _is_key_of_all(item.this)] + keys
+        if self._is_distinct and not keys:  # with no key there would be a group even of no rows
+            keys = [self.block.items[0].this]
         sets = group.meta_get("sets") if group else None
         return keys, [list(members) for members in sets or [range(len(keys))]]
 
@@ -214,6 +216,8 @@ class Grouping:
     def _measure(self, call: Node) -> Node:
         number, result = self.measures.add(call, self._per_row(call))
         column = bound_column(GROUPS, f"__v{number}")
+        if result and datatypes.is_unknown(result):  # nothing can be cast to the type of NULL
+            return tree.scalar(f"CASE WHEN {tree.hole()} IS NULL THEN NULL END", column)
         return tree.scalar(f"cast_to_type({tree.hole()}, {datatypes.null(result)})", column) if result else column
 
     def _grouping(self, arguments: Sequence[Node]) -> Node:

@@ -22,6 +22,7 @@ _ARRIVAL = "__ubik_arrival"
 def rewritten(sql: str) -> str:
     """A one-off query with any chain of suffixes."""
     query = parse(sql, has_schemas=True)
+    _keep_names(query)
     original = query.copy()
     for select in reversed(list(query.find_all(exp.Select, bfs=False))):
         _lower_select(select, _number_rows(select))
@@ -30,6 +31,7 @@ def rewritten(sql: str) -> str:
 
 def lowered(query: Node) -> Node:
     query = query.copy()
+    _keep_names(query)
     for select in reversed(list(query.find_all(exp.Select, bfs=False))):
         _lower_select(select, [])
     return query
@@ -39,22 +41,24 @@ def needs_functions(sql: str) -> bool:
     return "__ubik_result_type" in sql
 
 
+def _keep_names(query: Node) -> None:
+    """In place. DuckDB names a column after its text, which is about to change."""
+    for select in reversed(list(query.find_all(exp.Select, bfs=False))):
+        for item in list(select.expressions):
+            takes_columns_name = tree.kind(item) == "POSITIONAL_REFERENCE" or any(
+                map(tree.is_expanding_star, tree.local(item))
+            )
+            if (name := item.meta_get("name")) and not takes_columns_name:
+                item.replace(tree.named(item, name))
+
+
 def _lower_select(select: exp.Select, arrival: Sequence[Node]) -> None:
-    """In place. The columns keep their names."""
-    names = [item.meta_get("name") for item in select.expressions]
-    before = [item.copy() for item in select.expressions]
+    """In place."""
     for call in reversed([node for node in tree.local(*tree.after_grouping(select)) if calls.chain_of(node)]):
         whole = call if calls.is_aggregate(call) else call.parent
         assert whole is not None
         if (new := _lower(whole, call, arrival if whole is call else ())) is not None:
             whole.replace(new)
-    for item, old, name in zip(select.expressions, before, names, strict=True):
-        if name and item != old and not _has_columns(old):
-            item.replace(tree.named(item, name))
-
-
-def _has_columns(item: Node) -> bool:
-    return any(star.meta["details"].is_columns for star in item.find_all(exp.Star))
 
 
 def _lower(whole: Node, call: Node, arrival: Sequence[Node]) -> Node | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import re
 import sys
@@ -24,7 +25,9 @@ Json = dict[str, Any]
 MAX_DEPTH = 500  # DuckDB allows 1,000 levels, and the SQL that we build around a query needs some
 _PARAMETERS = "__ubik_parameters"  # marks those of f(0.5)(x), which DuckDB's grammar lacks, as a first argument
 _HOLE = "__ubik_hole_"
+_PIECE_DEPTH = 100
 _NAMING = ("struct_pack", "struct_insert", "struct_update", "union_value")  # these name a field after a column
+_ENCLOSED = {"PIVOT": "(FROM {})", "SHOW_REF": "({})"}  # bare, a PIVOT would take in all that is joined before it
 
 _EVERYWHERE = {"class", "type", "alias", "query_location", "query_location_length"}
 _CALL = "function_name schema catalog qualified_name arguments distinct"
@@ -157,6 +160,20 @@ def _selecting(item: Json, source: Json | None = None) -> Json:
     return {"type": "SELECT_NODE", "cte_map": {}, "aggregate_handling": "STANDARD_HANDLING"} | clauses
 
 
+def _is_query(part: Json) -> bool:
+    return str(part.get("type")).endswith("_NODE")
+
+
+def _hole_for(part: Json, number: int) -> Json:
+    if _is_query(part):
+        return _selecting(_name(f"{_HOLE}query{number}"))
+    return _name(f"{_HOLE}{number}") | {"alias": part.get("alias", "")}
+
+
+def _filled(text: str, filling: Callable[[int], str]) -> str:
+    return re.sub(rf"(?:SELECT {_HOLE}query|{_HOLE})(\d+)", lambda match: filling(int(match[1])), text)
+
+
 def _stripped(part: Any, *fields: str) -> Any:
     if isinstance(part, dict):
         return {key: _stripped(child, *fields) for key, child in part.items() if key not in fields}
@@ -185,6 +202,22 @@ class _Converter:
     def _print(self, query: Json, pattern: str, receive: Callable[[str], object]) -> None:
         self._unprinted.append((query, pattern, receive))
 
+    def _print_in_pieces(self, whole: Json, receive: Callable[[str], object]) -> None:
+        """An expression or a query as it was written. DuckDB reads back less deep JSON than it writes."""
+        pieces: dict[int, str] = {}
+        numbers = itertools.count()
+
+        def cut(part: Any, depth: int) -> Any:
+            if not isinstance(part, dict):
+                return [cut(child, depth + 1) for child in part] if isinstance(part, list) else part
+            if depth < _PIECE_DEPTH or not (_is_query(part) or part.get("class", "TYPE") != "TYPE"):
+                return {key: cut(child, depth + 1) for key, child in part.items()}
+            self._print_in_pieces(part, functools.partial(pieces.__setitem__, number := next(numbers)))
+            return _hole_for(part, number)
+
+        query, pattern = (whole, "(.*)") if _is_query(whole) else (_selecting(whole | {"alias": ""}), "SELECT (.*)")
+        self._print(cut(query, 0), pattern, lambda text: receive(_filled(text, pieces.__getitem__) if pieces else text))
+
     def print_texts(self) -> None:
         documents = [json.dumps({"error": False, "statements": [{"node": query}]}) for query, _, _ in self._unprinted]
         texts = run(scratch(), f"SELECT json_deserialize_sql(unnest({literal(documents)}::VARCHAR[]))")
@@ -199,9 +232,7 @@ class _Converter:
         made.set("expressions", children)
 
         def receive(text: str) -> None:
-            if children:
-                text = re.sub(rf"(?:SELECT {_HOLE}query|{_HOLE})(\d+)", lambda match: tree.hole(int(match[1])), text)
-            made.set("this", tree.identifier(text))
+            made.set("this", tree.identifier(_filled(text, tree.hole) if children else text))
 
         self._print(query, pattern, receive)
         return made
@@ -212,12 +243,9 @@ class _Converter:
             return [self._punched(child, children, expressions=expressions) for child in part]
         if not isinstance(part, dict) or part.get("class") == "TYPE":
             return part
-        if "class" in part and expressions:
-            children.append(self.expression(part))
-            return _name(f"{_HOLE}{len(children) - 1}") | {"alias": part.get("alias", "")}
-        if str(part.get("type")).endswith("_NODE"):
-            children.append(self.query(part))
-            return _selecting(_name(f"{_HOLE}query{len(children) - 1}"))
+        if _is_query(part) or ("class" in part and expressions):
+            children.append(self.query(part) if _is_query(part) else self.expression(part))
+            return _hole_for(part, len(children) - 1)
         if part.get("type") == "BASE_TABLE":
             children.append(self._named_table(part))
             unnamed = {key: child for key, child in part.items() if key not in ("schema_name", "catalog_name")}
@@ -287,7 +315,7 @@ class _Converter:
             def receive(text: str) -> None:
                 node.meta["name"] = re.sub(rf"\({_PARAMETERS}\(([^()]*)\)(?:, )?", r"(\1)(", text)
 
-            self._print(_selecting(item), "SELECT (.*)", receive)
+            self._print_in_pieces(item, receive)
         return node
 
     def _modify(self, query: exp.Query, modifier: Json) -> None:
@@ -299,10 +327,9 @@ class _Converter:
             query.set("order", self._order(modifier.get("orders", [])))
         else:
             if "limit" in modifier:
-                limit = exp.Limit(expression=exp.Paren(this=self.expression(modifier["limit"])))
-                if modifier.get("limit_type") == "PERCENTAGE":
-                    limit.set("limit_options", exp.LimitOptions(percent=True))
-                query.set("limit", limit)
+                unit = "%" if modifier.get("limit_type") == "PERCENTAGE" else ""
+                amount = tree.scalar(f"({tree.hole()}){unit}", self.expression(modifier["limit"]))
+                query.set("limit", exp.Limit(expression=amount))
             if "offset" in modifier:
                 query.set("offset", exp.Offset(expression=self.expression(modifier["offset"])))
 
@@ -367,7 +394,11 @@ class _Converter:
         """One that cannot take a stream, and so is only ever handed back to DuckDB."""
         children: list[Node] = []
         punched = self._punched(node, children, expressions=node["type"] == "EXPRESSION_LIST")
-        table = exp.Table(this=self._template(_selecting(_name("x"), punched), "SELECT x FROM (.*)", children))
+        text = self._template(_selecting(_name("x"), punched), "(?:SELECT x FROM )?(.*)", children)
+        if node["type"] in _ENCLOSED:
+            alias = f" AS {ident(node['alias'])}" if node.get("alias") else ""
+            text = tree.scalar(_ENCLOSED[node["type"]].format(tree.hole()) + alias, text)
+        table = exp.Table(this=text)
         form = "a sample" if "sample" in node else "AT" if "at_clause" in node else node["type"]
         table.meta.update(opaque=form, alias=_alias_of(node), has_sample='"sample":' in json.dumps(punched))
         return table
@@ -439,11 +470,8 @@ class _Converter:
         punched = inner | {"replace_list": self._punched(inner.get("replace_list", []), children)}
         punched = punched if inner is node else node | {"expr": punched}
         star = self._template(_selecting(punched), "SELECT (.*)", children, exp.Star())
-        self._print(
-            _selecting(_stripped(node, "rename_list", "replace_list")),
-            "SELECT (.*)",
-            lambda text: star.meta.update(plain=text),
-        )
+        unrenamed = _selecting(_stripped(punched, "rename_list"))
+        self._print(unrenamed, "SELECT (.*)", lambda text: star.meta.update(plain=_filled(text, lambda _: "NULL")))
         excluded = [("", name) for name in inner.get("exclude_list", [])]
         excluded += [(each.get("table", ""), each["column"]) for each in inner.get("qualified_exclude_list", [])]
         star.meta["details"] = tree.StarDetails(
@@ -460,7 +488,7 @@ class _Converter:
         *qualifier, name = node["qualified_name"]["path"]
         is_aggregate = factory.resolve(name) is not None
         is_method = qualifier and qualifier[-1] not in ("main", "system", "pg_catalog")
-        if is_method and (is_aggregate or not self._has_schemas):
+        if is_method and (is_aggregate or not self._has_schemas or tree.fold(qualifier[0]) in self._lambda_parameters):
             arguments = [{"expression": _name("") | {"column_names": qualifier}}, *node.get("arguments", [])]
             node = node | {"qualified_name": {"path": [name]}, "schema": "", "catalog": "", "arguments": arguments}
         if is_aggregate:

@@ -41,7 +41,7 @@ def _open_table_window(node: Node) -> Node | None:
     if not arguments or not (is_query or tree.path(source)):
         message = "In FROM, a window takes a table and then a time."
         raise UbikError("BIND_ERROR", message, "Write FROM TUMBLE(events, ts, INTERVAL 1 MINUTE).")
-    if tree.function_name(arguments[0]) == "descriptor":
+    if tree.function_name(arguments[0]) == "descriptor" and len(arguments[0].expressions) == 1:
         arguments[0] = arguments[0].expressions[0]
     rows = exp.Subquery(this=source.expressions[0]) if is_query else tree.table(tree.path(source)[-1])
     labelled = tree.select([expression("*")], rows)

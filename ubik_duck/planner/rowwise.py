@@ -98,7 +98,7 @@ def plain_limit(select: exp.Select) -> tuple[int | None, int] | None:
     """Its LIMIT and OFFSET, if it has any and they are plain numbers."""
     limit, offset = select.args.get("limit"), select.args.get("offset")
     given = [calls.constant(clause.expression) if clause else (None,) for clause in (limit, offset)]
-    if not (limit or offset) or (limit and limit.args.get("limit_options")) or not (given[0] and given[1]):
+    if not (limit or offset) or not (given[0] and given[1]):
         return None
     numbers = given[0][0], given[1][0] or 0
     return numbers if all(each is None or (isinstance(each, int) and each >= 0) for each in numbers) else None

@@ -58,6 +58,7 @@ class Scope:
         self._select, self._describer = select, describer
         self.tables: dict[str, dict[str, tuple[str, Type]]] = {}  # each column's spelling and type, by folded name
         self._using: dict[str, Owned] = {}
+        self._only_tested: set[str] = set()  # the tables on the right of SEMI and ANTI joins
         self._before = exp.Select()
         for leaf in list(blocks.leaves(select)):
             self._add(leaf)
@@ -66,7 +67,7 @@ class Scope:
 
     def _new_resolver(self) -> Resolver:
         """Over an outline of the FROM, in folded names, since sqlglot's tells letter case apart."""
-        shown = [name for name, columns in self.tables.items() if columns and not self._is_only_tested(name)]
+        shown = [name for name, columns in self.tables.items() if columns and name not in self._only_tested]
         outline = exp.Select(joins=[exp.Join(this=tree.table(name)) for name in shown])
         schema = MappingSchema({name: dict.fromkeys(self.tables[name], "UNKNOWN") for name in shown}, normalize=False)
         return Resolver(SqlglotScope(outline, {name: tree.table(name) for name in shown}), schema)
@@ -89,16 +90,14 @@ class Scope:
         else:
             self._before.from_(alone.copy(), copy=False)
 
-    def _is_only_tested(self, table: str) -> bool:
-        joins = (join for join in self._select.find_all(exp.Join) if join.parent_select is self._select)
-        return any(join.kind in ("SEMI", "ANTI") and fold(tree.table_name(join.this)) == table for join in joins)
-
     def _visible(self, joined: Node) -> list[Owned]:
         """What `*` means."""
         first, joins = blocks.sides(joined)
         columns = self._columns_of(first)
         for join in joins:
             if join.kind in ("SEMI", "ANTI"):
+                tested = blocks.leaves(join.this) if blocks.is_nested_join(join.this) else [join.this]
+                self._only_tested |= {fold(tree.table_name(leaf)) for leaf in tested}
                 continue
             right = self._visible(join.this) if blocks.is_nested_join(join.this) else self._columns_of(join.this)
             on_right = {fold(name): (table, name) for table, name in right}
@@ -131,8 +130,8 @@ class Scope:
 
     def resolve(self, path: list[str]) -> Node | None:
         """A dotted name, as a column and the fields in it."""
-        table, is_shown = fold(path[0]), not self._is_only_tested(fold(path[0]))
-        if len(path) > 1 and is_shown and fold(path[1]) in self.tables.get(table, {}):
+        table = fold(path[0])
+        if len(path) > 1 and table not in self._only_tested and fold(path[1]) in self.tables.get(table, {}):
             return self._with_fields((table, self.tables[table][fold(path[1])][0]), path[2:])
         owned = self.owner(path[0])
         return self._with_fields(owned, path[1:]) if owned else None
@@ -156,8 +155,7 @@ class Scope:
         details: tree.StarDetails = star.meta["details"]
         written = tree.scalar(tree.filled(star.this.this, ["NULL"] * len(star.expressions)))
         plain = self._names(tree.scalar(star.meta["plain"]))
-        is_renamed = alias or details.renames or details.replaced
-        shown = self._names(tree.named(written, alias) if alias else written) if is_renamed else plain
+        shown = self._names(tree.named(written, alias) if alias else written) if alias or details.renames else plain
         replaced = dict(zip(map(fold, details.replaced), star.expressions, strict=True))
         excluded = {(fold(table), fold(name)) for table, name in details.excluded}
         offered = [owned for owned in self._under(details.table) if (owned[0], fold(owned[1])) not in excluded]
