@@ -82,3 +82,25 @@ def refusal(code, function, *args, **kwargs):
 
 def run_rows(sql, source, **options):
     return rows_of(ubik_duck.stream(sql, source, **options).arrow())
+
+
+_SAMPLE_CALLS = {
+    **dict.fromkeys(("bool_and", "bool_or", "count_if"), ("b",)),
+    **dict.fromkeys(("bit_and", "bit_or", "bit_xor", "sum_no_overflow"), ("x",)),
+    "approx_top_k": ("x, 3",),
+    "bitstring_agg": ("x, -4, 7",),
+    "decimal_average": ("x::DECIMAL(9,2)",),
+    "histogram_exact": ("x, [0,2]",),
+    "lttb": ("x::DOUBLE, y, 3",),
+    "variant_group_object": ("i::VARCHAR, x::VARIANT",),
+    "windowFunnel": ("x, b, y>1000.5, 2",),
+    "retention": ("b, x>3",),
+}
+
+
+def calls_of(entry):
+    """Arguments that a base takes, over an integer x, a double y, a boolean b and a unique i."""
+    level = ", 0.3" * min(entry.parameters)
+    return _SAMPLE_CALLS.get(entry.name) or (
+        ("y, x", "x, y") if entry.arguments == (2,) else (f"x{level}", f"y{level}")
+    )

@@ -5,7 +5,7 @@ import random
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from support import assert_close, oracle, query, refusal, rows_of, run_rows
+from support import assert_close, calls_of, oracle, query, refusal, rows_of, run_rows
 
 import ubik_duck
 from ubik_duck.udaf import factory, registry
@@ -30,16 +30,8 @@ def make_rows(rng, count):
         for _ in range(count)
     ]
     rng.shuffle(rows)
-    return pa.Table.from_pylist(rows, pa.schema({"g": pa.int64(), "x": pa.int64(), "y": pa.float64(), "b": pa.bool_()}))
-
-
-def calls_of(entry):
-    if entry.name.startswith(("bool_", "count_if")):
-        return ["b"]
-    if 2 in entry.arguments:
-        return ["y, x", "x, y"]
-    level = ", 0.3" * min(entry.parameters)
-    return [f"x{level}"] if entry.name.startswith("bit_") else [f"x{level}", f"y{level}"]
+    schema = pa.schema({"g": pa.int64(), "x": pa.int64(), "y": pa.float64(), "b": pa.bool_(), "i": pa.int64()})
+    return pa.Table.from_pylist([row | {"i": i} for i, row in enumerate(rows)], schema)
 
 
 @pytest.mark.parametrize("entry", BUILT_IN, ids=lambda entry: entry.name)
@@ -47,11 +39,11 @@ def test_any_split_equals_duckdb(entry):
     rng = random.Random(entry.name)
     rows, con = make_rows(rng, 40), oracle()
     con.register("t", rows)
-    sql = f"SELECT g, {', '.join(f'{entry.name}({args})' for args in calls_of(entry))} FROM t GROUP BY g"
+    cast = "::JSON" if entry.name == "variant_group_object" else ""  # one VARIANT has several encodings
+    sql = f"SELECT g, {', '.join(f'{entry.name}({args}){cast}' for args in calls_of(entry))} FROM t GROUP BY g"
     exact = sql.replace("approx_count_distinct(", "count(DISTINCT ")
-    expected = (
-        (con.sql(exact) if entry.name != "approx_quantile" else ubik_duck.sql(con, sql)).order("g").to_arrow_table()
-    )
+    is_duckdbs = entry.duckdb_equal or exact != sql
+    expected = (con.sql(exact) if is_duckdbs else ubik_duck.sql(con, sql)).order("g").to_arrow_table()
     for batch_rows in (None, rng.randint(3, 9)):
         got = ubik_duck.stream(sql, rows, batch_rows=batch_rows).arrow()
         assert got.schema.types == expected.schema.types
@@ -70,7 +62,7 @@ def wrap(suffix, args, rng):
 
 
 def random_call(rng):
-    entry = rng.choice(BUILT_IN)
+    entry = rng.choice([each for each in BUILT_IN if each.name != "variant_group_object"])  # its keys may not repeat
     name, args, last = entry.name, rng.choice(calls_of(entry)).split(", "), None
     for _ in range(rng.randint(1, 3)):
         last = rng.choice(
@@ -84,7 +76,7 @@ def random_call(rng):
 def test_a_random_chain_is_the_same_in_batches_and_through_stored_states(seed, tmp_path):
     rng = random.Random(seed)
     (name, args), rows, con = random_call(rng), make_rows(rng, 25), oracle()
-    con.register("t", rows.append_column("i", pa.array(range(len(rows)))))
+    con.register("t", rows)
     sql = f"SELECT g, {name}({args}) AS v FROM t GROUP BY g ORDER BY g"
     expected = rows_of(ubik_duck.sql(con, sql).to_arrow_table())
     assert_close(run_rows(sql, rows, batch_rows=rng.randint(4, 12)), expected, sql)

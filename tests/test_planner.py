@@ -107,7 +107,7 @@ def test_too_deep_a_query_is_refused(terms):
 
 def test_a_hint_is_given_only_when_near():
     assert 'Did you mean "sum"' in str(refusal("BIND_ERROR", streamed, "SELECT summ(v) FROM e"))
-    assert "Did you mean" not in str(refusal("BIND_ERROR", streamed, "SELECT topK(k) FROM e"))
+    assert "Did you mean" not in str(refusal("BIND_ERROR", streamed, "SELECT tupK(k) FROM e"))
 
 
 def test_an_empty_descriptor_is_refused():

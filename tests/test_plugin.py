@@ -68,7 +68,7 @@ def test_binding_only_plans(con, source, tmp_path):
     con.execute(f"EXPLAIN FROM {stream}").fetchall()
     assert not (tmp_path / "job.duckdb").exists()
     with pytest.raises(duckdb.Error, match="DURABILITY_NOT_SUPPORTED"):
-        con.execute(f"DESCRIBE FROM {call('SELECT entropy(v) FROM e', source)}")
+        con.execute(f"DESCRIBE FROM {call('SELECT reservoir_quantile(v, 0.5) FROM e', source)}")
 
 
 def test_limit_ends_a_followed_source_and_lets_go(con, source, tmp_path):
@@ -131,10 +131,9 @@ def test_shims_agree_with_streams(con, aggregate):
 
 
 def test_every_shim_exists(con):
-    created = {
-        name for (name,) in query(con, "SELECT function_name FROM duckdb_functions() WHERE database_name = 'temp'")
-    }
-    assert {name for name, _ in shims.chains()} <= created
+    for name, _ in shims.chains():
+        with pytest.raises(duckdb.BinderException, match="does not support the supplied arguments"):
+            con.sql(f"SELECT {name}({', '.join('0' * 12)})")
 
 
 def test_shims_merge_states_and_have_our_sketches(con):

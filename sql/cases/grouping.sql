@@ -90,11 +90,11 @@ DROP TABLE events
 SELECT reservoir_quantile(v, 0.5) FROM events
 -- error: DURABILITY_NOT_SUPPORTED approx_quantile
 -- # nor in HAVING
-SELECT k FROM events GROUP BY k HAVING entropy(v) > 0
--- error: DURABILITY_NOT_SUPPORTED entropy
+SELECT k FROM events GROUP BY k HAVING reservoir_quantile(v, 0.5) > 0
+-- error: DURABILITY_NOT_SUPPORTED reservoir_quantile
 -- # nor in a subquery
-SELECT k, (SELECT kurtosis(rate) FROM rates) FROM events
--- error: DURABILITY_NOT_SUPPORTED kurtosis
+SELECT k, (SELECT reservoir_quantile(rate, 0.5) FROM rates) FROM events
+-- error: DURABILITY_NOT_SUPPORTED reservoir_quantile
 -- # nor under a suffix
 SELECT reservoir_quantileIf(v, 0.5, v > 0) FROM events
 -- error: DURABILITY_NOT_SUPPORTED reservoir_quantile

@@ -19,7 +19,7 @@ from unittest import mock
 import confluent_kafka as kafka
 import duckdb
 import kafka_support
-from support import append, at, oracle
+from support import append, at, calls_of, oracle
 
 import ubik_duck
 from ubik_duck.runtime.delivery import Deliverer
@@ -62,8 +62,7 @@ class Stopped(BaseException):
 def calls():
     for entry in registry.definitions():
         if not entry.refusal and entry.version is None:
-            one = "b" if entry.name.startswith(("bool_", "count_if")) else "x" + ", 0.3" * min(entry.parameters)
-            yield f"{entry.name}({'y, x' if 2 in entry.arguments else one})"
+            yield f"{entry.name}({calls_of(entry)[0]})"
     yield from map(str.strip, CHAINS.split(";"))
 
 

@@ -28,8 +28,8 @@ from ..errors import UbikError, reported_as
 from ..options import DECLARED, parse_options
 from ..planner.oneoff import rewritten
 from ..runtime.job import PlannedJob
-from ..udaf import oneoff, registry, shims
-from . import inspection
+from ..udaf import oneoff, registry
+from . import inspection, shims
 from .planning import plan_job
 from .stream import Stream
 
@@ -43,6 +43,7 @@ class _Session:
     def __init__(self, con: Connection) -> None:
         self.number = next(_numbers)
         self.macros: dict[str, str] = {}
+        self.found_functions: set[str] = set()
         self.cursor = con.cursor()
         self._attached: str | None = None
         self._lock = threading.Lock()
@@ -65,6 +66,11 @@ class _Session:
         return (
             f"SELECT {commas(f'c{i}::{kind} AS {ident(name)}' for i, (name, kind) in enumerate(columns))} FROM {source}"
         )
+
+    def users_functions(self) -> set[str]:
+        """A statement is under way on the connection, so its TEMP macros are as `load` found them."""
+        with self._lock, self.cursor.cursor() as cursor:
+            return self.found_functions | shims.users_functions(cursor)
 
     def table(self, name: str) -> TypedTable | None:
         with self._lock, self.cursor.cursor() as cursor, contextlib.suppress(duckdb.CatalogException):
@@ -146,9 +152,14 @@ def _plan_checkpoint(number: int, view: str, checkpoint: str) -> str:
     return _session(number).publish(_Rows(results, lambda: (each for each in [results])))
 
 
+def _rewrite(number: int, sql: str) -> str:
+    session = _by_number.get(number)
+    return rewritten(sql, session.users_functions if session else set)
+
+
 def _list_aggregates() -> str:
     rows = (
-        commas(map(literal, [entry.name, list(entry.aliases), entry.order_dependent, entry.version]))
+        commas(map(literal, [entry.name, registry.aliases(entry), entry.order_dependent, entry.version]))
         for entry in registry.definitions()
         if not entry.refusal
     )
@@ -163,7 +174,7 @@ def _table_macros(number: int) -> dict[str, str]:
     arguments = struct((name, ident(name)) for name in ("sql", "source", *DECLARED))
     calls = {
         "ubik_stream": (f"sql, source, {options}", f"__ubik_plan_stream({number}, to_json({arguments})::VARCHAR)"),
-        "ubik_query": ("sql", "__ubik_rewrite(sql)"),
+        "ubik_query": ("sql", f"__ubik_rewrite({number}, sql)"),
         "ubik_state": ("path", f"__ubik_plan_checkpoint({number}, 'state', path)"),
         "ubik_rejects": ("path", f"__ubik_plan_checkpoint({number}, 'rejects', path)"),
         "ubik_aggregates": ("", "__ubik_list_aggregates()"),
@@ -174,7 +185,7 @@ def _table_macros(number: int) -> dict[str, str]:
 _FUNCTIONS = oneoff.FUNCTIONS | {
     "__ubik_plan_stream": (_plan_stream, ["INTEGER", "VARCHAR"]),
     "__ubik_plan_checkpoint": (_plan_checkpoint, ["INTEGER", "VARCHAR", "VARCHAR"]),
-    "__ubik_rewrite": (rewritten, ["VARCHAR"]),
+    "__ubik_rewrite": (_rewrite, ["INTEGER", "VARCHAR"]),
     "__ubik_list_aggregates": (_list_aggregates, []),
 }
 
@@ -187,24 +198,15 @@ def load(con: Connection) -> Connection:
             _by_number[session.number] = session
         session = _by_connection[con]
         oneoff.install(con, _FUNCTIONS)
-        macros = run(con, "SELECT lower(function_name) FROM duckdb_functions() WHERE NOT internal")
-        present = {name for (name,) in macros}
+        session.found_functions = shims.install(con, session.cursor, session.macros)
         tables = _table_macros(session.number)
-        wanted = shims.HELPERS | {name: shims.definition(chain) for name, chain in shims.chains()}
-        # A macro of the user's own is never hidden or replaced.
-        new = {
-            name: body
-            for name, body in wanted.items()
-            if name.lower() not in present or session.macros.get(name, body) != body
-        }
-        statements = [f"CREATE OR REPLACE TEMP MACRO {ident(name)}{body}" for name, body in (new | tables).items()]
+        statements = [f"CREATE OR REPLACE TEMP MACRO {ident(name)}{body}" for name, body in tables.items()]
         # A cursor cannot see its connection's TEMP macros. A database with no file can hold these for all.
         if value(
             con, "SELECT path IS NULL AND NOT readonly FROM duckdb_databases() WHERE database_name = current_database()"
         ):
             statements += [f"CREATE MACRO IF NOT EXISTS {name}{body}" for name, body in tables.items()]
         run(con, "; ".join(statements))
-        session.macros |= new
     return con
 
 

@@ -8,11 +8,12 @@ from ..duck.engine import Connection
 from ..planner.describe import bind_error
 from ..planner.oneoff import needs_functions, rewritten
 from ..udaf import oneoff
+from .shims import users_functions
 
 
 def sql(con: Connection, query: str) -> duckdb.DuckDBPyRelation:
     """A relation for `query` over `con`'s tables, in which aggregates may take any chain of suffixes."""
-    text = rewritten(query)
+    text = rewritten(query, lambda: users_functions(con))
     try:
         if needs_functions(text):
             oneoff.install(con)

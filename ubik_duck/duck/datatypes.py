@@ -21,6 +21,7 @@ FLOATS = frozenset({"float", "double"})
 NUMBERS = INTEGERS | FLOATS | {"decimal"}
 ZONED = "timestamp with time zone"
 TIMESTAMPS = frozenset({"timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns", ZONED})
+TIMES = TIMESTAMPS | {"date", "time", "interval"}
 LISTS = frozenset({"list", "array"})
 STRUCTS = frozenset({"struct", "tuple"})
 UNKNOWN = '"NULL"'

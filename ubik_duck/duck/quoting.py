@@ -11,6 +11,11 @@ def ident(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def fold(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters only."""
+    return name.encode().lower().decode()
+
+
 def literal(value: Any) -> str:
     if value is None:
         return "NULL"
@@ -55,7 +60,7 @@ def unique(names: Iterable[str]) -> list[str]:
     taken: dict[str, str] = {}
     for base in names:
         name, repeats = base, 0
-        while name.lower() in taken:
+        while fold(name) in taken:
             name = f"{base}_{(repeats := repeats + 1)}"
-        taken[name.lower()] = name
+        taken[fold(name)] = name
     return list(taken.values())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 from sqlglot.optimizer.scope import traverse_scope
 
+from ..duck.quoting import fold
 from ..errors import UbikError, unsupported
 from . import tree, windows
 from .tree import Node
@@ -26,7 +27,7 @@ class Blocks:
 
 def registered_name(table: str) -> str:
     """Of one of the job's `tables`, so that it cannot be mistaken for an operator."""
-    return f"__ubik_table_{tree.fold(table)}"
+    return f"__ubik_table_{fold(table)}"
 
 
 def input_of(select: Node) -> Node:
@@ -57,7 +58,7 @@ def leaves(joined: Node) -> Iterator[Node]:
 
 
 def split(query: exp.Query, tables: Collection[str]) -> Blocks:
-    return _Splitter(query.copy(), {tree.fold(name) for name in tables}).split()
+    return _Splitter(query.copy(), {fold(name) for name in tables}).split()
 
 
 class _Splitter:

@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 from sqlglot import exp
 
+from ..duck import datatypes
 from ..duck.engine import scratch, value
 from ..errors import UbikError
 from ..udaf import factory
@@ -52,11 +53,14 @@ def is_aggregate(node: Node) -> bool:
 
 
 def constant(node: Node) -> tuple[Any] | None:
-    """Its value, if it has one before any row is read."""
+    """Its value, if it has one before any row is read. Times and intervals are text, which a recipe can store."""
     if node.find(exp.Column, exp.Star, exp.Table):
         return None
     try:
-        return (value(scratch(), f"SELECT {tree.sql(node)}"),)
+        kind = datatypes.type_of(text := tree.sql(node))
+        element = datatypes.element(kind) if kind.id == "list" else kind
+        cast = "" if element.id not in datatypes.TIMES else "::VARCHAR[]" if kind.id == "list" else "::VARCHAR"
+        return (value(scratch(), f"SELECT ({text}){cast}"),)
     except (duckdb.Error, ImportError):
         return None
 

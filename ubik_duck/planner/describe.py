@@ -17,7 +17,7 @@ from ..udaf import factory
 from ..udaf import oneoff as oneoff_functions
 from ..udaf.interface import Aggregate
 from ..udaf.python import Functions
-from . import oneoff, tree
+from . import clickhouse, oneoff, tree
 
 Columns = list[tuple[str, Type]]
 
@@ -58,6 +58,8 @@ def bind_error(error: Exception, hint: str = "") -> UbikError:
     """Ours for DuckDB's error in binding a user's query, without our own columns, and without far-fetched guesses."""
     text = re.sub(r',? ?"(\w+\.)?__(ubik_\w+|[kv]\d+|set|start|end)"(?=,|\n|$)', "", str(error))
     if missing := re.search(r'with name "?([^\s"]+)"? does not exist', text):
+        if "Function with name" in text and (spelling := clickhouse.hint(missing[1])):
+            return UbikError("BIND_ERROR", f"There is no function named {missing[1]}.", spelling)
         if "Function with name" in text and (ours := factory.unknown(missing[1])):
             return ours
         guess = re.search(r'\s*Did you mean "([^"]+)"\?', text)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from ..duck import catalog, datatypes
+from ..duck.quoting import fold
 from ..errors import UbikError, unsupported
 from ..operators.groups import Groups
 from ..operators.windows import Window
@@ -177,7 +178,7 @@ class Grouping:
     def _in_later_clause(self, node: Node) -> Node | None:
         """Here a column that is no key gives way to an alias. Under DISTINCT it is that of the group's first row."""
         if is_bound(node) and not self.keeps_rows and node not in self.keys:
-            aliased = [item.this for item in self.block.items if tree.fold(item.alias) == tree.fold(node.name)]
+            aliased = [item.this for item in self.block.items if fold(item.alias) == fold(node.name)]
             if aliased and node.meta_get("is_bare") and not self._is_distinct:
                 return tree.rewrite(aliased[-1], self._in_select)
             if self._is_distinct:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 from sqlglot import exp
 
 from ..duck.quoting import commas, literal
 from ..errors import unsupported
-from ..udaf import oneoff
+from ..udaf import oneoff, registry
 from . import calls, tree
 from .calls import WrittenCall
 from .parse import parse
@@ -19,9 +19,9 @@ from .tree import Node
 _ARRIVAL = "__ubik_arrival"
 
 
-def rewritten(sql: str) -> str:
+def rewritten(sql: str, users_functions: Callable[[], set[str]]) -> str:
     """A one-off query with any chain of suffixes."""
-    query = parse(sql, has_schemas=True)
+    query = parse(sql, users_functions)
     _keep_names(query)
     original = query.copy()
     for select in reversed(list(query.find_all(exp.Select, bfs=False))):
@@ -69,6 +69,8 @@ def _lower(whole: Node, call: Node, arrival: Sequence[Node]) -> Node | None:
     is_duckdbs = (
         not chain.suffixes and chain.base.duckdb_equal and (not call.args.get("parameters") or chain.base.refusal)
     )
+    if is_duckdbs and registry.is_clickhouses(call.this):
+        call.set("this", chain.base.name)
     if is_duckdbs and (not ties or written.front is not None or call.args.get("distinct")):
         return None
     if is_duckdbs:
@@ -117,11 +119,11 @@ def _number_rows(select: exp.Select) -> list[Node]:
     clauses = [*tree.after_grouping(select), select.args.get("where"), select.args.get("group")]
     own = [node for clause in clauses if clause is not None for node in clause.walk()]
     matters = any(calls.is_aggregate(node) and calls.read(node).chain.base.uses_order for node in own)
+    alias = tree.table_name(source)
     is_hidden = any(isinstance(node, exp.Star) or tree.bare_name(node) == "rowid" for node in own)
     is_qualified = source.args.get("db") and not source.alias
     if not matters or is_hidden or is_qualified or source.meta_get("opaque", "a sample") != "a sample":
         return []
-    alias = tree.table_name(source)
     numbered = tree.select([tree.scalar("*"), tree.scalar(f"row_number() OVER () AS {_ARRIVAL}")], source.copy())
     source.replace(exp.Subquery(this=numbered, alias=tree.table_alias(alias) if alias else None))
     return [tree.column(_ARRIVAL)]

@@ -12,8 +12,9 @@ from typing import Any
 
 from sqlglot import exp
 
+from ..duck import catalog
 from ..duck.engine import run, scratch, value
-from ..duck.quoting import ident, literal
+from ..duck.quoting import fold, ident, literal
 from ..duck.tokens import tokens
 from ..errors import UbikError, unsupported
 from ..udaf import factory
@@ -73,8 +74,8 @@ _STRUCTURES = {
 }
 
 
-def parse(sql: str, *, has_schemas: bool = False) -> exp.Query:
-    """One SELECT statement. Unless the query `has_schemas`, `k.upper()` can only mean `upper(k)`."""
+def parse(sql: str, users_functions: Callable[[], set[str]] | None = None) -> exp.Query:
+    """One SELECT statement. If it is to run on the user's connection, that has schemas and `users_functions`."""
     options = "skip_null := true, skip_empty := true, skip_default := true"
     text = value(scratch(), f"SELECT json_serialize_sql({literal(_mark_parameters(sql))}, {options})")
     if text.count("{") > 200:
@@ -83,7 +84,7 @@ def parse(sql: str, *, has_schemas: bool = False) -> exp.Query:
         statement = _only_statement(json.loads(text))
     except RecursionError:
         raise _too_deep() from None
-    converter = _Converter(has_schemas)
+    converter = _Converter(users_functions)
     query = converter.query(statement["node"])
     converter.print_texts()
     return query
@@ -191,8 +192,9 @@ def _in_upper_case(kind: Json) -> Json:
 
 
 class _Converter:
-    def __init__(self, has_schemas: bool) -> None:
-        self._has_schemas = has_schemas
+    def __init__(self, users_functions: Callable[[], set[str]] | None) -> None:
+        self._has_schemas = users_functions is not None  # without any, `k.upper()` can only mean `upper(k)`
+        self._users_functions = functools.cache(users_functions or set)
         self._unprinted: list[tuple[Json, str, Callable[[str], object]]] = []
         self._lambda_parameters: frozenset[str] = frozenset()
         self._depth = 0
@@ -267,7 +269,7 @@ class _Converter:
         _checked(cte := entry["value"], "CTE")
         return exp.CTE(
             this=self.query(cte["query_node"]),
-            alias=tree.table_alias(tree.fold(entry["key"]), cte.get("aliases", [])),
+            alias=tree.table_alias(fold(entry["key"]), cte.get("aliases", [])),
             materialized={"CTE_MATERIALIZE_ALWAYS": True, "CTE_MATERIALIZE_NEVER": False}.get(cte["materialized"]),
             key_expressions=[self._item(key) for key in cte.get("key_targets", [])],
         )
@@ -449,7 +451,7 @@ class _Converter:
 
     def _reference(self, node: Json) -> Node:
         root, *rest = node["column_names"]
-        if tree.fold(root) in self._lambda_parameters:
+        if fold(root) in self._lambda_parameters:
             return tree.scalar(".".join(map(ident, [_parameter_name(root), *rest])))
         return tree.fields(tree.column(root), rest)
 
@@ -458,7 +460,7 @@ class _Converter:
         if "ARROW" in node.get("syntax_type", "ARROW"):  # the JSON operator
             return self._scalar(node)
         written = [each["expression"] for each in node["lhs"].get("arguments", [])] or [node["lhs"]]
-        names, outer = [tree.fold(each["column_names"][0]) for each in written], self._lambda_parameters
+        names, outer = [fold(each["column_names"][0]) for each in written], self._lambda_parameters
         self._lambda_parameters |= set(names)
         body = self.expression(node["expr"])
         self._lambda_parameters = outer
@@ -486,9 +488,10 @@ class _Converter:
 
     def _function(self, node: Json) -> Node:
         *qualifier, name = node["qualified_name"]["path"]
-        is_aggregate = factory.resolve(name) is not None
+        is_users = not catalog.lookup(name.lower()) and name.lower() in self._users_functions()
+        is_aggregate = not is_users and factory.resolve(name) is not None
         is_method = qualifier and qualifier[-1] not in ("main", "system", "pg_catalog")
-        if is_method and (is_aggregate or not self._has_schemas or tree.fold(qualifier[0]) in self._lambda_parameters):
+        if is_method and (is_aggregate or not self._has_schemas or fold(qualifier[0]) in self._lambda_parameters):
             arguments = [{"expression": _name("") | {"column_names": qualifier}}, *node.get("arguments", [])]
             node = node | {"qualified_name": {"path": [name]}, "schema": "", "catalog": "", "arguments": arguments}
         if is_aggregate:
@@ -540,7 +543,7 @@ def _alias_of(table: Json) -> str:
 
 
 def _parameter_name(name: str) -> str:
-    return f"__lambda_{tree.fold(name)}"
+    return f"__lambda_{fold(name)}"
 
 
 def _is_blank(part: Json) -> bool:

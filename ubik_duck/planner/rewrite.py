@@ -5,6 +5,7 @@ from __future__ import annotations
 from sqlglot import exp
 
 from ..duck import catalog
+from ..duck.quoting import fold
 from ..errors import UbikError
 from ..udaf import registry
 from . import calls, tree, windows
@@ -25,11 +26,7 @@ def simplified(query: exp.Query) -> exp.Query:
 def _fold_table_names(node: Node) -> Node | None:
     """sqlglot's scopes tell letter case apart."""
     is_name = isinstance(node, exp.Identifier) and node.arg_key == "this"
-    return (
-        tree.identifier(tree.fold(node.name))
-        if is_name and isinstance(node.parent, exp.Table | exp.TableAlias)
-        else None
-    )
+    return tree.identifier(fold(node.name)) if is_name and isinstance(node.parent, exp.Table | exp.TableAlias) else None
 
 
 def _open_table_window(node: Node) -> Node | None:
@@ -80,12 +77,12 @@ def _without_table(node: Node, table: str) -> Node | None:
 
 
 def _bound(node: Node) -> str | None:
-    return BOUNDS.get(tree.fold(tree.path(node)[-1])) if tree.path(node) else None
+    return BOUNDS.get(fold(tree.path(node)[-1])) if tree.path(node) else None
 
 
 def _written_keys(select: exp.Select, group: Node) -> list[Node]:
     items = select.expressions
-    aliases = {tree.fold(item.alias): item for item in items if item.alias}
+    aliases = {fold(item.alias): item for item in items if item.alias}
     keys = [
         items[n - 1] if 0 < (n := tree.integer(key) or 0) <= len(items) else key for key in group.expressions or items
     ]
@@ -104,7 +101,7 @@ def _expand_aggregate_macro(call: Node) -> Node | None:
             if tree.function_name(node) != name and (inner := _expand_aggregate_macro(node)) is not None:
                 node.replace(inner)
         if any(map(calls.is_aggregate, tree.local(body))):
-            given = dict(zip(map(tree.fold, parameters), call.expressions, strict=True))
+            given = dict(zip(map(fold, parameters), call.expressions, strict=True))
             opened = tree.rewrite(body, lambda node, given=given: _argument(node, given)).this  # type: ignore[misc]
             opened.meta["name"] = call.meta_get("name")
             return opened

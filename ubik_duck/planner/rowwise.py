@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from ..duck.quoting import fold
 from ..errors import unsupported
 from ..operators.columns import WINDOW
 from ..operators.windows import micros, usable
@@ -32,7 +33,7 @@ def labelled(block: Block) -> tuple[Block, Timing, Node]:
         made.meta["function"] = "" if window.kind == "TUMBLE" else "unnest"
         return tree.named(made, name)
 
-    items = [each.copy() for each in block.items if tree.fold(each.alias) not in windows.BOUNDS]
+    items = [each.copy() for each in block.items if fold(each.alias) not in windows.BOUNDS]
     items += [
         item(window.timestamp(window.start(number)), "window_start"),
         item(window.timestamp(window.end(number)), "window_end"),

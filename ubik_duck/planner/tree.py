@@ -8,19 +8,17 @@ An aggregate or analytic call is an `AnonymousAggFunc`. Two nodes are equal if t
 from __future__ import annotations
 
 import re
-import string
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sqlglot import ErrorLevel, exp
 
-from ..duck.quoting import commas, ident, literal
+from ..duck.quoting import commas, fold, ident, literal
 
 Node = exp.Expr
 Call = exp.AnonymousAggFunc  # besides a name and arguments: parameters, distinct, order, filter and the like
 
 _MARK = "\0"
-_FOLDED = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _UNNESTING = ("unnest", "unlist", "generate_subscripts", "regexp_split_to_table")
 
 
@@ -43,11 +41,6 @@ class Frame:
     start: str
     end: str
     excluded: str
-
-
-def fold(name: str) -> str:
-    """DuckDB ignores the case of ASCII letters only."""
-    return name.translate(_FOLDED)
 
 
 def hole(number: int = 0) -> str:

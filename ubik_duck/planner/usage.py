@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from sqlglot import exp
 
+from ..duck.quoting import fold
 from . import blocks, calls, tree
 from .tree import Node
 
@@ -87,7 +88,7 @@ def is_only_selected(query: Node, column: str) -> bool:
 def reads(query: Node, table: str, column: str) -> bool:
     """Whether the query would take this column from one of its `tables`, if the table had it."""
     return any(
-        isinstance(leaf, exp.Table) and leaf.name == tree.fold(table) and _takes(select, leaf, column)
+        isinstance(leaf, exp.Table) and leaf.name == fold(table) and _takes(select, leaf, column)
         for select in query.find_all(exp.Select)
         for leaf in blocks.leaves(select)
     )
@@ -102,7 +103,7 @@ def _takes(select: exp.Select, leaf: Node, column: str) -> bool:
         star = node.meta_get("details")
         if (
             star
-            and tree.fold(star.table or own) == own
+            and fold(star.table or own) == own
             and not _is_among(column, (name for of, name in star.excluded if not of))
         ):
             return True

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from ..duck.quoting import fold
 from ..operators.aggregate import GroupAggregate
 from ..operators.base import Operator
 from ..operators.groups import Groups, Measure
@@ -49,10 +50,8 @@ def _keys(grouping: Grouping) -> list[str]:
     if grouping.keeps_rows:  # it kept each column whose name occurs in a subquery, after those that the block uses
         written = [key for key in written if not key.meta_get("is_correlated")]
         subqueries = [node for node in block.own() if isinstance(node, exp.Query)]
-        named = {
-            tree.fold(tree.path(node)[-1]) for each in subqueries for node in each.walk() if tree.is_reference(node)
-        }
-        written += [tree.column(name, block.table) for name in block.columns if tree.fold(name) in named]
+        named = {fold(tree.path(node)[-1]) for each in subqueries for node in each.walk() if tree.is_reference(node)}
+        written += [tree.column(name, block.table) for name in block.columns if fold(name) in named]
     return [block.readable(key) for key in {_spelling(key): key for key in written}.values()]
 
 

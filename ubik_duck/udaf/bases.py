@@ -10,6 +10,7 @@ from typing import Any
 from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..duck.quoting import commas, literal
+from ..errors import UbikError
 from .interface import Aggregate, Column, Feed, Part, Recipe, Scope, earliest, kept_rows, row_count
 
 Order = tuple[tuple[Type, str], ...]  # a type and a direction for each sort key
@@ -45,7 +46,16 @@ class Call:
     parameters: tuple[Any, ...]
 
 
+def positive_count(name: str, given: Any) -> int:
+    if type(given) is not int or given < 1:
+        message = f"The parameter of {name} must be a whole number, 1 or more, not {given}."
+        raise UbikError("ARGUMENT_OUT_OF_BOUND", message, f"Write {name}(10)(x).")
+    return given
+
+
 class Base(Aggregate):
+    function = ""  # DuckDB's that does the work or gives the type, if that has another name
+
     def __init__(self, call: Call) -> None:
         self.definition = call.definition
         self.name = call.definition.name
@@ -55,7 +65,7 @@ class Base(Aggregate):
         vars(self).update(call.definition.options)
 
     def duckdb_call(self, args: Sequence[str], order: str = "") -> str:
-        return f"{self.name}({commas(args, map(literal, self.parameters))}{order and ' ORDER BY ' + order})"
+        return f"{self.function or self.name}({commas(args, map(literal, self.parameters))}{order and ' ORDER BY ' + order})"
 
     @functools.cached_property
     def result_type(self) -> Type:
@@ -73,7 +83,8 @@ class SelfMerging(Base):
     keeps = "the value so far"
 
     def parts(self, feed: Feed) -> list[Part]:
-        return [Part(feed, (Column(feed.call(self.name, *feed.args), f"{self.merger or self.name}({{0}})"),))]
+        update = feed.call(self.name, *feed.args, *map(literal, self.parameters))
+        return [Part(feed, (Column(update, f"{self.merger or self.name}({{0}})"),))]
 
     def value(self, columns: list[list[str]]) -> str:
         return columns[0][0]
@@ -115,6 +126,12 @@ class Counted(Base):
         return scope.folded(self.duckdb_call([scope.next_key]), rows)
 
 
+class Histogram(Counted):
+    def duckdb_call(self, args: Sequence[str], order: str = "") -> str:
+        cast = f"::{self.types[0]}[]" if self.types[0].id in datatypes.TIMES else ""
+        return f"{self.name}({commas(args, (literal(bins) + cast for bins in self.parameters))})"
+
+
 class Mode(Counted):
     uses_order = True
 
@@ -140,6 +157,16 @@ class Collected(Base):
         return scope.folded(self.duckdb_call(self.layout[0].names[1:], "__c0"), states[0])
 
 
+class FirstValues(Collected):
+    """With a parameter, the first so many."""
+
+    function = "list"
+
+    def duckdb_call(self, args: Sequence[str], order: str = "") -> str:
+        cut = f"[:{positive_count(self.name, *self.parameters)}]" if self.parameters else ""
+        return f"list({commas(args)}{order and ' ORDER BY ' + order}){cut}"
+
+
 class Best(Collected):
     """arg_min(x, key, n) and arg_max(x, key, n)."""
 
@@ -156,6 +183,7 @@ class Pick(Base):
     order_dependent = uses_order = True
     keeps = "one value and its position"
     direction = ""  # of arg_min's and arg_max's key
+    takes_null_keys = False
     from_end = False
     _order: tuple[str, ...] = ()
 
@@ -174,7 +202,9 @@ class Pick(Base):
 
     def parts(self, feed: Feed) -> list[Part]:
         value, *keys = feed.args
-        required = [value] * self.skips_nulls + keys[:1] * bool(self.direction)
+        required = [value] if self.skips_nulls else []
+        if self.direction and not self.takes_null_keys:
+            required.append(keys[0])
         feed = feed.where(*(f"{arg} IS NOT NULL" for arg in required))
         updates = self._choose(feed, [value, *keys])
         stored = Feed((), "{0}", conditions=("{0} IS NOT NULL",))
@@ -185,7 +215,7 @@ class Pick(Base):
         end = "max" if self.from_end else "min"
         if len(values) == 1:
             return [rows.call(end, rows.position), rows.call(f"arg_{end}_null", values[0], rows.position)]
-        ways = [self.direction] * bool(self.direction) + [*self._order, "DESC" if self.from_end else "ASC"]
+        ways = filter(None, [self.direction, *self._order, "DESC" if self.from_end else "ASC"])
         order = commas(map("{} {}".format, [*values[1:], rows.position], ways))
         chosen = rows.call("first", f"row({commas([rows.position], values)})", order=order)
         return [f"struct_extract_at({chosen}, {i + 1})" for i in range(len(values) + 1)]

@@ -113,6 +113,16 @@ class If(Combinator):
         return self.inner.parts(feed.given(feed.args[:-1]).where(feed.args[-1]))
 
 
+def paired(feed: Feed, name: str) -> tuple[Feed, str]:
+    """A row for each position in the lists that it feeds, and the name of that position."""
+    first, *others = feed.args
+    if others:
+        equal = all_of(f"len({first}) = len({other})" for other in others)
+        complaint = literal(f"{name} takes lists of equal length")
+        first = f"CASE WHEN NOT ({equal}) THEN error({complaint}) ELSE {first} END"
+    return feed.without_nulls().unnested([first, *others])
+
+
 class Array(Combinator):
     repeats = True
     in_recipe = False
@@ -122,16 +132,8 @@ class Array(Combinator):
         self._name = layer.name
         return [datatypes.element(kind) for kind in layer.types]
 
-    def elements(self, feed: Feed) -> tuple[Feed, str]:
-        first, *others = feed.args
-        if others:
-            equal = all_of(f"len({first}) = len({other})" for other in others)
-            complaint = literal(f"{self._name} takes lists of equal length")
-            first = f"CASE WHEN NOT ({equal}) THEN error({complaint}) ELSE {first} END"
-        return feed.without_nulls().unnested([first, *others])
-
     def parts(self, feed: Feed) -> list[Part]:
-        return self.inner.parts(self.elements(feed)[0])
+        return self.inner.parts(paired(feed, self._name)[0])
 
 
 class Tuple(Combinator):

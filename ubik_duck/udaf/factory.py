@@ -17,12 +17,13 @@ from . import combinators, keyed, registry
 from .bases import Call, Definition, Order, Pick
 from .combinators import Combinator, Distinct, If, Layer, Null, Ordered
 from .interface import Aggregate, Recipe
+from .resample import Resample
 from .states import Merge, State
 
 SUFFIXES: dict[str, type[Combinator]] = {
     kind.__name__: kind
     for kind in (
-        *(If, combinators.Array, keyed.ForEach, keyed.Map, combinators.Tuple, Distinct, keyed.Resample),
+        *(If, combinators.Array, keyed.ForEach, keyed.Map, combinators.Tuple, Distinct, Resample),
         *(keyed.ArgMin, keyed.ArgMax, combinators.OrNull, combinators.OrDefault),
         *(State, Merge, combinators.SimpleState),
     )
@@ -81,13 +82,24 @@ def resolve(name: str) -> Chain | None:
     """The chain that a function's name spells, if it is an aggregate's."""
     name = name.lower()
     if base := registry.find(name):
-        return Chain(base)
+        own = _with_suffix(name) if registry.is_clickhouses(name) else None  # as groupArray is, for a user's `group`
+        return own if own and own.base.version is not None else Chain(base)
     # DuckDB's alias countif gives NULL for no rows. The combinator gives 0.
     if name != "countif" and (function := catalog.lookup(name)):
         return Chain(registry.foreign(name)) if function.is_aggregate else None
+    return _with_suffix(name)
+
+
+def _with_suffix(name: str) -> Chain | None:
     split = _split(name)
     nested = split and resolve(split[0])
     return nested.wrapped(split[1]) if split and nested else None
+
+
+def is_added(name: str) -> bool:
+    """Whether a chain's base, as the name spells it, came after the first release."""
+    split = _split(name.lower())
+    return registry.is_added(name) if registry.find(name) or not split else is_added(split[0])
 
 
 def unknown(name: str) -> UbikError | None:
@@ -126,7 +138,9 @@ def readings(chain: Chain) -> Iterator[Reading]:
     innermost = list(itertools.product(chain.base.arguments, chain.base.parameters))
     if merged:
         fixed = sum(SUFFIXES[suffix].parameters for suffix in chain.suffixes[:merged])
-        innermost = [(1, n) for n in sorted({0, *chain.base.parameters, fixed, fixed + max(chain.base.parameters)})]
+        innermost = [
+            (1, n) for n in sorted({0, fixed, *(own + more for own in chain.base.parameters for more in (0, fixed))})
+        ]
     outer = [[(n, SUFFIXES[name].parameters) for n in SUFFIXES[name].arguments] for name in chain.suffixes[merged:]]
     return map(Reading, itertools.product(innermost, *outer))
 
@@ -163,6 +177,8 @@ def _build(
     kind = SUFFIXES[chain.suffixes[-1]]
     if kind is Merge:
         return Merge(chain.name, types[0], lambda recipe: _from_recipe(chain, recipe, parameters))
+    if chain.name == "sumMap" and [each.id in datatypes.LISTS for each in types] == [True, True]:
+        kind = keyed.SumOfLists
     split = len(parameters) - kind.parameters
     layer = Layer(
         chain.name,
@@ -210,7 +226,7 @@ def _from_recipe(merge: Chain, recipe: Recipe, given: tuple[Any, ...]) -> Aggreg
 
 
 def _usage(chain: Chain) -> str:
-    base = ["x", "y"][: max(chain.base.arguments)] + ["parameter"] * min(chain.base.parameters)
+    base = ["x", "y"][: max(1, min(chain.base.arguments))] + ["parameter"] * min(chain.base.parameters)
     for suffix in chain.suffixes:
         base = ["state"] if suffix == "Merge" else [*base, SUFFIXES[suffix].takes]
     return f"Call it as {chain.name}({', '.join(filter(None, base))})."

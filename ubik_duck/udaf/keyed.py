@@ -7,12 +7,10 @@ from dataclasses import replace
 
 from ..duck import datatypes
 from ..duck.datatypes import Type
-from ..duck.quoting import literal
+from ..duck.quoting import struct
 from ..errors import UbikError
-from .combinators import Array, Combinator, Layer
+from .combinators import Array, Combinator, Layer, paired
 from .interface import Feed, Part, Scope, row_count
-
-MAX_BUCKETS = 1_048_576
 
 
 class Keyed(Combinator):
@@ -51,7 +49,7 @@ class ForEach(Keyed, Array):
         self.recipe = replace(self.recipe, types=tuple(f"{kind}[]" for kind in self.recipe.types))
 
     def keyed(self, feed: Feed) -> Feed:
-        elements, index = self.elements(feed)
+        elements, index = paired(feed, self._name)
         return elements.keyed(index)
 
     def finish(self, scope: Scope, states: list[str]) -> str:
@@ -91,6 +89,29 @@ class Map(Keyed):
         return scope.folded(entries, self.each_key(scope, states), "map_from_entries(coalesce(t0.__v, []))")
 
 
+class SumOfLists(Map):
+    """ClickHouse's sumMap(keys, values): a list of keys and one of their sums, less those that sum to zero."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer)
+        self.value_is_state, self.recipe = False, layer.spelled
+
+    def nested_types(self, layer: Layer) -> Sequence[Type]:
+        return [datatypes.element(layer.types[1])]
+
+    def keyed(self, feed: Feed) -> Feed:
+        entries, _ = paired(feed, "sumMap")
+        key, value = entries.args
+        return entries.given([value]).where(f"{key} IS NOT NULL").keyed(key)
+
+    def finish(self, scope: Scope, states: list[str]) -> str:
+        keys, sums = (
+            f"coalesce(list({each} ORDER BY {scope.next_key}) FILTER (WHERE __v <> 0), [])"
+            for each in (scope.next_key, "__v")
+        )
+        return scope.folded(struct([("keys", keys), ("values", sums)]), self.each_key(scope, states))
+
+
 class ArgMin(Keyed):
     arguments = (1,)
     takes = "key"
@@ -113,36 +134,3 @@ class ArgMin(Keyed):
 
 class ArgMax(ArgMin):
     _best = "max"
-
-
-class Resample(Combinator):
-    arguments = (1,)
-    parameters = 3
-    takes = "key, start, end, step"
-
-    def __init__(self, layer: Layer) -> None:
-        if layer.types[-1].id not in datatypes.INTEGERS:
-            raise layer.wrong_type(f"takes an integer key, not {layer.types[-1]}", "Cast it: floor(key)::BIGINT.")
-        if not all(type(number) is int for number in layer.parameters):
-            raise layer.wrong_type("takes integers for start, end and step", "Write sumResample(0, 10, 2)(x, key).")
-        self._start, self._end, self._step = layer.parameters
-        self._buckets = -((self._start - self._end) // self._step) if self._step > 0 else 0
-        if not 1 <= self._buckets <= MAX_BUCKETS:
-            message = f"{layer.name}{layer.parameters} must make between 1 and {MAX_BUCKETS:,} buckets."
-            raise UbikError("ARGUMENT_OUT_OF_BOUND", message, "Give start < end and a positive step.")
-        super().__init__(layer)
-        self.value_is_state = False
-        self.keeps += ", per bucket"
-
-    def parts(self, feed: Feed) -> list[Part]:
-        *args, key = feed.args
-        key, start = f"{key}::HUGEINT", literal(self._start)
-        inside = feed.given(args).where(f"{key} >= {start} AND {key} < {literal(self._end)}")
-        return self.inner.parts(inside.keyed(f"(({key} - {start}) // {self._step})::BIGINT"))
-
-    def value(self, columns: list[list[str]]) -> None:
-        return None
-
-    def finish(self, scope: Scope, states: list[str]) -> str:
-        buckets = f"SELECT {scope.listed}, unnest(range({self._buckets})) AS {scope.next_key} FROM {scope.groups}"
-        return scope.folded(f"list(__v ORDER BY {scope.next_key})", self.inner.finish(scope.deeper(buckets), states))

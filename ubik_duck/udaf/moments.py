@@ -1,4 +1,4 @@
-"""The variance, covariance and regression family, merged by Chan's formula."""
+"""Variance, covariance, regression, skewness and kurtosis, merged by the formulas of Chan and Pébay."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from .interface import Column, Feed, Part
 
 # n is the count, x and y are means, and xx, yy and xy are sums of products of deviations.
 OF_ONE = {
-    "var_pop": "{xx} / {n}",
+    "var_pop": "CASE WHEN {n} = 1 THEN 0 ELSE {xx} / {n} END",
     "var_samp": "CASE WHEN {n} > 1 THEN {xx} / ({n} - 1) END",
-    "stddev_pop": "sqrt({xx} / {n})",
+    "stddev_pop": "CASE WHEN {n} = 1 THEN 0 ELSE sqrt({xx} / {n}) END",
     "stddev_samp": "CASE WHEN {n} > 1 THEN sqrt({xx} / ({n} - 1)) END",
     "sem": "sqrt({xx} / {n}) / sqrt({n})",
 }
@@ -21,12 +21,25 @@ OF_TWO = {
     "regr_count": "coalesce({n}, 0)",
     "regr_avgx": "{x}",
     "regr_avgy": "{y}",
-    "regr_sxx": "{xx}",
-    "regr_syy": "{yy}",
+    "regr_sxx": "CASE WHEN {n} = 1 THEN 0 ELSE {xx} END",
+    "regr_syy": "CASE WHEN {n} = 1 THEN 0 ELSE {yy} END",
     "regr_sxy": "{xy}",
     "regr_slope": "{xy} / {xx}",
-    "regr_intercept": "CASE WHEN {xx} <> 0 THEN {y} - {xy} / {xx} * {x} END",
-    "regr_r2": "CASE WHEN {xx} = 0 THEN NULL WHEN {yy} = 0 THEN 1 ELSE pow({xy} / sqrt({xx}) / sqrt({yy}), 2) END",
+    "regr_intercept": "CASE WHEN {xx} <> 0 AND NOT isnan({xy} / {xx}) THEN {y} - {xy} / {xx} * {x} END",
+    "regr_r2": "CASE WHEN {n} = 1 OR {xx} = 0 THEN NULL WHEN {yy} = 0 THEN 1 ELSE pow({xy} / sqrt({xx}) / sqrt({yy}), 2) END",
+}
+# m2, m3 and m4 are sums of powers of deviations. The last four are ClickHouse's.
+_SKEW, _KURTOSIS = "({m3} / {n} / pow({m2} / {n}, 1.5))", "({m4} / {n} / pow({m2} / {n}, 2))"
+OF_SHAPE = {
+    "skewness": "CASE WHEN {n} > 2 AND {m2} <> 0 THEN sqrt({n} * ({n} - 1)) / ({n} - 2) * " + _SKEW + " END",
+    "kurtosis": "CASE WHEN {n} > 3 AND {m2} <> 0 THEN ({n} - 1) / ({n} - 2) / ({n} - 3) * (({n} + 1) * "
+    + _KURTOSIS
+    + " - 3 * ({n} - 1)) END",
+    "kurtosis_pop": "CASE WHEN {n} > 1 AND {m2} <> 0 THEN " + _KURTOSIS + " - 3 END",
+    "skewPop": _SKEW,
+    "skewSamp": "{m3} / {n} / pow({m2} / ({n} - 1), 1.5)",
+    "kurtPop": _KURTOSIS,
+    "kurtSamp": "{m4} / {n} / pow({m2} / ({n} - 1), 2)",
 }
 
 
@@ -53,7 +66,7 @@ class Moments(Base):
             merge.append((name, f"a.{name} + (b.{name} - a.{name}) * (b.n / (a.n + b.n))"))
         for name in self._products:
             p, q = name[0], name[1]
-            update.append((name, f"{feed.call('covar_pop', args[p], args[q])} * {count}"))
+            update.append((name, f"{feed.call('covar_pop', args[q], args[p])} * {count}"))
             shift = f"(b.{p} - a.{p}) * (b.{q} - a.{q}) * (a.n / (a.n + b.n) * b.n)"
             merge.append((name, f"a.{name} + b.{name} + {shift}"))
         merged = f"list_reduce(list({{0}}) FILTER (WHERE {{0}}.n > 0), lambda a, b: {struct(merge)})"
@@ -62,3 +75,33 @@ class Moments(Base):
     def value(self, columns: list[list[str]]) -> str:
         fields = {name: f"({columns[0][0]}).{name}" for name in ("n", *self._means, *self._products)}
         return self.cast((OF_ONE | OF_TWO)[self.name].format(**fields))
+
+
+class HigherMoments(Base):
+    """The mean is kept as its distance from one of the values, so that a large offset costs it no digits."""
+
+    keeps = "a count, a mean and sums of powers of deviations"
+    function = "skewness"  # for the types
+
+    def parts(self, feed: Feed) -> list[Part]:
+        feed = feed.without_nulls()
+        sums = [(f"m{k}", f"list_sum(list_transform(xs, lambda x: pow(x - xs[1] - mean, {k})))") for k in (2, 3, 4)]
+        state = struct([("n", "len(xs)::DOUBLE"), ("origin", "xs[1]"), ("mean", "mean"), *sums])
+        about_mean = f"list_transform([list_avg(list_transform(xs, lambda x: x - xs[1]))], lambda mean: {state})[1]"
+        values = feed.call("list", f"{feed.args[0]}::DOUBLE")
+        update = f"list_transform([{values}], lambda xs: CASE WHEN len(xs) > 0 THEN {about_mean} END)[1]"
+        d, p, q = "(b.origin - a.origin + b.mean - a.mean)", "(a.n / (a.n + b.n))", "(b.n / (a.n + b.n))"
+        merged = {
+            "n": "a.n + b.n",
+            "origin": "a.origin",
+            "mean": f"a.mean + {d} * {q}",
+            "m2": f"a.m2 + b.m2 + pow({d}, 2) * a.n * {q}",
+            "m3": f"a.m3 + b.m3 + pow({d}, 3) * a.n * {q} * ({p} - {q}) + 3 * {d} * ({p} * b.m2 - {q} * a.m2)",
+            "m4": f"a.m4 + b.m4 + pow({d}, 4) * a.n * {q} * (1 - 3 * {p} * {q})"
+            f" + 6 * pow({d}, 2) * ({p} * {p} * b.m2 + {q} * {q} * a.m2) + 4 * {d} * ({p} * b.m3 - {q} * a.m3)",
+        }
+        merge = f"list_reduce(list({{0}}) FILTER (WHERE {{0}} IS NOT NULL), lambda a, b: {struct(merged.items())})"
+        return [Part(feed, (Column(update, merge),))]
+
+    def value(self, columns: list[list[str]]) -> str:
+        return OF_SHAPE[self.name].format(**{name: f"({columns[0][0]}).{name}" for name in ("n", "m2", "m3", "m4")})

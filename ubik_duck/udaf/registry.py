@@ -5,23 +5,27 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import duckdb
 
 from ..duck import catalog, datatypes
 from ..errors import UbikError, describe
-from . import bases, moments
-from .bases import Collected, Count, Counted, Definition, Mode, Pick, SelfMerging
+from . import bases, counted, funnels, moments, sums
+from .bases import Collected, Count, Counted, Definition, Histogram, Mode, Pick, SelfMerging
 from .python import Functions, InPython, InPythonOverRows
 from .sketches import DDSketch, HyperLogLog
 
 _KEEPS_NULLS = {"skips_nulls": False}
 _LEAST, _GREATEST = {"direction": "ASC"}, {"direction": "DESC"}
 _OPTIONAL = (0, 1)
+_SEVERAL = tuple(range(1, 33))
+_NULLS_LAST = {"takes_null_keys": True, **_KEEPS_NULLS}
 _MOMENT_ALIASES = {"var_samp": ("variance",), "stddev_samp": ("stddev",)}
 
-_BUILT_IN = (
+# The shims of these are TEMP macros, as they were released.
+_FIRST = (
     Definition("count", Count, arguments=(1, 0), aliases=("count_star",)),
     Definition("sum", SelfMerging),
     Definition("avg", bases.average, aliases=("mean",)),
@@ -39,37 +43,97 @@ _BUILT_IN = (
     Definition("quantile", Counted, parameters=(1,), aliases=("quantile_disc",)),
     Definition("quantile_cont", Counted, parameters=(1,)),
     Definition("median", Counted),
-    Definition("approx_count_distinct", HyperLogLog, duckdb_equal=False),
+    Definition("approx_count_distinct", HyperLogLog, _SEVERAL, duckdb_equal=False),
     Definition("approx_quantile", DDSketch, parameters=(1,), duckdb_equal=False),
     Definition("mode", Mode),
-    Definition("histogram", Counted, parameters=_OPTIONAL),
+    Definition("histogram", Histogram, parameters=_OPTIONAL),
     Definition("count_if", SelfMerging, options={"merger": "sum", "value_is_state": False}),
     *(Definition(name, SelfMerging) for name in ("product", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")),
     *(Definition(name, moments.Moments, aliases=_MOMENT_ALIASES.get(name, ())) for name in moments.OF_ONE),
     *(Definition(name, moments.Moments, (2,)) for name in moments.OF_TWO),
 )
 
-_by_name = {name: entry for entry in _BUILT_IN for name in (entry.name, *entry.aliases)}
+_MORE_OF_DUCKDB = (
+    *(Definition(name, moments.HigherMoments) for name in ("skewness", "kurtosis", "kurtosis_pop")),
+    Definition("fsum", sums.CompensatedSum, aliases=("kahan_sum", "sumkahan")),
+    Definition("favg", sums.CompensatedSum, options={"is_mean": True}),
+    Definition("sum_no_overflow", SelfMerging, options={"merger": "sum"}),
+    Definition("decimal_average", Counted),
+    Definition("mad", Counted),
+    Definition("entropy", counted.Entropy),
+    Definition("histogram_exact", Histogram, parameters=(1,)),
+    Definition("approx_top_k", counted.TopK, parameters=(1,), duckdb_equal=False),
+    Definition("bitstring_agg", SelfMerging, parameters=(2,), options={"merger": "bit_or"}),
+    Definition("arg_min_nulls_last", bases.arg_extreme, (2,), _OPTIONAL, options=_LEAST | _NULLS_LAST),
+    Definition("arg_max_nulls_last", bases.arg_extreme, (2,), _OPTIONAL, options=_GREATEST | _NULLS_LAST),
+    Definition("lttb", Collected, (2,), (1,)),
+    Definition("variant_group_object", Collected, (2,), options=_KEEPS_NULLS),
+)
+_OF_CLICKHOUSE = tuple(
+    replace(entry, duckdb_equal=False)
+    for entry in (
+        Definition("uniqExact", counted.UniqExact, _SEVERAL),
+        Definition("topK", counted.TopK, parameters=_OPTIONAL),
+        Definition("groupArray", bases.FirstValues, parameters=_OPTIONAL),
+        Definition("groupUniqArray", counted.UniqArray, parameters=_OPTIONAL),
+        Definition("anyLast", Pick, options={"from_end": True, "function": "last"}),
+        Definition("quantiles", counted.Quantiles, parameters=_SEVERAL),
+        Definition("quantileExact", counted.QuantileExact, parameters=_OPTIONAL),
+        Definition("quantilesExact", counted.QuantileExact, parameters=_SEVERAL, options={"is_list": True}),
+        Definition("avgWeighted", sums.WeightedMean, (2,)),
+        *(Definition(name, moments.HigherMoments) for name in ("skewPop", "skewSamp", "kurtPop", "kurtSamp")),
+        Definition("windowFunnel", funnels.WindowFunnel, tuple(n + 1 for n in _SEVERAL), (1, 2)),
+        Definition("retention", funnels.Retention, _SEVERAL),
+    )
+)
+_CLICKHOUSE_ALIASES = {
+    **dict.fromkeys(("uniq", "uniqCombined", "uniqHLL12"), "approx_count_distinct"),
+    **{f"{name}{kind.title()}": f"{name}_{kind}" for name in ("var", "stddev", "covar") for kind in ("pop", "samp")},
+    **{f"groupBit{operation.title()}": f"bit_{operation}" for operation in ("and", "or", "xor")},
+}
+NOT_DURABLE = {
+    "reservoir_quantile": "it samples at random, so a replay would give another answer",
+    "combine_aggr": "it works on DuckDB's own states, which a later DuckDB may not read",
+}
+
+_spellings = {
+    name: entry for entry in (*_FIRST, *_MORE_OF_DUCKDB, *_OF_CLICKHOUSE) for name in (entry.name, *entry.aliases)
+}
+_spellings |= {alias: _spellings[name] for alias, name in _CLICKHOUSE_ALIASES.items()}
+_by_name = {name.lower(): (name, entry) for name, entry in _spellings.items()}
+_CLICKHOUSE_NAMES = {name.lower() for name in (*_CLICKHOUSE_ALIASES, *(entry.name for entry in _OF_CLICKHOUSE))}
 
 
 def find(name: str) -> Definition | None:
-    return _by_name.get(name.lower())
+    return _by_name.get(name.lower(), (name, None))[1]
 
 
 def names() -> list[str]:
     """Every name and alias."""
-    return list(_by_name)
+    return [name for name, _ in _by_name.values()]
 
 
 def definitions() -> list[Definition]:
-    return [entry for name, entry in _by_name.items() if name == entry.name]
+    return [entry for name, entry in _by_name.values() if name == entry.name]
+
+
+def aliases(entry: Definition) -> list[str]:
+    return [name for name, other in _by_name.values() if other is entry and name != entry.name]
+
+
+def is_clickhouses(name: str) -> bool:
+    """Whether it is a name that DuckDB lacks and we supply. Anything of the user's own by that name comes first."""
+    return name.lower() in _CLICKHOUSE_NAMES and _by_name[name.lower()][1].version is None
+
+
+def is_added(name: str) -> bool:
+    """Whether it came after the first release."""
+    return is_clickhouses(name) or find(name) in _MORE_OF_DUCKDB
 
 
 def foreign(name: str) -> Definition:
     """One of DuckDB's other aggregates. Keeping all its rows serves a one-off query."""
-    reason = "it has no state of ours that merges to the same answer after a restart"
-    if "reservoir" in name:
-        reason = "it samples at random, so a replay would give another answer"
+    reason = NOT_DURABLE.get(name, "it has no state of ours that merges to the same answer after a restart")
     return Definition(name, Collected, (1, 2), (0, 1, 2), refusal=reason, options=_KEEPS_NULLS)
 
 
@@ -95,10 +159,9 @@ def register_aggregate(
     Without `merge` and `state_type` it runs in one-off queries only.
     """
     name = name.lower()
-    known = find(name)
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise UbikError("USAGE", f"{name!r} cannot name an aggregate.", "Use letters, digits and underscores.")
-    if (known and known.version is None) or name in catalog.functions():
+    if name in catalog.functions():
         raise UbikError("USAGE", f"A function named {name} is built in.", "Choose another name.")
     if not all(map(callable, [update, merge or update, finish or update])) or arguments < 1:
         message = f"{name} needs functions for update, merge and finish, and at least one argument."
@@ -112,14 +175,17 @@ def register_aggregate(
     functions = Functions(
         name, update, merge and functools.partial(functools.reduce, merge), finish or _unchanged, state, result, empty
     )
-    _by_name[name] = Definition(
+    _by_name[name] = (
         name,
-        InPython if state and not order_dependent else InPythonOverRows,
-        (arguments,),
-        duckdb_equal=False,
-        refusal="" if state else "it declares no state_type and merge, so its state cannot be stored",
-        version=int(version),
-        options={"functions": functions, "order_dependent": order_dependent, "skips_nulls": skip_nulls},
+        Definition(
+            name,
+            InPython if state and not order_dependent else InPythonOverRows,
+            (arguments,),
+            duckdb_equal=False,
+            refusal="" if state else "it declares no state_type and merge, so its state cannot be stored",
+            version=int(version),
+            options={"functions": functions, "order_dependent": order_dependent, "skips_nulls": skip_nulls},
+        ),
     )
 
 

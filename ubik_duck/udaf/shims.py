@@ -16,12 +16,17 @@ HELPERS = {
 }
 
 
+MOST_ARGUMENTS = 8  # each number of them is an overload, which `load` pays for
+
+
 def chains() -> Iterator[tuple[str, Chain]]:
     for name in registry.names():
         base = registry.find(name)
         assert base
-        if not base.duckdb_equal:
-            yield name if base.version is not None else f"ubik_{name}", Chain(base)
+        if base.version is not None or registry.is_clickhouses(name):
+            yield name, Chain(base)
+        elif not base.duckdb_equal:
+            yield f"ubik_{name}", Chain(base)
         if name != "count_star":
             yield from ((name + suffix, Chain(base, (suffix,))) for suffix in factory.SUFFIXES)
 
@@ -31,7 +36,8 @@ def definition(chain: Chain) -> str:
     by_length: dict[int, list[list[bool]]] = {}
     for reading in factory.readings(chain):
         roles = reading.roles(parameters_in_front=False)
-        if roles or chain.suffixes[-1:] in (("State",), ("OrNull",), ("OrDefault",)):
+        is_too_long = len(roles) > MOST_ARGUMENTS and chain.base.version is None
+        if not is_too_long and (roles or chain.suffixes[-1:] in (("State",), ("OrNull",), ("OrDefault",))):
             by_length.setdefault(len(roles), []).append(roles)
     return commas(_overload(chain, min(ways, key=sum), len(set(map(tuple, ways))) > 1) for ways in by_length.values())
 
@@ -47,6 +53,8 @@ def _overload(chain: Chain, roles: list[bool], ambiguous: bool) -> str:
     body = f"__ubik_apply({spec}, {items})"
     if chain.name == "countIf" and len(names) == 1:
         body = f"count_if({names[0]})"  # this macro hides DuckDB's countif, which must keep its meaning
+    elif not chain.suffixes and chain.base.duckdb_equal:
+        body = f"{ident(chain.base.name)}({commas(names)})"
     elif oneoff.filters_only(chain):
         body = (
             f"__ubik_typed({ident(chain.base.name)}({commas(names[:-1])}) FILTER (WHERE {names[-1]}), {spec}, {items})"

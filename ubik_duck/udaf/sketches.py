@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import importlib.util
 import math
 from decimal import Decimal
 from typing import Any
@@ -13,7 +14,7 @@ import pyarrow as pa
 from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..duck.quoting import commas, literal, same_keys
-from ..errors import UbikError
+from ..errors import UbikError, unsupported
 from .bases import Base, Call
 from .interface import Column, Feed, Part, Scope
 from .python import Functions, InPython
@@ -56,11 +57,26 @@ class HyperLogLog(InPython):
     )
     keeps = "a HyperLogLog of at most 16 KB"
 
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        if not importlib.util.find_spec("datasketches"):
+            message = (
+                "approx_count_distinct and uniq need the package datasketches, which has no build for this Python."
+            )
+            hint = "Use count(DISTINCT x) or Python 3.13, or build it with a C++ compiler: pip install datasketches."
+            raise unsupported(message, hint)
+
+    def parts(self, feed: Feed) -> list[Part]:
+        """Several arguments count as one tuple."""
+        return super().parts(feed.without_nulls().given([f"row({commas(feed.args)})"]) if feed.args[1:] else feed)
+
     def encode(self, arg: str) -> str:
         """A whole number is itself, in any type, so widening a column keeps its count. The rest is hashed."""
         kind = self.types[0]
         whole = f"TRY_CAST({arg} AS BIGINT)"
         hashed = f"(md5_number_lower({arg}::VARCHAR)::HUGEINT - 9223372036854775808)::BIGINT"
+        if self.types[1:]:
+            return hashed
         if kind.id in datatypes.INTEGERS:
             return f"coalesce({whole}, {hashed})"
         if kind.id in datatypes.NUMBERS:
