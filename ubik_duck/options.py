@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import difflib
 import json
@@ -90,6 +91,39 @@ def _mapping(given: Any) -> dict[str, Any]:
     return dict(given)
 
 
+def _csv_settings(given: Any) -> dict[str, Any]:
+    """A dict, or JSON."""
+    settings = _mapping(json.loads(given) if isinstance(given, str) else given)
+    for name, setting in settings.items():
+        if name not in _CSV_SETTINGS:
+            raise ValueError(f"there is no setting {name!r}; the settings are {', '.join(_CSV_SETTINGS)}")
+        kind, is_valid, expected = _CSV_SETTINGS[name]
+        if type(setting) is not kind or not is_valid(setting):
+            raise ValueError(f"{name} must be {expected}")
+    return settings
+
+
+def _is_encoding(name: str) -> bool:
+    with contextlib.suppress(LookupError):
+        return not "".encode(name).decode(name)
+    return False
+
+
+_MARK = (str, re.compile(r"[\x01-\t\x0b\x0c\x0e-\x7f]?").fullmatch, "one ASCII character, or empty for none")
+_CSV_SETTINGS: dict[str, tuple[type, Callable[[Any], object], str]] = {
+    "header": (bool, lambda _: True, "true or false"),
+    "delim": (str, lambda text: text == "\\t" or (text and _MARK[1](text)), "one ASCII character"),
+    "quote": _MARK,
+    "escape": _MARK,
+    "skip": (int, lambda lines: lines >= 0, "a number of lines"),
+    "names": (list, lambda names: all(isinstance(name, str) and name for name in names), "a list of names"),
+    "encoding": (str, _is_encoding, "an encoding that Python knows, such as 'shift_jis'"),
+    "dateformat": (str, lambda text: "%" in text, "a format such as '%d/%m/%Y'"),
+    "timestampformat": (str, lambda text: "%" in text, "a format such as '%d/%m/%Y %H:%M'"),
+    "decimal_separator": (str, (".", ",").__contains__, "'.' or ','"),
+}
+
+
 def _start(given: Any) -> str | datetime:
     if str(given).lower() in ("earliest", "latest"):
         return str(given).lower()
@@ -137,9 +171,17 @@ class Options:
     watermark_delay: int | None = _option(_duration, "how far out of order rows may come, as in '5 seconds'")
     max_skew: int | None = _option(_duration, "reject a row this far ahead of the rows around it")
     idle_timeout: int | None = _option(_duration, "a partition silent this long stops holding windows open")
+    watermark_per: str = _option(
+        _one_of("source", "file"), "source, or file if each file is in order by itself", "source"
+    )
     emit: str | None = _option(_one_of("final", "updates"), "final, or updates for each changed group")
     schema: dict[str, str] | None = _option(_schema, "types of some or all columns: 'amount DOUBLE, ts TIMESTAMP'")
-    format: str | None = _option(_one_of("ndjson", "json", "csv", "parquet"), "ndjson, json, csv or parquet")
+    format: str | None = _option(
+        _one_of("ndjson", "json", "csv", "parquet", "lines"), "ndjson, json, csv, parquet or lines"
+    )
+    csv: dict[str, Any] | None = _option(
+        _csv_settings, 'settings of read_csv that overrule guessing: {"header": false}'
+    )
     tables: dict[str, Any] | None = _option(_mapping, "a table to join with, as NAME=PATH")
     on_error: str = _option(_one_of("fail", "skip"), "fail on a bad row, or skip it", "fail")
     rejects: str | None = _option(_own_file, "an NDJSON file for the rows left out")
@@ -149,6 +191,10 @@ class Options:
     start: str | datetime = _option(_start, "where a new Kafka job begins: earliest, latest or a time", "earliest")
     kafka_config: dict[str, Any] | None = _option(_client_settings, "a file of Kafka settings", secret=True)
     executor: str = _option(_one_of("local", "ray"), "local, or ray to aggregate on a Ray cluster", "local")
+
+    @property
+    def encoding(self) -> str | None:
+        return (self.csv or {}).get("encoding")
 
 
 DECLARED = {option.name: option for option in dataclasses.fields(Options)}

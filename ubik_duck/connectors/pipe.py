@@ -25,10 +25,9 @@ class Pipe(Source):
         self._pump = Pump(self._raw_blocks(name), 64)
         self._stream = Sequential(self._blocks())
 
-    @staticmethod
-    def _raw_blocks(name: str) -> Iterator[bytes]:
+    def _raw_blocks(self, name: str) -> Iterator[bytes]:
         with open(0 if name == "-" else name, "rb", buffering=0, closefd=name != "-") as file:
-            yield from decoded_blocks(lambda size: os.read(file.fileno(), size))
+            yield from decoded_blocks(lambda size: os.read(file.fileno(), size), self._options.encoding)
 
     def _blocks(self) -> Iterator[bytes]:
         while not self._pump.ended:
@@ -41,7 +40,7 @@ class Pipe(Source):
                 "SOURCE_ERROR", "Parquet cannot be read from a pipe.", "Give the file's path as the source."
             )
         if self._stream.ended or len(head) == text.HEAD_BYTES or b"\n" in head.lstrip():
-            self._layout = text.sniff(self.name, head, self._options.format, whole=self._stream.ended)
+            self._layout = text.sniff(self.name, self._stream, self._options, whole=self._stream.ended)
         return head
 
     def sample(self) -> Iterator[Payload]:

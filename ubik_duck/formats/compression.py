@@ -13,6 +13,7 @@ import pyarrow as pa
 
 COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$")  # the ending of a file's name
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSIONS |= {bytes([first]) + b"\x2a\x4d\x18": "zstd" for first in range(0x50, 0x60)}  # a skippable frame
 _BLOCK = 2**20
 
 
@@ -34,8 +35,11 @@ class Seekable:
         """The same file, open for as long as anything refers to it."""
         return _Duplicate(os.dup(self._descriptor))
 
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
     def peek(self, offset: int, size: int) -> bytes:
-        return os.pread(self._descriptor, min(size, max(0, os.fstat(self._descriptor).st_size - offset)), offset)
+        return os.pread(self._descriptor, min(size, max(0, self.size() - offset)), offset)
 
 
 class Sequential:
@@ -98,7 +102,7 @@ def is_plain(head: bytes) -> bool:
     return not (_compression(head) or _wide_encoding(head) or _ends_lines_with_return(head))
 
 
-def decoded_blocks(read: Callable[[int], bytes]) -> Iterator[bytes]:
+def decoded_blocks(read: Callable[[int], bytes], encoding: str | None = None) -> Iterator[bytes]:
     """`read` gives what is there, and nothing only at the end."""
     reader: Any = _Reader(first := read(_BLOCK), read)
     if compression := _compression(first):
@@ -106,7 +110,8 @@ def decoded_blocks(read: Callable[[int], bytes]) -> Iterator[bytes]:
     blocks: Iterator[bytes] = iter(lambda: reader.read(_BLOCK), b"")
     first = next(blocks, b"")
     # Broken UTF-16 becomes invalid UTF-8, and so one bad row.
-    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass") if (encoding := _wide_encoding(first)) else None
+    errors, encoding = "surrogateescape" if encoding else "surrogatepass", encoding or _wide_encoding(first)
+    decoder = codecs.getincrementaldecoder(encoding)(errors) if encoding else None
     returns = None
     while first:
         block = decoder.decode(first).encode(errors="surrogatepass") if decoder else first
@@ -116,8 +121,8 @@ def decoded_blocks(read: Callable[[int], bytes]) -> Iterator[bytes]:
         first = next(blocks, b"")
 
 
-def file_stream(descriptor: int) -> Seekable | Sequential:
-    if is_plain(os.pread(descriptor, 65536, 0)):
+def file_stream(descriptor: int, encoding: str | None = None) -> Seekable | Sequential:
+    if not encoding and is_plain(os.pread(descriptor, 65536, 0)):
         return Seekable(descriptor)
     at = 0
 
@@ -127,4 +132,4 @@ def file_stream(descriptor: int) -> Seekable | Sequential:
         at += len(data)
         return data
 
-    return Sequential(decoded_blocks(read))
+    return Sequential(decoded_blocks(read, encoding))

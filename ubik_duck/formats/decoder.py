@@ -13,7 +13,7 @@ from ..duck.engine import Connection, Slot, carry, integers, numbers, registered
 from ..duck.quoting import commas, ident, literal
 from ..duck.typed_table import duckdb_types
 from . import convert, direct
-from .payloads import LINE, TEXT, BadRow, CsvText, Payload, Records
+from .payloads import LINE, TEXT, BadRow, Payload, Records
 from .schema import Schema
 
 _RECORDS = "__ubik_records"
@@ -43,7 +43,7 @@ class Decoder:
 
     def decode(self, payload: Payload) -> Decoded:
         records = payload.records(self._schema)
-        self._dots_group = isinstance(payload, CsvText) and payload.grammar.delimiter != ","
+        self._dots_group = records.dots_group
         self._detours -= 1
         if self._detours < 0 and len(records.table) >= _DIRECT_ROWS and direct.applies(self._schema):
             if (table := direct.decode(self._con, self._slot, self._schema, payload.kind, records)) is not None:

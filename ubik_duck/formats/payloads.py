@@ -42,6 +42,7 @@ class Records:
     bad: list[BadRow] = field(default_factory=list)
     tombstones: int = 0
     types: dict[str, str] = field(default_factory=dict)  # what to cast columns to, where Arrow does not tell
+    dots_group: bool = False  # whether 1.234 may be a whole number, as it may where commas delimit nothing
 
 
 class Payload(Protocol):
@@ -247,7 +248,9 @@ class CsvText:
         )
         cells = [table[number] for number in found.values()]
         arrays = [integers(np.delete(lines, uneven)), *(map(_unspaced, cells) if self.spaced else cells)]
-        return Records(pa.Table.from_arrays(arrays, [LINE, *found]), span, bad)
+        return Records(
+            pa.Table.from_arrays(arrays, [LINE, *found]), span, bad, dots_group=self.grammar.delimiter != ","
+        )
 
     def _filled(self, texts: pa.Array, lines: np.ndarray) -> tuple[pa.Array, np.ndarray]:
         """Without the rows that hold only space and delimiters. A lone carriage return becomes space."""

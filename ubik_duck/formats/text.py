@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import json
 import re
 from collections import Counter
@@ -11,12 +12,15 @@ from dataclasses import dataclass
 
 from ..duck.quoting import unique
 from ..errors import UbikError
+from ..options import Options
 from .compression import COMPRESSED, ByteStream, Seekable
 from .grammar import MAX_RECORD_BYTES, Bytes, Delimited, Grammar, Lines, Objects
 from .payloads import BadRow, CsvText, FileRange, JsonText, Payload, Unreadable, cells_of
 
 CHUNK_BYTES = 8 * 2**20
 HEAD_BYTES = 2**18
+_SAMPLES = 8
+_SAMPLE_BYTES = 2**14
 _FORMATS = {"ndjson": "ndjson", "jsonl": "ndjson", "json": "json", "csv": "csv", "tsv": "csv", "parquet": "parquet"}
 _OTHER_FILES = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
@@ -49,8 +53,9 @@ class Layout:
         return JsonText(data, self.grammar, self.western)
 
 
-def sniff(name: str, head: bytes, declared: str | None, *, whole: bool) -> Layout | None:
+def sniff(name: str, stream: ByteStream, options: Options, *, whole: bool) -> Layout | None:
     """None while there is too little to tell. `whole` says that the last line needs no line break."""
+    head, declared = stream.peek(0, HEAD_BYTES), options.format
     for magic, what in _OTHER_FILES.items():
         if head.startswith(magic):
             raise UbikError(
@@ -160,6 +165,24 @@ def _decode(record: bytes) -> str:
         return record.decode()
     except UnicodeDecodeError:
         return record.decode("cp1252", "replace")
+
+
+def samples(stream: ByteStream, layout: Layout, ending: str) -> Iterator[Payload]:
+    """The first records and, if the stream can seek, some from across the rest."""
+    body = stream.peek(layout.start, HEAD_BYTES)
+    short = len(body) < HEAD_BYTES
+    ends = layout.grammar.ends(body, short)
+    if short and ending == "take":
+        yield layout.payload(body)
+    elif len(ends) and not short:
+        yield layout.payload(body[: ends[:1000][-1]])
+    else:
+        yield layout.payload(b"")
+        yield from (payload for payload, _ in itertools.islice(cut(stream, layout, layout.start, None, ending), 2))
+    if isinstance(stream, Seekable) and not isinstance(layout.grammar, Objects) and not short:
+        for step in range(1, _SAMPLES + 1):
+            data = stream.peek((stream.size() - _SAMPLE_BYTES) * step // _SAMPLES, _SAMPLE_BYTES)
+            yield layout.payload(data[data.find(b"\n") + 1 : data.rfind(b"\n") + 1])
 
 
 def ranges(stream: Seekable, path: str, layout: Layout, offset: int) -> Iterator[tuple[Payload, int]]:

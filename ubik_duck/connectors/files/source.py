@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import os
 import re
 import time
@@ -27,8 +26,6 @@ from .tracking import Entry, Tracker
 _REST = 50  # a large folder is listed so seldom that listing takes a fiftieth of the time
 _SAMPLED_FILES = 8
 _GLANCED_FILES = 200  # for their column names only
-_SAMPLES_PER_FILE = 8
-_SAMPLE_BYTES = 2**14
 
 
 class Files(Source):
@@ -64,28 +61,9 @@ class Files(Source):
         if self._is_parquet(file, path):
             yield parquet.columns_of(file, path)
             return
-        stream, size = file_stream(file.fileno()), os.fstat(file.fileno()).st_size
-        head = stream.peek(0, text.HEAD_BYTES)
-        layout = text.sniff(path, head, self._options.format, whole=not self._options.follow)
-        if not layout:
-            return
-        if not rows:
-            yield layout.payload(b"")
-            return
-        short = len(head) < text.HEAD_BYTES
-        ends = layout.grammar.ends(body := head[layout.start :], short)
-        if short and self._ending(False) == "take":
-            yield layout.payload(body)
-        elif len(ends) and not short:
-            yield layout.payload(body[: ends[:1000][-1]])
-        else:
-            yield layout.payload(b"")
-            pieces = text.cut(stream, layout, layout.start, None, self._ending(False))
-            yield from (payload for payload, _ in itertools.islice(pieces, 2))
-        if isinstance(stream, Seekable) and isinstance(layout.grammar, Lines | Delimited) and not short:
-            for step in range(1, _SAMPLES_PER_FILE + 1):
-                data = stream.peek((size - _SAMPLE_BYTES) * step // _SAMPLES_PER_FILE, _SAMPLE_BYTES)
-                yield layout.payload(data[data.find(b"\n") + 1 : data.rfind(b"\n") + 1])
+        stream = file_stream(file.fileno(), self._options.encoding)
+        if layout := text.sniff(path, stream, self._options, whole=not self._options.follow):
+            yield from text.samples(stream, layout, self._ending(False)) if rows else [layout.payload(b"")]
 
     def survey(self) -> Iterator[Payload]:
         for path in self._pattern.files():
@@ -154,10 +132,8 @@ class Files(Source):
                     False,
                 )
             else:
-                stream = file_stream(descriptor)
-                layout = text.sniff(
-                    entry.name, stream.peek(0, text.HEAD_BYTES), self._options.format, whole=ending != "wait"
-                )
+                stream = file_stream(descriptor, self._options.encoding)
+                layout = text.sniff(entry.name, stream, self._options, whole=ending != "wait")
                 if not layout:
                     return
                 self._check_header(entry.path, layout.header)
