@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+MAX_COLUMNS = 4096
+
 
 @dataclass(frozen=True)
 class Field:
