@@ -46,12 +46,13 @@ class Pipe(Source):
     def sample(self) -> Iterator[Payload]:
         """What has come within a moment. If nothing has, the first rows to come decide the types."""
         deadline = time.monotonic() + 0.1
-        while len(head := self._sniff()) < text.HEAD_BYTES and not self._stream.ended and time.monotonic() < deadline:
+        while len(self._sniff()) < text.HEAD_BYTES and not self._stream.ended and time.monotonic() < deadline:
             pass
         if self._layout:
-            body = head[self._layout.start :]
-            ends = self._layout.grammar.ends(body, self._stream.ended)
-            yield self._layout.payload(body if self._stream.ended else body[: ends[-1] if len(ends) else 0])
+            body = self._stream.peek(self._layout.start, text.HEAD_BYTES)
+            is_whole = self._stream.ended and len(body) < text.HEAD_BYTES
+            ends = self._layout.grammar.ends(body, is_whole)
+            yield self._layout.payload(body if is_whole else body[: ends[-1] if len(ends) else 0])
 
     def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
         while not self._layout and not self._stream.ended:
@@ -59,6 +60,8 @@ class Pipe(Source):
             self._sniff()
         if not (layout := self._layout):
             return
+        if doubt := layout.doubt(self.name):
+            self.warn(doubt)
         offset, first_line = layout.start, layout.first_line
         while True:
             ended = self._stream.ended

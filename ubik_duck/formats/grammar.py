@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import csv
 import functools
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -35,7 +37,7 @@ def _outside(places: np.ndarray, quotes: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Lines:
-    """NDJSON: a record is a line."""
+    """NDJSON and plain text: a record is a line."""
 
     def ends(self, data: Bytes, final: bool) -> np.ndarray:
         """The offset after each whole record. `final` says that no text follows."""
@@ -74,28 +76,44 @@ class Delimited:
     """CSV: a record ends at a line break outside a quoted field."""
 
     delimiter: str
+    quote: str = '"'  # or empty
+    escape: str = '"'  # what stands before a quote within quotes
 
     def ends(self, data: Bytes, final: bool) -> np.ndarray:
         return self.scan(data, final)[0]
 
     def scan(self, data: Bytes, final: bool) -> tuple[np.ndarray, list[int]]:
         """The ends of records, and the quotes that open a field but never close it properly."""
-        quotes, stray = where(data, _QUOTE), list[int]()
-        if len(quotes) and not self._all_paired(data, quotes, final):
-            quotes, stray = self._field_quotes(bytes(data), final)
+        quotes, stray = self._quotes(data, final)
         return _outside(where(data, _NEWLINE), quotes) + 1, stray
 
+    def unquoted(self, data: Bytes, places: np.ndarray) -> np.ndarray:
+        return _outside(places, self._quotes(data, True)[0])
+
+    def _quotes(self, data: Bytes, final: bool) -> tuple[np.ndarray, list[int]]:
+        quotes = where(data, ord(self.quote)) if self.quote else np.empty(0, np.int64)
+        if len(quotes) and (self.escape != self.quote or not self._all_paired(data, quotes, final)):
+            return self._field_quotes(bytes(data), final)
+        return quotes, []
+
     def _all_paired(self, data: Bytes, quotes: np.ndarray, final: bool) -> bool:
-        codes, edges = np.frombuffer(data, np.uint8), [ord(self.delimiter), _NEWLINE, _RETURN, _QUOTE]
+        codes, edges = np.frombuffer(data, np.uint8), [ord(self.delimiter), _NEWLINE, ord(self.quote)]
         opening, closing = quotes[::2], quotes[1::2]
         before, after = codes[opening[opening > 0] - 1], codes[closing[closing < len(codes) - 1] + 1]
-        return bool(np.isin(before, edges).all() and np.isin(after, edges).all()) and not (final and len(quotes) % 2)
+        is_at_edges = np.isin(before, edges).all() and np.isin(after, [*edges, _RETURN]).all()
+        return bool(is_at_edges) and not (final and len(quotes) % 2)
+
+    @functools.cached_property
+    def _patterns(self) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+        """A quote that opens a field, and a quoted field up to its closing quote or the end of the text."""
+        edge, quote, escape = map(re.escape, (self.delimiter, self.quote, self.escape))
+        escaped, plain = quote * 2 + (f"|{escape}.?" if escape != quote else ""), f"[^{quote}{escape}]*+"
+        field = rf"{quote}{plain}(?:(?:{escaped}){plain})*+(?:({quote})(?=[\r\n{edge}]|\Z)|(\Z))"
+        return re.compile(rf"{quote}(?<![^\n{edge}]{quote})".encode()), re.compile(field.encode(), re.DOTALL)
 
     def _field_quotes(self, data: bytes, final: bool) -> tuple[np.ndarray, list[int]]:
-        """The slower way, for text with quotes inside plain fields, as in 5" nail."""
-        edge = re.escape(self.delimiter.encode())
-        opening = re.compile(rb'"(?<![^\n' + edge + rb']")')
-        field = re.compile(rb'"[^"]*+(?:""[^"]*+)*+(?:(")(?=[\r\n' + edge + rb"]|\Z)|(\Z))")
+        """The slower way, for escapes, and for text with quotes inside plain fields, as in 5" nail."""
+        opening, field = self._patterns
         quotes, stray, at = [], [], 0
         while start := opening.search(data, at):
             match = field.match(data, start.start())
@@ -109,6 +127,24 @@ class Delimited:
                 stray.append(start.start())
                 at = data.find(b"\n", start.start()) + 1 or len(data)
         return np.array(quotes, np.int64), stray
+
+    def doubled(self, record: bytes) -> bytes:
+        """The record with its escaped quotes written in the standard way. An escape before anything else is text."""
+        quote, escape = self.quote.encode(), self.escape.encode()
+        if escape == quote or not quote or escape not in record:
+            return record
+        edges = [0, *self._field_quotes(record, True)[0].tolist(), len(record)]
+        pieces = [record[begin:end] for begin, end in itertools.pairwise(edges)]
+        for i in range(1, len(pieces), 2):
+            pieces[i] = escape.join(part.replace(escape + quote, quote * 2) for part in pieces[i].split(escape * 2))
+        return b"".join(pieces)
+
+    def cells(self, record: str) -> list[str]:
+        text = self.doubled(record.removeprefix("\ufeff").encode()).decode()
+        try:
+            return next(csv.reader([text], delimiter=self.delimiter, quotechar=self.quote or None), [])
+        except csv.Error:
+            return []
 
 
 Grammar = Lines | Objects | Delimited

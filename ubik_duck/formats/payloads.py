@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
-import csv
 import json
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import BinaryIO, ClassVar, NamedTuple, Protocol
@@ -18,7 +17,7 @@ from ..duck.engine import fetch, integers, numbers, registered, scratch, strings
 from ..duck.quoting import ident
 from ..duck.typed_table import TypedTable, duckdb_types
 from ..errors import UbikError
-from .grammar import MAX_NESTING, SEPARATES, Bytes, Delimited, Lines, Objects, nesting, where
+from .grammar import MAX_NESTING, SEPARATES, Bytes, Lines, Objects, nesting, where
 from .inference import Observer
 
 LINE = "__ubik_line"  # counted from the chunk's first
@@ -84,7 +83,7 @@ class FileRange:
 _SHARED = "A source may only grow. On Ray, every worker needs the same file at the same path."
 
 
-def _sliced(data: Bytes, ends: np.ndarray) -> pa.Array:
+def sliced(data: Bytes, ends: np.ndarray) -> pa.Array:
     """The records as Arrow strings, without a copy."""
     offsets = np.concatenate([[0], ends, [len(data)] * int(not len(ends) or ends[-1] < len(data))]).astype(np.int64)
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
@@ -94,7 +93,7 @@ def record_offsets(texts: pa.Array) -> np.ndarray:
     return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
 
 
-def _split(texts: pa.Array) -> list[bytes]:
+def split(texts: pa.Array) -> list[bytes]:
     return list(texts.view(pa.large_binary()).to_pylist())
 
 
@@ -107,7 +106,7 @@ def as_utf8(texts: pa.Array, lines: np.ndarray, western: bool) -> tuple[pa.Array
         texts.validate(full=True)
         return texts, []
     except pa.ArrowInvalid:
-        records, bad = _split(texts), []
+        records, bad = split(texts), []
     for index in np.unique(np.searchsorted(record_offsets(texts), np.flatnonzero(data > 127), "right") - 1):
         for encoding in ("utf-8", "cp1252")[: 1 + western]:
             try:
@@ -123,14 +122,14 @@ def as_utf8(texts: pa.Array, lines: np.ndarray, western: bool) -> tuple[pa.Array
     return strings(records), bad
 
 
-def _without(texts: pa.Array, lines: np.ndarray, bad: list[BadRow]) -> tuple[pa.Array, np.ndarray]:
+def without(texts: pa.Array, lines: np.ndarray, bad: list[BadRow]) -> tuple[pa.Array, np.ndarray]:
     if not bad:
         return texts, lines
     kept = np.flatnonzero(~np.isin(lines, [row.line for row in bad]))
     return texts.take(integers(kept)), lines[kept]
 
 
-def _with_lines(texts: pa.Array, lines: np.ndarray) -> pa.Table:
+def with_lines(texts: pa.Array, lines: np.ndarray) -> pa.Table:
     return pa.Table.from_arrays([integers(lines), texts], [LINE, TEXT])
 
 
@@ -145,7 +144,15 @@ def json_records(texts: pa.Array, lines: np.ndarray, span: int, western: bool) -
         ):
             cause = f"it nests deeper than the limit of {MAX_NESTING} levels"
             bad.append(BadRow(int(lines[index]), cause, "LIMIT_EXCEEDED", record.decode()))
-    return Records(_with_lines(*_without(texts, lines, bad)), span, bad)
+    return Records(with_lines(*without(texts, lines, bad)), span, bad)
+
+
+def _without_zeros(data: Bytes, ends: np.ndarray) -> Bytes:
+    """Zero bytes before a record, which truncating a log can leave, become space."""
+    starts = np.concatenate([[0], ends])
+    if np.frombuffer(data, np.uint8)[starts[starts < len(data)]].all():
+        return data
+    return re.sub(rb"(?m)^\0+", lambda zeros: b" " * len(zeros[0]), data)
 
 
 def chosen(table: pa.Table, lines: Collection[int] | None) -> list[str]:
@@ -176,7 +183,7 @@ class JsonText:
         data = self.data.read() if isinstance(self.data, FileRange) else self.data
         ends = self.grammar.ends(data, True)
         if isinstance(self.grammar, Lines):
-            texts = _sliced(data, ends)
+            texts = sliced(_without_zeros(data, ends), ends)
             return json_records(texts, np.arange(len(texts)), len(texts), self.western)
         # Objects may share a line, so they are counted as records. What stands between them becomes space.
         spaced = np.frombuffer(data, np.uint8).copy()
@@ -184,7 +191,7 @@ class JsonText:
         starts = np.concatenate([[0], ends])
         marks = where(data, *b",[]")
         spaced[marks[marks < solid[np.searchsorted(solid, starts)][np.searchsorted(starts, marks, "right") - 1]]] = 32
-        texts = _sliced(spaced.data, ends)
+        texts = sliced(spaced.data, ends)
         return json_records(texts, np.arange(len(texts)), len(texts), self.western)
 
     def texts(self) -> pa.Table:
@@ -195,102 +202,30 @@ class JsonText:
 
 
 @dataclass(frozen=True)
-class CsvText:
-    kind: ClassVar[str] = "csv"
-    data: Bytes
-    grammar: Delimited
-    header: tuple[str, ...]
+class PlainLines:
+    """Each line that is not blank is a row, with the one column `line`."""
+
+    kind: ClassVar[str] = "typed"
+    data: Bytes | FileRange
     western: bool = False
-    spaced: bool = False
 
-    def _records(self) -> tuple[pa.Array, np.ndarray, int, list[BadRow]]:
-        ends, stray = self.grammar.scan(self.data, True)
-        texts, breaks = _sliced(self.data, ends), where(self.data, 10)
-        starts = record_offsets(texts)[:-1]
-        lines = np.searchsorted(breaks, starts)
+    def records(self, columns: Collection[str] = ()) -> Records:
+        from pyarrow import compute
+
+        data = self.data.read() if isinstance(self.data, FileRange) else self.data
+        texts = sliced(data, Lines().ends(data, True))
+        lines = np.arange(len(texts))
         texts, bad = as_utf8(texts, lines, self.western)
-        for quote in stray:
-            line = int(lines[np.searchsorted(starts, quote, "right") - 1])
-            bad.append(BadRow(line, "a quoted field does not close at a delimiter or the end of the line"))
-        return texts, lines, len(breaks) + (self.data[-1:] != b"\n"), bad
-
-    def records(self, columns: Collection[str]) -> Records:
-        from pyarrow import csv as arrow_csv
-
-        texts, lines, span, bad = self._records()
-        texts, lines = self._filled(*_without(texts, lines, bad))
-        place = {name.lower(): str(i) for i, name in enumerate(self.header)}
-        found = {name: place[name.lower()] for name in columns if name.lower() in place}
-        names = [str(i) for i in range(len(self.header))]
-        uneven: list[int] = []
-
-        def skip(row: arrow_csv.InvalidRow) -> str:
-            uneven.append(row.number - 1)
-            bad.append(
-                BadRow(int(lines[row.number - 1]), f"it has {row.actual_columns} fields, and the header {len(names)}")
-            )
-            return "skip"
-
-        if not len(texts):
-            return Records(pa.Table.from_arrays([integers([])], [LINE]), span, bad)
-        data = texts.buffers()[2][: record_offsets(texts)[-1]]
-        table = arrow_csv.read_csv(
-            pa.BufferReader(data),
-            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            arrow_csv.ParseOptions(delimiter=self.grammar.delimiter, newlines_in_values=True, invalid_row_handler=skip),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=list(found.values()) or names[:1],
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
-        cells = [table[number] for number in found.values()]
-        arrays = [integers(np.delete(lines, uneven)), *(map(_unspaced, cells) if self.spaced else cells)]
-        return Records(
-            pa.Table.from_arrays(arrays, [LINE, *found]), span, bad, dots_group=self.grammar.delimiter != ","
-        )
-
-    def _filled(self, texts: pa.Array, lines: np.ndarray) -> tuple[pa.Array, np.ndarray]:
-        """Without the rows that hold only space and delimiters. A lone carriage return becomes space."""
-        offsets, codes = record_offsets(texts), np.frombuffer(texts.buffers()[2] or b"", np.uint8)
-        blank = f" \t\r\n{self.grammar.delimiter}".encode()
-        returns = np.flatnonzero(codes[: offsets[-1] - 1] == 13) if len(codes) else np.empty(0, np.int64)
-        lone = returns[codes[returns + 1] != 10]
-        lone = lone[np.searchsorted(np.flatnonzero(codes == 34), lone) % 2 == 0] if len(lone) else lone
-        if len(lone):
-            codes = codes.copy()
-            codes[lone] = 32
-            texts = _sliced(codes.data[: offsets[-1]], offsets[1:])
-        firsts = codes[np.minimum(offsets[:-1], len(codes) - 1)] if len(codes) else np.full(len(lines), 32)
-        if not np.isin(firsts, list(blank)).any():
-            return texts, lines
-        solid = np.flatnonzero(~np.isin(codes, list(blank)))
-        kept = np.flatnonzero(np.diff(np.searchsorted(solid, offsets)))
-        return texts.take(integers(kept)), lines[kept]
+        texts = compute.ascii_ltrim(compute.ascii_rtrim(texts, "\r\n"), "\0")
+        is_filled = compute.not_equal(compute.ascii_ltrim_whitespace(texts), "")
+        table = pa.Table.from_arrays([integers(lines), texts], [LINE, "line"]).filter(is_filled)
+        return Records(table, len(lines), bad)
 
     def texts(self) -> pa.Table:
-        return _with_lines(*self._records()[:2])
+        return self.records().table.rename_columns([LINE, TEXT])
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
-        observer.see_header(self.header)
-        for text in chosen(self.texts(), lines):
-            cells = cells_of(text, self.grammar.delimiter)
-            if len(cells) == len(self.header):
-                observer.see_cells(zip(self.header, cells, strict=True), self.grammar.delimiter)
-
-
-def _unspaced(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    with registered(scratch(), TEXT, pa.Table.from_arrays([cells], ["cell"])) as con:
-        return fetch(con, f"""SELECT nullif(regexp_replace(cell, '^ "(.*)"$|^ ', '\\1'), '') FROM {TEXT}""").column(0)
-
-
-def cells_of(record: str, delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader([record.removeprefix(codecs.BOM_UTF8.decode())], delimiter=delimiter), [])
-    except csv.Error:
-        return []
+        observer.see_types({"line": "VARCHAR"})
 
 
 @dataclass(frozen=True)
@@ -315,7 +250,7 @@ class TypedRows:
         rows = f"({TypedTable(self.table, self.types).select(TEXT)})" if self.types else TEXT
         with registered(scratch(), TEXT, self.table) as con:
             texts = fetch(con, f"SELECT to_json({ident(LINE)})::VARCHAR FROM {rows} AS {ident(LINE)}").column(0)
-        return _with_lines(texts, np.arange(len(texts)))
+        return with_lines(texts, np.arange(len(texts)))
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
         observer.see_types(self.types or duckdb_types(self.table))
@@ -332,7 +267,7 @@ class Unreadable:
         return Records(pa.Table.from_arrays([integers([])], [LINE]), len(self.bad), list(self.bad))
 
     def texts(self) -> pa.Table:
-        return _with_lines(strings([]), np.empty(0, np.int64))
+        return with_lines(strings([]), np.empty(0, np.int64))
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
         pass

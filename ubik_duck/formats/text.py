@@ -5,17 +5,20 @@ from __future__ import annotations
 import codecs
 import itertools
 import json
+import os
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
-from ..duck.quoting import unique
 from ..errors import UbikError
-from ..options import Options
+from . import dialect
 from .compression import COMPRESSED, ByteStream, Seekable
+from .csv_text import CsvText
+from .dialect import Dialect
 from .grammar import MAX_RECORD_BYTES, Bytes, Delimited, Grammar, Lines, Objects
-from .payloads import BadRow, CsvText, FileRange, JsonText, Payload, Unreadable, cells_of
+from .payloads import BadRow, FileRange, JsonText, Payload, PlainLines, Unreadable
+from .schema import MAX_COLUMNS
 
 CHUNK_BYTES = 8 * 2**20
 HEAD_BYTES = 2**18
@@ -34,47 +37,111 @@ def format_by_name(name: str) -> str | None:
     return _FORMATS.get(COMPRESSED.sub("", name.lower()).rpartition(".")[2])
 
 
+class Settings(Protocol):
+    """The options that say how text is read."""
+
+    @property
+    def format(self) -> str | None: ...
+    @property
+    def csv(self) -> Mapping[str, Any] | None: ...
+    @property
+    def on_error(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Layout:
     grammar: Grammar
-    start: int = 0  # the offset of the first record
-    first_line: int = 1
-    header: tuple[str, ...] = ()
-    western: bool = False
-    spaced: bool = False  # a space follows each delimiter
+    start: int  # the offset of the first record
+    first_line: int
+    western: bool
+    skips_bad_rows: bool
+    dialect: Dialect | None = None
+    is_plain: bool = False  # lines of text
     is_array: bool = False
+
+    @property
+    def header(self) -> tuple[str, ...]:
+        return self.dialect.header if self.dialect else ()
+
+    def doubt(self, name: str) -> str | None:
+        """A warning, if a guess may have cost a row."""
+        if not self.dialect or not self.dialect.header_is_doubtful:
+            return None
+        fix = """Say which it is with csv={"header": false} or true (--csv '{"header": false}')."""
+        return f"The first row of {name} was taken as its header, though it reads like the rows below it. {fix}"
 
     def label(self, name: str) -> str:
         return f"{name}, record " if isinstance(self.grammar, Objects) else f"{name}, line "
 
-    def payload(self, data: Bytes) -> Payload:
-        if isinstance(self.grammar, Delimited):
-            return CsvText(data, self.grammar, self.header, self.western, self.spaced)
-        return JsonText(data, self.grammar, self.western)
+    def payload(self, data: Bytes | FileRange) -> Payload:
+        if not isinstance(self.grammar, Delimited):
+            return PlainLines(data, self.western) if self.is_plain else JsonText(data, self.grammar, self.western)
+        assert self.dialect and not isinstance(data, FileRange)
+        return CsvText(data, self.dialect, self.western)
 
 
-def sniff(name: str, stream: ByteStream, options: Options, *, whole: bool) -> Layout | None:
+def sniff(name: str, stream: ByteStream, options: Settings, *, whole: bool) -> Layout | None:
     """None while there is too little to tell. `whole` says that the last line needs no line break."""
-    head, declared = stream.peek(0, HEAD_BYTES), options.format
+    lead, head = _head(name, stream, keeps_blank_lines="skip" in (options.csv or {}))
     for magic, what in _OTHER_FILES.items():
         if head.startswith(magic):
-            raise UbikError(
-                "SOURCE_ERROR", f"{name} is {what}.", "Save it as NDJSON, CSV or Parquet; gzip and zstd are read."
-            )
-    start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-    text = head[start:].decode(errors="surrogateescape")
+            hint = "Save it as NDJSON, CSV or Parquet; gzip and zstd are read."
+            raise UbikError("SOURCE_ERROR", f"{name} is {what}.", hint)
+    text = head.decode(errors="surrogateescape")
     if not text.strip() or not (whole or "\n" in text.lstrip() or len(head) >= HEAD_BYTES or text.lstrip()[0] in "[{"):
         return None
-    western = not start and not re.search("[\x80-\udc7f\udd00-\U0010ffff]", text)
+    western = not lead.startswith(codecs.BOM_UTF8) and not re.search("[\x80-\udc7f\udd00-\U0010ffff]", text)
+    layout = Layout(Lines(), len(lead), 1 + lead.count(b"\n"), western, options.on_error == "skip")
     looks_like_json = re.match(r"\s*(\{|\[\s*(\{|\]|$))", text) or re.search(r'^\{\s*"', text[:4096], re.MULTILINE)
-    kind = declared or format_by_name(name) or ("json" if looks_like_json else "csv")
+    declared = options.format or format_by_name(name)
+    kind = declared or ("json" if looks_like_json else "csv")
+    if kind == "lines":
+        return replace(layout, is_plain=True)
     if kind != "csv":
-        if declared == "ndjson" or _one_a_line(text):
-            return Layout(Lines(), start, western=western)
-        return Layout(Objects(), start, western=western, is_array=text.lstrip().startswith("["))
+        if options.format == "ndjson" or _one_a_line(text):
+            return layout
+        return replace(layout, grammar=Objects(), first_line=1, is_array=text.lstrip().startswith("["))
     if text.count("\0", 0, 1024) > 20:
         raise UbikError("SOURCE_ERROR", f"{name} is not text.", "The formats are NDJSON, JSON, CSV and Parquet.")
-    return _csv_layout(head, start, western, whole and len(head) < HEAD_BYTES)
+    found = dialect.sniff(head, whole and len(head) < HEAD_BYTES, options.csv or {})
+    _check_header(name, found.header, is_csv=bool(declared or options.csv))
+    above = (
+        len(head) - len(rest[-1])
+        if len(rest := head.split(b"\n", found.lines_above)) > found.lines_above
+        else len(head)
+    )
+    if above == HEAD_BYTES:
+        message = f"The header of {name} does not end within the limit of {HEAD_BYTES // 1024} KB."
+        raise UbikError("LIMIT_EXCEEDED", message, "Check the format.")
+    first_line = layout.first_line + head.count(b"\n", 0, above)
+    return replace(layout, grammar=found.grammar, start=layout.start + above, first_line=first_line, dialect=found)
+
+
+def _head(name: str, stream: ByteStream, *, keeps_blank_lines: bool) -> tuple[bytes, bytes]:
+    """What stands before the first line with any text, and the start of the rest."""
+    size, blank = HEAD_BYTES, rb"" if keeps_blank_lines else rb"(?:[\s\0]*[\n\0])?"
+    while True:
+        data = stream.peek(0, size)
+        lead = re.match(rb"(?:\xef\xbb\xbf)?" + blank, data).end()  # type: ignore[union-attr]
+        if len(data) < size or size - lead >= HEAD_BYTES:
+            return data[:lead], data[lead : lead + HEAD_BYTES]
+        if lead > MAX_RECORD_BYTES:
+            message = f"{name} starts with more than the limit of {MAX_RECORD_BYTES // 2**20} MB of blank."
+            raise UbikError("LIMIT_EXCEEDED", message, "Take that out of the file.")
+        size = 2 * lead + HEAD_BYTES
+
+
+def _check_header(name: str, header: tuple[str, ...], *, is_csv: bool) -> None:
+    if len(header) > MAX_COLUMNS:
+        message = f"{name} has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}."
+        raise UbikError("LIMIT_EXCEEDED", message, "Check its delimiter, or leave columns out of the file.")
+    is_sentence = len(header) == 1 and len(header[0].split()) > (1 if ".log" in os.path.basename(name) else 4)
+    if not is_csv and (is_sentence or re.search(r"\d:\d\d:\d\d", header[0] if header else "")):
+        hint = (
+            "To read it as one column, line, use format='lines' (--format lines). "
+            """For CSV, use format='csv', and csv={"header": false} if it has no header."""
+        )
+        raise UbikError("SOURCE_ERROR", f"{name} is neither JSON nor a table with a header.", hint)
 
 
 def _one_a_line(text: str) -> bool:
@@ -98,73 +165,6 @@ def is_json(text: str | bytes) -> bool:
         return isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):
         return False
-
-
-Row = tuple[int, list[str]]  # where it ends, and its cells
-
-
-def _csv_layout(head: bytes, start: int, western: bool, whole: bool) -> Layout:
-    """The delimiter is the one that splits the most rows as it splits their header."""
-    body = head[start:]
-    named = re.match(rb"sep=(.)\r?\n", body)
-    found = []
-    for delimiter in named[1].decode("latin-1") if named else ",\t;|":
-        ends = Delimited(delimiter).ends(body, whole)[:100].tolist()
-        ends += [len(body)] * (len(ends) < 100 and (whole or not ends) and ends[-1:] != [len(body)])
-        rows = [
-            (end, cells_of(_decode(body[begin:end]), delimiter)) for begin, end in zip([0, *ends], ends, strict=False)
-        ]
-        rows = [row for row in rows[bool(named) :] if _filled(row[1])] or [(len(body), [""])]
-        (end, cells), alike = _header(rows)
-        found.append(((alike, len(cells)), delimiter, end, cells, rows))
-    (alike, _), delimiter, end, cells, _ = max(found, key=lambda each: each[0])
-    if not alike:  # a single column, in which a comma among digits is a decimal mark
-        _, delimiter, _, _, rows = found[0]
-        delimiter = ";" if any(re.fullmatch(r"-?\d+,\d+", ",".join(cells)) for _, cells in rows) else delimiter
-        end, cells = rows[0]
-    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-    names = tuple(unique([cell.strip() or f"column{i}" for i, cell in enumerate(cells)]))
-    return Layout(Delimited(delimiter), start + end, body.count(b"\n", 0, end) + 1, names, western, spaced)
-
-
-def _filled(cells: list[str]) -> list[str]:
-    return [cell for cell in cells if cell.strip()]
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+\d.,\s]+", cell))
-
-
-def _header(rows: list[Row]) -> tuple[Row, int]:
-    """The first row that is no title, and how many rows are as wide. Taking a header for a title would lose a row."""
-    widths = Counter(len(cells) for _, cells in rows[1:] or rows)
-    width, most = max(widths, key=lambda n: (widths[n], n)), min(len(rows) - 1, 10)
-    index = next((i for i in range(most) if not _is_title(rows[i][1], rows[i + 1][1], width)), most)
-    (end, cells), below = rows[index], [cells for _, cells in rows[index + 1 :]]
-    if len(cells) > width > 1 and not _filled(cells[width:]):
-        cells = cells[:width]
-    if len(cells) == width - 1 > 1 and not any(_filled(row[-1:]) for row in below if len(row) == width):
-        cells = [*cells, ""]
-    if len(cells) < 2 or (index and all(map(_is_number, _filled(cells)))):
-        return (end, cells), 0
-    return (end, cells), 1 + sum(len(row) == len(cells) for row in below)
-
-
-def _is_title(cells: list[str], following: list[str], width: int) -> bool:
-    filled = _filled(cells)
-    if width < 2 or filled == cells[:1] or (cells[0].startswith("#") and len(cells) != width):
-        return width > 1
-    spaced, also_spaced = (all(cell.startswith(" ") for cell in row[1:]) for row in (filled, following))
-    is_caption = 2 * len(filled) <= width == len(_filled(following)) and not any(map(_is_number, following))
-    is_prose = spaced and not also_spaced and (len(cells) != width or not any(map(_is_number, following)))
-    return bool(cells[0]) and (is_prose or is_caption)
-
-
-def _decode(record: bytes) -> str:
-    try:
-        return record.decode()
-    except UnicodeDecodeError:
-        return record.decode("cp1252", "replace")
 
 
 def samples(stream: ByteStream, layout: Layout, ending: str) -> Iterator[Payload]:
@@ -191,7 +191,7 @@ def ranges(stream: Seekable, path: str, layout: Layout, offset: int) -> Iterator
     while b"\n" in (near := stream.peek(offset + step, 65536)):
         ending = near[: near.index(b"\n") + 1]
         start, offset = offset, offset + step + len(ending)
-        yield JsonText(FileRange(path, start, offset, ending, file), western=layout.western), offset
+        yield layout.payload(FileRange(path, start, offset, ending, file)), offset
 
 
 def cut(
@@ -210,16 +210,19 @@ def cut(
             every = grammar.ends(data, (at_end and ending == "take") or len(data) > MAX_RECORD_BYTES).tolist()
             ends = every[(most_rows or len(every) + 1) - 1 : -1 : most_rows] + every[-1:]
         if not ends and len(data) > MAX_RECORD_BYTES:
-            skipped = _skip_line(stream, offset + len(data), ending) if not isinstance(grammar, Objects) else None
             cause = f"it is longer than the limit of {MAX_RECORD_BYTES // 2**20} MB"
+            too_long = Unreadable((BadRow(0, cause, "LIMIT_EXCEEDED", data[:1000].decode(errors="replace")),))
+            if not layout.skips_bad_rows and not isinstance(grammar, Objects):
+                yield too_long, offset  # which stops the job, so its end is not looked for
+                return
+            skipped = _skip_line(stream, offset + len(data), ending) if not isinstance(grammar, Objects) else None
             if skipped is None:
-                raise UbikError(
-                    "LIMIT_EXCEEDED", f"The record at byte {offset:,} cannot be read: {cause}.", "Check the format."
-                )
+                message = f"The record at byte {offset:,} cannot be read: {cause}."
+                raise UbikError("LIMIT_EXCEEDED", message, "Check the format.")
             offset, wanted = skipped, CHUNK_BYTES
-            yield Unreadable((BadRow(0, cause, "LIMIT_EXCEEDED", data[:1000].decode(errors="replace")),)), offset
+            yield too_long, offset
             continue
-        if not ends and at_end and _takes_rest(grammar, data, ending):
+        if not ends and at_end and _takes_rest(layout, data, ending):
             ends = [len(data)]
         if not ends and at_end:
             return
@@ -228,10 +231,10 @@ def cut(
         offset, wanted = (offset + ends[-1], CHUNK_BYTES) if ends else (offset, min(4 * wanted, MAX_RECORD_BYTES) + 1)
 
 
-def _takes_rest(grammar: Grammar, rest: bytes, ending: str) -> bool:
-    if isinstance(grammar, Objects):
+def _takes_rest(layout: Layout, rest: bytes, ending: str) -> bool:
+    if isinstance(layout.grammar, Objects):
         return ending == "take" and bool(rest.strip(b" \t\r\n,[]"))
-    return ending == "take" or (ending == "if whole" and isinstance(grammar, Lines) and is_json(rest))
+    return ending == "take" or (ending == "if whole" and not (layout.dialect or layout.is_plain) and is_json(rest))
 
 
 def _skip_line(stream: ByteStream, offset: int, ending: str) -> int | None:
