@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 import tempfile
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
+import numpy as np
 
 from ..duck.engine import run, scratch
 from ..duck.quoting import literal, unique
@@ -29,7 +31,7 @@ _NUMBER_OR_TIME = re.compile(r"\s*[-+]?\.?\d[-+\d.,:/TZ\s]*")
 class Dialect:
     grammar: Delimited
     header: tuple[str, ...]
-    lines_above: int  # the first record: titles and the header
+    lines_above: int  # how many lines the titles and the header have
     spaced: bool = False  # a space follows each delimiter
     header_is_doubtful: bool = False  # it reads like the rows below it
 
@@ -53,8 +55,9 @@ class _Reading:
 
 def sniff(head: bytes, is_whole: bool, settings: Mapping[str, Any]) -> Dialect:
     """`settings` are the user's, and overrule all guessing."""
-    *lines, last = head.split(b"\n", _SAMPLED_LINES)
-    lines += [last] * (len(lines) < _SAMPLED_LINES and (is_whole or not lines))
+    most = _SAMPLED_LINES + settings.get("skip", 0)
+    *lines, last = head.split(b"\n", most)
+    lines += [last] * (len(lines) < most and (is_whole or not lines))
     sample = tuple(line.rstrip(b"\r").replace(b"\r", b" ") + b"\n" for line in lines)
     given = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
     return _sniff(sample, frozenset(given.items()))
@@ -67,40 +70,44 @@ def _sniff(lines: tuple[bytes, ...], settings: frozenset[tuple[str, Any]]) -> Di
         given.setdefault("delim", named[1].decode())
     starts = [i for i in range(max(given.get("skip", 0), bool(named)), len(lines)) if lines[i].strip(b" \t\n,;|")]
     if not starts:
-        return Dialect(Delimited(","), given.get("names", ()), max(len(lines), given.get("skip", 0)))
+        return Dialect(Delimited(","), given.get("names") or ("column0",), max(len(lines), given.get("skip", 0)))
+    is_told = "skip" in given or given.get("header") is False
+    return _dialect(_read(lines, starts[0], given) if is_told else _below_titles(lines, starts, given), given)
+
+
+def _below_titles(lines: tuple[bytes, ...], starts: list[int], given: Mapping[str, Any]) -> _Reading:
+    """`starts` are the lines that have any text."""
     table = _read(lines, starts[0], given)
-    if "skip" not in given and given.get("header") is not False:
-        for passed, start in enumerate(starts[1:_TITLE_LINES], 1):
-            is_caption = passed == starts.index(table.skipped) + 1 and _may_be_caption(table.rows[0])
-            is_out_of_reach = table.score[0] > len(starts) - passed
-            if start >= table.skipped + table.first_span and (is_caption or not is_out_of_reach):
-                below = _read(lines, start, given)
-                table = below if _is_under_title(below, table, is_caption) else table
-    return _dialect(table, given)
+    for passed, start in enumerate(starts[1:_TITLE_LINES], 1):
+        is_caption = table.skipped == starts[passed - 1] and _may_be_caption(table.rows[0])
+        could_fit_more = len(starts) - passed >= table.score[0]
+        if start >= table.skipped + table.first_span and (is_caption or could_fit_more):
+            below = _read(lines, start, given)
+            table = below if _is_under_title(below, table, is_caption) else table
+    return table
 
 
 def _read(lines: tuple[bytes, ...], skipped: int, given: Mapping[str, Any]) -> _Reading:
-    """A dialect other than the standard one must fit more rows: an apostrophe is seldom a quote."""
+    """Quoting other than the standard must fit more rows: an apostrophe is seldom a quote."""
     text = b"".join(lines[skipped:])
     sniffed, has_header = _ask_duckdb(text, given)
     standard = Delimited(sniffed.delimiter, quote := given.get("quote", '"'), given.get("escape") or quote)
     # A quote that never closes is a bad row, except between tabs, where text is commonly written as it is.
-    grammars = (
-        [standard, sniffed] if sniffed != standard and (sniffed.quote or sniffed.delimiter == "\t") else [standard]
-    )
-    readings = []
-    for grammar in grammars:
-        ends = grammar.ends(text, True).tolist()
-        records = [text[begin:end] for begin, end in zip([0, *ends], ends, strict=False)]
-        first, *rest = (_decoded(record) for record in records)
-        is_sound = [
-            not grammar.quote or grammar.quote not in record or not grammar.scan(record.encode(), True)[1]
-            for record in rest
-        ]
-        rows = [grammar.cells(record) if ok else ["?"] for record, ok in zip(rest, is_sound, strict=True)]
-        rows = [grammar.cells(first), *filter(_filled_width, rows)]
-        readings.append(_Reading(grammar, skipped, rows, first.count("\n"), has_header))
+    is_rival = sniffed.quote or sniffed.delimiter == "\t"
+    readings = [
+        _Reading(grammar, skipped, *_rows(text, grammar), has_header)
+        for grammar in dict.fromkeys([standard, sniffed] if is_rival else [standard])
+    ]
     return max(readings, key=lambda reading: reading.score[0])
+
+
+def _rows(text: bytes, grammar: Delimited) -> tuple[list[list[str]], int]:
+    """The rows that are not blank, and how many lines the first has. One with a stray quote has no cells."""
+    ends, stray = grammar.scan(text, True)
+    broken = set(np.searchsorted(ends, stray, "right").tolist()) - {0}
+    records = [_decoded(text[begin:end]) for begin, end in itertools.pairwise([0, *ends.tolist()])]
+    rows = [[] if i in broken else grammar.cells(record) for i, record in enumerate(records)]
+    return [row for i, row in enumerate(rows) if not i or i in broken or _filled_width(row)], records[0].count("\n")
 
 
 def _ask_duckdb(text: bytes, given: Mapping[str, Any]) -> tuple[Delimited, bool]:
@@ -153,6 +160,7 @@ def _is_under_title(below: _Reading, above: _Reading, is_caption: bool) -> bool:
 
 def _dialect(table: _Reading, given: Mapping[str, Any]) -> Dialect:
     (cells, *rows), grammar, has_header = table.rows, table.grammar, given.get("header", True)
+    cells = cells or [""]
     if len(cells) == 1 and "delim" not in given:  # in a single column, a comma among digits is a decimal mark
         is_decimal = any(re.fullmatch(r"-?\d+,\d+", grammar.delimiter.join(row)) for row in rows)
         grammar = replace(grammar, delimiter=";" if is_decimal else ",")
