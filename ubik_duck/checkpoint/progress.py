@@ -76,6 +76,7 @@ class Track:
     greatest: int = NO_TIME
     watermark: int = NO_TIME
     held: Held | None = None
+    writer: str = ""  # of the chunk that had the greatest time
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ def open_source(source: Any, options: Options, own_files: Collection[str], named
     """`own_files` are those that the job writes, which a folder must not give back; `named` are the query's names."""
     if isinstance(source, str | os.PathLike):
         return _named(os.fspath(source), options, own_files, named)
+    _refuse_file_options(options)
     if isinstance(source, duckdb.DuckDBPyRelation):
         reader, types = as_reader(source)
         return Items(reader, options, types)
@@ -42,6 +43,7 @@ def _named(name: str, options: Options, own_files: Collection[str], named: Colle
     if name.startswith("kafka://"):
         from .kafka.source import Topic
 
+        _refuse_file_options(options)
         return Topic(name, options, named)
     path = name.removeprefix("file://")
     if not path or (scheme := re.match(r"(\w+)://", path)):
@@ -49,9 +51,16 @@ def _named(name: str, options: Options, own_files: Collection[str], named: Colle
     if name == "-" or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)):
         from .pipe import Pipe
 
+        _refuse_file_options(options)
         return Pipe(path, options)
     if path != name and "%" in path and not os.path.exists(path):
         from urllib.parse import unquote
 
         path = unquote(path) if os.path.exists(unquote(path)) else path
-    return Files(path, options, own_files)
+    return Files(path, options, own_files, named)
+
+
+def _refuse_file_options(options: Options) -> None:
+    if options.watermark_per == "file":
+        hint = "Leave it out. Each partition of a Kafka topic has its own watermark already."
+        raise UbikError("USAGE", "watermark_per='file' needs a source that is a file, a folder or a glob.", hint)

@@ -11,6 +11,7 @@ from ..formats.payloads import Payload
 Position = dict[str, Any]  # JSON; a chunk's position holds only the entries that it changes
 
 POLL_SECONDS = 0.02
+MOST_PARTITIONS = 2**15  # a row's position is its partition and then 48 bits
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Chunk:
     counter: str = ""  # chunks with the same counter number their lines on from one another
     first_line: int | None = None  # the number of its first line, if the source knows it
     partition: int = 0
+    writer: str = ""  # where one partition has several, such as the files of a folder
 
 
 class Source:
@@ -30,6 +32,7 @@ class Source:
     replayable = True
     finite = True  # it has an end that a run can wait for
     warn: Callable[[str], None] = staticmethod(lambda message: None)  # a run sets it, to tell the user at once
+    watermark: Callable[[int], int | None] = staticmethod(lambda partition: None)  # likewise; it lags behind `read`
 
     def sample(self) -> Iterator[Payload]:
         """Records from across the source, for inferring types. Reading is not affected."""

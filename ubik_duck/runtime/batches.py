@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from ..checkpoint.progress import Clock
+from ..checkpoint.progress import NO_TIME, Clock, Track
 from ..connectors.source import Chunk, Position
 from ..duck.engine import Connection, registered
 from ..errors import UbikError, reported_as
@@ -87,12 +87,18 @@ class Batcher:
         self._put_back: collections.deque[Chunk | UbikError] = collections.deque()  # read, but under an older plan
         self._under_way: collections.deque[tuple[Chunk, Callable[[], Outcome]]] = collections.deque()
         self._heard: dict[int, float] = {}  # when each partition last had a chunk
+        self._job.source.watermark = self._watermark
         self._start()
+
+    def _watermark(self, partition: int) -> int | None:
+        watermark = self._clock.tracks.get(partition, Track()).watermark
+        return watermark if watermark > NO_TIME else None
 
     def _start(self) -> None:
         job, store = self._job, self._run.store
         program, schema, skips = job.plan.program, job.schema, job.options.on_error == "skip"
         self._began = time.monotonic()
+        self._clock = store.progress.clock  # after the last chunk that was taken
         self._active: frozenset[int] | None = None  # the partitions that hold windows open
         self._pause: Pause | UbikError | None = None  # comes after the chunks that are under way
         self._sequential = Worker(program, schema, skips=skips, store=store) if program.is_sequential else None
@@ -149,6 +155,7 @@ class Batcher:
             return error
         if not objection:
             batch.add(self._under_way.popleft()[0], clock, result)
+            self._clock = clock
             if self._sequential:
                 self._sequential.remember(result)
         return objection

@@ -25,12 +25,14 @@ class Tally:
         self._before = dict(progress.counts)
         self._needed_delay = 0  # how much more would have kept every row that was late by its own watermark
         self._forced_late, self._forced_by = 0, ""
+        self._foreign_late = 0
 
     def add(self, progress: Progress, results: Iterable[ChunkResult]) -> None:
         for result in results:
             for name, count in {"rows_in": result.rows, "tombstones": result.tombstones, **result.counts}.items():
                 progress.count(name, count)
             self._needed_delay = max(self._needed_delay, result.needed_delay)
+            self._foreign_late += result.foreign_late
             if result.forced_late:
                 self._forced_late, self._forced_by = self._forced_late + result.forced_late, progress.clock.forced_by
 
@@ -41,10 +43,13 @@ class Tally:
             said.append(
                 f"{late:,} late row(s) missed a window; watermark_delay='{seconds} seconds' would have kept them."
             )
-        if self._forced_late:
+        if self._foreign_late and job.options.watermark_per != "file":
             said.append(
-                f"{self._forced_late:,} late row(s) missed a window that was closed by {_FORCED_BY[self._forced_by]}."
+                f"{self._foreign_late:,} of them came from another file than the watermark did. "
+                "If each file is in order by itself, use watermark_per='file' (--watermark-per file)."
             )
+        if self._forced_late:
+            said.append(f"{self._forced_late:,} late row(s) missed a window that was closed by {self._closer(job)}.")
         said += [f"{new[reason]:,} row(s) {words} ({reason})." for reason, words in _REASONS.items() if new.get(reason)]
         if said:
             said.append(
@@ -53,3 +58,9 @@ class Tally:
                 else "The rejects option writes them to a file."
             )
         return said
+
+    def _closer(self, job: PlannedJob) -> str:
+        if job.options.watermark_per != "file" or self._forced_by == "flush":
+            return _FORCED_BY[self._forced_by]
+        others = "the other files before theirs was found"
+        return others if job.options.idle_timeout is None else f"{others}, or by {_FORCED_BY[self._forced_by]}"

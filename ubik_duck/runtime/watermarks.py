@@ -41,6 +41,7 @@ class Timed:
     first_line: int
     released: Held | None
     floor: int | None  # the watermark of rows that only a forced closing makes late
+    foreign: int | None = None  # the watermark that it starts with, if another writer set that
 
 
 def advance(clock: Clock, task: Task, decoded: Decoded) -> tuple[Clock, Timed]:
@@ -83,7 +84,9 @@ def _tell_time(timed: Timed, track: Track, task: Task, closed: int) -> Track:
     timed.all_timely = not len(times) or bool(times.min() > NO_TIME and (times >= watermarks).all())
     watermarks[future] = FUTURE
     timed.watermarks = watermarks
-    return replace(track, greatest=int(greatest[-1]), watermark=int(own[-1]), held=held)
+    timed.foreign = int(own[0]) if track.writer not in ("", task.chunk.writer) else None
+    writer = task.chunk.writer if greatest[-1] > track.greatest else track.writer
+    return replace(track, greatest=int(greatest[-1]), watermark=int(own[-1]), held=held, writer=writer)
 
 
 def _too_far_ahead(times: np.ndarray, greatest: int, skew: int) -> tuple[list[int], int | None]:

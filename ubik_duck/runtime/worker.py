@@ -40,6 +40,7 @@ class ChunkResult:
     counts: dict[str, int] = field(default_factory=dict)  # by reason
     needed_delay: int = 0  # how much more delay would have kept every late row
     forced_late: int = 0
+    foreign_late: int = 0  # late by a watermark that another writer set
     first_bad: tuple[str, BadRow] | None = None  # with its place
     misfits: dict[str, list[int]] = field(default_factory=dict)
 
@@ -202,8 +203,11 @@ class Worker:
             register(con, "__ubik_left_out", left_out)
             rows += f" UNION ALL SELECT {POSITION}, reason, NULL FROM __ubik_left_out"
             forced = f"watermark IS NOT DISTINCT FROM {literal(timed.floor)}"
-            summary = f"SELECT max(watermark - deadline + 1) FILTER (NOT {forced}), count(*) FILTER ({forced})"
-            ((needed, result.forced_late),) = run(con, f"{summary} FROM __ubik_left_out WHERE reason = 'late'")
+            summary = f"""SELECT max(watermark - deadline + 1) FILTER (NOT {forced}),
+                    count(*) FILTER ({forced}),
+                    count(*) FILTER (NOT {forced} AND watermark = {literal(timed.foreign)})
+                FROM __ubik_left_out WHERE reason = 'late'"""
+            ((needed, result.forced_late, result.foreign_late),) = run(con, summary)
             result.needed_delay = needed or 0
         register(con, "__ubik_texts", chunk.payload.texts())
         held = timed.released

@@ -1,4 +1,4 @@
-"""Which files a source has."""
+"""Which files a source has, and in what order."""
 
 from __future__ import annotations
 
@@ -8,9 +8,28 @@ import re
 from collections.abc import Collection
 
 from ...errors import UbikError
+from ...formats.compression import COMPRESSED
 
 _OWN = re.compile(r"(\.(wal|lock|tmp|new))*(/.*)?")
-_ASIDE = re.compile(r"/_|/README[^/]*$|\.(tmp|part|crc|md)$")
+_ASIDE = re.compile(r"/_(?![^/]*=[^/]*/)|/README[^/]*$|\.(tmp|part|crc|md)$")
+_ROTATION = re.compile(r"(?P<log>.*[^/])(\.(?P<age>0|[1-9]\d{0,2})|[.-]\d{4}-?\d\d-?\d\d[-_\d]*)")
+
+
+def _rotation(path: str) -> re.Match[str] | None:
+    """A number or a date after the name of a log, or of a file that is there. `part.1` alone is no rotation."""
+    found = _ROTATION.fullmatch(COMPRESSED.sub("", path))
+    return found if found and (found["log"].endswith("log") or os.path.isfile(found["log"])) else None
+
+
+def log_of(path: str) -> str:
+    """The name that a file had before it was rotated."""
+    return found["log"] if (found := _rotation(path)) else path
+
+
+def oldest_first(path: str) -> tuple[str, int, str]:
+    """A key for name order, in which a log comes after its rotations."""
+    found = _rotation(path)
+    return (found["log"], -int(found["age"] or 0), path) if found else (path, 1, path)
 
 
 class Pattern:
@@ -31,15 +50,16 @@ class Pattern:
         return UbikError("SOURCE_ERROR", f"No file matches {self.path}.", hint)
 
     def files(self) -> list[str]:
-        """In name order, each once, and under the name that a link points to."""
+        """In order, each once, and under the name that a link points to."""
         if self.is_one_file:
             return [os.path.realpath(self.path)] * os.path.exists(self.path)
         pattern = self._glob if self.is_glob else os.path.join(glob.escape(self.path), "**")
-        found = sorted(filter(self._is_data, map(os.path.abspath, glob.glob(pattern, recursive=True))))
-        return list(dict.fromkeys(map(os.path.realpath, found)))
+        found = filter(self._is_data, map(os.path.abspath, glob.glob(pattern, recursive=True)))
+        return list(dict.fromkeys(map(os.path.realpath, sorted(found, key=oldest_first))))
 
     def _is_data(self, path: str) -> bool:
         """Not the job's own files, nor the markers, notes and unfinished files that writers leave in a folder."""
         if any(path.startswith(own) and _OWN.fullmatch(path, len(own)) for own in self._ignored):
             return False
-        return os.path.isfile(path) and (self.is_glob or not _ASIDE.search(path, len(self.path)))
+        is_aside = path.endswith("._COPYING_") or (not self.is_glob and _ASIDE.search(path, len(self.path)))
+        return not is_aside and os.path.isfile(path)

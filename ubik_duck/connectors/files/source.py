@@ -1,14 +1,16 @@
-"""Files, folders and globs as one partition. Resuming seeks, except in compressed and UTF-16 text."""
+"""Files, folders and globs. Resuming seeks, except in compressed and UTF-16 text."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import re
 import time
-from collections.abc import Collection, Iterator
-from typing import BinaryIO
+from collections import defaultdict, deque
+from collections.abc import Collection, Generator, Iterator
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -19,19 +21,28 @@ from ...formats.grammar import Delimited, Lines, Objects
 from ...formats.payloads import Payload, Unreadable
 from ...options import Options
 from ..source import POLL_SECONDS, Chunk, Position, Source
-from . import tracking
-from .pattern import Pattern
-from .tracking import Entry, Tracker
+from . import path_column
+from .entry import Entry, TruncatedError, changed, checksum, locate, signature
+from .interleaving import interleave
+from .pattern import Pattern, log_of
+from .tracking import Tracker
 
 _REST = 50  # a large folder is listed so seldom that listing takes a fiftieth of the time
+_FRESH_SECONDS = 1.0  # after so long without a look, a file that had nothing new may have
 _SAMPLED_FILES = 8
 _GLANCED_FILES = 200  # for their column names only
 
 
 class Files(Source):
-    def __init__(self, path: str, options: Options, ignored: Collection[str]) -> None:
+    def __init__(self, path: str, options: Options, ignored: Collection[str], named: Collection[str] = ()) -> None:
         self._pattern = Pattern(path, ignored)
         self._options = options
+        self._per_file = options.watermark_per == "file"
+        self._names_path = path_column.FILE in named
+        self._partitions: set[int] = set()
+        self._unread: dict[int, deque[str]] = {}  # by partition, the files that were due at the last look
+        self._looked = 0.0
+        self._copies: dict[str, str] = {}
         self._waiting: set[str] = set()
         self._header_names: set[str] = set()
         self.name = "file://" + self._pattern.path
@@ -47,13 +58,23 @@ class Files(Source):
         declared = self._options.format or text.format_by_name(name)
         return declared == "parquet" or (not self._options.format and os.pread(file.fileno(), 4, 0) == b"PAR1")
 
+    @functools.cached_property
+    def _gives_path(self) -> bool:
+        return self._names_path and not path_column.is_in_data(self._samples())
+
+    def _named(self, payload: Payload, path: str) -> Payload:
+        return path_column.with_path(payload, path) if self._gives_path else payload
+
     def sample(self) -> Iterator[Payload]:
-        files = [path for path in self._pattern.files() if os.path.getsize(path)]
+        return (self._named(payload, "") for payload in self._samples())
+
+    def _samples(self) -> Iterator[Payload]:
+        files = [path for path in self._pattern.files() if _size(path)]
         sampled = set(files[:: -(-len(files) // _SAMPLED_FILES) or 1] + files[-1:])
         for path in dict.fromkeys(files[:_GLANCED_FILES] + sorted(sampled)):
-            with open(path, "rb") as file:
+            with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
                 try:
-                    yield from self._sample(file, path, path in sampled)
+                    yield from self._sample(file, log_of(path), path in sampled)
                 except (pa.ArrowException, OSError) as error:
                     self._unreadable(path, error)
 
@@ -67,17 +88,27 @@ class Files(Source):
 
     def survey(self) -> Iterator[Payload]:
         for path in self._pattern.files():
-            with open(path, "rb") as file:
-                chunks = self._chunks(file, "", Entry(path, 0, name=path), None, "if whole", None)
+            with contextlib.suppress(FileNotFoundError, TruncatedError), open(path, "rb") as file:
+                chunks = self._chunks(file, "", Entry(path, 0, name=log_of(path)), None, "if whole", None)
                 yield from (chunk.payload for chunk in chunks)
 
     def check(self, position: Position) -> None:
-        Tracker(self._pattern, position).refresh()
+        tracker = Tracker(self._pattern, position)
+        if any((entry.partition is not None) != self._per_file for entry in tracker.entries.values()):
+            raise UbikError(
+                "CHECKPOINT_JOB_MISMATCH",
+                f"The checkpoint {self._options.checkpoint} belongs to another job: watermark_per was "
+                f"{'source' if self._per_file else 'file'!r} and is now {self._options.watermark_per!r}.",
+                "Run the job as it was, or give this one its own checkpoint.",
+            )
+        if position:
+            self._gives_path = any(entry.gives_path for entry in tracker.entries.values())
+        tracker.refresh()
         if self._pattern.is_one_file and not position and not self._pattern.files():
             raise self._pattern.not_found()
 
     def origin(self, position: Position) -> Position | None:
-        if not all(tracking.locate(Entry(**entry)) for entry in position.values()):
+        if not all(locate(Entry(**entry)) for entry in position.values()):
             return None
         return {key: entry | {"offset": 0} for key, entry in position.items()}
 
@@ -87,29 +118,62 @@ class Files(Source):
         return "take" if self._options.flush else "if whole"
 
     def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
-        with contextlib.closing(Tracker(self._pattern, position)) as tracker:
-            newest = None
+        with contextlib.closing(Tracker(self._pattern, position, per_file=self._per_file)) as tracker:
+            newest: dict[int, str] = {}  # each partition's last file
             while True:
                 began = time.monotonic()
                 due = tracker.refresh()
-                polls = 1 if due else max(1, round(_REST * (time.monotonic() - began) / POLL_SECONDS))
-                last = next(reversed(tracker.entries), None)
-                if newest and newest not in (last, *due) and tracker.entries[newest].path in self._waiting:
-                    due.insert(0, newest)  # now that another file follows it, its last line needs no line break
-                newest = last
-                if tracker.moved:
-                    yield Chunk(Unreadable(), {key: dataclasses.asdict(tracker.entries[key]) for key in tracker.moved})
-                for key in due:
-                    if not (file := tracker.open(key)):
-                        break
-                    ending = self._ending(key != last)
-                    yield from self._chunks(file, key, tracker.entries[key], columns, ending, tracker)
-                else:
-                    if not self._options.follow:
-                        return
+                self._looked, self._copies = time.monotonic(), tracker.copies
+                polls = 1 if due else max(1, round(_REST * (self._looked - began) / POLL_SECONDS))
+                before, newest = newest, {entry.partition or 0: key for key, entry in tracker.entries.items()}
+                for number, key in before.items():
+                    if key != newest[number] and key not in due and tracker.entries[key].path in self._waiting:
+                        due.insert(0, key)  # now that another file follows it, its last line needs no line break
+                is_whole = yield from self._read_due(tracker, due, set(newest.values()), columns)
+                if not is_whole:
+                    tracker.look_again()
+                elif not self._options.follow:
+                    return
                 for _ in range(polls):
                     yield None
                     time.sleep(0 if due else POLL_SECONDS)
+
+    def _read_due(
+        self, tracker: Tracker, due: list[str], newest: Collection[str], columns: Collection[str] | None
+    ) -> Generator[Chunk, None, bool]:
+        """Gives whether all were read to their ends, which they are unless one is rotated meanwhile."""
+        self._unread = queues = defaultdict(deque)
+        for key in due:
+            queues[tracker.entries[key].partition or 0].append(key)
+        self._partitions = tracker.partitions() if self._per_file else set()
+
+        def read_partition(number: int) -> Generator[Chunk, None, None]:
+            queue = queues[number]
+            with contextlib.suppress(TruncatedError):
+                while queue and (file := tracker.open(key := queue[0])):
+                    with file:
+                        ending = self._ending(key not in newest)
+                        yield from self._chunks(file, key, tracker.entries[key], columns, ending, tracker)
+                    queue.popleft()
+            if not queue:
+                del queues[number]
+
+        if tracker.moved:
+            yield Chunk(Unreadable(), {key: self._stored(tracker.entries[key]) for key in tracker.moved})
+        yield from interleave(sorted(queues), read_partition, self.watermark)
+        return not queues
+
+    def partitions(self, quiet: bool) -> dict[int, bool]:
+        if not self._per_file:
+            return {0: quiet}
+        options, is_fresh = self._options, time.monotonic() - self._looked < _FRESH_SECONDS
+        # Where a flush is to follow, a file that has been read has no more to say, unless max_skew holds its last row.
+        is_last_look = options.flush and not options.follow and options.max_skew is None
+        numbers = self._unread.keys() | (set() if is_last_look else self._partitions)
+        return {number: is_fresh and number not in self._unread for number in numbers} or {0: quiet}
+
+    def _stored(self, entry: Entry) -> dict[str, Any]:
+        return vars(entry) | {"gives_path": self._gives_path}
 
     def _chunks(
         self,
@@ -122,9 +186,13 @@ class Files(Source):
     ) -> Iterator[Chunk]:
         most_rows = self._options.batch_rows if tracker else None
         descriptor = file.fileno()
-        size = (status := os.fstat(descriptor)).st_size
+        size = os.fstat(descriptor).st_size
+        opened = dataclasses.replace(entry, mark=size, checksum=checksum(descriptor, size))
         try:
-            if size and self._is_parquet(file, entry.name):
+            entry.require(descriptor)
+            if not size:
+                return
+            if self._is_parquet(file, entry.name):
                 pieces, label, first_line, seeks = (
                     parquet.batches(file, entry.name, entry.offset, columns, most_rows),
                     f"{entry.path}, row ",
@@ -142,12 +210,18 @@ class Files(Source):
                     entry.offset = tracker.already_read(entry, descriptor)
                 pieces = self._text(stream, layout, entry, ending, most_rows)
             for payload, offset in pieces:
-                if not entry.matches(descriptor):
-                    raise tracking.changed(entry.path)
                 is_first = not entry.offset
-                entry.offset, entry.mark = offset, offset if seeks else size
-                entry.checksum, entry.modified = tracking.checksum(descriptor, entry.mark), status.st_mtime_ns
-                yield Chunk(payload, {key: dataclasses.asdict(entry)}, label, key, first_line if is_first else None)
+                entry.advance(descriptor, offset, offset if seeks else size, opened)
+                yield Chunk(
+                    self._named(payload, entry.path),
+                    {key: self._stored(entry)},
+                    label,
+                    key,
+                    first_line if is_first else None,
+                    entry.partition or 0,
+                    entry.name,
+                )
+            opened.require(descriptor)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             self._unreadable(entry.path, error)
 
@@ -175,10 +249,12 @@ class Files(Source):
         if entry.offset and (edge := stream.peek(offset - 1, 3))[:1] != b"\n":
             # The last row was taken without its line break. That must come next, and is no line of its own.
             if isinstance(layout.grammar, Delimited) and edge[1:2] not in b"\r\n":
-                raise tracking.changed(entry.path)
+                raise changed(entry.path)
             if not isinstance(layout.grammar, Objects) and (line_break := re.match(rb"\r?\n", edge[1:])):
                 offset += line_break.end()
-        if isinstance(stream, Seekable) and isinstance(layout.grammar, Lines) and not most_rows:
+        # Workers read a range later, and by then a followed log may have been copied and truncated.
+        may_be_truncated = self._options.follow and not entry.rotated and not self._pattern.is_one_file
+        if isinstance(stream, Seekable) and isinstance(layout.grammar, Lines) and not (most_rows or may_be_truncated):
             for payload, offset in text.ranges(stream, entry.path, layout, offset):  # noqa: B020
                 yield payload, offset
         for payload, offset in text.cut(stream, layout, offset, most_rows, ending):  # noqa: B020
@@ -198,10 +274,19 @@ class Files(Source):
         ) from error
 
     def remaining(self, position: Position) -> int | None:
-        read = {entry["path"]: entry["mark"] for entry in position.values()}
-        return sum(
-            max(0, (tracking.signature(path) or (0, 0))[1] - read.get(path, 0)) for path in self._pattern.files()
-        )
+        read = {entry["path"]: entry["mark"] for entry in position.values() if entry["offset"]}
+        return sum(max(0, _size(path) - read.get(path, 0)) for path in self._pattern.files())
 
     def notes(self) -> list[str]:
-        return [f"The end of {path} is unfinished. A later run reads on from there." for path in sorted(self._waiting)]
+        return [
+            *(f"The end of {path} is unfinished. A later run reads on from there." for path in sorted(self._waiting)),
+            *(
+                f"{path} was not read: it repeats the start of {log}, as a copy does until its log is truncated."
+                for path, log in self._copies.items()
+                if _size(path)
+            ),
+        ]
+
+
+def _size(path: str) -> int:
+    return found[1] if (found := signature(path)) else 0

@@ -1,0 +1,66 @@
+"""`_file`, the path of the file that a row was read from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+
+from ...duck.engine import fetch, integers, registered, scratch, strings
+from ...formats.inference import Observer
+from ...formats.payloads import TEXT, Payload, Records
+
+FILE = "_file"
+
+
+def is_in_data(samples: Iterable[Payload]) -> bool:
+    observer = Observer({FILE}, takes_all=False)
+    for payload in samples:
+        payload.show(observer)
+    return FILE in observer.columns.members
+
+
+def with_path(payload: Payload, path: str) -> Payload:
+    return cast(Payload, _WithPath(payload, os.fsencode(path).decode(errors="backslashreplace")))
+
+
+@dataclass(frozen=True)
+class _WithPath:
+    """A record that has a `_file` of its own keeps it."""
+
+    payload: Payload
+    path: str
+
+    @property
+    def kind(self) -> str:
+        return self.payload.kind
+
+    def records(self, columns: Collection[str]) -> Records:
+        records = self.payload.records(columns)
+        if FILE in columns and FILE not in records.table.column_names:
+            paths = strings([self.path.encode()]).take(integers(np.zeros(len(records.table), np.int64)))
+            records.table = records.table.append_column(FILE, paths)
+            if self.kind == "json":
+                records.table = _with_own_values(records.table)
+            if records.types:
+                records.types = records.types | {FILE: "VARCHAR"}
+        return records
+
+    def texts(self) -> pa.Table:
+        return self.payload.texts()
+
+    def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
+        self.payload.show(observer, lines)
+        if FILE not in observer.columns.members:
+            observer.offer({FILE: "VARCHAR"})
+
+
+def _with_own_values(table: pa.Table) -> pa.Table:
+    own = f"""CASE WHEN contains({TEXT}, '"{FILE}"') THEN TRY({TEXT} ->> '{FILE}') END"""
+    with registered(scratch(), "__ubik_paths", table) as con:
+        values = fetch(con, f"SELECT coalesce({own}, {FILE}) FROM __ubik_paths").column(0)
+    return table.set_column(table.num_columns - 1, FILE, values)
