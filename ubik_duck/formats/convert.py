@@ -21,11 +21,19 @@ _SPELLINGS = {
     "dmy": ("%d/%m/%Y", "%d-%m-%Y"),
     "mdy": ("%m/%d/%Y", "%m-%d-%Y"),
 }
-_COMPACT = ("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%d/%b/%Y:%H:%M:%S %z", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p")
+_OTHER_FORMATS = ("%d/%b/%Y:%H:%M:%S %z", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p")
+# ISO 8601 in upper case, basic or extended, to the hour or finer.
+ISO_TIME = r"(\d{4})-?(\d\d)-?(\d\d)[T ](\d\d)(?::?(\d\d)(?::?(\d\d)(?:[.,](\d+))?)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?"
+GUESSED_STYLES = (*GROUPED, "dmy", "mdy")  # the others hold for CSV alone
+DECIMAL_COMMA = "decimal comma"  # unlike 'comma', it takes no decimal point
 
 
 def is_nested(kind: Type) -> bool:
     return kind.id in datatypes.LISTS | datatypes.STRUCTS | {"map"} or str(kind) == "JSON"
+
+
+def is_time(kind: Type) -> bool:
+    return kind.id in datatypes.TIMESTAMPS | {"date"}
 
 
 def _plain_time(text: str, kind: Type) -> str:
@@ -58,24 +66,42 @@ def from_text(text: str, kind: Type, style: str = "", *, dots_group: bool = True
     """Without `dots_group`, a number that has no comma is not read in the comma style."""
     if str(kind) == "VARCHAR" or datatypes.is_unknown(kind):
         return "NULL" if datatypes.is_unknown(kind) else text
-    if kind.id in datatypes.TIMESTAMPS | {"date"}:
+    if is_time(kind) and "%" in style:
+        parsed = (f"try_strptime(trim({text}), {literal(written)})" for written in style.split("\n"))
+        return f"coalesce({commas(_as_time(each, kind) for each in parsed)})"
+    if is_time(kind):
         return f"coalesce({_plain_time(text, kind)}, {_as_time(moment(f'trim({text})', style), kind)})"
     if kind.id not in datatypes.NUMBERS | {"bignum"}:
         return f"TRY_CAST(trim({text}) AS {kind})"
-    if style in GROUPED:
-        digits = f"regexp_replace({text}, {literal('[^-+eE0-9,]' if style == 'comma' else '[^-+0-9.]')}, '', 'g')"
-        is_grouped = f"regexp_full_match(trim({text}), {literal(GROUPED[style])})"
-        is_grouped += f" AND contains({text}, ',')" * (style == "comma" and not dots_group)
-        text = f"CASE WHEN {is_grouped} THEN replace({digits}, ',', '.') ELSE {text} END"
-    if style == "unpadded":  # 02134 is a code, which a number would not keep
+    if style.startswith(DECIMAL_COMMA):
+        text = _ungrouped(text, "comma", f"CASE WHEN NOT contains({text}, '.') THEN {text} END")
+    elif style == "comma" and not dots_group:
+        text = f"CASE WHEN contains({text}, ',') THEN {_ungrouped(text, style, text)} ELSE {text} END"
+    elif style in GROUPED:
+        text = _ungrouped(text, style, text)
+    if style.endswith("unpadded"):  # 02134 is a code, which a number would not keep
         return f"CASE WHEN NOT (starts_with({text}, '0') AND regexp_matches({text}, '^0\\d')) THEN {_number(text, kind)} END"
     return _number(text, kind)
+
+
+def _ungrouped(text: str, style: str, otherwise: str) -> str:
+    digits = f"regexp_replace({text}, {literal('[^-+eE0-9,]' if style == 'comma' else '[^-+0-9.]')}, '', 'g')"
+    is_grouped = f"regexp_full_match(trim({text}), {literal(GROUPED[style])})"
+    return f"CASE WHEN {is_grouped} THEN replace({digits}, ',', '.') ELSE {otherwise} END"
+
+
+def _iso_in_full(text: str) -> str:
+    """ISO_TIME as DuckDB's cast takes it. A leap second becomes the last microsecond of its minute."""
+    full = f"regexp_replace(upper({text}), {literal(f'^{ISO_TIME}$')}, '\\1-\\2-\\3 \\4:\\5:\\6.\\70\\8')"
+    full = f"replace(replace({full}, ':.', ':00.'), '::', ':00:')"
+    full = f"regexp_replace({full}, ':(59|29|44):60\\.\\d+', ':\\1:59.999999')"
+    return f"CASE WHEN regexp_full_match(upper({text}), {literal(ISO_TIME)}) THEN {full} END"
 
 
 def moment(text: str, style: str) -> str:
     """A TIMESTAMP in UTC."""
     days = _SPELLINGS[""] + (_SPELLINGS[style] if style in ("dmy", "mdy") else ())
-    formats = literal([*(day + clock for day in days for clock in _CLOCKS), *_COMPACT])
+    formats = literal([*(day + clock for day in days for clock in _CLOCKS), *_OTHER_FORMATS])
     tidied = f"regexp_replace(replace({text}, ',', ''), ' (GMT|UTC)$', '')"
     spelled = f"CASE WHEN regexp_matches({text}, '\\d{{4}}') THEN try_strptime({tidied}, {formats}) END"
     unspaced = f"regexp_replace({text}, ' ([-+]\\d\\d(:?\\d\\d)?)$', '\\1')"
@@ -86,7 +112,8 @@ def moment(text: str, style: str) -> str:
     number = f"TRY_CAST({text} AS DECIMAL(30, 9))"
     scale = f"CASE WHEN {number} < 1e11 THEN 1000000 WHEN {number} < 1e14 THEN 1000 WHEN {number} < 1e17 THEN 1 ELSE 0.001 END"
     epoch = f"CASE WHEN {number} >= 1e8 THEN TRY_CAST(floor(TRY({number}::DECIMAL(25, 6) * ({scale})::DECIMAL(10, 3))) AS BIGINT) END"
-    return f"make_timestamp(coalesce(epoch_us({iso}), {epoch}, epoch_us({spelled})))"
+    rewritten = f"TRY_CAST({_iso_in_full(text)} AS TIMESTAMPTZ)"
+    return f"make_timestamp(coalesce(epoch_us({iso}), {epoch}, epoch_us({rewritten}), epoch_us({spelled})))"
 
 
 def misfit(text: str, value: str, nulls: tuple[str, ...]) -> str:
@@ -129,7 +156,11 @@ def from_json(document: str, kind: Type, depth: int = 0) -> tuple[str, str]:
 
 def member(document: str, name: str) -> str:
     """An object's member as JSON, in whatever letter case its key is."""
-    return f"coalesce(json_extract({document}, {_pointer(literal(name))}), {other_case(document, name)})"
+    return f"coalesce({exact_member(document, name)}, {other_case(document, name)})"
+
+
+def exact_member(document: str, key: str) -> str:
+    return f"json_extract({document}, {_pointer(literal(key))})"
 
 
 def other_case(document: str, name: str) -> str:

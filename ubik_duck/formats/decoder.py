@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,13 +15,14 @@ from ..duck.quoting import commas, ident, literal
 from ..duck.typed_table import duckdb_types
 from . import convert, direct
 from .payloads import LINE, TEXT, BadRow, Payload, Records
-from .schema import Schema
+from .schema import Field, Schema
 
 _RECORDS = "__ubik_records"
 _FAULT = "__ubik_fault"  # 0 for a good row, -1 for one that is no JSON object, else the number of a column
 _BROKEN = -1
 _DIRECT_ROWS = 1000  # for fewer, the short way does not repay its imports
 _DETOURS = 8
+_MANY_COLUMNS = 32  # with more, planning the long way costs more than running it
 
 
 @dataclass
@@ -45,7 +47,8 @@ class Decoder:
         records = payload.records(self._schema)
         self._dots_group = records.dots_group
         self._detours -= 1
-        if self._detours < 0 and len(records.table) >= _DIRECT_ROWS and direct.applies(self._schema):
+        is_large = len(records.table) >= _DIRECT_ROWS or len(self._schema) > _MANY_COLUMNS
+        if self._detours < 0 and is_large and direct.applies(self._schema):
             if (table := direct.decode(self._con, self._slot, self._schema, payload.kind, records)) is not None:
                 return Decoded(table, records.span, records.bad, records.tombstones)
             self._detours = _DETOURS if self._detours == -1 else 0
@@ -94,32 +97,61 @@ class Decoder:
             found = (f"{typed.get(name, 'NULL::VARCHAR')} AS __t{i}" for i, name in enumerate(self._schema))
             return f"SELECT {commas([LINE, 'true AS __whole'], found)} FROM {_RECORDS}"
         parsed = {name: convert.is_nested(kind) for name, kind in self._types.items() if name not in given}
-        structure = {name: "JSON" if nested else "VARCHAR" for name, nested in parsed.items()} or {"_": "BOOLEAN"}
-        texts = []
-        for number, name in enumerate(self._schema):
-            text = ident(name) if name in given else f"__fields.{ident(name)}"
-            if name not in given:
-                other = convert.other_case(TEXT, name)
-                absent = f"__fields IS NOT NULL AND NOT contains({TEXT}, {literal(json.dumps(name) + ':')})"
-                text = f"coalesce({text}, CASE WHEN {absent} THEN {other if parsed[name] else f'({other}) ->> {literal(chr(36))}'} END)"
-            texts.append(f"{text} AS __t{number}")
+        structure = {
+            name: "JSON" if nested else "VARCHAR" for name, nested in parsed.items() if not self._schema[name].key
+        } or {"_": "BOOLEAN"}
+        texts = [
+            f"{ident(name) if name in given else self._member(name, parsed[name])} AS __t{number}"
+            for number, name in enumerate(self._schema)
+        ]
         opens = f"starts_with({TEXT}, '{{')"
         is_object = f"CASE WHEN {opens} THEN true ELSE regexp_matches({TEXT}, '^\\s*\\{{') END"
         filled = f" WHERE CASE WHEN {opens} THEN true ELSE regexp_matches({TEXT}, '\\S') END"
         fields = f"SELECT *, TRY(json_transform({TEXT}, {literal(json.dumps(structure))})) AS __fields FROM {_RECORDS}{filled}"
         return f"SELECT {commas([LINE, f'__fields IS NOT NULL AND ({is_object}) AS __whole'], texts)} FROM ({fields})"
 
+    def _member(self, name: str, is_nested: bool) -> str:
+        """A column of a JSON record, as JSON or as text."""
+        unquote = "" if is_nested else " ->> '$'"
+        if key := self._schema[name].key:  # json_transform cannot tell keys apart by their case
+            found = f"nullif({convert.exact_member(TEXT, key)}, 'null')"
+            return f"CASE WHEN __fields IS NOT NULL THEN {found}{unquote} END"
+        absent = f"__fields IS NOT NULL AND NOT contains({TEXT}, {literal(json.dumps(name) + ':')})"
+        other = f"CASE WHEN {absent} THEN ({convert.other_case(TEXT, name)}){unquote} END"
+        return f"coalesce(__fields.{ident(name)}, {other})"
+
     def _build(self, kind: str, records: Records) -> str:
         given = self._given(records) if kind != "csv" else {}
-        values, faults = [], []
-        for number, name in enumerate(self._schema):
-            value, fault = self._convert(kind, f"__t{number}", f"__v{number}", name, given.get(name))
-            values.append(f"{value} AS __v{number}")
-            faults.append(f" WHEN {fault} THEN {number + 1}")
+        names = list(self._schema)
+        places = {number: f"__v{number}" for number in range(len(names))}
+        values, checks, faults = [], [f"WHEN NOT __whole THEN {_BROKEN}"], []
+        groups = self._large_groups(given)
+        for number in sorted(places.keys() - set().union(*groups)):
+            value, fault = self._convert(kind, f"__t{number}", places[number], names[number], given.get(names[number]))
+            values.append(f"{value} AS {places[number]}")
+            checks.append(f"WHEN {fault} THEN {number + 1}")
+        for group in groups:
+            name, listed = names[group[0]], f"__v{group[0]}"
+            texts = f"[{commas(f'__t{number}' for number in group)}]"
+            value = self._convert(kind, "__text", "NULL", name, None)[0]
+            fault = self._convert(kind, "__pair[1]", "__pair[2]", name, None)[1]
+            values.append(f"list_transform({texts}, lambda __text: {value}) AS {listed}")
+            first = f"list_position(list_transform(list_zip({texts}, {listed}), lambda __pair: {fault}), true)"
+            faults.append(f"{literal([number + 1 for number in group])}[{first}]")
+            places |= {number: f"{listed}[{place}]" for place, number in enumerate(group, 1)}
         converted = f"SELECT {commas(['*'], values)} FROM ({self._texts(kind, records)})"
-        fault = f"(CASE WHEN NOT __whole THEN {_BROKEN}{''.join(faults)} ELSE 0 END)::BIGINT AS {_FAULT}"
-        named = (f"__v{i} AS {ident(name)}" for i, name in enumerate(self._schema))
+        faults.append(f"CASE {' '.join(checks)} END")
+        fault = f"coalesce(least({commas(faults)}), 0)::BIGINT AS {_FAULT}"
+        named = (f"{places[number]} AS {ident(name)}" for number, name in enumerate(names))
         return f"SELECT {commas([LINE, fault], named)} FROM ({converted})"
+
+    def _large_groups(self, given: Collection[str]) -> list[list[int]]:
+        """The numbers of columns that are read alike. They are converted as one list, which is planned once."""
+        alike: dict[Field, list[int]] = {}
+        for number, (name, column) in enumerate(self._schema.items()):
+            if name not in given and column.type not in ("VARCHAR", datatypes.UNKNOWN):
+                alike.setdefault(column, []).append(number)
+        return [group for group in alike.values() if len(group) > _MANY_COLUMNS]
 
     def _convert(self, kind: str, text: str, value: str, name: str, given: str | None) -> tuple[str, str]:
         """SQL for a column's value, and for whether it is at fault."""
@@ -133,7 +165,7 @@ class Decoder:
             return converted, f"{fault} OR ({text} IS NOT NULL AND NOT json_valid({text}))" if kind == "csv" else fault
         text = f"{text}::VARCHAR"
         nulls = convert.CSV_NULLS if kind == "csv" else convert.JSON_NULLS
-        style = "" if style == "unpadded" and kind != "csv" else style
+        style = style if kind == "csv" or style in convert.GUESSED_STYLES else ""
         return convert.from_text(text, wanted, style, dots_group=self._dots_group), convert.misfit(text, value, nulls)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 
 import duckdb
 import pyarrow as pa
@@ -12,7 +11,7 @@ from ..duck.engine import Connection, Slot, fetch
 from ..duck.quoting import commas, ident, literal
 from ..duck.typed_table import duckdb_types
 from .payloads import LINE, TEXT, Records
-from .schema import Schema
+from .schema import Field, Schema
 
 _NUMBERS = {"BIGINT": pa.int64(), "INTEGER": pa.int32(), "DOUBLE": pa.float64()}
 # Unlike DuckDB's, Arrow's casts refuse to round a number or to drop an offset.
@@ -26,7 +25,8 @@ RECORDS = "__ubik_texts_to_parse"
 
 
 def applies(schema: Schema) -> bool:
-    return all(
+    keys = {(column.key or name).lower() for name, column in schema.items()}
+    return len(keys) == len(schema) and all(
         column.type in (*ARROW_TYPES, "BOOLEAN") and column.style in ("", "unpadded") for column in schema.values()
     )
 
@@ -40,7 +40,7 @@ def decode(con: Connection, slot: Slot, schema: Schema, kind: str, records: Reco
         given = duckdb_types(table) if kind == "typed" else {}
         if given and any(given[name] != column.type for name, column in schema.items()):
             return None
-        if kind == "csv" and any(_is_padded(table[name]) for name in schema if schema[name].style):
+        if kind == "csv" and any(_has_codes(table[name], column) for name, column in schema.items()):
             return None
         columns = [table[name] if given else _cast(table[name], column.type) for name, column in schema.items()]
     except (duckdb.InvalidInputException, duckdb.ConversionException, pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -48,11 +48,16 @@ def decode(con: Connection, slot: Slot, schema: Schema, kind: str, records: Reco
     return pa.Table.from_arrays([records.table[LINE], *columns], [LINE, *schema])
 
 
-def _is_padded(texts: pa.ChunkedArray) -> bool:
+def _has_codes(texts: pa.ChunkedArray, column: Field) -> bool:
+    """Whether Arrow would read as an integer what the column refuses: 0x1f, or 007 if it is unpadded."""
     from pyarrow import compute
 
+    if not column.style and column.type not in ("BIGINT", "INTEGER"):
+        return False
     zeros = texts.filter(compute.starts_with(texts, "0"))
-    return (compute.max(compute.binary_length(zeros)).as_py() or 0) > 1
+    if (compute.max(compute.binary_length(zeros)).as_py() or 0) <= 1:
+        return False
+    return bool(column.style or compute.any(compute.starts_with(zeros, "0x", ignore_case=True)).as_py())
 
 
 def _cast(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
@@ -60,7 +65,7 @@ def _cast(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
 
 
 def _parse_json(con: Connection, slot: Slot, schema: Schema, records: pa.Table) -> pa.Table | None:
-    parsed = {name: column.type for name, column in schema.items() if name not in records.column_names}
+    parsed = {name: column for name, column in schema.items() if name not in records.column_names}
     slot.fill(records.select([TEXT]))
     try:
         table = fetch(con, _json_query(parsed))
@@ -73,20 +78,24 @@ def _parse_json(con: Connection, slot: Slot, schema: Schema, records: pa.Table) 
     return table
 
 
-def _json_query(types: Mapping[str, str]) -> str:
+def _json_query(schema: Schema) -> str:
     """The strict transform fails on a missing key or a wrong type, but it reads true as the number 1."""
-    structure = {name: "DOUBLE" if kind in _NUMBERS else "VARCHAR" for name, kind in types.items()}
+    structure = {
+        column.key or name: "DOUBLE" if column.type in _NUMBERS else "VARCHAR" for name, column in schema.items()
+    }
     if not structure:
         return f"SELECT CASE WHEN starts_with({TEXT}, '{{') AND json_valid({TEXT}) THEN 0::TINYINT END AS __plain FROM {RECORDS}"
-    doubts = [" WHEN __fields IS NULL THEN NULL"]
-    for name, kind in types.items():
-        field = f"__fields.{ident(name)}"
+    doubts, may_be_boolean = [" WHEN __fields IS NULL THEN NULL"], []
+    for name, column in schema.items():
+        field, kind = f"__fields.{ident(column.key or name)}", column.type
         if kind in _NUMBERS:
-            has_word = f"contains({TEXT}, 'true') OR contains({TEXT}, 'false')"
-            doubts.append(f" WHEN CASE WHEN {field} = 0 OR {field} = 1 THEN {has_word} END THEN NULL")
+            may_be_boolean.append(f"WHEN {field} = 0 OR {field} = 1 THEN true")
         if kind == "BIGINT":
             doubts.append(f" WHEN abs({field}) >= {2**53} THEN NULL")
-    columns = (f"__fields.{ident(name)} AS {ident(name)}" for name in types)
+    if may_be_boolean:
+        has_word = f"contains({TEXT}, 'true') OR contains({TEXT}, 'false')"
+        doubts.append(f" WHEN CASE WHEN CASE {' '.join(may_be_boolean)} END THEN {has_word} END THEN NULL")
+    columns = (f"__fields.{ident(column.key or name)} AS {ident(name)}" for name, column in schema.items())
     fields = (
         f"SELECT {TEXT}, json_transform_strict({TEXT}, {literal(json.dumps(structure))}) AS __fields FROM {RECORDS}"
     )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -13,7 +15,8 @@ from ..duck import datatypes
 from ..duck.engine import scratch, value
 from ..duck.quoting import commas, literal
 from . import convert
-from .schema import Field
+from .notation import Notation
+from .schema import MAX_COLUMNS, Field
 
 _MAX_DEPTH = 6  # deeper values, and objects with more keys, are JSON
 _MAX_KEYS = 200
@@ -24,31 +27,40 @@ _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?\.\d\d?\.\d{4}|(?P<a>\d\d?)[-/](?P<b>\d\d?)[-/]\d{4}"
     rf"|(\w{{3}}, )?\d\d?[-/ ]{_MONTH}[-/ ]\d{{4}}|{_MONTH} \d\d?,? \d{{4}}"
 )
-_TIME = re.compile(rf"({_DAY}|\d{{8}}(?=T))(?P<clock>(,? |T|:)({_CLOCK}|\d{{6}}){_ZONE}?)?")
+_TIME = re.compile(rf"({_DAY})(?P<clock>(,? |T|:){_CLOCK}{_ZONE}?)?")
+_ISO_TIME = re.compile(rf"(?!\d{{8}} |[\d-]+ \d{{4}}\b){convert.ISO_TIME}", re.IGNORECASE)
+_ABBREVIATED_ZONE = re.compile(rf"({_DAY})(,? |T){_CLOCK}( ?[-+][\d:]+)? (?P<zone>[A-Z]{{2,5}})")
+_VERSION = re.compile(r"\d{4}\.(\d\.\d\d?|\d\d\.\d)")
 _INTEGER = re.compile(r"[-+]?\d{1,400}")
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _GROUPED = {
     style: re.compile(re.sub(r"\\x\{(\w+)\}", lambda m: chr(int(m[1], 16)), pattern))
     for style, pattern in convert.GROUPED.items()
 }
+_STYLES = {"": ("comma", "thousands"), ",": ("comma",), ".": ("thousands",)}  # by decimal separator
 _FAMILIES = (("BIGINT", "HUGEINT", "BIGNUM", "DOUBLE"), ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"), ("BOOLEAN",))
 
 
 class Evidence:
     """What one column, field or list element has held."""
 
-    def __init__(self, table: Evidence | None = None) -> None:
-        self._table = table
+    def __init__(self, table: Evidence | None = None, notation: Notation | None = None) -> None:
+        self._table, self._notation = table, notation or Notation()
         self.kinds: Counter[str] = Counter()
         self.members: dict[str, tuple[str, Evidence]] = {}  # by lower-case name, with the first spelling
         self.element: Evidence | None = None
         self.typed: list[str] = []
         self.signs: set[str] = set()
         self.example = ""
+        self.key = ""  # as in a Field
+        self._twins: set[str] = set()  # members that one object has had in two letter cases
+        self._zones: set[str] = set()  # abbreviations such as CEST
+        self._uncounted: list[str] = []
+        self._counted: Counter[str] = Counter()
 
     def member(self, name: str) -> Evidence:
         if name.lower() not in self.members:
-            self.members[name.lower()] = name, Evidence(self)
+            self.members[name.lower()] = name, Evidence(self, self._notation)
         return self.members[name.lower()][1]
 
     def add(self, item: Any, depth: int = 0) -> None:
@@ -59,7 +71,10 @@ class Evidence:
             self.kinds["JSON"] += 1
         elif isinstance(item, dict):
             self.kinds["STRUCT"] += 1
-            for name, child in item.items():
+            if twins := _twins(item):
+                self.kinds["JSON"] += 1
+                self._twins |= twins
+            for name, child in itertools.islice(item.items(), _MAX_KEYS + 1):
                 self.member(name).add(child, depth + 1)
         elif isinstance(item, list):
             self.kinds["LIST"] += 1
@@ -76,10 +91,18 @@ class Evidence:
     def _add_number(self, number: float) -> None:
         whole = "BIGINT" if -(2**63) <= number < 2**63 else "HUGEINT" if abs(number) < 10**38 else "BIGNUM"
         self.kinds[whole if isinstance(number, int) else "DOUBLE"] += 1
+        if isinstance(number, int) and abs(number) > 2**53:
+            self.signs.add("long")
         if not any(6e8 * scale <= number < 4.2e9 * scale for scale in (1, 1e3, 1e6, 1e9)):
             self.signs.add("not an epoch")
 
-    def add_text(self, written: str, nulls: tuple[str, ...], sign: str) -> None:
+    def add_cell(self, written: str, delimiter: str) -> None:
+        """A value from CSV."""
+        self.add_text(written, convert.CSV_NULLS, delimiter, self._notation.decimal_separator)
+        if self._notation.formats and written.strip() not in convert.CSV_NULLS:
+            self._uncounted.append(written.strip())
+
+    def add_text(self, written: str, nulls: tuple[str, ...], sign: str, decimal_separator: str = "") -> None:
         """`sign` says where it stood: 'quoted' in JSON, or a CSV file's delimiter."""
         text = written.strip()
         self.signs.add(sign)
@@ -88,7 +111,7 @@ class Evidence:
         elif _INTEGER.fullmatch(text):
             self.signs.add("padded" if re.match(r"0\d|\+\d{9}", text) else "whole")
             self._add_number(int(text))
-        elif _FLOAT.fullmatch(text):
+        elif _FLOAT.fullmatch(text) and not (decimal_separator == "," and "." in text):
             self.signs.update(["dot groups" if _GROUPED["comma"].fullmatch(text) else "point"] * ("." in text))
             self.example = self.example or text
             self._add_number(float(text))
@@ -96,11 +119,16 @@ class Evidence:
             self.kinds["BOOLEAN"] += 1
         elif time := _TIME.fullmatch(text):
             self._add_time(time)
-        elif styles := [style for style, pattern in _GROUPED.items() if pattern.fullmatch(text)]:
+        elif time := _ISO_TIME.fullmatch(text):
+            self.kinds["TIMESTAMP WITH TIME ZONE" if time[8] else "TIMESTAMP"] += 1
+        elif styles := [style for style in _STYLES[decimal_separator] if _GROUPED[style].fullmatch(text)]:
             self.signs |= {"not an epoch", styles[0] if len(styles) == 1 or "," not in text else "either"}
-            self.kinds["DOUBLE" if "." in text or ("," in text and styles != ["thousands"]) else "BIGINT"] += 1
+            marks = decimal_separator or ("." if styles == ["thousands"] else ".,")
+            self.kinds["DOUBLE" if any(mark in text for mark in marks) else "BIGINT"] += 1
             self.example = text
         else:
+            if time := _ABBREVIATED_ZONE.fullmatch(text):
+                self._zones.add(time["zone"])
             self.kinds["VARCHAR"] += 1
 
     def _add_time(self, time: re.Match[str]) -> None:
@@ -111,6 +139,31 @@ class Evidence:
         elif not re.match(r"\d{4}-\d\d-\d\d", time[0]):
             self.signs.add("spelled")
             self.example = time[0]
+        if _VERSION.fullmatch(time[0]):
+            self.signs.add("version")
+
+    @property
+    def _is_from_csv(self) -> bool:
+        return not self.signs & {"bare", "quoted"}
+
+    @property
+    def has_long_integers(self) -> bool:
+        """Whether it has held, at any depth, an integer that a DOUBLE may round."""
+        inner = [self.element, *(child for _, child in self.members.values())]
+        return "long" in self.signs or any(child.has_long_integers for child in inner if child)
+
+    def _formats(self) -> Counter[str]:
+        """How many cells each of the user's formats reads."""
+        if self._uncounted:
+            self._counted += self._notation.count(self._uncounted)
+            self._uncounted = []
+        return self._counted
+
+    def as_type(self, kind: str) -> Field:
+        """The field for a type that the user has declared."""
+        formats = [each for each in self._notation.formats if self._formats()[each] or not self.kinds]
+        is_formatted = formats and convert.is_time(datatypes.parse(kind))
+        return Field(kind, "\n".join(formats) if is_formatted else self.style or "", self.key)
 
     @property
     def style(self) -> str | None:
@@ -119,6 +172,8 @@ class Evidence:
             known = orders - {"either order"}
             return known.pop() if len(known) == 1 else None
         known = self.signs & {"comma", "thousands"}
+        if self._notation.decimal_separator and self._is_from_csv:
+            return convert.DECIMAL_COMMA if self._notation.decimal_separator == "," else "".join(known)
         dotted = {";", "dot groups"} <= self.signs and "point" not in self.signs
         if not known and ("either" in self.signs or dotted):
             # 1,234 and 1.234 are read as the other numbers of their column are, or else of their file.
@@ -132,23 +187,42 @@ class Evidence:
 
     def doubt(self, name: str) -> str:
         """Why a column that looks like dates or numbers is text."""
+        if self._zones:
+            zones = ", ".join(sorted(self._zones))
+            fix = f"Put the offset in its place, as in replace({name}, ' CEST', '+02:00')::TIMESTAMPTZ."
+            return f"{name} is text because its zone is abbreviated ({zones}), which a cast drops or misreads. {fix}"
         if self.style is not None:
             return ""
         if self.signs & {"dmy", "mdy", "either order"}:
-            fix = f"Say which with strptime({name}, '%d/%m/%Y ...') or '%m/%d/%Y ...'."
+            setting = "dateformat" if self.kinds.keys() & set(_FAMILIES[1]) == {"DATE"} else "timestampformat"
+            fix = self._fix(setting, f"strptime({name}, '%d/%m/%Y ...') or '%m/%d/%Y ...'")
             return f"{name} is text because {self.example!r} may have the day or the month first. {fix}"
         mark = "," if "," in self.example else "."
-        fix = f"Say which with replace({name}, ',', '.')::DOUBLE or replace({name}, '{mark}', '')::DOUBLE."
+        fix = self._fix(
+            "decimal_separator", f"replace({name}, ',', '.')::DOUBLE or replace({name}, '{mark}', '')::DOUBLE"
+        )
         return f"{name} is text because the '{mark}' in {self.example!r} may mark decimals or thousands. {fix}"
+
+    def _fix(self, setting: str, expression: str) -> str:
+        if self._is_from_csv:
+            return f"Say which with {setting} in the csv option, or with {expression}."
+        return f"Say which with {expression}."
 
     def choices(self) -> list[Field]:
         """The type that takes every value, then those to try if the query does not bind with it."""
-        found = self._from_values()
-        return (
-            [Field(_common([*self.typed, *[found[0].type] * bool(self.kinds)]), found[0].style)]
-            if self.typed
-            else found
-        )
+        found = self._with_formats(self._from_values())
+        if self.typed:
+            found = [Field(_common([*self.typed, found[0].type] if self.kinds else self.typed), found[0].style)]
+        return [replace(field, key=self.key) for field in found]
+
+    def _with_formats(self, guesses: list[Field]) -> list[Field]:
+        """A format of the user's that reads any cell overrules the guesses about times."""
+        formats = [each for each in self._notation.formats if self._formats()[each]]
+        if not formats:
+            return guesses
+        time = Field(max(map(self._notation.type_of, formats), key=_FAMILIES[1].index), "\n".join(formats))
+        others = [field for field in guesses if field.type not in _FAMILIES[1]]
+        return [*others, time] if self._formats()[""] else [time, *others]
 
     def _from_values(self) -> list[Field]:
         if not self.kinds:
@@ -163,14 +237,17 @@ class Evidence:
         text = Field("JSON" if nested or "JSON" in self.kinds else "VARCHAR")
         as_written = "padded" in self.signs or ("quoted" in self.signs and "bare" not in self.signs)
         uniform = len(narrow) == 1 and not self.kinds.keys() & {"VARCHAR", "JSON"}
-        return [*ranked, text] if uniform and (not as_written or _FAMILIES[1] in families) else [text, *ranked]
+        is_text = "version" in self.signs or (as_written and _FAMILIES[1] not in families)
+        return [*ranked, text] if uniform and not is_text else [text, *ranked]
 
     def _widest(self, family: tuple[str, ...]) -> Field | None:
         kind, style = [kind for kind in family if kind in self.kinds][-1], self.style
         if style is None or ("spelled" in self.signs and not _is_time(self.example, style)):
             return None
-        in_csv = kind == "BIGINT" and not self.signs & {"padded", "bare", "quoted"}
-        return Field(kind, style or "unpadded" * in_csv)
+        if style == convert.DECIMAL_COMMA and family != _FAMILIES[0]:
+            return Field(kind)
+        is_unpadded = kind == "BIGINT" and self._is_from_csv and "padded" not in self.signs
+        return Field(kind, f"{style} unpadded".strip() if is_unpadded and style not in _GROUPED else style)
 
     def _nested(self, kind: str) -> str:
         def inner(evidence: Evidence) -> str:
@@ -180,9 +257,17 @@ class Evidence:
         if kind == "LIST":
             assert self.element
             return inner(self.element) + "[]"
-        if not 0 < len(self.members) <= _MAX_KEYS or "" in self.members:
+        members = [member for key, member in self.members.items() if key not in self._twins]
+        if not members or len(self.members) > _MAX_KEYS or "" in self.members:
             return "JSON"
-        return datatypes.struct_type([(name, inner(child)) for name, child in self.members.values()])
+        return datatypes.struct_type([(name, inner(child)) for name, child in members])
+
+
+def _twins(keys: Collection[str]) -> set[str]:
+    """In lower case, the keys that differ from another only in case."""
+    if len(set(map(str.lower, keys))) == len(keys):
+        return set()
+    return {key for key, count in Counter(map(str.lower, keys)).items() if count > 1}
 
 
 def _is_time(text: str, style: str) -> bool:
@@ -201,24 +286,44 @@ def _common(types: list[str]) -> str:
 class Observer:
     """Gathers evidence on a source's columns. Those that the query does not name get only a glance."""
 
-    def __init__(self, named: set[str], takes_all: bool) -> None:
-        self.columns = Evidence()
+    def __init__(self, named: set[str], takes_all: bool, notation: Notation | None = None) -> None:
+        self.columns = Evidence(notation=notation)
         self.rows = 0
         self.closed = False  # whether the source lists its columns, as CSV and Parquet do
-        self.twins: set[str] = set()  # names that one record has in two letter cases
+        self.is_too_wide = False  # whether a record, or all of them together, passed MAX_COLUMNS
+        self._renamed: dict[str, str] = {}  # the columns of keys whose own name is taken
         self._named, self._takes_all = named, takes_all
 
     def _looks_at(self, name: str) -> bool:
         wanted = self._takes_all or name.lower() in self._named
-        return bool(name) and (wanted or self.rows < 50 or name.lower() not in self.columns.members)
+        is_new = name.lower() not in self.columns.members
+        if is_new and len(self.columns.members) >= MAX_COLUMNS and name.lower() not in self._named:
+            self.is_too_wide |= self._takes_all
+            return False
+        return bool(name) and (wanted or self.rows < 50 or is_new)
 
     def see_object(self, record: Mapping[str, Any]) -> None:
         self.rows += 1
-        if len(set(map(str.lower, record))) < len(record):
-            self.twins |= {name for name, count in Counter(map(str.lower, record)).items() if count > 1}
-        for name, item in record.items():
+        self.is_too_wide |= len(record) > MAX_COLUMNS
+        twins = _twins(record)
+        for key, item in record.items():
+            name = self._column_for(key, key.lower() in twins) if twins or self._renamed else key
             if self._looks_at(name):
                 self.columns.member(name).add(item)
+
+    def _column_for(self, key: str, is_twin: bool) -> str:
+        """Once a record has both `e` and `E`, each has a column to itself, and the later is `E_1` as in DuckDB."""
+        members = self.columns.members
+        if key in self._renamed or key.lower() not in members:
+            return self._renamed.get(key, key)
+        first, holder = members[key.lower()]
+        if is_twin:
+            holder.key = holder.key or first
+        if holder.key in ("", key):
+            return key
+        name = next(name for n in itertools.count(1) if (name := f"{key}_{n}").lower() not in members)
+        self._renamed[key], self.columns.member(name).key = name, key
+        return name
 
     def see_header(self, names: Iterable[str]) -> None:
         self.closed = True
@@ -229,7 +334,7 @@ class Observer:
         self.rows += 1
         for name, text in cells:
             if self._looks_at(name):
-                self.columns.member(name).add_text(text, convert.CSV_NULLS, delimiter)
+                self.columns.member(name).add_cell(text, delimiter)
 
     def offer(self, types: Mapping[str, str]) -> None:
         """Columns that exist only if the query names them, and then in place of any field of that name."""

@@ -18,7 +18,7 @@ from .payloads import CHUNK_ROWS, Payload, TypedRows
 def _open(file: BinaryIO) -> Any:
     from pyarrow import parquet
 
-    return parquet.ParquetFile(file)
+    return parquet.ParquetFile(file, coerce_int96_timestamp_unit="us")  # nanoseconds would wrap in the year 2262
 
 
 def columns_of(file: BinaryIO, path: str) -> Payload:
@@ -47,19 +47,36 @@ def batches(
 
 
 def _completed(table: pa.Table, reader: Any, path: str) -> Payload:
-    """With intervals as such, and with a column for each folder named key=value."""
+    """With intervals as such, half-precision numbers as FLOAT, and a column for each folder named key=value."""
     for number, column in enumerate(table.schema):
         is_interval = column.type == pa.binary(12) and any(
             stored.path == column.name and stored.converted_type == "INTERVAL" for stored in reader.schema
         )
         if is_interval:
             table = table.set_column(number, column.name, _intervals(table.column(number).combine_chunks()))
+        elif (readable := _without_halves(column.type)) != column.type:
+            table = table.set_column(number, column.name, table.column(number).cast(readable))
     for key, written in dict(re.findall(r"/([^/=]+)=([^/]*)(?=/)", path)).items():
         name, value = urllib.parse.unquote(key), urllib.parse.unquote(written)
         is_null = written in ("NULL", "__HIVE_DEFAULT_PARTITION__")
         if not is_null and name.lower() not in map(str.lower, reader.schema_arrow.names):
             table = table.append_column(name, pa.repeat(_typed(value), len(table)))
     return TypedRows(table)
+
+
+def _without_halves(kind: pa.DataType) -> pa.DataType:
+    def inner(field: pa.Field) -> pa.Field:
+        return field.with_type(_without_halves(field.type))
+
+    if "halffloat" not in str(kind):
+        return kind
+    if pa.types.is_struct(kind):
+        return pa.struct(map(inner, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(inner(kind.key_field), inner(kind.item_field))
+    if kind.num_fields:
+        return pa.large_list(inner(kind.value_field))
+    return pa.float32() if pa.types.is_float16(kind) else kind
 
 
 def _typed(value: str) -> object:

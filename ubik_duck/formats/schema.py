@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-MAX_COLUMNS = 4096
+MAX_COLUMNS = 32_768
 
 
 @dataclass(frozen=True)
 class Field:
     type: str
-    style: str = ""  # its spelling: 'comma', 'thousands' or 'unpadded' for numbers, 'dmy' or 'mdy' for dates
+    # Its spelling. Numbers: 'comma', 'decimal comma' or 'thousands', and 'unpadded' if a leading zero is refused.
+    # Times: 'dmy', 'mdy', or formats of strptime, one a line.
+    style: str = ""
+    key: str = ""  # in JSON, the one key that it is read from; without it, its name in any letter case
 
 
 Schema = dict[str, Field]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..connectors.source import Source
@@ -12,9 +13,10 @@ from ..duck import datatypes
 from ..duck.engine import fetch, registered, scratch
 from ..errors import UbikError
 from ..formats.decoder import Decoder
-from ..formats.inference import Observer
+from ..formats.inference import Evidence, Observer
+from ..formats.notation import Notation
 from ..formats.payloads import LINE, TEXT, Payload, show_json
-from ..formats.schema import Field, Schema, types_of
+from ..formats.schema import MAX_COLUMNS, Field, Schema, types_of
 from ..planner.plan import Plan
 from ..planner.query import Query
 from .widening import is_widening
@@ -27,8 +29,8 @@ Fit = tuple[Schema, Plan]
 
 
 class Fitter:
-    def __init__(self, query: Query, source: Source, declared: Mapping[str, str]) -> None:
-        self._query, self._source = query, source
+    def __init__(self, query: Query, source: Source, declared: Mapping[str, str], notation: Notation) -> None:
+        self._query, self._source, self._notation = query, source, notation
         self._declared = {name.lower(): (name, kind) for name, kind in declared.items()}
         self._mentioned = query.mentioned()
         self._observer = self._new_observer()
@@ -36,7 +38,7 @@ class Fitter:
         self._plans: dict[tuple[tuple[str, str], ...], Plan | UbikError] = {}
 
     def _new_observer(self) -> Observer:
-        return Observer(self._query.names | self._declared.keys(), self._mentioned is None)
+        return Observer(self._query.names | self._declared.keys(), self._mentioned is None, self._notation)
 
     def plan(self, schema: Schema) -> Plan:
         key = tuple(types_of(schema).items())
@@ -71,7 +73,7 @@ class Fitter:
         for key, (name, evidence) in self._observer.columns.members.items():
             found = evidence.choices()
             if key in self._declared:
-                found = [Field(self._declared[key][1], evidence.style or "")]
+                found = [evidence.as_type(self._declared[key][1])]
             elif self.has_no_sample and key in self._query.times and found[0].type == datatypes.UNKNOWN:
                 found.insert(0, Field("TIMESTAMP"))
             elif found[-1].type == datatypes.UNKNOWN:
@@ -80,9 +82,9 @@ class Fitter:
                 kind = found[0].type
                 blanks = re.finditer(datatypes.UNKNOWN, kind)
                 found += [Field(kind[: at.start()] + guess + kind[at.end() :]) for at in blanks for guess in _GUESSES]
-            choices[name] = found
+            choices[name] = [replace(field, key=evidence.key) for field in found]
         absent = (pair for key, pair in self._declared.items() if key not in self._observer.columns.members)
-        return choices | {name: [Field(kind)] for name, kind in absent}
+        return choices | {name: [Evidence(notation=self._notation).as_type(kind)] for name, kind in absent}
 
     def _candidates(self, choices: dict[str, list[Field]]) -> Iterator[Schema]:
         """The widest types first, then with one column read another way, then with all of them."""
@@ -110,6 +112,7 @@ class Fitter:
     def fit(self, *, thorough: bool = False) -> Fit:
         """`thorough` reads the whole source first, for a caller that cannot take a change of types later."""
         self._sample()
+        self._check_width()
         if thorough or (self._mentioned is None and not self._observer.closed):
             self._survey()
         if self._observer.closed and (absent := self._declared.keys() - self._observer.columns.members.keys()):
@@ -134,12 +137,15 @@ class Fitter:
                 else:
                     self._survey()
                 continue
-            if twins := [name for name in fit[1].program.columns if name.lower() in self._observer.twins]:
-                message = f"A record has keys that differ only in letter case, so the column {twins[0]} is ambiguous."
-                raise UbikError("SOURCE_ERROR", message, "Rename one of the keys in the source.")
             if self._surveyed or not any(map(self._may_lack, fit[1].program.columns.items())):
                 return fit
             self._survey()
+
+    def _check_width(self) -> None:
+        if self._observer.is_too_wide:
+            message = f"{self._source.name} has more than the limit of {MAX_COLUMNS:,} columns."
+            hint = "Nest the keys in one object, or read the text with format='lines' and use the JSON functions."
+            raise UbikError("LIMIT_EXCEEDED", message, hint)
 
     def _may_lack(self, column: tuple[str, str]) -> bool:
         """Whether the samples may have missed what the query would see: a type, or a field of an object taken whole."""
@@ -161,7 +167,8 @@ class Fitter:
     def _explained(self, error: UbikError) -> UbikError:
         members = self._observer.columns.members.values()
         doubts = [doubt for name, evidence in members if self._is_read(name) and (doubt := evidence.doubt(name))]
-        return UbikError(error.code, " ".join([error.message, *doubts]), error.hint)
+        advises_cast = doubts and "CAST(" in error.hint  # which would fail on such text, or misread it
+        return UbikError(error.code, " ".join([error.message, *doubts]), "" if advises_cast else error.hint)
 
     def _survey(self) -> None:
         """Looks through the whole source for fields and values that the samples missed."""
@@ -179,6 +186,7 @@ class Fitter:
                 }
                 shapes.update(new)
                 show_json(list(new.values()), self._observer)
+                self._check_width()
             else:
                 payload.show(self._observer, [])
             schema = {name: found[0] for name, found in self._choices().items() if self._is_read(name)}
@@ -208,6 +216,11 @@ class Fitter:
                 evidence.kinds["VARCHAR"] += 1  # it only looks like its type, as 0000-00-00 does
         return schema | {name: members[name.lower()][1].choices()[0] for name in misfits if name.lower() in members}
 
+    def has_long_integers(self, name: str, payload: Payload) -> bool:
+        """Whether the samples or this payload give the column an integer that a DOUBLE may round."""
+        payload.show(self._observer, range(2000))
+        return self._observer.columns.member(name).has_long_integers
+
     def refit(self, schema: Schema, wider: Schema) -> Fit | None:
         """A plan for those of the wider types that the user has not fixed and the query can take."""
         choices = {name: [column] for name, column in schema.items()}
@@ -228,5 +241,5 @@ class Fitter:
             if old and self._is_read(name) and not is_widening(old.type, kind):
                 return f"the column {name} was {old.type}, and {kind} does not widen that"
             if old:
-                schema[names[key]] = Field(kind, old.style)
+                schema[names[key]] = replace(old, type=kind)
         return schema

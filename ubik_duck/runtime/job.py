@@ -19,6 +19,7 @@ from ..connectors.targets import Target
 from ..duck import datatypes
 from ..duck.typed_table import TypedTable, collated_columns, collation_refusal
 from ..errors import UbikError, reported_as
+from ..formats.notation import Notation
 from ..formats.schema import Schema
 from ..operators.aggregate import Trigger
 from ..options import Options
@@ -48,7 +49,7 @@ class PlannedJob:
                 "With a checkpoint, ubik_stream is a relation and takes no sink.",
                 "Use INSERT or COPY, or stream().",
             )
-        self._given_tables = tables
+        self._given_tables, self._notation = tables, Notation.of(options.csv or {})
         self._query = query = Query(sql, tables)
         durability.check_aggregates(query.tree)
         self.target = Target.parse(options.to) if options.to else None
@@ -77,7 +78,7 @@ class PlannedJob:
                 f"A checkpoint needs a source that can be read again after a crash, and {self.source.name} cannot."
             )
             raise UbikError("USAGE", message, "Write the rows to a file or Kafka first, or leave checkpoint out.")
-        self.fitter = Fitter(query, self.source, options.schema or {})
+        self.fitter = Fitter(query, self.source, options.schema or {}, self._notation)
         emit = options.emit or "final"
         self.identity = Job(
             sql, self.source.name, self.target.name if self.target else None, emit,
@@ -144,7 +145,7 @@ class PlannedJob:
     def _use_tables(self, tables: dict[str, TypedTable]) -> None:
         if any(table is not self._query.tables[name] for name, table in tables.items()):
             self._query = Query(self.identity.sql, tables)
-            self.fitter = Fitter(self._query, self.source, self.options.schema or {})
+            self.fitter = Fitter(self._query, self.source, self.options.schema or {}, self._notation)
             types = {name: table.types for name, table in tables.items()}
             self.identity = dataclasses.replace(self.identity, tables=types)
 
@@ -163,6 +164,23 @@ class PlannedJob:
             if harm := widening.harm(old[name].type, new[name].type, usage.operations(tree, name) if rests else None):
                 return f"the column {name} was {old[name].type}, and {harm}"
         return None
+
+    def keeps_results(self, fit: Fit) -> bool:
+        """Whether the results so far would have had the same values with these types, and the sink can take both."""
+        schema, plan = fit
+        for name in self.plan.program.columns:
+            old, new = self.schema[name].type, schema[name].type
+            if old != new and widening.harm(old, new, usage.operations(self._query.tree, name)):
+                return False
+        if plan.names != self.plan.names:
+            return False
+        retyped = {i for i, (old, new) in enumerate(zip(self.plan.types, plan.types, strict=True)) if old != new}
+        sink = self.target.kind if self.target else None
+        if sink == "parquet":  # readers take the first file's type, and would round the later values
+            return not retyped
+        if sink == "kafka":  # 10 and 10.0 are different keys
+            return retyped.isdisjoint(plan.key_columns or ())
+        return True
 
     def settle_types(self) -> None:
         """Looks at the whole of a small source, for a reader that is told the types before the first row."""

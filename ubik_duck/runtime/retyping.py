@@ -19,6 +19,7 @@ from .worker import ChunkResult
 class Replan:
     fit: Fit
     from_start: bool  # the state is built again; else it is cast
+    warning: str = ""
 
 
 def first_types(job: PlannedJob, chunk: Chunk, result: ChunkResult) -> Replan | None:
@@ -27,18 +28,34 @@ def first_types(job: PlannedJob, chunk: Chunk, result: ChunkResult) -> Replan | 
     return fit and Replan(fit, from_start=False)
 
 
-def wider_types(job: PlannedJob, wider: Schema, *, has_shown: bool, can_start_over: bool) -> Replan | None:
+def wider_types(
+    job: PlannedJob, chunk: Chunk, wider: Schema, *, has_shown: bool, can_start_over: bool
+) -> Replan | None:
     """`has_shown` says that someone may have seen a result or a reject."""
     if wider == job.schema or not (fit := job.fitter.refit(job.schema, wider)):
         return None
     if can_start_over:
         return Replan(fit, from_start=True)
-    changes = [(job.schema[name].type, column.type) for name, column in fit[0].items() if column != job.schema[name]]
-    can_be_cast = all(
-        datatypes.has_unknown(old) or (not has_shown and new != "VARCHAR" and is_widening(old, new))
-        for old, new in changes
+    changes = {
+        name: (job.schema[name].type, column.type)
+        for name, column in fit[0].items()
+        if column != job.schema[name] and not datatypes.has_unknown(job.schema[name].type)
+    }
+    can_be_cast = all(new != "VARCHAR" and is_widening(old, new) for old, new in changes.values())
+    if not can_be_cast or job.harm_of_casting(job.schema, fit[0]):
+        return None
+    if not has_shown or not changes:
+        return Replan(fit, from_start=False)
+    for name, (old, new) in changes.items():
+        is_respelled = old == new  # earlier text might have been read otherwise
+        if is_respelled or ("DOUBLE" in new and job.fitter.has_long_integers(name, chunk.payload)):
+            return None
+    if not job.keeps_results(fit):
+        return None
+    said = (
+        f"The column {name} was {old} and is now {new}, to take a new value." for name, (old, new) in changes.items()
     )
-    return Replan(fit, from_start=False) if can_be_cast and not job.harm_of_casting(job.schema, fit[0]) else None
+    return Replan(fit, from_start=False, warning=f"{' '.join(said)} Earlier results keep their values.")
 
 
 def bad_row_error(job: PlannedJob, result: ChunkResult, wider: Schema) -> UbikError:

@@ -23,7 +23,7 @@ class Run:
     tally: Tally
 
     def __init__(self, job: PlannedJob, reader: Reader, stop: threading.Event, warn: Callable[[str], None]) -> None:
-        self.job, self._reader, self.stop = job, reader, stop
+        self.job, self._reader, self.stop, self._warn = job, reader, stop, warn
         self.store = Store(job.options.checkpoint, job.options)
         self.delivery = Deliverer(job, self.store, reader, stop, warn)
         self.is_open = False
@@ -60,7 +60,7 @@ class Run:
         if may_retype and wider != job.schema:
             has_shown = self.delivery.has_shown
             can_start_over = not has_shown and job.source.origin(self.store.progress.position) is not None
-            if replan := retyping.wider_types(job, wider, has_shown=has_shown, can_start_over=can_start_over):
+            if replan := retyping.wider_types(job, chunk, wider, has_shown=has_shown, can_start_over=can_start_over):
                 return replan
         return (
             retyping.bad_row_error(job, result, wider) if result.first_bad and job.options.on_error == "fail" else None
@@ -69,6 +69,8 @@ class Run:
     def adopt(self, replan: Replan) -> None:
         self.job.adopt(replan.fit)
         self._fit_checkpoint(from_start=replan.from_start)
+        if replan.warning:
+            self._warn(replan.warning)
 
     def _fit_checkpoint(self, *, from_start: bool) -> None:
         job, store = self.job, self.store
