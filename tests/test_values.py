@@ -50,9 +50,10 @@ def test_keys_that_differ_in_case_stay_apart_in_a_later_run(ndjson, tmp_path, co
 
 
 def test_nested_keys_that_differ_in_case_are_never_merged(ndjson):
-    path = ndjson({"d": {"p": 2, "P": 9, "n": 5}})
+    path = ndjson({"d": {"p": 2, "P": 9, "n": 5, "s": "x"}})
     assert rows("SELECT d.p::INT AS a, d.P::INT AS b FROM e", path) == [{"a": 2, "b": 9}]
-    assert rows("SELECT sum(d.n) AS n FROM e", path) == [{"n": 5}]
+    assert rows("SELECT d ->> 'P' AS b FROM e", path) == [{"b": "9"}]
+    assert rows("SELECT sum(d.n) AS n FROM e WHERE d.s = 'x'", path) == [{"n": 5}]
     refusal("BIND_ERROR", rows, "SELECT sum(d.P) FROM e", path)
 
 
@@ -139,7 +140,9 @@ def test_the_advice_for_an_abbreviated_zone_gives_the_right_time(ndjson):
     with pytest.raises(ubik_duck.UbikError) as caught:
         rows(sql.format("ts"), path)
     assert "AS TIMESTAMP)" not in str(caught.value)
-    assert rows(sql.format(caught.value.message.split("as in ")[-1].rstrip(".")), path) == [{"h": 10}]
+    assert rows(sql.format(caught.value.message.split("as in ")[-1].rstrip(".").replace("hh:mm", "02:00")), path) == [
+        {"h": 10}
+    ]
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Set
+from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
@@ -41,11 +41,20 @@ _STYLES = {"": ("comma", "thousands"), ",": ("comma",), ".": ("thousands",)}  # 
 _FAMILIES = (("BIGINT", "HUGEINT", "BIGNUM", "DOUBLE"), ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"), ("BOOLEAN",))
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """What a job asks of a source. Names are in lower case."""
+
+    named: Set[str]  # of columns and fields
+    whole: Set[str]  # those that are used otherwise than to pick a field
+    notation: Notation
+
+
 class Evidence:
     """What one column, field or list element has held."""
 
-    def __init__(self, table: Evidence | None = None, notation: Notation | None = None) -> None:
-        self._table, self._notation = table, notation or Notation()
+    def __init__(self, reading: _Reading, table: Evidence | None = None, *, is_whole: bool = False) -> None:
+        self._reading, self._notation, self._table, self._is_whole = reading, reading.notation, table, is_whole
         self.kinds: Counter[str] = Counter()
         self.members: dict[str, tuple[str, Evidence]] = {}  # by lower-case name, with the first spelling
         self.element: Evidence | None = None
@@ -60,7 +69,8 @@ class Evidence:
 
     def member(self, name: str) -> Evidence:
         if name.lower() not in self.members:
-            self.members[name.lower()] = name, Evidence(self, self._notation)
+            is_whole = self._is_whole or name.lower() in self._reading.whole
+            self.members[name.lower()] = name, Evidence(self._reading, self, is_whole=is_whole)
         return self.members[name.lower()][1]
 
     def add(self, item: Any, depth: int = 0) -> None:
@@ -72,13 +82,14 @@ class Evidence:
         elif isinstance(item, dict):
             self.kinds["STRUCT"] += 1
             if twins := _twins(item):
-                self.kinds["JSON"] += 1
                 self._twins |= twins
+                if self._is_whole or not twins.isdisjoint(self._reading.named):
+                    self.kinds["JSON"] += 1
             for name, child in itertools.islice(item.items(), _MAX_KEYS + 1):
                 self.member(name).add(child, depth + 1)
         elif isinstance(item, list):
             self.kinds["LIST"] += 1
-            self.element = self.element or Evidence()
+            self.element = self.element or Evidence(self._reading, is_whole=self._is_whole)
             for child in item[:1000]:
                 self.element.add(child, depth + 1)
         elif isinstance(item, bool):
@@ -189,7 +200,7 @@ class Evidence:
         """Why a column that looks like dates or numbers is text."""
         if self._zones:
             zones = ", ".join(sorted(self._zones))
-            fix = f"Put the offset in its place, as in replace({name}, ' CEST', '+02:00')::TIMESTAMPTZ."
+            fix = f"Put each one's offset in its place, as in replace({name}, ' {min(self._zones)}', '+hh:mm')::TIMESTAMPTZ."
             return f"{name} is text because its zone is abbreviated ({zones}), which a cast drops or misreads. {fix}"
         if self.style is not None:
             return ""
@@ -286,8 +297,11 @@ def _common(types: list[str]) -> str:
 class Observer:
     """Gathers evidence on a source's columns. Those that the query does not name get only a glance."""
 
-    def __init__(self, named: set[str], takes_all: bool, notation: Notation | None = None) -> None:
-        self.columns = Evidence(notation=notation)
+    def __init__(
+        self, named: Set[str], takes_all: bool, whole: Set[str] = frozenset(), notation: Notation | None = None
+    ) -> None:
+        self._reading = _Reading(named, whole, notation or Notation())
+        self.columns = Evidence(self._reading, is_whole=takes_all)
         self.rows = 0
         self.closed = False  # whether the source lists its columns, as CSV and Parquet do
         self.is_too_wide = False  # whether a record, or all of them together, passed MAX_COLUMNS
@@ -325,6 +339,10 @@ class Observer:
         self._renamed[key], self.columns.member(name).key = name, key
         return name
 
+    def unseen(self) -> Evidence:
+        """For a column that no record has had."""
+        return Evidence(self._reading)
+
     def see_header(self, names: Iterable[str]) -> None:
         self.closed = True
         for name in names:
@@ -339,7 +357,7 @@ class Observer:
     def offer(self, types: Mapping[str, str]) -> None:
         """Columns that exist only if the query names them, and then in place of any field of that name."""
         for name in [name for name in types if name in self._named]:
-            self.columns.members[name] = name, Evidence(self.columns)
+            self.columns.members[name] = name, self.unseen()
             self.columns.member(name).typed = [types[name]]
 
     def see_types(self, types: Mapping[str, str]) -> None:

@@ -13,7 +13,7 @@ from ..duck import datatypes
 from ..duck.engine import fetch, registered, scratch
 from ..errors import UbikError
 from ..formats.decoder import Decoder
-from ..formats.inference import Evidence, Observer
+from ..formats.inference import Observer
 from ..formats.notation import Notation
 from ..formats.payloads import LINE, TEXT, Payload, show_json
 from ..formats.schema import MAX_COLUMNS, Field, Schema, types_of
@@ -38,7 +38,8 @@ class Fitter:
         self._plans: dict[tuple[tuple[str, str], ...], Plan | UbikError] = {}
 
     def _new_observer(self) -> Observer:
-        return Observer(self._query.names | self._declared.keys(), self._mentioned is None, self._notation)
+        named, whole = self._query.names | self._declared.keys(), {path[-1].lower() for path in self._query.paths}
+        return Observer(named, self._mentioned is None, whole, self._notation)
 
     def plan(self, schema: Schema) -> Plan:
         key = tuple(types_of(schema).items())
@@ -84,7 +85,7 @@ class Fitter:
                 found += [Field(kind[: at.start()] + guess + kind[at.end() :]) for at in blanks for guess in _GUESSES]
             choices[name] = [replace(field, key=evidence.key) for field in found]
         absent = (pair for key, pair in self._declared.items() if key not in self._observer.columns.members)
-        return choices | {name: [Evidence(notation=self._notation).as_type(kind)] for name, kind in absent}
+        return choices | {name: [self._observer.unseen().as_type(kind)] for name, kind in absent}
 
     def _candidates(self, choices: dict[str, list[Field]]) -> Iterator[Schema]:
         """The widest types first, then with one column read another way, then with all of them."""
