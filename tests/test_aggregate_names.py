@@ -154,3 +154,19 @@ def test_only_the_hyperloglog_needs_datasketches(monkeypatch):
     monkeypatch.setitem(sys.modules, "datasketches", None)
     assert run_rows("SELECT uniqExact(x), approx_quantile(x, 0.5) > 0 FROM t", [{"x": 1}]) == [(1, True)]
     assert "datasketches" in str(refusal("NOT_SUPPORTED", run_rows, "SELECT uniq(x) FROM t", [{"x": 1}]))
+
+
+def test_aggregates_of_null_and_of_whole_rows():
+    rows, con = pa.table({"x": [1, 2]}), oracle()
+    con.register("t", rows)
+    for sql in ("SELECT bool_and(NULL), count_if(NULL) FROM t", "SELECT first(t), list(t) FROM t"):
+        assert run_rows(sql, rows) == ubik_duck.sql(con, sql).fetchall() == query(con, sql)
+
+
+@pytest.mark.parametrize("setting", ["enable_external_access = false", "lock_configuration = true"])
+def test_load_works_on_a_restricted_connection(setting):
+    con = oracle()
+    con.execute(f"SET {setting}")
+    assert query(ubik_duck.load(con), "FROM ubik_query('SELECT uniq(x), sumIf(x, x > 1) FROM range(3) r(x)')") == [
+        (3, 2)
+    ]

@@ -29,6 +29,7 @@ from ..options import DECLARED, parse_options
 from ..planner.oneoff import rewritten
 from ..runtime.job import PlannedJob
 from ..udaf import oneoff, registry
+from ..udaf.factory import Chain
 from . import inspection, shims
 from .planning import plan_job
 from .stream import Stream
@@ -42,7 +43,7 @@ class _Session:
 
     def __init__(self, con: Connection) -> None:
         self.number = next(_numbers)
-        self.macros: dict[str, str] = {}
+        self.macros: dict[str, Chain] = {}
         self.found_functions: set[str] = set()
         self.cursor = con.cursor()
         self._attached: str | None = None

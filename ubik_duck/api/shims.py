@@ -9,9 +9,15 @@ import duckdb
 from ..duck.engine import Connection, run, value
 from ..duck.quoting import ident, literal
 from ..udaf import factory, shims
+from ..udaf.factory import Chain
 
 _DATABASE = "__ubik_shims"
-_IS_OURS = "contains(macro_definition, '__ubik_') OR contains(parameters::VARCHAR, '__x0')"
+_IS_OURS = "starts_with(function_name, '__ubik_') OR contains(macro_definition, '__ubik_') OR contains(parameters::VARCHAR, '__x0')"
+# DuckDB binds a macro as it is created, which is quick with these, and again at each use, with the real helpers.
+_STAND_INS = [
+    f"CREATE OR REPLACE TEMP MACRO {name}{body.split(' AS ')[0]} AS error('load() did not finish')"
+    for name, body in shims.HELPERS.items()
+]
 
 
 def users_functions(con: Connection) -> set[str]:
@@ -24,36 +30,36 @@ def _functions(con: Connection, condition: str) -> set[str]:
     return {name for (name,) in run(con, listed)}
 
 
-def install(con: Connection, cursor: Connection, installed: dict[str, str]) -> set[str]:
+def install(con: Connection, cursor: Connection, installed: dict[str, Chain]) -> set[str]:
     """`installed` has the TEMP macros that earlier calls made, and is kept up to date. Gives the user's functions."""
-    _install_temporary(con, own := users_functions(con), installed)
-    _install_last_on_path(con, cursor)
+    added: dict[str, Chain] = {}
+    common: dict[str, Chain] = {}
+    for name, chain in shims.chains():
+        (added if factory.is_added(name.removeprefix("ubik_")) else common)[name] = chain
+    _install_temporary(con, common, own := users_functions(con), installed)
+    _install_last_on_path(con, added, cursor)
     return own
 
 
-def _install_temporary(con: Connection, own: set[str], installed: dict[str, str]) -> None:
+def _install_temporary(con: Connection, chains: dict[str, Chain], own: set[str], installed: dict[str, Chain]) -> None:
     """TEMP macros outlast a USE. But DuckDB finds them first, so each gives way to a user's that exists by now."""
     ours = _functions(con, f"database_name = 'temp' AND ({_IS_OURS})")
-    chains = ((name, chain) for name, chain in shims.chains() if not factory.is_added(name.removeprefix("ubik_")))
-    wanted = shims.HELPERS | {name: shims.definition(chain) for name, chain in chains if name.lower() not in own}
-    new = {name: body for name, body in wanted.items() if name.lower() not in ours or installed.get(name, body) != body}
-    statements = [f"DROP MACRO temp.{ident(name)}" for name in own & ours]
-    statements += [f"CREATE OR REPLACE TEMP MACRO {ident(name)}{body}" for name, body in new.items()]
-    if statements:
-        run(con, "; ".join(statements))
+    wanted = {name: chain for name, chain in chains.items() if name.lower() not in own}
+    new = {name: chain for name, chain in wanted.items() if name.lower() not in ours or installed.get(name) != chain}
+    dropped = [f"DROP MACRO temp.{ident(name)}" for name in own & ours]
+    created = [f"CREATE OR REPLACE TEMP MACRO {ident(name)}{shims.definition(chain)}" for name, chain in new.items()]
+    helpers = [f"CREATE OR REPLACE TEMP MACRO {name}{body}" for name, body in shims.HELPERS.items()]
+    run(con, "; ".join([*dropped, *_STAND_INS, *created, *helpers]))
     installed |= new
 
 
-def _install_last_on_path(con: Connection, cursor: Connection) -> None:
+def _install_last_on_path(con: Connection, chains: dict[str, Chain], cursor: Connection) -> None:
     """In a hidden database at the end of the search path, where any function of the user's is found first."""
     with contextlib.suppress(duckdb.BinderException):  # another connection to the database has made them
         run(cursor, f"ATTACH ':memory:' AS {_DATABASE} (READ_WRITE, HIDDEN)")
-        added = {name: chain for name, chain in shims.chains() if factory.is_added(name.removeprefix("ubik_"))}
-        # DuckDB binds a macro as it is created, and again at each use. By then the real helpers are found.
-        stand_ins = [f"CREATE TEMP MACRO {name}{body.split(' AS ')[0]} AS NULL" for name, body in shims.HELPERS.items()]
-        macros = (f"CREATE MACRO {ident(name)}{shims.definition(chain)}" for name, chain in added.items())
+        macros = (f"CREATE MACRO {ident(name)}{shims.definition(chain)}" for name, chain in chains.items())
         with cursor.cursor() as writer:
-            run(writer, "; ".join([*stand_ins, f"USE {_DATABASE}", "BEGIN", *macros, "COMMIT"]))
+            run(writer, "; ".join([*_STAND_INS, f"USE {_DATABASE}", "BEGIN", *macros, "COMMIT"]))
     path = value(con, "SELECT current_setting('search_path')")
     if _DATABASE not in path:
         path = path or ".".join(map(ident, run(con, "SELECT current_database(), current_schema()")[0]))

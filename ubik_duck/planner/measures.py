@@ -52,7 +52,10 @@ class Measures:
             sorted_by = list(zip(sort_keys, types[len(arguments) :], strict=True))
             order = tuple((kind, tree.direction(way)) for (_, kind), way in zip(sorted_by, call.orders, strict=True))
             aggregate, inputs = factory.ordered(aggregate, order), inputs + sorted_by
-        feed = Feed(tuple(self._argument(each, kind) for each, kind in inputs), self._position)
+        typed = (
+            _cast(each, call.chain.base.null_type) if datatypes.is_unknown(kind) else each for each, kind in inputs
+        )
+        feed = Feed(tuple(map(self._argument, typed)), self._position)
         if condition := node.args.get("filter"):
             feed = feed.where(self._argument(condition))
         self.bound.append(
@@ -62,12 +65,14 @@ class Measures:
         )
         return result
 
-    def _argument(self, node: Node, kind: Type | None = None) -> str:
-        """A state needs a type, so what has only ever been NULL is an INTEGER."""
-        typed = tree.scalar(f"({tree.hole()})::INTEGER", node.copy()) if kind and datatypes.is_unknown(kind) else node
-        if typed not in self.arguments:
-            self.arguments.append(typed)
-        return f"__a{self.arguments.index(typed)}"
+    def _argument(self, node: Node) -> str:
+        if node not in self.arguments:
+            self.arguments.append(node)
+        return f"__a{self.arguments.index(node)}"
+
+
+def _cast(node: Node, kind: str) -> Node:
+    return tree.scalar(f"({tree.hole()})::{kind}", node.copy())
 
 
 def _type_over_null(aggregate: Aggregate, arguments: list[Node]) -> Type | None:

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from sqlglot import exp
 
-from ..duck.quoting import commas, literal
+from ..duck.quoting import commas, fold, literal
 from ..errors import unsupported
 from ..udaf import oneoff, registry
 from . import calls, tree
@@ -120,7 +120,7 @@ def _number_rows(select: exp.Select) -> list[Node]:
     own = [node for clause in clauses if clause is not None for node in clause.walk()]
     matters = any(calls.is_aggregate(node) and calls.read(node).chain.base.uses_order for node in own)
     alias = tree.table_name(source)
-    is_hidden = any(isinstance(node, exp.Star) or tree.bare_name(node) == "rowid" for node in own)
+    is_hidden = any(isinstance(node, exp.Star) or tree.bare_name(node) in {"rowid", fold(alias)} - {""} for node in own)
     is_qualified = source.args.get("db") and not source.alias
     if not matters or is_hidden or is_qualified or source.meta_get("opaque", "a sample") != "a sample":
         return []

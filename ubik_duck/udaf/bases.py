@@ -27,6 +27,7 @@ class Definition:
     aliases: tuple[str, ...] = ()
     duckdb_equal: bool = True  # DuckDB's function of this name gives the same answer
     refusal: str = ""  # why it is not durable
+    null_type: str = "INTEGER"  # a state needs a type, even for an argument that has only ever been NULL
     version: int | None = None
     options: dict[str, Any] = field(default_factory=dict)  # attributes of what it builds
 

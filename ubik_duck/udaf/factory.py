@@ -193,7 +193,7 @@ def _build(
 
 
 def _base(definition: Definition, types: Sequence[Type], parameters: tuple[Any, ...]) -> Aggregate:
-    known = tuple(datatypes.parse("INTEGER") if datatypes.is_unknown(kind) else kind for kind in types)
+    known = tuple(datatypes.parse(definition.null_type) if datatypes.is_unknown(kind) else kind for kind in types)
     try:
         base = definition.build(Call(definition, known, parameters))
         _ = base.result_type

@@ -47,8 +47,9 @@ _FIRST = (
     Definition("approx_quantile", DDSketch, parameters=(1,), duckdb_equal=False),
     Definition("mode", Mode),
     Definition("histogram", Histogram, parameters=_OPTIONAL),
-    Definition("count_if", SelfMerging, options={"merger": "sum", "value_is_state": False}),
-    *(Definition(name, SelfMerging) for name in ("product", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")),
+    Definition("count_if", SelfMerging, null_type="BOOLEAN", options={"merger": "sum", "value_is_state": False}),
+    *(Definition(name, SelfMerging, null_type="BOOLEAN") for name in ("bool_and", "bool_or")),
+    *(Definition(name, SelfMerging) for name in ("product", "bit_and", "bit_or", "bit_xor")),
     *(Definition(name, moments.Moments, aliases=_MOMENT_ALIASES.get(name, ())) for name in moments.OF_ONE),
     *(Definition(name, moments.Moments, (2,)) for name in moments.OF_TWO),
 )
