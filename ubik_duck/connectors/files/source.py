@@ -142,7 +142,7 @@ class Files(Source):
         self, tracker: Tracker, due: list[str], newest: Collection[str], columns: Collection[str] | None
     ) -> Generator[Chunk, None, bool]:
         """Gives whether all were read to their ends, which they are unless one is rotated meanwhile."""
-        self._unread = queues = defaultdict(deque)
+        self._unread = queues = defaultdict[int, deque[str]](deque)
         for key in due:
             queues[tracker.entries[key].partition or 0].append(key)
         self._partitions = tracker.partitions() if self._per_file else set()

@@ -64,7 +64,7 @@ class Tracker:
         return {(item.path, item.inode()) for path in in_each_folder for item in beside(path)}
 
     def _look_at_rest(self) -> list[str]:
-        """A look during which a file was renamed may have seen it twice or not at all, and so is made again."""
+        """A look during which a file was renamed or copied may have seen it twice or not at all, so it is made again."""
         for _ in range(_LOOKS):
             entries = {key: copy.copy(entry) for key, entry in self.entries.items()}
             before, saved = self._layout(), (entries, dict(self._signatures))
@@ -73,7 +73,7 @@ class Tracker:
                 if before <= self._layout():
                     return due
             except (UbikError, FileNotFoundError):
-                if before <= self._layout():
+                if before == self._layout():
                     raise
             self.entries, self._signatures = saved
         return self._look()
@@ -152,7 +152,8 @@ class Tracker:
         now, before = signature(entry.path), copy.copy(entry)
         if self._signatures.get(key, "unseen") == now or (entry.gone and not entry.mark):
             return False
-        path = locate(entry) or next(filter(entry.was_moved_to, filter(None, [by_inode.get(entry.inode)])), None)
+        elsewhere = None if now and now[0] == entry.inode else by_inode.get(entry.inode)
+        path = elsewhere if elsewhere and entry.was_moved_to(elsewhere) else locate(entry)
         held = os.fstat(self._held[key].fileno()) if key in self._held else None
         # Moved out of sight, or deleted. One that is deleted by putting another in its place was rewritten.
         is_replaced = now and not entry.rotated and entry.mark
@@ -170,7 +171,7 @@ class Tracker:
         elif is_replaced and entry.gone:  # the name is another file's now, and the inode may be too
             entry.rotated, entry.inode = True, 0
         elif is_replaced:
-            if not (path := copies.follow(entry, filter(self._is_unread, self._pattern.files()))):
+            if not (path := copies.follow(entry, self._unread(by_inode))):
                 raise changed(entry.path)
         elif not entry.rotated and not os.path.exists(self._pattern.path) and not self._pattern.is_glob:
             raise self._pattern.not_found()
@@ -180,12 +181,15 @@ class Tracker:
             self.moved.append(key)
         return bool(path or is_orphan)
 
-    def _is_unread(self, path: str) -> bool:
-        inode = inode_of(path)
-        return not any(
-            entry.inode == inode and entry.mark and not entry.gone and entry.is_at(path)
-            for entry in self.entries.values()
-        )
+    def _unread(self, by_inode: dict[int, str]) -> list[str]:
+        """The listed files that are no entry's, wherever it may have moved."""
+        unread = dict(by_inode)
+        for key, entry in self.entries.items():
+            if entry.mark and not entry.gone and (path := unread.get(entry.inode)):
+                is_as_seen = path == entry.path and self._signatures.get(key) == signature(path)
+                if is_as_seen or entry.is_at(path):
+                    del unread[entry.inode]
+        return list(unread.values())
 
     def open(self, key: str) -> BinaryIO | None:
         """The file, for the caller to close, or None if it has moved since `refresh`."""
