@@ -108,7 +108,7 @@ def test_a_log_is_not_taken_for_a_table(line, tmp_path):
 
 
 def test_limits(tmp_path):
-    (path := tmp_path / "t.csv").write_text(",".join(f"c{i}" for i in range(20_000)) + "\n")
+    (path := tmp_path / "t.csv").write_text(",".join("c" * 40_000) + "\n")
     assert "columns" in refusal("LIMIT_EXCEEDED", run_rows, "FROM t", path).message
     # The file is cut short, which a search for the line's end would find.
     (path := tmp_path / "t.ndjson.gz").write_bytes(gzip.compress(b'{"a":1}\n{"a":"' + b"x" * 2**26, 1)[:-100])
@@ -133,7 +133,7 @@ def read_in_pieces(data, cuts, options, most_rows):
         layout = layout or text.sniff("t", stream, options, whole=is_last)
         for payload, offset in text.cut(
             stream, layout, offset or layout.start, most_rows, "take" if is_last else "wait"
-        ):  # noqa: B020
+        ):
             records = payload.records(["a", "b"])
             rows = [[*row.values()] for row in records.table.to_pylist()] + [
                 [bad.line, bad.cause] for bad in records.bad

@@ -262,9 +262,9 @@ def test_once_results_are_out_the_user_widens_and_keeps_the_checkpoint(tmp_path)
     source = append(tmp_path / "t.ndjson", [{"k": 1, "v": 1}, {"k": 2, "v": 2}])
     job = ("SELECT k, sum(v), median(v), approx_count_distinct(v) FROM t GROUP BY k", source)
     options = {"checkpoint": tmp_path / "job.duckdb", "to": f"duckdb://{tmp_path}/job.duckdb/out"}
-    ubik_duck.stream(*job, **options).run()
+    ubik_duck.stream(*job, schema="v BIGINT", **options).run()
     append(source, [{"k": 1, "v": 1.0}, {"k": 1, "v": 0.5}])
-    error = refusal("BAD_ROW", ubik_duck.stream(*job, **options).run)
+    error = refusal("BAD_ROW", ubik_duck.stream(*job, schema="v BIGINT", **options).run)
     assert all(words in str(error) for words in ("line 4", "column v", "'0.5'", "schema='v DOUBLE'"))
     assert ubik_duck.stream(*job, schema="v DOUBLE", **options).rows()[0] == {
         "k": 1,

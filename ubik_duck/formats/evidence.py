@@ -1,0 +1,294 @@
+"""A column's type, from the values seen so far."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Set
+from dataclasses import dataclass, replace
+from typing import Any
+
+import duckdb
+
+from ..duck import datatypes
+from ..duck.engine import scratch, value
+from ..duck.quoting import commas, literal
+from . import convert
+from .notation import Notation
+from .schema import Field
+
+_MAX_DEPTH = 6  # deeper values, and objects with more keys, are JSON
+_MAX_KEYS = 200
+_CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?"
+_ZONE = r"(?P<zone>Z| ?[-+]\d\d(:?\d\d)?| UTC| GMT| [A-Z][a-z]+/[\w/]+)"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?\.\d\d?\.\d{4}|(?P<a>\d\d?)[-/](?P<b>\d\d?)[-/]\d{4}"
+    rf"|(\w{{3}}, )?\d\d?[-/ ]{_MONTH}[-/ ]\d{{4}}|{_MONTH} \d\d?,? \d{{4}}"
+)
+_TIME = re.compile(rf"({_DAY})(?P<clock>(,? |T|:){_CLOCK}{_ZONE}?)?")
+_ISO_TIME = re.compile(rf"(?!\d{{8}} |[\d-]+ \d{{4}}\b){convert.ISO_TIME}", re.IGNORECASE)
+_ABBREVIATED_ZONE = re.compile(rf"({_DAY})(,? |T){_CLOCK}( ?[-+][\d:]+)? (?P<zone>[A-Z]{{2,5}})")
+_VERSION = re.compile(r"\d{4}\.(\d\.\d\d?|\d\d\.\d)")
+_INTEGER = re.compile(r"[-+]?\d{1,400}")
+_FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_GROUPED = {
+    style: re.compile(re.sub(r"\\x\{(\w+)\}", lambda m: chr(int(m[1], 16)), pattern))
+    for style, pattern in convert.GROUPED.items()
+}
+_STYLES = {"": ("comma", "thousands"), ",": ("comma",), ".": ("thousands",)}  # by decimal separator
+_FAMILIES = (("BIGINT", "HUGEINT", "BIGNUM", "DOUBLE"), ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"), ("BOOLEAN",))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a job asks of a source. Names are in lower case."""
+
+    named: Set[str]  # of columns and fields
+    whole: Set[str]  # those that are used otherwise than to pick a field
+    notation: Notation
+
+
+class Evidence:
+    """What one column, field or list element has held."""
+
+    def __init__(self, reading: Reading, table: Evidence | None = None, *, is_whole: bool = False) -> None:
+        self._reading, self._notation, self._table, self._is_whole = reading, reading.notation, table, is_whole
+        self.kinds: Counter[str] = Counter()
+        self.members: dict[str, tuple[str, Evidence]] = {}  # by lower-case name, with the first spelling
+        self.element: Evidence | None = None
+        self.typed: list[str] = []
+        self.signs: set[str] = set()
+        self.example = ""
+        self.key = ""  # as in a Field
+        self._twins: set[str] = set()  # members that one object has had in two letter cases
+        self._zones: set[str] = set()  # abbreviations such as CEST
+        self._uncounted: list[str] = []
+        self._counted: Counter[str] = Counter()
+
+    def member(self, name: str) -> Evidence:
+        if name.lower() not in self.members:
+            is_whole = self._is_whole or name.lower() in self._reading.whole
+            self.members[name.lower()] = name, Evidence(self._reading, self, is_whole=is_whole)
+        return self.members[name.lower()][1]
+
+    def add(self, item: Any, depth: int = 0) -> None:
+        """A value from JSON."""
+        if isinstance(item, str):
+            self.add_text(item, convert.JSON_NULLS, "quoted")
+        elif isinstance(item, dict | list) and (depth > _MAX_DEPTH or len(self.members) > _MAX_KEYS):
+            self.kinds["JSON"] += 1
+        elif isinstance(item, dict):
+            self.kinds["STRUCT"] += 1
+            if twins := twins_among(item):
+                self._twins |= twins
+                if self._is_whole or not twins.isdisjoint(self._reading.named):
+                    self.kinds["JSON"] += 1
+            for name, child in itertools.islice(item.items(), _MAX_KEYS + 1):
+                self.member(name).add(child, depth + 1)
+        elif isinstance(item, list):
+            self.kinds["LIST"] += 1
+            self.element = self.element or Evidence(self._reading, is_whole=self._is_whole)
+            for child in item[:1000]:
+                self.element.add(child, depth + 1)
+        elif isinstance(item, bool):
+            self.signs.add("bare")
+            self.kinds["BOOLEAN"] += 1
+        elif item is not None:
+            self.signs.add("bare")
+            self._add_number(item)
+
+    def _add_number(self, number: float) -> None:
+        whole = "BIGINT" if -(2**63) <= number < 2**63 else "HUGEINT" if abs(number) < 10**38 else "BIGNUM"
+        self.kinds[whole if isinstance(number, int) else "DOUBLE"] += 1
+        if isinstance(number, int) and abs(number) > 2**53:
+            self.signs.add("long")
+        if not any(6e8 * scale <= number < 4.2e9 * scale for scale in (1, 1e3, 1e6, 1e9)):
+            self.signs.add("not an epoch")
+
+    def add_cell(self, written: str, delimiter: str) -> None:
+        """A value from CSV."""
+        self.add_text(written, convert.CSV_NULLS, delimiter, self._notation.decimal_separator)
+        if self._notation.formats and written.strip() not in convert.CSV_NULLS:
+            self._uncounted.append(written.strip())
+
+    def add_text(self, written: str, nulls: tuple[str, ...], sign: str, decimal_separator: str = "") -> None:
+        """`sign` says where it stood: 'quoted' in JSON, or a CSV file's delimiter."""
+        text = written.strip()
+        self.signs.add(sign)
+        if text in nulls:
+            self.signs.update(["marker"] if text or sign == "quoted" else [])
+        elif _INTEGER.fullmatch(text):
+            self.signs.add("padded" if re.match(r"0\d|\+\d{9}", text) else "whole")
+            self._add_number(int(text))
+        elif _FLOAT.fullmatch(text) and not (decimal_separator == "," and "." in text):
+            self.signs.update(["dot groups" if _GROUPED["comma"].fullmatch(text) else "point"] * ("." in text))
+            self.example = self.example or text
+            self._add_number(float(text))
+        elif text.lower() in ("true", "false"):
+            self.kinds["BOOLEAN"] += 1
+        elif time := _TIME.fullmatch(text):
+            self._add_time(time)
+        elif time := _ISO_TIME.fullmatch(text):
+            self.kinds["TIMESTAMP WITH TIME ZONE" if time[8] else "TIMESTAMP"] += 1
+        elif styles := [style for style in _STYLES[decimal_separator] if _GROUPED[style].fullmatch(text)]:
+            self.signs |= {"not an epoch", styles[0] if len(styles) == 1 or "," not in text else "either"}
+            marks = decimal_separator or ("." if styles == ["thousands"] else ".,")
+            self.kinds["DOUBLE" if any(mark in text for mark in marks) else "BIGINT"] += 1
+            self.example = text
+        else:
+            if time := _ABBREVIATED_ZONE.fullmatch(text):
+                self._zones.add(time["zone"])
+            self.kinds["VARCHAR"] += 1
+
+    def _add_time(self, time: re.Match[str]) -> None:
+        self.kinds[_FAMILIES[1][2 if time["zone"] else 1 if time["clock"] else 0]] += 1
+        if time["a"]:
+            self.signs.add("dmy" if int(time["a"]) > 12 else "mdy" if int(time["b"]) > 12 else "either order")
+            self.example = time[0]
+        elif not re.match(r"\d{4}-\d\d-\d\d", time[0]):
+            self.signs.add("spelled")
+            self.example = time[0]
+        if _VERSION.fullmatch(time[0]):
+            self.signs.add("version")
+
+    @property
+    def _is_from_csv(self) -> bool:
+        return not self.signs & {"bare", "quoted"}
+
+    @property
+    def has_long_integers(self) -> bool:
+        """Whether it has held, at any depth, an integer that a DOUBLE may round."""
+        inner = [self.element, *(child for _, child in self.members.values())]
+        return "long" in self.signs or any(child.has_long_integers for child in inner if child)
+
+    def _formats(self) -> Counter[str]:
+        """How many cells each of the user's formats reads."""
+        if self._uncounted:
+            self._counted += self._notation.count(self._uncounted)
+            self._uncounted = []
+        return self._counted
+
+    def as_type(self, kind: str) -> Field:
+        """The field for a type that the user has declared."""
+        formats = [each for each in self._notation.formats if self._formats()[each] or not self.kinds]
+        is_formatted = formats and convert.is_time(datatypes.parse(kind))
+        return Field(kind, "\n".join(formats) if is_formatted else self.style or "", self.key)
+
+    @property
+    def style(self) -> str | None:
+        """How its text is to be read, or None if it can be read in two ways."""
+        if orders := self.signs & {"dmy", "mdy", "either order"}:
+            known = orders - {"either order"}
+            return known.pop() if len(known) == 1 else None
+        known = self.signs & {"comma", "thousands"}
+        if self._notation.decimal_separator and self._is_from_csv:
+            return convert.DECIMAL_COMMA if self._notation.decimal_separator == "," else "".join(known)
+        dotted = {";", "dot groups"} <= self.signs and "point" not in self.signs
+        if not known and ("either" in self.signs or dotted):
+            # 1,234 and 1.234 are read as the other numbers of their column are, or else of their file.
+            around = set().union(*(other.signs for _, other in self._table.members.values())) if self._table else set()
+            if "point" in self.signs or {",", "whole"} <= self.signs or ("point" in around and "comma" not in around):
+                return "thousands"
+            return "comma" if ";" in self.signs and (not dotted or "comma" in around) else None
+        if len(known) > 1 or {"comma", "dot groups", "point"} <= self.signs:
+            return None
+        return known.pop() if known else ""
+
+    def doubt(self, name: str) -> str:
+        """Why a column that looks like dates or numbers is text."""
+        if self._zones:
+            zones = ", ".join(sorted(self._zones))
+            fix = f"Put each one's offset in its place, as in replace({name}, ' {min(self._zones)}', '+hh:mm')::TIMESTAMPTZ."
+            return f"{name} is text because its zone is abbreviated ({zones}), which a cast drops or misreads. {fix}"
+        if self.style is not None:
+            return ""
+        if self.signs & {"dmy", "mdy", "either order"}:
+            setting = "dateformat" if self.kinds.keys() & set(_FAMILIES[1]) == {"DATE"} else "timestampformat"
+            fix = self._fix(setting, f"strptime({name}, '%d/%m/%Y ...') or '%m/%d/%Y ...'")
+            return f"{name} is text because {self.example!r} may have the day or the month first. {fix}"
+        mark = "," if "," in self.example else "."
+        fix = self._fix(
+            "decimal_separator", f"replace({name}, ',', '.')::DOUBLE or replace({name}, '{mark}', '')::DOUBLE"
+        )
+        return f"{name} is text because the '{mark}' in {self.example!r} may mark decimals or thousands. {fix}"
+
+    def _fix(self, setting: str, expression: str) -> str:
+        if self._is_from_csv:
+            return f"Say which with {setting} in the csv option, or with {expression}."
+        return f"Say which with {expression}."
+
+    def choices(self) -> list[Field]:
+        """The type that takes every value, then those to try if the query does not bind with it."""
+        found = self._with_formats(self._from_values())
+        if self.typed:
+            found = [Field(_common([*self.typed, found[0].type] if self.kinds else self.typed), found[0].style)]
+        return [replace(field, key=self.key) for field in found]
+
+    def _with_formats(self, guesses: list[Field]) -> list[Field]:
+        """A format of the user's that reads any cell overrules the guesses about times."""
+        formats = [each for each in self._notation.formats if self._formats()[each]]
+        if not formats:
+            return guesses
+        time = Field(max(map(self._notation.type_of, formats), key=_FAMILIES[1].index), "\n".join(formats))
+        others = [field for field in guesses if field.type not in _FAMILIES[1]]
+        return [*others, time] if self._formats()[""] else [time, *others]
+
+    def _from_values(self) -> list[Field]:
+        if not self.kinds:
+            return [Field("VARCHAR")] * ("marker" in self.signs) + [Field(datatypes.UNKNOWN)]
+        families = [family for family in _FAMILIES if self.kinds.keys() & set(family)]
+        nested = [kind for kind in ("STRUCT", "LIST") if kind in self.kinds]
+        narrow = [(sum(self.kinds[kind] for kind in family), self._widest(family)) for family in families]
+        narrow += [(self.kinds[kind], Field(self._nested(kind))) for kind in nested]
+        ranked = [field for _, field in sorted(narrow, key=lambda pair: -pair[0]) if field]
+        if ranked and ranked[0].type in _FAMILIES[0] and "not an epoch" not in self.signs:
+            ranked.append(Field("TIMESTAMP"))
+        text = Field("JSON" if nested or "JSON" in self.kinds else "VARCHAR")
+        as_written = "padded" in self.signs or ("quoted" in self.signs and "bare" not in self.signs)
+        uniform = len(narrow) == 1 and not self.kinds.keys() & {"VARCHAR", "JSON"}
+        is_text = "version" in self.signs or (as_written and _FAMILIES[1] not in families)
+        return [*ranked, text] if uniform and not is_text else [text, *ranked]
+
+    def _widest(self, family: tuple[str, ...]) -> Field | None:
+        kind, style = [kind for kind in family if kind in self.kinds][-1], self.style
+        if style is None or ("spelled" in self.signs and not _is_time(self.example, style)):
+            return None
+        if style == convert.DECIMAL_COMMA and family != _FAMILIES[0]:
+            return Field(kind)
+        is_unpadded = kind == "BIGINT" and self._is_from_csv and "padded" not in self.signs
+        return Field(kind, f"{style} unpadded".strip() if is_unpadded and style not in _GROUPED else style)
+
+    def _nested(self, kind: str) -> str:
+        def inner(evidence: Evidence) -> str:
+            field = evidence.choices()[0]
+            return "VARCHAR" if field.style else field.type
+
+        if kind == "LIST":
+            assert self.element
+            return inner(self.element) + "[]"
+        members = [member for key, member in self.members.items() if key not in self._twins]
+        if not members or len(self.members) > _MAX_KEYS or "" in self.members:
+            return "JSON"
+        return datatypes.struct_type([(name, inner(child)) for name, child in members])
+
+
+def twins_among(keys: Collection[str]) -> set[str]:
+    """In lower case, the keys that differ from another only in case."""
+    if len(set(map(str.lower, keys))) == len(keys):
+        return set()
+    return {key for key, count in Counter(map(str.lower, keys)).items() if count > 1}
+
+
+def _is_time(text: str, style: str) -> bool:
+    return bool(value(scratch(), f"SELECT {convert.moment(literal(text), style)} IS NOT NULL"))
+
+
+def _common(types: list[str]) -> str:
+    try:
+        return (
+            types[0] if len(types) == 1 else str(datatypes.type_of(f"coalesce({commas(map(datatypes.null, types))})"))
+        )
+    except duckdb.Error:
+        return "VARCHAR"
