@@ -131,7 +131,7 @@ def read_in_pieces(data, cuts, options, most_rows):
     for end in [*cuts, len(data)]:
         stream, is_last = Sequential(decoded_blocks(io.BytesIO(data[:end]).read)), end == len(data)
         layout = layout or text.sniff("t", stream, options, whole=is_last)
-        for payload, offset in text.cut(
+        for payload, after in text.cut(
             stream, layout, offset or layout.start, most_rows, "take" if is_last else "wait"
         ):
             records = payload.records(["a", "b"])
@@ -139,7 +139,7 @@ def read_in_pieces(data, cuts, options, most_rows):
                 [bad.line, bad.cause] for bad in records.bad
             ]
             found += sorted([line + number, *rest] for number, *rest in rows if rest != [None] and str(rest[0]).strip())
-            line += records.span
+            line, offset = line + records.span, after
     return found
 
 

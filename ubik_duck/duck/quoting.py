@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -58,9 +59,11 @@ def struct(fields: Iterable[tuple[str, str]]) -> str:
 def unique(names: Iterable[str]) -> list[str]:
     """With _1, _2, ... after a name that is taken, as DuckDB does for a table."""
     taken: dict[str, str] = {}
+    repeats = Counter[str]()
     for base in names:
-        name, repeats = base, 0
+        name = base
         while fold(name) in taken:
-            name = f"{base}_{(repeats := repeats + 1)}"
+            repeats[base] += 1
+            name = f"{base}_{repeats[base]}"
         taken[fold(name)] = name
     return list(taken.values())
