@@ -45,6 +45,7 @@ class Files(Source):
         self._copies: dict[str, str] = {}
         self._waiting: set[str] = set()
         self._header_names: set[str] = set()
+        self._has_doubted = False
         self.name = "file://" + self._pattern.path
         missing = not self._pattern.files() if self._pattern.is_glob else not os.path.exists(self._pattern.path)
         if (
@@ -205,6 +206,9 @@ class Files(Source):
                 if not layout:
                     return
                 self._check_header(entry.path, layout.header)
+                if tracker and not self._has_doubted and (doubt := layout.doubt(entry.path)):
+                    self._has_doubted = True
+                    self.warn(doubt)
                 label, first_line, seeks = layout.label(entry.path), layout.first_line, isinstance(stream, Seekable)
                 if tracker and not seeks and not entry.offset:
                     entry.offset = tracker.already_read(entry, descriptor)
@@ -242,7 +246,7 @@ class Files(Source):
         most_rows: int | None,
     ) -> Iterator[tuple[Payload, int]]:
         offset = max(entry.offset, layout.start)
-        if isinstance(layout.grammar, Delimited):
+        if layout.dialect or layout.is_plain:
             ending = (
                 "take" if ending == "if whole" and (self._options.follow or isinstance(stream, Sequential)) else ending
             )
