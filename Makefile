@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint benchmark crashes
+.PHONY: demo test test-all lint benchmark crashes
 
 demo: .venv/.demo
 	$(BIN)/python examples/flights.py
 
 test: .venv/.dev
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m 'not long'
+
+test-all: .venv/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
 lint: .venv/.dev

@@ -47,6 +47,12 @@ def assert_close(got, expected, note=""):
         assert got == expected, note
 
 
+def every(step, cases):
+    """Parameters of which `make test` takes one in so many, and `make test-all` the rest too."""
+    values = (case if isinstance(case, tuple) else (case,) for case in cases)
+    return [pytest.param(*each, marks=[pytest.mark.long] * bool(i % step)) for i, each in enumerate(values)]
+
+
 def in_any_order(rows):
     def rounded(value):
         return f"{value + 0.0:.6g}" if isinstance(value, float) else repr(value)

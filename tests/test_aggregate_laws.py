@@ -5,7 +5,7 @@ import random
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from support import assert_close, calls_of, oracle, query, refusal, rows_of, run_rows
+from support import assert_close, calls_of, every, oracle, query, refusal, rows_of, run_rows
 
 import ubik_duck
 from ubik_duck.udaf import factory, registry
@@ -72,7 +72,7 @@ def random_call(rng):
     return name, ", ".join(args)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", every(3, range(40)))
 def test_a_random_chain_is_the_same_in_batches_and_through_stored_states(seed, tmp_path):
     rng = random.Random(seed)
     (name, args), rows, con = random_call(rng), make_rows(rng, 25), oracle()

@@ -4,7 +4,7 @@ import json
 
 import pyarrow as pa
 import pytest
-from support import CASES, append, assert_close, oracle, refusal
+from support import CASES, append, assert_close, every, oracle, refusal
 
 import ubik_duck
 
@@ -51,7 +51,9 @@ def test_one_off(con, case):
         check(case, [ubik_duck.sql(con, case["sql"]).to_arrow_table()])
 
 
-@pytest.mark.parametrize("case", [case for case in ALL if "stage1" not in case], ids=lambda case: case["name"])
+@pytest.mark.parametrize(
+    "case", every(3, [case for case in ALL if "stage1" not in case]), ids=lambda case: case["name"]
+)
 def test_stream_with_a_restart(case, tmp_path):
     lines = (FOLDER / "events.ndjson").read_text().splitlines()
     source = append(tmp_path / "events.ndjson", lines[:23])

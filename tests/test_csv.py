@@ -5,7 +5,7 @@ import io
 import random
 
 import pytest
-from support import oracle, refusal, run_rows, ubik
+from support import every, oracle, refusal, run_rows, ubik
 
 import ubik_duck
 from ubik_duck.formats import text
@@ -81,7 +81,7 @@ def test_a_wrong_setting_is_refused(settings):
 def test_a_header_that_reads_like_a_row_is_warned_of(tmp_path):
     (path := tmp_path / "t.csv").write_text("city,2025\nOslo,1\n")
     done = ubik("--from", path, 'SELECT "2025" AS n FROM t')
-    assert (done.stdout, '{"header": false}' in done.stderr) == ('{"n":1}\n', True)
+    assert (done.stdout, "taken as its header" in done.stderr) == ('{"n":1}\n', True)
     assert not ubik("--from", path, "--csv", '{"header": true}', "FROM t").stderr
 
 
@@ -155,7 +155,7 @@ def test_any_bytes_cut_anywhere_give_the_same_rows_and_rejects(kind):
         assert read_in_pieces(data, [len(start), *cuts], options, rng.choice([None, 1, 2])) == whole, data
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", every(3, range(3)))
 def test_any_bytes_give_rows_or_a_message(seed, tmp_path):
     rng = random.Random(seed)
     for _ in range(25):

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from crash.harness import QUERIES, events
-from support import append, assert_close, read_ndjson, refusal, run_rows
+from support import append, assert_close, every, read_ndjson, refusal, run_rows
 
 import ubik_duck
 from scripts import local_ray
@@ -31,7 +31,7 @@ def source(tmp_path, monkeypatch):
     return append(tmp_path / "e.ndjson", events(900, random.Random(4)))
 
 
-@pytest.mark.parametrize("name", QUERIES)
+@pytest.mark.parametrize("name", every(2, QUERIES))
 def test_results_and_late_rows_are_the_local_ones(source, tmp_path, name):
     local, remote = (
         run_rows(QUERIES[name], source, executor=on, rejects=tmp_path / on, **OPTIONS) for on in ("local", "ray")

@@ -1,5 +1,6 @@
 """Checkpoints and State values of every format version go on as if this release had written them."""
 
+import itertools
 import json
 
 import duckdb
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pytest
 from formats.thaw import FORMATS, VERSIONS, expected, finish, names, thaw
 from pyarrow import parquet
-from support import append, assert_close, oracle, rows_of, run_rows
+from support import append, assert_close, every, oracle, rows_of, run_rows
 
 import ubik_duck
 
@@ -28,7 +29,10 @@ def test_the_version_that_this_release_writes_is_frozen(tmp_path):
     assert set(VERSIONS) == {f"v{number}" for number in range(1, current + 1)}
 
 
-@pytest.mark.parametrize(("version", "name"), [(version, name) for version in VERSIONS for name in names(version)])
+JOBS = [[(version, name) for name in names(version)] for version in VERSIONS]
+
+
+@pytest.mark.parametrize(("version", "name"), [*itertools.chain(*JOBS[:-1]), *every(6, JOBS[-1])])
 def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch, request):
     cluster = request.getfixturevalue("cluster") if "kafka" in name else None
     job, right = thaw(version, name, tmp_path, cluster), expected(version, name)

@@ -204,8 +204,8 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     checked = {}
     for name, setting in given.items():
         if name not in DECLARED:
-            near = difflib.get_close_matches(name, DECLARED, 1)
-            hint = f"Did you mean {near[0]}?" if near else "The options are " + ", ".join(DECLARED) + "."
+            near = " or ".join(difflib.get_close_matches(name, DECLARED, 2))
+            hint = f"Did you mean {near}?" if near else "The options are " + ", ".join(DECLARED) + "."
             raise UbikError("USAGE", f"There is no option {name!r}.", hint)
         if setting is None:
             continue

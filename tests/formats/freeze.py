@@ -227,7 +227,7 @@ def write_json(path, value):
 
 
 def write_states(home):
-    states = [call for call in calls() if "ORDER BY" not in call and "DISTINCT" not in call]
+    states = [call for call in calls() if not any(word in call for word in ("ORDER BY", "DISTINCT", "VARIANT"))]
     columns = ", ".join(f'{call.replace("(", "State(", 1)} AS "{call}"' for call in states)
     with tempfile.TemporaryDirectory() as folder:
         supply(home.name, "e.ndjson", Path(folder), None, end=STOPPED_AFTER)
