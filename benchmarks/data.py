@@ -1,6 +1,8 @@
 """Generated orders: 500 a second, up to 1.5 s out of order, from 200 merchants and 1M users."""
 
+import json
 import re
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import duckdb
@@ -16,6 +18,39 @@ COLUMNS = {
     "amount": "DOUBLE",
     "latency_ms": "DOUBLE",
 }
+
+
+def dirty_orders(rows):
+    """1% are two minutes late. Of the 0.1% that are bad, a third each are cut short, or have a word for an amount or a time."""
+    path = CACHE / str(rows) / "dirty.ndjson"
+    if not path.exists():
+        with open(orders(rows)) as clean, open(draft := path.with_name("draft"), "w") as file:
+            file.writelines(_spoiled(line, number) if number % 50 == 49 else line for number, line in enumerate(clean))
+        draft.rename(path)
+    return path
+
+
+def _spoiled(line, number):
+    order = json.loads(line)
+    if number % 100 == 99:
+        order["ts"] = str(datetime.fromisoformat(order["ts"]) - timedelta(minutes=2))
+    elif number % 3000 == 49:
+        return line[:70] + "\n"
+    elif number % 1000 == 49:
+        order["amount" if number % 3000 == 1049 else "ts"] = "unknown"
+    return json.dumps(order, separators=(",", ":")) + "\n"
+
+
+def small_files(count):
+    """A folder with ten orders in each."""
+    folder = CACHE / f"{count} files"
+    if not folder.exists():
+        lines = orders(10 * count).read_text().splitlines(keepends=True)
+        (draft := folder.with_name("draft")).mkdir(exist_ok=True)
+        for number in range(count):
+            (draft / f"{number:05}.ndjson").write_text("".join(lines[10 * number : 10 * number + 10]))
+        draft.rename(folder)
+    return folder / "*.ndjson"
 
 
 def orders(rows, kind="ndjson"):

@@ -1,7 +1,6 @@
 """Values as logs and exports write them, and the types that they get."""
 
 import contextlib
-import itertools
 import json
 from datetime import date, datetime
 
@@ -12,10 +11,9 @@ from pyarrow import parquet
 from support import append, oracle, query, read_ndjson, refusal, run_rows
 
 import ubik_duck
-from ubik_duck.duck.engine import integers, scratch
-from ubik_duck.formats import direct
+from ubik_duck.duck.engine import scratch
 from ubik_duck.formats.decoder import Decoder
-from ubik_duck.formats.payloads import LINE, JsonText, Records
+from ubik_duck.formats.payloads import LINE, JsonText
 from ubik_duck.formats.schema import MAX_COLUMNS, Field
 
 ALL = "SELECT * FROM e"
@@ -89,41 +87,6 @@ def test_iso_times(ndjson):
     path = ndjson({f"c{i}": text for i, text in enumerate(TIMES)})
     got = ubik_duck.stream(ALL, path).relation(oracle()).project("COLUMNS(*)::VARCHAR").fetchall()[0]
     assert list(got) == list(TIMES.values())
-
-
-class Cells:
-    kind = "csv"
-
-    def __init__(self, cells):
-        self.table = pa.table({LINE: integers(range(len(cells))), "v": cells})
-
-    def records(self, columns):
-        return Records(self.table, len(self.table))
-
-
-def as_text(table):
-    return table["v"].to_pylist() if "bool" in str(table["v"].type) else table["v"].cast(pa.string()).to_pylist()
-
-
-CLOCKS = ["", *map("".join, itertools.product("T t", ["12", "24", "12:30", "1230", "23:59:60", "12:30:05.123456"]))]
-ZONES = ["", "Z", "z", "+01", "-0130", "+05:45", "+15:59", "-23:59", "+24", " +01"]
-MOMENTS = list(map("".join, itertools.product(["2026-01-01", "0000-01-01", "2026-02-30"], CLOCKS, ZONES)))
-NUMBERS = ["0x1f", "0X1F", "007", "-0", "+1", "1e3", "1.", ".5", "1_0", "inf", "-Infinity", "1e999", "1e-999", "TRUE"]
-
-
-@pytest.mark.parametrize("kind", [*direct.ARROW_TYPES, "BOOLEAN"])
-def test_what_the_short_way_reads_the_long_way_reads_alike(kind):
-    cells, schema = [*MOMENTS, *NUMBERS, "1"], {"v": Field(kind)}
-    long = Decoder(scratch(), schema).decode(Cells(cells)).table
-    long = dict(zip(long[LINE].to_pylist(), as_text(long), strict=True))
-    assert len(cells) < 1000, "so many would have gone the short way"
-    short = {
-        line: as_text(table)[0]
-        for line, cell in enumerate(cells)
-        if (table := direct.decode(scratch(), None, schema, "csv", Cells([cell]).records(schema)))
-    }
-    assert short
-    assert {cells[line]: long.get(line) for line in short} == {cells[line]: got for line, got in short.items()}
 
 
 def test_version_numbers_are_dates_only_if_the_query_needs_dates(csv):

@@ -12,7 +12,7 @@ from ..formats.compression import Sequential, decoded_blocks
 from ..formats.payloads import Payload
 from ..options import Options
 from .pump import Pump
-from .source import POLL_SECONDS, Chunk, Position, Source
+from .source import POLL_SECONDS, Chunk, Position, Source, Stretch
 
 
 class Pipe(Source):
@@ -68,7 +68,8 @@ class Pipe(Source):
             for payload, end in text.cut(
                 self._stream, layout, offset, self._options.batch_rows, "take" if ended else "wait"
             ):
-                yield Chunk(payload, {}, layout.label(self.name), "", first_line if offset == layout.start else None)
+                stretch = Stretch(layout.label(self.name), first_line=first_line if offset == layout.start else None)
+                yield Chunk(payload, {}, (stretch,))
                 offset = end
             if ended:
                 return

@@ -17,7 +17,7 @@ from ..errors import UbikError
 from ..formats.payloads import CHUNK_ROWS, TEXT, JsonText, Payload, TypedRows
 from ..options import Options
 from .pump import Pump
-from .source import POLL_SECONDS, Chunk, Position, Source
+from .source import POLL_SECONDS, Chunk, Position, Source, Stretch
 
 
 class Table(Source):
@@ -53,7 +53,7 @@ class Table(Source):
             rows = self._table.slice(start, self._rows)
             end = start + len(rows)
             after = {"rows": end, "checksum": self._checksum(end) if self._checked else 0}
-            yield Chunk(TypedRows(rows, self._types), after, "row ", first_line=start + 1)
+            yield Chunk(TypedRows(rows, self._types), after, (Stretch("row ", first_line=start + 1),))
 
     def remaining(self, position: Position) -> int:
         return len(self._table) - int(position.get("rows", 0))
@@ -126,7 +126,7 @@ class Items(Source):
     def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
         while self._taken or not (self._pump and self._pump.ended):
             payloads, self._taken = self._taken or self._take(POLL_SECONDS), []
-            yield from (Chunk(payload, {}, "row ") for payload in payloads)
+            yield from (Chunk(payload, {}, (Stretch("row "),)) for payload in payloads)
             if not payloads:
                 yield None
 

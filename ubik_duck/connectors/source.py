@@ -15,14 +15,22 @@ MOST_PARTITIONS = 2**15  # a row's position is its partition and then 48 bits
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """Those of a chunk's lines that come from one place."""
+
+    label: str = ""  # a row's place is this text and then its line's number
+    counter: str = ""  # stretches with the same counter number their lines on from one another
+    first_line: int | None = None  # the number of its first line, if the source knows it
+    writer: str = ""  # where one partition has several, such as the files of a folder
+    start: int = 0  # how many of the chunk's lines come before it
+
+
+@dataclass(frozen=True)
 class Chunk:
     payload: Payload
     position: Position = field(default_factory=dict)  # where the source stands after it
-    label: str = ""  # a row's place is this text and then its line's number
-    counter: str = ""  # chunks with the same counter number their lines on from one another
-    first_line: int | None = None  # the number of its first line, if the source knows it
+    stretches: tuple[Stretch, ...] = (Stretch(),)
     partition: int = 0
-    writer: str = ""  # where one partition has several, such as the files of a folder
 
 
 class Source:

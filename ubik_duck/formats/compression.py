@@ -15,6 +15,7 @@ COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$")  # the ending of a file's name
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _COMPRESSIONS |= {bytes([first]) + b"\x2a\x4d\x18": "zstd" for first in range(0x50, 0x60)}  # a skippable frame
 _BLOCK = 2**20
+_SMALL = 2**17
 
 
 class ByteStream(Protocol):
@@ -28,17 +29,26 @@ class _Duplicate(io.FileIO):
 
 
 class Seekable:
+    """A file's bytes on disk. A small file is read just once, and so is seen as it was at that moment."""
+
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+        self._descriptor, self._status = descriptor, os.fstat(descriptor)
+        self._whole = os.pread(descriptor, self._status.st_size, 0) if self._status.st_size <= _SMALL else None
 
     def duplicate(self) -> BinaryIO:
         """The same file, open for as long as anything refers to it."""
         return _Duplicate(os.dup(self._descriptor))
 
     def size(self) -> int:
-        return os.fstat(self._descriptor).st_size
+        return os.fstat(self._descriptor).st_size if self._whole is None else len(self._whole)
+
+    def modified(self) -> int:
+        """In nanoseconds."""
+        return (os.fstat(self._descriptor) if self._whole is None else self._status).st_mtime_ns
 
     def peek(self, offset: int, size: int) -> bytes:
+        if self._whole is not None:
+            return self._whole[offset : offset + size]
         return os.pread(self._descriptor, min(size, max(0, self.size() - offset)), offset)
 
 
@@ -81,7 +91,7 @@ class _Reader(io.RawIOBase):
 
 
 def _compression(head: bytes) -> str | None:
-    return next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None)
+    return _COMPRESSIONS.get(head[:2]) or _COMPRESSIONS.get(head[:4])
 
 
 def _wide_encoding(head: bytes) -> str | None:
@@ -121,14 +131,14 @@ def decoded_blocks(read: Callable[[int], bytes], encoding: str | None = None) ->
         first = next(blocks, b"")
 
 
-def file_stream(descriptor: int, encoding: str | None = None) -> Seekable | Sequential:
-    if not encoding and is_plain(os.pread(descriptor, 65536, 0)):
-        return Seekable(descriptor)
+def file_stream(raw: Seekable, encoding: str | None = None) -> Seekable | Sequential:
+    if not encoding and is_plain(raw.peek(0, 65536)):
+        return raw
     at = 0
 
     def read(size: int) -> bytes:
         nonlocal at
-        data = os.pread(descriptor, size, at)
+        data = raw.peek(at, size)
         at += len(data)
         return data
 

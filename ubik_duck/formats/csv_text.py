@@ -15,6 +15,7 @@ from .grammar import Bytes, where
 from .inference import Observer
 from .payloads import LINE, TEXT, BadRow, Records, as_utf8, chosen, record_offsets, sliced, split, with_lines, without
 
+_BLOCK = 2**19  # what Arrow parses at once, which stays in the processor's cache
 _UNCLOSED = "a quoted field does not close at a delimiter or the end of the line (the csv option sets quote and escape)"
 
 
@@ -26,10 +27,10 @@ class CsvText:
     western: bool = False
 
     def _records(self) -> tuple[pa.Array, np.ndarray, int, list[BadRow]]:
-        ends, stray = self.dialect.grammar.scan(self.data, True)
-        texts, breaks = sliced(self.data, ends), where(self.data, 10)
+        ends, stray, breaks = self.dialect.grammar.scan(self.data, True)
+        texts = sliced(self.data, ends)
         starts = record_offsets(texts)[:-1]
-        lines = np.searchsorted(breaks, starts)
+        lines = np.arange(len(texts)) if len(ends) == len(breaks) else np.searchsorted(breaks, starts)
         texts, bad = as_utf8(texts, lines, self.western)
         unclosed = set(lines[np.searchsorted(starts, stray, "right") - 1].tolist()) - {row.line for row in bad}
         bad += [BadRow(line, _UNCLOSED) for line in sorted(unclosed)]
@@ -73,10 +74,11 @@ class CsvText:
             uneven[row.number - 1] = row.actual_columns
             return "skip"
 
-        data, names = texts.buffers()[2][: record_offsets(texts)[-1]], [str(i) for i in range(width)]
+        offsets, names = record_offsets(texts), [str(i) for i in range(width)]
+        block_size = max(_BLOCK, int(np.diff(offsets).max()) + 1)  # a record may not span three
         table = csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            pa.BufferReader(texts.buffers()[2][: offsets[-1]]),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=block_size),
             csv.ParseOptions(
                 delimiter=grammar.delimiter,
                 quote_char=grammar.quote or False,
@@ -97,14 +99,14 @@ class CsvText:
         """Without the rows that hold only space and delimiters. A lone carriage return outside quotes becomes space."""
         grammar, offsets = self.dialect.grammar, record_offsets(texts)
         codes = np.frombuffer(texts.buffers()[2] or b"", np.uint8)[: offsets[-1]]
-        returns = np.flatnonzero(codes[:-1] == 13)
+        returns = where(codes[:-1].data, 13)
         if len(lone := returns[codes[returns + 1] != 10]):
             codes = codes.copy()
             codes[grammar.unquoted(codes.data, lone)] = 32
             texts = sliced(codes.data, offsets[1:])
         blank = list(f" \t\r\n{grammar.delimiter}".encode())
         firsts = codes[np.minimum(offsets[:-1], len(codes) - 1)] if len(codes) else np.full(len(lines), 32)
-        if not np.isin(firsts, blank).any():
+        if not np.isin(firsts, blank, kind="table").any():
             return texts, lines
         kept = np.flatnonzero(np.diff(np.searchsorted(np.flatnonzero(~np.isin(codes, blank)), offsets)))
         return texts.take(integers(kept)), lines[kept]

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from ..duck import datatypes
-from ..duck.engine import Connection, Slot, carry, integers, numbers, registered, run
+from ..duck.engine import Connection, integers, numbers, registered, run
+from ..duck.prepared import Prepared
 from ..duck.quoting import commas, ident, literal
 from ..duck.typed_table import duckdb_types
 from . import convert, direct
-from .payloads import LINE, TEXT, BadRow, Payload, Records
+from .payloads import LINE, TEXT, BadRow, JsonExcerpt, Payload, Records, chosen, on_lines
 from .schema import Field, Schema
 
 _RECORDS = "__ubik_records"
 _FAULT = "__ubik_fault"  # 0 for a good row, -1 for one that is no JSON object, else the number of a column
 _BROKEN = -1
-_DIRECT_ROWS = 1000  # for fewer, the short way does not repay its imports
-_DETOURS = 8
-_MANY_COLUMNS = 32  # with more, planning the long way costs more than running it
+_DIRECT_ROWS = 1000  # for one chunk of fewer, the short way does not repay its imports
+_MANY_COLUMNS = 32  # with more, planning the careful way costs more than running it
 
 
 @dataclass
@@ -32,51 +32,70 @@ class Decoded:
     bad: list[BadRow]
     tombstones: int
     misfits: dict[str, list[int]] = field(default_factory=dict)  # lines, by the column that was too narrow
+    excerpt: Payload | None = None  # has those lines, and spares reading the whole payload again
 
 
 class Decoder:
-    def __init__(self, con: Connection, schema: Schema) -> None:
-        self._con, self._schema = con, schema
+    def __init__(self, con: Connection, schema: Schema, *, explains: bool = False) -> None:
+        """If it `explains`, the cause of a chunk's first bad row quotes what is wrong with it."""
+        self._con, self._schema, self._explains = con, schema, explains
         self._types = {name: datatypes.parse(column.type) for name, column in schema.items()}
         self._queries: dict[tuple[object, ...], str] = {}
-        self._slot = Slot(con, direct.RECORDS)
-        self._dots_group = False
-        self._detours = 0  # how many chunks are yet to skip the short way, after it failed
+        self._prepared = Prepared(con)
+        self._direct = direct.Direct(con, schema) if direct.applies(schema) else None
+        self._dots_group = self._has_decoded = False
+        self._last: tuple[Payload, pa.Table] | None = None
+
+    def texts(self, payload: Payload) -> pa.Table:
+        """`payload.texts()`, without reading JSON again that it has just decoded on this thread."""
+        is_at_hand = self._last and self._last[0] is payload and payload.kind == "json"
+        return self._last[1].select([LINE, TEXT]) if self._last and is_at_hand else payload.texts()
 
     def decode(self, payload: Payload) -> Decoded:
         records = payload.records(self._schema)
+        repays = self._has_decoded or len(records.table) >= _DIRECT_ROWS or len(self._schema) > _MANY_COLUMNS
+        self._has_decoded, self._last = True, (payload, records.table)
+        if not (self._direct and repays and (vouched := self._direct.decode(payload.kind, records))):
+            return self.decode_carefully(payload.kind, records)
+        if not len(vouched.doubtful):
+            return Decoded(vouched.table, records.span, records.bad, records.tombstones)
+        doubtful = records.table.take(integers(vouched.doubtful))
+        decoded = self.decode_carefully(payload.kind, replace(records, table=doubtful))
+        decoded.table = _in_line_order(vouched.table, decoded.table) if len(decoded.table) else vouched.table
+        return decoded
+
+    def decode_carefully(self, kind: str, records: Records) -> Decoded:
         self._dots_group = records.dots_group
-        self._detours -= 1
-        is_large = len(records.table) >= _DIRECT_ROWS or len(self._schema) > _MANY_COLUMNS
-        if self._detours < 0 and is_large and direct.applies(self._schema):
-            if (table := direct.decode(self._con, self._slot, self._schema, payload.kind, records)) is not None:
-                return Decoded(table, records.span, records.bad, records.tombstones)
-            self._detours = _DETOURS if self._detours == -1 else 0
         with registered(self._con, _RECORDS, records.table):
-            table = carry(self._con, self._query(payload.kind, records))
-            decoded = Decoded(table.drop_columns([_FAULT]), records.span, records.bad, records.tombstones)
+            table = self._prepared.carry(self._query(kind, records))
+            decoded = Decoded(table.drop_columns([_FAULT]), records.span, list(records.bad), records.tombstones)
             if (faults := numbers(table[_FAULT])).any():
-                self._set_aside(decoded, faults, payload.kind, records)
+                self._set_aside(decoded, faults, kind, records)
             return decoded
 
     def _set_aside(self, decoded: Decoded, faults: np.ndarray, kind: str, records: Records) -> None:
         lines = numbers(decoded.table[LINE])
         decoded.table = decoded.table.take(integers(np.flatnonzero(faults == 0)))
-        names = list(self._schema)
+        names, found = list(self._schema), []
         for fault in np.unique(faults[faults != 0]):
-            affected = lines[faults == fault].tolist()
-            if fault == _BROKEN:
-                cause = "it is not a JSON object"
-                ((text,),) = run(self._con, f"SELECT {TEXT} FROM {_RECORDS} WHERE {LINE} = {affected[0]}")
-                first = _json_complaint(text) or cause
-            else:
-                name = names[fault - 1]
-                decoded.misfits[name] = affected
+            affected, cause = lines[faults == fault].tolist(), "it is not a JSON object"
+            if fault != _BROKEN:
+                decoded.misfits[name := names[fault - 1]] = affected
                 cause = f"column {name} is {self._schema[name].type} and cannot take its value"
-                written = f"SELECT {LINE}, __t{fault - 1}::VARCHAR AS v FROM ({self._texts(kind, records)})"
-                ((text,),) = run(self._con, f"SELECT v FROM ({written}) WHERE {LINE} = {affected[0]}")
-                first = f"column {name} is {self._schema[name].type} and cannot take the value {text[:200]!r}"
-            decoded.bad += [BadRow(affected[0], first), *(BadRow(line, cause) for line in affected[1:])]
+            found += [BadRow(line, cause) for line in affected]
+        found.sort()
+        if self._explains:
+            found[0] = found[0]._replace(cause=self._in_detail(found[0], int(faults[faults != 0][0]), kind, records))
+        decoded.bad += found
+        if kind == "json" and decoded.misfits:
+            decoded.excerpt = JsonExcerpt(on_lines(records.table, lines[faults > 0]).select([LINE, TEXT]))
+
+    def _in_detail(self, row: BadRow, fault: int, kind: str, records: Records) -> str:
+        if fault == _BROKEN:
+            return _json_complaint(*chosen(records.table, [row.line])) or row.cause
+        written = f"SELECT {LINE}, __t{fault - 1}::VARCHAR AS v FROM ({self._texts(kind, records)})"
+        ((text,),) = run(self._con, f"SELECT v FROM ({written}) WHERE {LINE} = {row.line}")
+        return f"{row.cause.removesuffix('its value')}the value {text[:200]!r}"
 
     def _query(self, kind: str, records: Records) -> str:
         key = (kind, records.table.schema, self._dots_group, *records.types.values())
@@ -167,6 +186,11 @@ class Decoder:
         nulls = convert.CSV_NULLS if kind == "csv" else convert.JSON_NULLS
         style = style if kind == "csv" or style in convert.GUESSED_STYLES else ""
         return convert.from_text(text, wanted, style, dots_group=self._dots_group), convert.misfit(text, value, nulls)
+
+
+def _in_line_order(first: pa.Table, second: pa.Table) -> pa.Table:
+    both = pa.concat_tables([first, second.cast(first.schema)])
+    return both.take(integers(np.argsort(numbers(both[LINE]), kind="stable")))
 
 
 def _json_complaint(text: str) -> str | None:

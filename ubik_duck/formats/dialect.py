@@ -103,7 +103,7 @@ def _read(lines: tuple[bytes, ...], skipped: int, given: Mapping[str, Any]) -> _
 
 def _rows(text: bytes, grammar: Delimited) -> tuple[list[list[str]], int]:
     """The rows that are not blank, and how many lines the first has. One with a stray quote has no cells."""
-    ends, stray = grammar.scan(text, True)
+    ends, stray, _ = grammar.scan(text, True)
     broken = set(np.searchsorted(ends, stray, "right").tolist()) - {0}
     records = [_decoded(text[begin:end]) for begin, end in itertools.pairwise([0, *ends.tolist()])]
     rows = [[] if i in broken else grammar.cells(record) for i, record in enumerate(records)]

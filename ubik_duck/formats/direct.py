@@ -1,15 +1,25 @@
-"""The short way from records to typed columns. It gives up on a chunk at the first thing that is not plain."""
+"""The short way from records to typed columns.
+
+It vouches for each row that it gives: the careful way in `decoder` would give the same. The rest it leaves to that.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import enum
 import json
+from dataclasses import dataclass
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
-from ..duck.engine import Connection, Slot, fetch
+from ..duck import datatypes
+from ..duck.engine import Connection, Slot, integers
+from ..duck.prepared import Prepared
 from ..duck.quoting import commas, ident, literal
 from ..duck.typed_table import duckdb_types
+from . import convert
 from .payloads import LINE, TEXT, Records
 from .schema import Field, Schema
 
@@ -21,7 +31,24 @@ ARROW_TYPES = _NUMBERS | {
     "TIMESTAMP": pa.timestamp("us"),
     "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
 }
-RECORDS = "__ubik_texts_to_parse"
+_EXACT_BELOW = {"BIGINT": 2**53, "INTEGER": 2**31}  # JSON's integers are parsed as doubles
+_TEXTS, _CELLS, _DOUBT = "__ubik_texts_to_parse", "__ubik_cells", "__ubik_doubt"
+_ENDS_IN_BRACE = " OR ".join(f"ends_with({TEXT}, '}}{end}')" for end in ("\n", "\r\n", ""))
+_REST = 8  # for how many chunks a way that has failed is not tried
+
+
+class _Way(enum.Enum):
+    """Of parsing JSON, the quickest first. Each has the test that a record must pass to be parsed."""
+
+    STRICT = "true"  # a missing key, a wrong type or broken JSON fails the whole chunk
+    LENIENT = f"starts_with({TEXT}, '{{') AND ({_ENDS_IN_BRACE})"  # only broken JSON that is not cut short does
+    CHECKED = f"starts_with({TEXT}, '{{') AND json_valid({TEXT})"  # nothing does, but it parses twice
+
+
+@dataclass
+class Vouched:
+    table: pa.Table  # LINE and the schema's columns
+    doubtful: np.ndarray  # the indices of the records that it leaves out
 
 
 def applies(schema: Schema) -> bool:
@@ -31,21 +58,97 @@ def applies(schema: Schema) -> bool:
     )
 
 
-def decode(con: Connection, slot: Slot, schema: Schema, kind: str, records: Records) -> pa.Table | None:
-    """LINE and the schema's columns, or None. The slot is named RECORDS."""
+class Direct:
+    """For a schema that it `applies` to."""
+
+    def __init__(self, con: Connection, schema: Schema) -> None:
+        self._schema, self._prepared = schema, Prepared(con)
+        self._texts, self._cells = Slot(con, _TEXTS), Slot(con, _CELLS)
+        self._types: dict[pa.Schema, dict[str, str]] = {}
+        self._chunks = 0
+        self._failed: dict[object, int] = {}  # by way, the chunk on which it last did
+
+    def _is_rested(self, way: object) -> bool:
+        return way not in self._failed or self._chunks > self._failed[way] + _REST
+
+    def decode(self, kind: str, records: Records) -> Vouched | None:
+        self._chunks += 1
+        if kind == "typed":
+            return self._as_given(records.table)
+        if not self._is_rested("any"):
+            return None
+        cells = self._parsed(records.table) if kind == "json" else records.table
+        if not set(self._schema) <= set(cells.column_names):
+            return None
+        doubts = _is_set(cells[_DOUBT]) if kind == "json" else np.zeros(len(cells), bool)
+        columns = [records.table[LINE]]
+        for name in self._schema:
+            column, misfits = self._converted(kind, name, cells[name])
+            columns.append(column)
+            doubts |= misfits
+        table, doubtful = pa.Table.from_arrays(columns, [LINE, *self._schema]), np.flatnonzero(doubts)
+        if 2 * len(doubtful) > len(table):
+            self._failed["any"] = self._chunks
+        return Vouched(table.take(integers(np.flatnonzero(~doubts))) if len(doubtful) else table, doubtful)
+
+    def _as_given(self, table: pa.Table) -> Vouched | None:
+        if table.schema not in self._types:
+            self._types[table.schema] = duckdb_types(table)
+        if any(self._types[table.schema].get(name) != column.type for name, column in self._schema.items()):
+            return None
+        return Vouched(table.select([LINE, *self._schema]), np.empty(0, np.int64))
+
+    def _parsed(self, records: pa.Table) -> pa.Table:
+        """A cell for each column, and _DOUBT."""
+        given = [name for name in self._schema if name in records.column_names]
+        self._texts.fill(records.select([TEXT]))
+        try:
+            cells = self._members({name: column for name, column in self._schema.items() if name not in given})
+        finally:
+            self._texts.empty()
+        for name in given:
+            cells = cells.append_column(name, records[name])
+        return cells
+
+    def _members(self, schema: Schema) -> pa.Table:
+        for way in (_Way.STRICT, _Way.LENIENT) if schema else ():
+            if self._is_rested(way):
+                with contextlib.suppress(duckdb.InvalidInputException, duckdb.ConversionException):
+                    return self._prepared.carry(_json_query(schema, way))
+                self._failed[way] = self._chunks
+        return self._prepared.carry(_json_query(schema, _Way.CHECKED))
+
+    def _converted(self, kind: str, name: str, cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, np.ndarray | bool]:
+        """A column's values, and which cells did not fit. What Arrow refuses, the careful way's own SQL converts."""
+        column, way = self._schema[name], ("cast", name)
+        if self._is_rested(way):
+            if (values := cast(cells, column, kind)) is not None:
+                return values, False
+            self._failed[way] = self._chunks
+        value = convert.from_text("cell", datatypes.parse(column.type), column.style if kind == "csv" else "")
+        misfit = convert.misfit("cell", "value", convert.CSV_NULLS if kind == "csv" else convert.JSON_NULLS)
+        self._cells.fill(pa.Table.from_arrays([cells], ["given"]))
+        rows = f"SELECT cell, {value} AS value FROM (SELECT given::VARCHAR AS cell FROM {_CELLS})"
+        values, misfits = self._prepared.carry(f"SELECT value, CASE WHEN {misfit} THEN 1 END FROM ({rows})").columns
+        self._cells.empty()
+        return values, _is_set(misfits)
+
+
+def _is_set(marks: pa.ChunkedArray) -> np.ndarray:
+    if marks.null_count == len(marks):
+        return np.zeros(len(marks), bool)
+    return np.frombuffer(marks.is_valid().cast(pa.uint8()).combine_chunks().buffers()[1], bool, len(marks)).copy()
+
+
+def cast(cells: pa.ChunkedArray, column: Field, kind: str) -> pa.ChunkedArray | None:
+    """By Arrow, if that takes them all."""
+    wanted = ARROW_TYPES.get(column.type, pa.bool_())
+    if cells.type == wanted:
+        return cells
     try:
-        table = _parse_json(con, slot, schema, records.table) if kind == "json" else records.table
-        if table is None or not set(schema) <= set(table.column_names):
-            return None
-        given = duckdb_types(table) if kind == "typed" else {}
-        if given and any(given[name] != column.type for name, column in schema.items()):
-            return None
-        if kind == "csv" and any(_has_codes(table[name], column) for name, column in schema.items()):
-            return None
-        columns = [table[name] if given else _cast(table[name], column.type) for name, column in schema.items()]
-    except (duckdb.InvalidInputException, duckdb.ConversionException, pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None if kind == "csv" and _has_codes(cells, column) else cells.cast(wanted)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
-    return pa.Table.from_arrays([records.table[LINE], *columns], [LINE, *schema])
 
 
 def _has_codes(texts: pa.ChunkedArray, column: Field) -> bool:
@@ -60,43 +163,26 @@ def _has_codes(texts: pa.ChunkedArray, column: Field) -> bool:
     return bool(column.style or compute.any(compute.starts_with(zeros, "0x", ignore_case=True)).as_py())
 
 
-def _cast(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
-    return column.cast(ARROW_TYPES.get(kind, pa.bool_())) if column.type != ARROW_TYPES.get(kind) else column
-
-
-def _parse_json(con: Connection, slot: Slot, schema: Schema, records: pa.Table) -> pa.Table | None:
-    parsed = {name: column for name, column in schema.items() if name not in records.column_names}
-    slot.fill(records.select([TEXT]))
-    try:
-        table = fetch(con, _json_query(parsed))
-    finally:
-        slot.empty()
-    if table["__plain"].null_count:
-        return None
-    for name in schema.keys() - parsed.keys():
-        table = table.append_column(name, records[name])
-    return table
-
-
-def _json_query(schema: Schema) -> str:
-    """The strict transform fails on a missing key or a wrong type, but it reads true as the number 1."""
-    structure = {
-        column.key or name: "DOUBLE" if column.type in _NUMBERS else "VARCHAR" for name, column in schema.items()
-    }
-    if not structure:
-        return f"SELECT CASE WHEN starts_with({TEXT}, '{{') AND json_valid({TEXT}) THEN 0::TINYINT END AS __plain FROM {RECORDS}"
-    doubts, may_be_boolean = [" WHEN __fields IS NULL THEN NULL"], []
+def _json_query(schema: Schema, way: _Way) -> str:
+    keys, is_strict = {name: column.key or name for name, column in schema.items()}, way is _Way.STRICT
+    structure = {keys[name]: "DOUBLE" if column.type in _NUMBERS else "VARCHAR" for name, column in schema.items()}
+    transform = f"json_transform{'_strict' if is_strict else ''}({TEXT}, {literal(json.dumps(structure))})"
+    fields = transform if is_strict else f"CASE WHEN {way.value} THEN {transform if schema else 'true'} END"
+    cells, doubts = [], ["__fields IS NULL"]
     for name, column in schema.items():
-        field, kind = f"__fields.{ident(column.key or name)}", column.type
-        if kind in _NUMBERS:
-            may_be_boolean.append(f"WHEN {field} = 0 OR {field} = 1 THEN true")
-        if kind == "BIGINT":
-            doubts.append(f" WHEN abs({field}) >= {2**53} THEN NULL")
-    if may_be_boolean:
-        has_word = f"contains({TEXT}, 'true') OR contains({TEXT}, 'false')"
-        doubts.append(f" WHEN CASE WHEN CASE {' '.join(may_be_boolean)} END THEN {has_word} END THEN NULL")
-    columns = (f"__fields.{ident(column.key or name)} AS {ident(name)}" for name, column in schema.items())
-    fields = (
-        f"SELECT {TEXT}, json_transform_strict({TEXT}, {literal(json.dumps(structure))}) AS __fields FROM {RECORDS}"
-    )
-    return f"SELECT {commas(columns)}, CASE{''.join(doubts)} ELSE 0::TINYINT END AS __plain FROM ({fields})"
+        cell = f"__fields.{ident(keys[name])}"
+        if not is_strict:  # it may be of a wrong type, or under a key in another case
+            may_be_there = f"contains(lower({TEXT}), lower({literal(ident(keys[name]))})) OR contains({TEXT}, '\\')"
+            doubts.append(f"CASE WHEN {cell} IS NULL THEN {may_be_there} END")
+        if not is_strict and convert.is_time(datatypes.parse(column.type)):  # one word would fail Arrow's whole cast
+            doubts.append(f"{cell} NOT BETWEEN '0' AND '3'")
+            cell = f"CASE WHEN {cell} BETWEEN '0' AND '3' THEN {cell} END"
+        if column.type in _NUMBERS:  # true and false are read as numbers
+            has_word = f"contains({TEXT}, 'true') OR contains({TEXT}, 'false')"
+            doubts.append(f"CASE WHEN {cell} = 0 OR {cell} = 1 THEN {has_word} END")
+        if limit := _EXACT_BELOW.get(column.type):
+            doubts.append(f"abs({cell}) >= {limit} OR {cell} <> trunc({cell})")
+            cell = f"TRY_CAST({cell} AS {column.type})"
+        cells.append(f"{cell} AS {ident(name)}")
+    doubt = f"CASE {' '.join(f'WHEN {each} THEN 1' for each in doubts)} END AS {_DOUBT}"
+    return f"SELECT {commas(cells, [doubt])} FROM (SELECT {TEXT}, {fields} AS __fields FROM {_TEXTS})"

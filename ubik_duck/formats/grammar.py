@@ -24,10 +24,20 @@ def where(data: Bytes, *wanted: int) -> np.ndarray:
     codes, marks = np.frombuffer(data, np.uint8), [np.empty(0, np.uint8)]
     for start in range(0, len(codes), _BLOCK):
         block = codes[start : start + _BLOCK]
-        marks.append(np.packbits(functools.reduce(np.logical_or, (block == code for code in wanted))))
-    bits = np.concatenate(marks)
-    octets = np.flatnonzero(bits != 0)
-    within = np.flatnonzero(np.unpackbits(bits[octets]).view(bool))
+        marks.append(
+            np.packbits(functools.reduce(np.logical_or, (block == code for code in wanted)), bitorder="little")
+        )
+    bits = np.concatenate([*marks, np.zeros(-sum(map(len, marks)) % 8, np.uint8)])
+    return _set_bits(bits.view("<u8"))
+
+
+def _set_bits(words: np.ndarray) -> np.ndarray:
+    filled = np.flatnonzero(words != 0)
+    found = words[filled]
+    if not (found & (found - 1)).any():  # one in each, as the breaks of lines over 64 bytes long are
+        return 64 * filled + (np.frexp(found.astype(float))[1] - 1)
+    octets = np.flatnonzero(words.view(np.uint8) != 0)
+    within = np.flatnonzero(np.unpackbits(words.view(np.uint8)[octets], bitorder="little").view(bool))
     return 8 * octets[within >> 3] + (within & 7)
 
 
@@ -42,6 +52,10 @@ class Lines:
     def ends(self, data: Bytes, final: bool) -> np.ndarray:
         """The offset after each whole record. `final` says that no text follows."""
         return where(data, _NEWLINE) + 1
+
+    def ends_at_each_line(self, data: bytes) -> bool:
+        """If that can be told at a glance."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -58,6 +72,9 @@ class Objects:
         solid = np.flatnonzero(~SEPARATES[np.frombuffer(data, np.uint8)])
         is_odd = np.searchsorted(solid, starts) > np.searchsorted(solid, gaps[: len(starts)])
         return np.union1d(ends, starts[is_odd])
+
+    def ends_at_each_line(self, data: bytes) -> bool:
+        return False
 
 
 def nesting(data: Bytes, opening: bytes, closing: bytes) -> tuple[np.ndarray, np.ndarray]:
@@ -82,10 +99,16 @@ class Delimited:
     def ends(self, data: Bytes, final: bool) -> np.ndarray:
         return self.scan(data, final)[0]
 
-    def scan(self, data: Bytes, final: bool) -> tuple[np.ndarray, list[int]]:
-        """The ends of records, and the quotes that open a field but never close it properly."""
-        quotes, stray = self._quotes(data, final)
-        return _outside(where(data, _NEWLINE), quotes) + 1, stray
+    def ends_at_each_line(self, data: bytes) -> bool:
+        return not self.quote or self.quote.encode() not in data
+
+    def scan(self, data: Bytes, final: bool) -> tuple[np.ndarray, list[int], np.ndarray]:
+        """The ends of records, the quotes that open a field but never close it properly, and all line breaks."""
+        (quotes, stray), breaks = self._quotes(data, final), where(data, _NEWLINE)
+        return _outside(breaks, quotes) + 1, stray, breaks
+
+    def has_stray_quote(self, data: bytes) -> bool:
+        return not self.ends_at_each_line(data) and bool(self._quotes(data, True)[1])
 
     def unquoted(self, data: Bytes, places: np.ndarray) -> np.ndarray:
         return _outside(places, self._quotes(data, True)[0])

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import re
+import threading
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import BinaryIO, ClassVar, NamedTuple, Protocol
@@ -23,6 +24,7 @@ from .inference import Observer
 LINE = "__ubik_line"  # counted from the chunk's first
 TEXT = "__ubik_text"
 CHUNK_ROWS = 131_072
+_thread = threading.local()
 
 
 class BadRow(NamedTuple):
@@ -69,13 +71,17 @@ class FileRange:
     def __reduce__(self) -> tuple[type[FileRange], tuple[object, ...]]:
         return FileRange, (self.path, self.start, self.end, self.ending)
 
-    def read(self) -> bytes:
+    def read(self) -> memoryview:
+        """Into this thread's buffer, which its next read fills again. Fresh pages would cost more than the reading."""
+        if len(getattr(_thread, "buffer", ())) < self.end - self.start:
+            _thread.buffer = np.empty(self.end - self.start + 2**16, np.uint8)
+        data: memoryview = _thread.buffer[: self.end - self.start].data
         try:
             with contextlib.nullcontext(self.file) if self.file else open(self.path, "rb") as file:
-                data = os.pread(file.fileno(), self.end - self.start, self.start)
+                size = os.preadv(file.fileno(), [data], self.start)
         except OSError as error:
             raise UbikError("SOURCE_ERROR", f"A worker cannot read {self.path}: {error.strerror}.", _SHARED) from None
-        if len(data) != self.end - self.start or not data.endswith(self.ending):
+        if size != len(data) or data[-len(self.ending) :] != self.ending:
             raise UbikError("SOURCE_CHANGED", f"{self.path} changed while it was being read.", _SHARED)
         return data
 
@@ -147,19 +153,20 @@ def json_records(texts: pa.Array, lines: np.ndarray, span: int, western: bool) -
     return Records(with_lines(*without(texts, lines, bad)), span, bad)
 
 
-def _without_zeros(data: Bytes, ends: np.ndarray) -> Bytes:
+def _without_zeros(data: Bytes) -> Bytes:
     """Zero bytes before a record, which truncating a log can leave, become space."""
-    starts = np.concatenate([[0], ends])
-    if np.frombuffer(data, np.uint8)[starts[starts < len(data)]].all():
+    if np.frombuffer(data, np.uint8).min(initial=1):
         return data
     return re.sub(rb"(?m)^\0+", lambda zeros: b" " * len(zeros[0]), data)
 
 
+def on_lines(table: pa.Table, lines: np.ndarray) -> pa.Table:
+    return table.take(integers(np.flatnonzero(np.isin(numbers(table[LINE]), lines))))
+
+
 def chosen(table: pa.Table, lines: Collection[int] | None) -> list[str]:
     """The texts of some lines."""
-    if lines is not None:
-        table = table.take(integers(np.flatnonzero(np.isin(numbers(table[LINE]), list(lines)))))
-    return list(table[TEXT].to_pylist())
+    return list((table if lines is None else on_lines(table, np.fromiter(lines, np.int64)))[TEXT].to_pylist())
 
 
 def show_json(texts: list[str], observer: Observer) -> None:
@@ -183,7 +190,7 @@ class JsonText:
         data = self.data.read() if isinstance(self.data, FileRange) else self.data
         ends = self.grammar.ends(data, True)
         if isinstance(self.grammar, Lines):
-            texts = sliced(_without_zeros(data, ends), ends)
+            texts = sliced(_without_zeros(data), ends)
             return json_records(texts, np.arange(len(texts)), len(texts), self.western)
         # Objects may share a line, so they are counted as records. What stands between them becomes space.
         spaced = np.frombuffer(data, np.uint8).copy()
@@ -199,6 +206,23 @@ class JsonText:
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
         show_json(chosen(self.texts(), lines), observer)
+
+
+@dataclass(frozen=True)
+class JsonExcerpt:
+    """Some records of another payload, under the lines that they have there."""
+
+    kind: ClassVar[str] = "json"
+    table: pa.Table
+
+    def records(self, columns: Collection[str] = ()) -> Records:
+        return Records(self.table, len(self.table))
+
+    def texts(self) -> pa.Table:
+        return self.table
+
+    def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
+        show_json(chosen(self.table, lines), observer)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ CHUNK_BYTES = 8 * 2**20
 HEAD_BYTES = 2**18
 _SAMPLES = 8
 _SAMPLE_BYTES = 2**14
+_BEYOND_ASCII = re.compile("[\x80-\udc7f\udd00-\U0010ffff]")  # and valid UTF-8
 _FORMATS = {"ndjson": "ndjson", "jsonl": "ndjson", "json": "json", "csv": "csv", "tsv": "csv", "parquet": "parquet"}
 _OTHER_FILES = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
@@ -90,7 +91,7 @@ def sniff(name: str, stream: ByteStream, options: Settings, *, whole: bool) -> L
     text = head.decode(errors="surrogateescape")
     if not text.strip() or not (whole or "\n" in text.lstrip() or len(head) >= HEAD_BYTES or text.lstrip()[0] in "[{"):
         return None
-    western = not lead.startswith(codecs.BOM_UTF8) and not re.search("[\x80-\udc7f\udd00-\U0010ffff]", text)
+    western = not lead.startswith(codecs.BOM_UTF8) and (text.isascii() or not _BEYOND_ASCII.search(text))
     layout = Layout(Lines(), len(lead), 1 + lead.count(b"\n"), western, options.on_error == "skip")
     looks_like_json = re.match(r"\s*(\{|\[\s*(\{|\]|$))", text) or re.search(r'^\{\s*"', text[:4096], re.MULTILINE)
     declared = options.format or format_by_name(name)
@@ -153,8 +154,8 @@ def _one_a_line(text: str) -> bool:
         return False
     flat = sum(line.startswith("{") and line.endswith("}") for line in lines)
     return (
-        is_json(lines[0])
-        or 2 * flat >= len(lines)
+        2 * flat >= len(lines)
+        or is_json(lines[0])
         or (len(lines) == 1 and lines[0] != "{")
         or not lines[0].startswith("{")
     )
@@ -187,8 +188,9 @@ def samples(stream: ByteStream, layout: Layout, ending: str) -> Iterator[Payload
 
 def ranges(stream: Seekable, path: str, layout: Layout, offset: int) -> Iterator[tuple[Payload, int]]:
     """Stretches of lines for workers to read, each with the offset after it. The file's end is left to `cut`."""
-    file, step = stream.duplicate(), 2 * CHUNK_BYTES
+    file, step = None, 2 * CHUNK_BYTES
     while b"\n" in (near := stream.peek(offset + step, 65536)):
+        file = file or stream.duplicate()
         ending = near[: near.index(b"\n") + 1]
         start, offset = offset, offset + step + len(ending)
         yield layout.payload(FileRange(path, start, offset, ending, file)), offset
@@ -204,11 +206,11 @@ def cut(
     grammar, wanted = layout.grammar, CHUNK_BYTES
     while data := stream.peek(offset, wanted):
         at_end = len(data) < wanted
-        if isinstance(grammar, Lines) and not most_rows:
+        if not most_rows and grammar.ends_at_each_line(data):
             ends = [data.rfind(b"\n") + 1] * (b"\n" in data)
         else:
-            every = grammar.ends(data, (at_end and ending == "take") or len(data) > MAX_RECORD_BYTES).tolist()
-            ends = every[(most_rows or len(every) + 1) - 1 : -1 : most_rows] + every[-1:]
+            every = grammar.ends(data, (at_end and ending == "take") or len(data) > MAX_RECORD_BYTES)
+            ends = (every[most_rows - 1 : -1 : most_rows].tolist() if most_rows else []) + every[-1:].tolist()
         if not ends and len(data) > MAX_RECORD_BYTES:
             cause = f"it is longer than the limit of {MAX_RECORD_BYTES // 2**20} MB"
             too_long = Unreadable((BadRow(0, cause, "LIMIT_EXCEEDED", data[:1000].decode(errors="replace")),))

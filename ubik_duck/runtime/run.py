@@ -56,7 +56,11 @@ class Run:
         job, may_retype = self.job, not self._reader.knows_types
         if may_retype and (replan := retyping.first_types(job, chunk, result)):
             return replan
-        wider = job.fitter.wider(job.schema, chunk.payload, result.misfits) if result.misfits else job.schema
+        wider = (
+            job.fitter.wider(job.schema, result.excerpt or chunk.payload, result.misfits)
+            if result.misfits
+            else job.schema
+        )
         if may_retype and wider != job.schema:
             has_shown = self.delivery.has_shown
             can_start_over = not has_shown and job.source.origin(self.store.progress.position) is not None

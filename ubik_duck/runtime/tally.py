@@ -31,10 +31,10 @@ class Tally:
         for result in results:
             for name, count in {"rows_in": result.rows, "tombstones": result.tombstones, **result.counts}.items():
                 progress.count(name, count)
-            self._needed_delay = max(self._needed_delay, result.needed_delay)
-            self._foreign_late += result.foreign_late
-            if result.forced_late:
-                self._forced_late, self._forced_by = self._forced_late + result.forced_late, progress.clock.forced_by
+            self._needed_delay = max(self._needed_delay, result.lateness.needed_delay)
+            self._foreign_late += result.lateness.foreign
+            if forced := result.lateness.forced:
+                self._forced_late, self._forced_by = self._forced_late + forced, progress.clock.forced_by
 
     def warnings(self, job: PlannedJob, progress: Progress) -> list[str]:
         new, said = {name: count - self._before.get(name, 0) for name, count in progress.counts.items()}, []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..duck.engine import carry, integers, numbers, registered, scratch
 from ..formats.decoder import Decoded
 from ..formats.payloads import LINE, chosen
 from ..operators.columns import FUTURE, TIME
+from .places import Places
 
 _ROW_BITS = 48
 
@@ -38,24 +40,23 @@ class Timed:
     watermarks: np.ndarray | None  # None if no row can be late
     all_timely: bool  # no row is late, too far ahead or without a time
     base: int  # the position of its first line
-    first_line: int
+    places: Places
     released: Held | None
     floor: int | None  # the watermark of rows that only a forced closing makes late
-    foreign: int | None = None  # the watermark that it starts with, if another writer set that
+    foreign: Sequence[int] = ()  # for each stretch, the watermark that it starts with if another writer set that
 
 
 def advance(clock: Clock, task: Task, decoded: Decoded) -> tuple[Clock, Timed]:
     chunk = task.chunk
     track = clock.tracks.get(chunk.partition, Track())
-    first_line = clock.next_lines.get(chunk.counter, 1) if chunk.first_line is None else chunk.first_line
+    places, next_lines = Places.numbered(chunk.stretches, decoded.span, clock.next_lines)
     base = (chunk.partition << _ROW_BITS) + track.lines
-    timed = Timed(decoded.table, numbers(decoded.table[LINE]) + base, None, True, base, first_line, track.held, None)
+    timed = Timed(decoded.table, numbers(decoded.table[LINE]) + base, None, True, base, places, track.held, None)
     track = replace(track, lines=track.lines + decoded.span)
     if TIME in decoded.table.column_names:
         track = _tell_time(timed, track, task, clock.closed)
     tracks = clock.tracks | {chunk.partition: track}
     passed = min((tracks.get(number, Track()).watermark for number in task.active), default=NO_TIME)
-    next_lines = clock.next_lines | ({chunk.counter: first_line + decoded.span} if decoded.span else {})
     return replace(clock, tracks=tracks, next_lines=next_lines, closed=max(clock.closed, passed)), timed
 
 
@@ -84,8 +85,11 @@ def _tell_time(timed: Timed, track: Track, task: Task, closed: int) -> Track:
     timed.all_timely = not len(times) or bool(times.min() > NO_TIME and (times >= watermarks).all())
     watermarks[future] = FUTURE
     timed.watermarks = watermarks
-    timed.foreign = int(own[0]) if track.writer not in ("", task.chunk.writer) else None
-    writer = task.chunk.writer if greatest[-1] > track.greatest else track.writer
+    firsts = [0, *np.searchsorted(timed.positions, timed.base + timed.places.starts[1:]), len(times)]
+    timed.foreign, writer = [], track.writer
+    for stretch, first, end in zip(task.chunk.stretches, firsts, firsts[1:], strict=False):
+        timed.foreign.append(NO_TIME if writer in ("", stretch.writer) else int(own[first]))
+        writer = stretch.writer if greatest[end] > greatest[first] else writer
     return replace(track, greatest=int(greatest[-1]), watermark=int(own[-1]), held=held, writer=writer)
 
 
@@ -111,7 +115,7 @@ def _hold(timed: Timed, index: int, chunk: Chunk) -> Held:
         writer.write_table(row)
     position = int(timed.positions[index])
     (raw,) = chosen(chunk.payload.texts(), [position - timed.base])
-    place = f"{chunk.label}{timed.first_line + position - timed.base}"
+    place = timed.places.of(position - timed.base)
     return Held(base64.b64encode(sink.getvalue()).decode(), position, place, raw)
 
 

@@ -13,16 +13,18 @@ from ..checkpoint.manifest import StateTable
 from ..checkpoint.progress import NO_TIME
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
-from ..duck.engine import Slot, carry, fetch, integers, numbers, open_threadless, register, run, strings
-from ..duck.quoting import commas, ident, literal
+from ..duck.engine import Slot, fetch, integers, numbers, open_threadless, register, run
+from ..duck.prepared import Prepared
+from ..duck.quoting import commas, ident
 from ..errors import UbikError, translate
 from ..formats.decoder import Decoded, Decoder
-from ..formats.payloads import LINE, TEXT, BadRow
+from ..formats.payloads import LINE, BadRow, Payload
 from ..formats.schema import Schema
 from ..operators import windows
 from ..operators.base import Relation
 from ..operators.columns import POSITION, TIME, WATERMARK
 from ..operators.program import Program
+from .rejects import Lateness, Rejects
 from .watermarks import Timed
 
 _BATCH = "__ubik_batch"
@@ -38,11 +40,10 @@ class ChunkResult:
     tombstones: int
     rejects: pa.Table | None = None  # reason, position, raw
     counts: dict[str, int] = field(default_factory=dict)  # by reason
-    needed_delay: int = 0  # how much more delay would have kept every late row
-    forced_late: int = 0
-    foreign_late: int = 0  # late by a watermark that another writer set
+    lateness: Lateness = field(default_factory=Lateness)
     first_bad: tuple[str, BadRow] | None = None  # with its place
     misfits: dict[str, list[int]] = field(default_factory=dict)
+    excerpt: Payload | None = None  # of the misfits
 
 
 class Worker:
@@ -50,10 +51,11 @@ class Worker:
         """A program that `is_sequential` needs the store."""
         self._program, self._skips, self._store = program, skips, store
         self._con = store.con if store else open_threadless()
-        self._batch = Slot(self._con, _BATCH)
+        self._batch, self._prepared = Slot(self._con, _BATCH), Prepared(self._con)
+        self._rejects = Rejects(self._con)
         self._uncommitted: list[ChunkResult] = []
         program.prepare(self._con)
-        self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns})
+        self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns}, explains=not skips)
 
     def close(self) -> None:
         self._con.close()
@@ -93,9 +95,12 @@ class Worker:
 
     def compute(self, chunk: Chunk, decoded: Decoded, timed: Timed) -> ChunkResult:
         batch = timed.table.append_column(POSITION, integers(timed.positions))
-        checks = not timed.all_timely or bool(self._program.time and self._program.time.fans_out)
-        if checks and timed.watermarks is not None:
-            batch = batch.append_column(WATERMARK, integers(timed.watermarks))
+        fans_out = bool(self._program.time and self._program.time.fans_out)
+        checks = fans_out or not timed.all_timely
+        if checks and (watermarks := timed.watermarks) is not None:
+            if not fans_out:  # most rows need no check
+                watermarks = np.where(numbers(batch[TIME]) < watermarks, watermarks, NO_TIME)
+            batch = batch.append_column(WATERMARK, integers(watermarks))
         bad = list(decoded.bad)
         outcome = self._attempt(batch, checks)
         if isinstance(outcome, UbikError):
@@ -105,15 +110,18 @@ class Worker:
             if isinstance(outcome, UbikError):
                 raise outcome
         partials, left_out = outcome
-        result = ChunkResult(
-            partials, len(decoded.table) + len(decoded.bad), decoded.tombstones, misfits=decoded.misfits
-        )
+        rows = len(decoded.table) + len(decoded.bad)
+        result = ChunkResult(partials, rows, decoded.tombstones, misfits=decoded.misfits, excerpt=decoded.excerpt)
         if bad:
             first = min(bad, key=lambda row: row.line)
             held = timed.released if first.line < 0 else None
-            result.first_bad = held.place if held else f"{chunk.label}{timed.first_line + first.line}", first
+            result.first_bad = held.place if held else timed.places.of(first.line), first
+            result.counts["bad_row"] = len(bad)
+        if left_out:
+            counts, result.lateness = self._rejects.count(timed, left_out)
+            result.counts |= counts
         if bad or left_out:
-            self._account(result, chunk, timed, bad, left_out)
+            result.rejects = self._rejects.describe(self._decoder.texts(chunk.payload), timed, bad, left_out)
         return result
 
     def remember(self, result: ChunkResult) -> None:
@@ -146,9 +154,9 @@ class Worker:
                 last = rows.steps[-1][0]
                 run(self._con, f"CREATE OR REPLACE TEMP TABLE {last}_rows AS {rows.query()}")
                 rows, is_cheap = Relation().then(last, f"FROM {last}_rows"), True
-            partials |= {table: carry(self._con, rows.query(sql)) for table, sql in step.states.items()}
+            partials |= {table: self._prepared.carry(rows.query(sql)) for table, sql in step.states.items()}
             if checks and step.left_out:
-                left_out = fetch(self._con, rows.query(step.left_out))
+                left_out = self._prepared.carry(rows.query(step.left_out))
         return partials, left_out
 
     def _state(self, table: StateTable) -> str:
@@ -191,35 +199,6 @@ class Worker:
             if isinstance(self._attempt(one, False), UbikError):
                 failed |= dict.fromkeys(positions, "an expression of the query fails on it")
         return failed
-
-    def _account(
-        self, result: ChunkResult, chunk: Chunk, timed: Timed, bad: list[BadRow], left_out: pa.Table | None
-    ) -> None:
-        con = self._con
-        columns = [integers([timed.base + row.line for row in bad]), strings([(row.raw or "").encode() for row in bad])]
-        register(con, "__ubik_bad", pa.Table.from_arrays(columns, [POSITION, "raw"]))
-        rows = f"SELECT {POSITION}, 'bad_row' AS reason, nullif(raw, '') AS raw FROM __ubik_bad"
-        if left_out:
-            register(con, "__ubik_left_out", left_out)
-            rows += f" UNION ALL SELECT {POSITION}, reason, NULL FROM __ubik_left_out"
-            forced = f"watermark IS NOT DISTINCT FROM {literal(timed.floor)}"
-            summary = f"""SELECT max(watermark - deadline + 1) FILTER (NOT {forced}),
-                    count(*) FILTER ({forced}),
-                    count(*) FILTER (NOT {forced} AND watermark = {literal(timed.foreign)})
-                FROM __ubik_left_out WHERE reason = 'late'"""
-            ((needed, result.forced_late, result.foreign_late),) = run(con, summary)
-            result.needed_delay = needed or 0
-        register(con, "__ubik_texts", chunk.payload.texts())
-        held = timed.released
-        line = f"{POSITION} - {timed.base}"
-        place = f"CASE WHEN {line} < 0 THEN {literal(held and held.place)} ELSE {literal(chunk.label)} || ({line} + {timed.first_line}) END"
-        raw = f"coalesce(raw, {TEXT}, CASE WHEN {line} < 0 THEN {literal(held and held.raw)} END)"
-        result.rejects = fetch(
-            con,
-            f"""SELECT reason, {place} AS position, regexp_replace({raw}, '\\r?\\n$', '') AS raw
-                FROM ({rows}) LEFT JOIN __ubik_texts ON {LINE} = {line} ORDER BY {POSITION}""",
-        )
-        result.counts = dict(run(con, f"SELECT reason, count(*) FROM ({rows}) GROUP BY 1"))
 
 
 def _without(batch: pa.Table, positions: list[int]) -> pa.Table:

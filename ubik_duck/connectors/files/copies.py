@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-from ...formats.compression import COMPRESSED, file_stream
+from ...formats.compression import COMPRESSED, Seekable, file_stream
 from .entry import Entry, checksum, first_line_checksum
 
 _COPY_SECONDS = 60  # how long a truncation is awaited, for a copy that was there before its log was first read
@@ -28,9 +28,11 @@ def awaits_truncation(copy: str, log: str, entry: Entry | None) -> bool:
         status = os.fstat(copied.fileno())
         if not (entry and entry.offset) and time.time() - status.st_mtime > _COPY_SECONDS:
             return False
-        is_prefix = checksum(copied.fileno(), status.st_size) == checksum(original.fileno(), status.st_size)
+        is_prefix = checksum(Seekable(copied.fileno()), status.st_size) == checksum(
+            Seekable(original.fileno()), status.st_size
+        )
         # If the log has been truncated just now, the next look will follow it to the copy.
-        return is_prefix or bool(entry and not entry.matches(original.fileno()))
+        return is_prefix or bool(entry and not entry.matches(Seekable(original.fileno())))
 
 
 def follow(entry: Entry, unread: Iterable[str]) -> str | None:
@@ -46,22 +48,22 @@ def follow(entry: Entry, unread: Iterable[str]) -> str | None:
     return path
 
 
-def _first(paths: Iterable[str], entry: Entry, test: Callable[[Entry, int], bool]) -> str | None:
+def _first(paths: Iterable[str], entry: Entry, test: Callable[[Entry, Seekable], bool]) -> str | None:
     for path in paths:
         with contextlib.suppress(OSError, pa.ArrowException), open(path, "rb") as file:
-            if test(entry, file.fileno()):
+            if test(entry, Seekable(file.fileno())):
                 return path
     return None
 
 
-def _has_all(entry: Entry, descriptor: int) -> bool:
-    return entry.matches(descriptor) or entry.was_compressed_to(descriptor)
+def _has_all(entry: Entry, raw: Seekable) -> bool:
+    return entry.matches(raw) or entry.was_compressed_to(raw)
 
 
-def _was_overtaken(entry: Entry, descriptor: int) -> bool:
+def _was_overtaken(entry: Entry, raw: Seekable) -> bool:
     """Lines that reach a log between its copy and its truncation are in neither file, but may have been read."""
-    if entry.offset not in (0, entry.mark) or os.fstat(descriptor).st_mtime_ns > entry.modified:
+    if entry.offset not in (0, entry.mark) or raw.modified() > entry.modified:
         return False
-    stream = file_stream(descriptor)
+    stream = file_stream(raw)
     begins_alike = not stream.peek(0, 1) or first_line_checksum(stream) == entry.first_line
     return begins_alike and not stream.peek(entry.mark - 1, 1)

@@ -6,32 +6,26 @@ import contextlib
 import os
 import re
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from ...errors import UbikError
 from ...formats.compression import COMPRESSED, ByteStream, Seekable, file_stream
-from .pattern import oldest_first
+from .pattern import oldest_first, signature
 
 _SPAN = 65536
-Signature = tuple[int, int, int]  # a file's inode, size and time of change
 
 
 class TruncatedError(Exception):
     """A file lost bytes while it was being read. The next look tells whether it was rotated."""
 
 
-def _checksum(peek: Callable[[int, int], bytes], mark: int) -> int:
-    start = max(0, mark - _SPAN)
-    head = zlib.crc32(peek(0, min(_SPAN, start)))
-    return zlib.crc32(peek(start, mark - start), head)
-
-
-def checksum(descriptor: int, mark: int) -> int:
+def checksum(stream: ByteStream, mark: int) -> int:
     """Of the first bytes and of those just before the mark, so that resuming need not reread the file."""
-    return _checksum(Seekable(descriptor).peek, mark)
+    start = max(0, mark - _SPAN)
+    head = zlib.crc32(stream.peek(0, min(_SPAN, start)))
+    return zlib.crc32(stream.peek(start, mark - start), head)
 
 
 def first_line_checksum(stream: ByteStream) -> int:
@@ -55,18 +49,17 @@ class Entry:
     partition: int | None = None  # None where all files share a watermark
     gives_path: bool = False  # whether `_file` is its path, and not a column of the data
 
-    def matches(self, descriptor: int) -> bool:
-        return os.fstat(descriptor).st_size >= self.mark and checksum(descriptor, self.mark) == self.checksum
+    def matches(self, raw: Seekable) -> bool:
+        return raw.size() >= self.mark and checksum(raw, self.mark) == self.checksum
 
-    def require(self, descriptor: int) -> None:
-        if not self.matches(descriptor):
+    def require(self, raw: Seekable) -> None:
+        if not self.matches(raw):
             raise TruncatedError
 
-    def advance(self, descriptor: int, offset: int, mark: int, opened: Entry) -> None:
+    def advance(self, raw: Seekable, offset: int, mark: int, opened: Entry) -> None:
         """`opened` has the file as it was before it was read. It is checked last, so that it vouches for the rest."""
-        sums = checksum(descriptor, mark), first_line_checksum(Seekable(descriptor))
-        modified = os.fstat(descriptor).st_mtime_ns
-        opened.require(descriptor)
+        sums, modified = (checksum(raw, mark), first_line_checksum(raw)), raw.modified()
+        opened.require(raw)
         self.offset, self.mark, self.modified = offset, mark, modified
         self.checksum, self.first_line = sums
 
@@ -78,26 +71,24 @@ class Entry:
         is_untouched = (signature(path) or (0, 0, None))[2] == self.modified
         return (self.mark > 256 or is_untouched or self.is_named_like(path)) and self.is_at(path)
 
-    def was_compressed_to(self, descriptor: int) -> bool:
-        stream = file_stream(descriptor)
+    def was_compressed_to(self, raw: Seekable) -> bool:
+        stream = file_stream(raw)
         was_plain = self.mark and self.offset in (0, self.mark)
-        return bool(
-            was_plain and not isinstance(stream, Seekable) and _checksum(stream.peek, self.mark) == self.checksum
-        )
+        return bool(was_plain and not isinstance(stream, Seekable) and checksum(stream, self.mark) == self.checksum)
 
     def continue_in(self, path: str) -> None:
         """Takes the file's bytes on disk, which may be compressed, as those to know it by."""
         with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
+            status, raw = os.fstat(file.fileno()), Seekable(file.fileno())
             self.path, self.inode, self.modified = path, status.st_ino, status.st_mtime_ns
             self.rotated = path != self.name
-            self.mark, self.checksum = status.st_size, checksum(file.fileno(), status.st_size)
-            self.first_line = first_line_checksum(Seekable(file.fileno()))
+            self.mark, self.checksum = status.st_size, checksum(raw, status.st_size)
+            self.first_line = first_line_checksum(raw)
 
     def is_at(self, path: str) -> bool:
         try:
             with open(path, "rb") as file:
-                return self.matches(file.fileno())
+                return self.matches(Seekable(file.fileno()))
         except (FileNotFoundError, IsADirectoryError):
             return False
 
@@ -109,14 +100,6 @@ def changed(path: str) -> UbikError:
         "Restore it, or start a new job with another checkpoint. Rotate a file by renaming it, "
         "or by copying it to a name that the source's folder or glob takes in.",
     )
-
-
-def signature(path: str) -> Signature | None:
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def inode_of(path: str) -> int | None:
@@ -141,7 +124,7 @@ def compressed_copy(entry: Entry) -> str | None:
     for item in beside(entry.path) if entry.offset in (0, entry.mark) else ():
         if COMPRESSED.search(item.name) and entry.is_named_like(item.name):
             with contextlib.suppress(OSError, pa.ArrowException), open(item.path, "rb") as file:
-                if entry.was_compressed_to(file.fileno()):
+                if entry.was_compressed_to(Seekable(file.fileno())):
                     return item.path
     return None
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
-from ...duck.engine import fetch, integers, registered, scratch, strings
+from ...duck.engine import fetch, integers, numbers, registered, scratch, strings
 from ...formats.inference import Observer
-from ...formats.payloads import TEXT, Payload, Records
+from ...formats.payloads import LINE, TEXT, Payload, Records
+from ..source import Chunk
 
 FILE = "_file"
 
@@ -24,8 +25,11 @@ def is_in_data(samples: Iterable[Payload]) -> bool:
     return FILE in observer.columns.members
 
 
-def with_path(payload: Payload, path: str) -> Payload:
-    return cast(Payload, _WithPath(payload, os.fsencode(path).decode(errors="backslashreplace")))
+def with_paths(chunk: Chunk, paths: Iterable[str]) -> Chunk:
+    """`paths` are those of its stretches."""
+    texts = [os.fsencode(path).decode(errors="backslashreplace").encode() for path in paths]
+    starts = [stretch.start for stretch in chunk.stretches]
+    return replace(chunk, payload=cast(Payload, _WithPath(chunk.payload, texts, starts)))
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,8 @@ class _WithPath:
     """A record that has a `_file` of its own keeps it."""
 
     payload: Payload
-    path: str
+    paths: list[bytes]
+    starts: list[int]  # the first line of each
 
     @property
     def kind(self) -> str:
@@ -42,7 +47,9 @@ class _WithPath:
     def records(self, columns: Collection[str]) -> Records:
         records = self.payload.records(columns)
         if FILE in columns and FILE not in records.table.column_names:
-            paths = strings([self.path.encode()]).take(integers(np.zeros(len(records.table), np.int64)))
+            paths = strings(self.paths).take(
+                integers(np.searchsorted(self.starts[1:], numbers(records.table[LINE]), "right"))
+            )
             records.table = records.table.append_column(FILE, paths)
             if self.kind == "json":
                 records.table = _with_own_values(records.table)

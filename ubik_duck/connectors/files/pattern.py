@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import glob
 import os
 import re
-from collections.abc import Collection
+import stat
+from collections.abc import Collection, Iterator
 
 from ...errors import UbikError
 from ...formats.compression import COMPRESSED
@@ -13,11 +16,21 @@ from ...formats.compression import COMPRESSED
 _OWN = re.compile(r"(\.(wal|lock|tmp|new))*(/.*)?")
 _ASIDE = re.compile(r"/_(?![^/]*=[^/]*/)|/README[^/]*$|\.(tmp|part|crc|md)$")
 _ROTATION = re.compile(r"(?P<log>.*[^/])(\.(?P<age>0|[1-9]\d{0,2})|[.-]\d{4}-?\d\d-?\d\d[-_\d]*)")
+Signature = tuple[int, int, int]  # a file's inode, size and time of change
+
+
+def signature(path: str) -> Signature | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _rotation(path: str) -> re.Match[str] | None:
     """A number or a date after the name of a log, or of a file that is there. `part.1` alone is no rotation."""
-    found = _ROTATION.fullmatch(COMPRESSED.sub("", path))
+    plain = COMPRESSED.sub("", path)
+    found = _ROTATION.fullmatch(plain) if plain[-1:] in "0123456789-_" else None
     return found if found and (found["log"].endswith("log") or os.path.isfile(found["log"])) else None
 
 
@@ -49,17 +62,33 @@ class Pattern:
         hint = "Check the path. To follow a new file, create it empty."
         return UbikError("SOURCE_ERROR", f"No file matches {self.path}.", hint)
 
-    def files(self) -> list[str]:
+    def files(self) -> dict[str, Signature]:
         """In order, each once, and under the name that a link points to."""
         if self.is_one_file:
-            return [os.path.realpath(self.path)] * os.path.exists(self.path)
+            return {os.path.realpath(self.path): found} if (found := signature(self.path)) else {}
+        files: dict[str, Signature] = {}
+        real_folder = functools.cache(lambda folder: os.path.realpath(folder or "/").rstrip("/"))
+        for path in sorted(self._candidates(), key=oldest_first):
+            with contextlib.suppress(OSError):  # it is gone, or is a broken link
+                folder, _, name = path.rpartition("/")
+                real, status = f"{real_folder(folder)}/{name}", os.lstat(path)
+                if stat.S_ISLNK(status.st_mode):
+                    real, status = os.path.realpath(path), os.stat(path)
+                if stat.S_ISREG(status.st_mode):
+                    files.setdefault(real, (status.st_ino, status.st_size, status.st_mtime_ns))
+        return files
+
+    def has_files(self) -> bool:
+        return any(map(os.path.isfile, self._candidates()))
+
+    def _candidates(self) -> Iterator[str]:
         pattern = self._glob if self.is_glob else os.path.join(glob.escape(self.path), "**")
-        found = filter(self._is_data, map(os.path.abspath, glob.glob(pattern, recursive=True)))
-        return list(dict.fromkeys(map(os.path.realpath, sorted(found, key=oldest_first))))
+        return filter(self._is_data, map(os.path.normpath, glob.iglob(pattern, recursive=True)))
 
     def _is_data(self, path: str) -> bool:
         """Not the job's own files, nor the markers, notes and unfinished files that writers leave in a folder."""
-        if any(path.startswith(own) and _OWN.fullmatch(path, len(own)) for own in self._ignored):
+        if path.startswith(self._ignored) and any(
+            path.startswith(own) and _OWN.fullmatch(path, len(own)) for own in self._ignored
+        ):
             return False
-        is_aside = path.endswith("._COPYING_") or (not self.is_glob and _ASIDE.search(path, len(self.path)))
-        return not is_aside and os.path.isfile(path)
+        return not path.endswith("._COPYING_") and (self.is_glob or not _ASIDE.search(path, len(self.path)))

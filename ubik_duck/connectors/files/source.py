@@ -9,7 +9,7 @@ import os
 import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -20,14 +20,16 @@ from ...formats.compression import Seekable, Sequential, file_stream
 from ...formats.grammar import Delimited, Lines, Objects
 from ...formats.payloads import Payload, Unreadable
 from ...options import Options
-from ..source import POLL_SECONDS, Chunk, Position, Source
+from ..source import Chunk, Position, Source, Stretch
 from . import path_column
-from .entry import Entry, TruncatedError, changed, checksum, locate, signature
+from .bundling import bundled
+from .entry import Entry, TruncatedError, changed, checksum, locate
 from .interleaving import interleave
-from .pattern import Pattern, log_of
+from .pattern import Pattern, log_of, signature
 from .tracking import Tracker
 
 _REST = 50  # a large folder is listed so seldom that listing takes a fiftieth of the time
+_GLANCE_SECONDS, _GLANCES = 0.004, 12  # between two looks, only the files that were read last are watched
 _FRESH_SECONDS = 1.0  # after so long without a look, a file that had nothing new may have
 _SAMPLED_FILES = 8
 _GLANCED_FILES = 200  # for their column names only
@@ -47,7 +49,7 @@ class Files(Source):
         self._header_names: set[str] = set()
         self._has_doubted = False
         self.name = "file://" + self._pattern.path
-        missing = not self._pattern.files() if self._pattern.is_glob else not os.path.exists(self._pattern.path)
+        missing = not self._pattern.has_files() if self._pattern.is_glob else not os.path.exists(self._pattern.path)
         if (
             missing
             and not (options.follow and self._pattern.is_glob)
@@ -55,22 +57,23 @@ class Files(Source):
         ):
             raise self._pattern.not_found()
 
-    def _is_parquet(self, file: BinaryIO, name: str) -> bool:
+    def _is_parquet(self, raw: Seekable, name: str) -> bool:
         declared = self._options.format or text.format_by_name(name)
-        return declared == "parquet" or (not self._options.format and os.pread(file.fileno(), 4, 0) == b"PAR1")
+        return declared == "parquet" or (not self._options.format and raw.peek(0, 4) == b"PAR1")
 
     @functools.cached_property
     def _gives_path(self) -> bool:
         return self._names_path and not path_column.is_in_data(self._samples())
 
-    def _named(self, payload: Payload, path: str) -> Payload:
-        return path_column.with_path(payload, path) if self._gives_path else payload
+    def _named(self, chunk: Chunk, paths: Iterable[str]) -> Chunk:
+        """`paths` are those of its stretches."""
+        return path_column.with_paths(chunk, paths) if self._gives_path else chunk
 
     def sample(self) -> Iterator[Payload]:
-        return (self._named(payload, "") for payload in self._samples())
+        return (self._named(Chunk(payload), [""]).payload for payload in self._samples())
 
     def _samples(self) -> Iterator[Payload]:
-        files = [path for path in self._pattern.files() if _size(path)]
+        files = [path for path, (_, size, _) in self._pattern.files().items() if size]
         sampled = set(files[:: -(-len(files) // _SAMPLED_FILES) or 1] + files[-1:])
         for path in dict.fromkeys(files[:_GLANCED_FILES] + sorted(sampled)):
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
@@ -80,10 +83,10 @@ class Files(Source):
                     self._unreadable(path, error)
 
     def _sample(self, file: BinaryIO, path: str, rows: bool) -> Iterator[Payload]:
-        if self._is_parquet(file, path):
+        if self._is_parquet(raw := Seekable(file.fileno()), path):
             yield parquet.columns_of(file, path)
             return
-        stream = file_stream(file.fileno(), self._options.encoding)
+        stream = file_stream(raw, self._options.encoding)
         if layout := text.sniff(path, stream, self._options, whole=not self._options.follow):
             yield from text.samples(stream, layout, self._ending(False)) if rows else [layout.payload(b"")]
 
@@ -91,7 +94,7 @@ class Files(Source):
         for path in self._pattern.files():
             with contextlib.suppress(FileNotFoundError, TruncatedError), open(path, "rb") as file:
                 chunks = self._chunks(file, "", Entry(path, 0, name=log_of(path)), None, "if whole", None)
-                yield from (chunk.payload for chunk in chunks)
+                yield from (self._named(chunk, [path]).payload for chunk in chunks)
 
     def check(self, position: Position) -> None:
         tracker = Tracker(self._pattern, position)
@@ -119,25 +122,33 @@ class Files(Source):
         return "take" if self._options.flush else "if whole"
 
     def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
-        with contextlib.closing(Tracker(self._pattern, position, per_file=self._per_file)) as tracker:
-            newest: dict[int, str] = {}  # each partition's last file
-            while True:
-                began = time.monotonic()
-                due = tracker.refresh()
-                self._looked, self._copies = time.monotonic(), tracker.copies
-                polls = 1 if due else max(1, round(_REST * (self._looked - began) / POLL_SECONDS))
-                before, newest = newest, {entry.partition or 0: key for key, entry in tracker.entries.items()}
-                for number, key in before.items():
-                    if key != newest[number] and key not in due and tracker.entries[key].path in self._waiting:
-                        due.insert(0, key)  # now that another file follows it, its last line needs no line break
-                is_whole = yield from self._read_due(tracker, due, set(newest.values()), columns)
-                if not is_whole:
-                    tracker.look_again()
-                elif not self._options.follow:
-                    return
-                for _ in range(polls):
-                    yield None
-                    time.sleep(0 if due else POLL_SECONDS)
+        with (
+            contextlib.closing(Tracker(self._pattern, position, per_file=self._per_file)) as tracker,
+            contextlib.closing(self._follow(tracker, columns)) as chunks,
+        ):
+            for chunk in chunks if self._per_file or self._options.batch_rows else bundled(chunks):
+                keys = (stretch.counter for stretch in chunk.stretches) if chunk else ()
+                yield chunk and self._named(chunk, (key and tracker.entries[key].path for key in keys))
+
+    def _follow(self, tracker: Tracker, columns: Collection[str] | None) -> Generator[Chunk | None, None, None]:
+        newest: dict[int, str] = {}  # each partition's last file
+        while True:
+            began = time.monotonic()
+            due = tracker.refresh()
+            self._looked, self._copies = time.monotonic(), tracker.copies
+            before, newest = newest, {entry.partition or 0: key for key, entry in tracker.entries.items()}
+            for number, key in before.items():
+                if key != newest[number] and key not in due and tracker.entries[key].path in self._waiting:
+                    due.insert(0, key)  # now that another file follows it, its last line needs no line break
+            is_whole = yield from self._read_due(tracker, due, set(newest.values()), columns)
+            if not is_whole:
+                tracker.look_again()
+            elif not self._options.follow:
+                return
+            yield None
+            next_look = self._looked + _REST * (self._looked - began)
+            while is_whole and not _waited_for(tracker.has_news) and time.monotonic() < next_look:
+                yield None
 
     def _read_due(
         self, tracker: Tracker, due: list[str], newest: Collection[str], columns: Collection[str] | None
@@ -186,14 +197,14 @@ class Files(Source):
         tracker: Tracker | None,
     ) -> Iterator[Chunk]:
         most_rows = self._options.batch_rows if tracker else None
-        descriptor = file.fileno()
-        size = os.fstat(descriptor).st_size
-        opened = dataclasses.replace(entry, mark=size, checksum=checksum(descriptor, size))
+        raw = Seekable(file.fileno())
+        size = raw.size()
+        opened = dataclasses.replace(entry, mark=size, checksum=checksum(raw, size))
         try:
-            entry.require(descriptor)
+            entry.require(raw)
             if not size:
                 return
-            if self._is_parquet(file, entry.name):
+            if self._is_parquet(raw, entry.name):
                 pieces, label, first_line, seeks = (
                     parquet.batches(file, entry.name, entry.offset, columns, most_rows),
                     f"{entry.path}, row ",
@@ -201,7 +212,7 @@ class Files(Source):
                     False,
                 )
             else:
-                stream = file_stream(descriptor, self._options.encoding)
+                stream = file_stream(raw, self._options.encoding)
                 layout = text.sniff(entry.name, stream, self._options, whole=ending != "wait")
                 if not layout:
                     return
@@ -211,21 +222,14 @@ class Files(Source):
                     self.warn(doubt)
                 label, first_line, seeks = layout.label(entry.path), layout.first_line, isinstance(stream, Seekable)
                 if tracker and not seeks and not entry.offset:
-                    entry.offset = tracker.already_read(entry, descriptor)
+                    entry.offset = tracker.already_read(entry, raw)
                 pieces = self._text(stream, layout, entry, ending, most_rows)
             for payload, offset in pieces:
                 is_first = not entry.offset
-                entry.advance(descriptor, offset, offset if seeks else size, opened)
-                yield Chunk(
-                    self._named(payload, entry.path),
-                    {key: self._stored(entry)},
-                    label,
-                    key,
-                    first_line if is_first else None,
-                    entry.partition or 0,
-                    entry.name,
-                )
-            opened.require(descriptor)
+                entry.advance(raw, offset, offset if seeks else size, opened)
+                stretch = Stretch(label, key, first_line if is_first else None, entry.name)
+                yield Chunk(payload, {key: self._stored(entry)}, (stretch,), entry.partition or 0)
+            opened.require(raw)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             self._unreadable(entry.path, error)
 
@@ -279,7 +283,7 @@ class Files(Source):
 
     def remaining(self, position: Position) -> int | None:
         read = {entry["path"]: entry["mark"] for entry in position.values() if entry["offset"]}
-        return sum(max(0, _size(path) - read.get(path, 0)) for path in self._pattern.files())
+        return sum(max(0, size - read.get(path, 0)) for path, (_, size, _) in self._pattern.files().items())
 
     def notes(self) -> list[str]:
         return [
@@ -290,6 +294,15 @@ class Files(Source):
                 if _size(path)
             ),
         ]
+
+
+def _waited_for(event: Callable[[], bool]) -> bool:
+    """Whether it came about within a moment."""
+    for _ in range(_GLANCES):
+        if event():
+            return True
+        time.sleep(_GLANCE_SECONDS)
+    return False
 
 
 def _size(path: str) -> int:

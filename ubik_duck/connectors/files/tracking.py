@@ -10,14 +10,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 from ...errors import UbikError
-from ...formats.compression import COMPRESSED
+from ...formats.compression import COMPRESSED, Seekable
 from ..source import MOST_PARTITIONS
 from . import copies
-from .entry import Entry, Signature, beside, changed, compressed_copy, inode_of, locate, rotated_since, signature
-from .pattern import Pattern, log_of
+from .entry import Entry, beside, changed, compressed_copy, inode_of, locate, rotated_since
+from .pattern import Pattern, Signature, log_of, signature
 
 _LOOKS = 10
 _MOST_HELD = 64
+_WATCHED = 4
 
 
 class Tracker:
@@ -34,16 +35,24 @@ class Tracker:
     def refresh(self) -> list[str]:
         """Follows rotations, adds new files, and gives the keys of those that may have more to read."""
         self.moved, self.copies = [], {}
-        listed = {path: signature(path) for path in self._pattern.files()}
+        if not self._signatures and not self._pattern.is_one_file:  # with nothing to compare, the quick look is wasted
+            return self._look_at_rest()
+        listed = self._pattern.files()
         now = {key: listed.get(entry.path) or signature(entry.path) for key, entry in self.entries.items()}
         due = [key for key in now if self._signatures.get(key, "unseen") != now[key]]
         has_only_grown = all(self._is_as_before(key, now[key]) for key in due)
         names = {entry.name for entry in self.entries.values()}
-        there = {(path, found[0]) for path, found in listed.items() if found and (found[1] or path not in names)}
+        there = {(path, found[0]) for path, found in listed.items() if found[1] or path not in names}
         if has_only_grown and there <= self._known():
             self._signatures |= now
             return [key for key in due if not self.entries[key].gone or key in self._held]
         return self._look_at_rest()
+
+    def has_news(self) -> bool:
+        """Whether one of the files that were read last has changed since `refresh`. It costs no listing."""
+        return any(
+            signature(self.entries[key].path) != self._signatures.get(key) for key in list(self._held)[-_WATCHED:]
+        )
 
     def partitions(self) -> set[int]:
         """Those that still have a file, if only an empty one."""
@@ -80,7 +89,7 @@ class Tracker:
 
     def _look(self) -> list[str]:
         self.moved, self.copies = [], {}
-        listed = {path: found for path in self._pattern.files() if (found := signature(path))}
+        listed = self._pattern.files()
         by_inode = {found[0]: path for path, found in listed.items()}
         due = [key for key, entry in self.entries.items() if self._may_have_grown(key, entry, by_inode)]
         files = list(self._new_files(listed))
@@ -199,13 +208,13 @@ class Tracker:
                 if self.entries[other].partition == entry.partition or len(self._held) >= _MOST_HELD:
                     self._held.pop(other).close()
             with contextlib.suppress(FileNotFoundError):
-                self._held[key] = open(entry.path, "rb")  # noqa: SIM115
+                self._held[key] = open(entry.path, "rb", buffering=0)  # noqa: SIM115
         if not (file := self._held.get(key)):
             return None
-        if os.fstat(file.fileno()).st_ino != entry.inode or not entry.matches(file.fileno()):
+        if os.fstat(file.fileno()).st_ino != entry.inode or (entry.mark and not entry.matches(Seekable(file.fileno()))):
             self._held.pop(key).close()
             return None
-        return open(os.dup(file.fileno()), "rb")
+        return open(os.dup(file.fileno()), "rb", buffering=0)
 
     def look_again(self) -> None:
         """Makes the next `refresh` take nothing for granted."""
@@ -215,10 +224,10 @@ class Tracker:
         while self._held:
             self._held.popitem()[1].close()
 
-    def already_read(self, entry: Entry, descriptor: int) -> int:
+    def already_read(self, entry: Entry, raw: Seekable) -> int:
         """How much of a compressed file was read before it was compressed, as when a rotated log is."""
         for other in reversed(self.entries.values()):
             is_kin = entry.name == other.name or entry.path.startswith((other.name, other.path))
-            if is_kin and other.offset and other.was_compressed_to(descriptor):
+            if is_kin and other.offset and other.was_compressed_to(raw):
                 return other.offset
         return 0

@@ -18,7 +18,7 @@ from ...duck.engine import numbers
 from ...formats.payloads import Payload, Unreadable
 from ...formats.text import CHUNK_BYTES
 from ...options import Options
-from ..source import POLL_SECONDS, Chunk, Position, Source
+from ..source import POLL_SECONDS, Chunk, Position, Source, Stretch
 from .client import FEW, TIMEOUT, Address, Clients, kafka, wind_up
 from .lag import LagGroup
 from .messages import METADATA, OFFSET, Fetched, Messages, OffsetRange, table_of
@@ -152,7 +152,7 @@ class Topic(Source):
         number = payload.partition
         self._next[number] = payload.end
         label = f"{self._clients.address.topic}, partition {number}, offset "
-        return Chunk(payload, {str(number): payload.end}, label, str(number), payload.start, number)
+        return Chunk(payload, {str(number): payload.end}, (Stretch(label, str(number), payload.start),), number)
 
     def _consume(self) -> Iterator[Chunk | None]:
         consumer, refreshed = self._consumer, time.monotonic()
