@@ -7,7 +7,7 @@ from . import costs, data, kafka, speed
 PARTS = {
     part.__name__: part
     for part in (
-        *(speed.speed, speed.suffix, costs.startup, costs.latency),
+        *(speed.speed, speed.dirty, speed.suffix, costs.startup, costs.latency),
         *(costs.memory, costs.windows, costs.state, kafka.kafka, speed.ray),
     )
 }

@@ -18,6 +18,7 @@ COLUMNS = {
     "amount": "DOUBLE",
     "latency_ms": "DOUBLE",
 }
+UNSPOILED = "order_id % 100 <> 99 AND order_id % 1000 <> 49"  # of the dirty orders
 
 
 def dirty_orders(rows):

@@ -8,17 +8,16 @@ from . import data
 from .measure import contend, middle
 
 COMPARED = ("tumble", "plain", "wide", "hop", "sketch", "ordered")
-BESIDE = (("session", "ndjson"), ("tumble", "csv"), ("tumble", "parquet"))
 KEYS = ("w", "merchant", "region", "user_id")
 TOLERANCE = {"users": 0.05, "p99": 0.0099}
 
 
-def check(name, source, file):
-    """Stops if our results over the source differ from DuckDB's exact ones over the same rows in a file."""
+def check(name, source, file, kept="true", **options):
+    """Stops if our results over the source differ from DuckDB's exact ones over the `kept` rows of a file."""
     streaming, one_shot = data.workloads()[name]
     got, expected = str(data.CACHE / "got.parquet"), str(data.CACHE / "expected.parquet")
-    contend("ubik-duck", source, streaming, save=got)
-    contend("duckdb", file, one_shot, save=expected)
+    contend("ubik-duck", source, streaming, save=got, **options)
+    contend("duckdb", file, one_shot.replace("FROM orders", f"FROM (FROM orders WHERE {kept})"), save=expected)
     con = duckdb.connect().execute("SET enable_progress_bar = false")
     columns = con.read_parquet(expected).columns
     keys = ", ".join(column for column in columns if column in KEYS)
@@ -46,15 +45,16 @@ def speed(args):
     print("| Workload | ubik-duck | Peak memory | DuckDB one-shot | ubik-sql | Over DuckDB | Faster than ubik-sql |")
     print("|---|---|---|---|---|---|---|")
     seconds = {}
-    for name, kind in [*((name, "ndjson") for name in COMPARED), *BESIDE]:
-        compared = kind == "ndjson" and name in COMPARED
-        engines = ["ubik-duck", "duckdb", *["ubik-sql"] * compared]
-        ours, duck, *peer = usages = race(name, data.orders(args.rows, kind), engines, args.repeats if compared else 1)
+    cases = [(name, name, data.orders(args.rows)) for name in (*COMPARED, "session")]
+    cases += [(f"tumble, {kind}", "tumble", data.orders(args.rows, kind)) for kind in ("csv", "parquet")]
+    cases += [(f"tumble, {count:,} files", "tumble", data.small_files(count)) for count in (1000, 10_000)]
+    for label, name, source in cases:
+        engines = ["ubik-duck", "duckdb", *["ubik-sql"] * (label in COMPARED)]
+        ours, duck, *peer = usages = race(name, source, engines, args.repeats)
         theirs, ratio = (f"{peer[0].seconds:.1f} s", f"{peer[0].seconds / ours.seconds:.2f}x") if peer else ("", "")
-        label = name if kind == "ndjson" else f"{name}, {kind}"
         cells = [label, f"{ours.seconds:.1f} s", f"{ours.megabytes:.0f} MB", f"{duck.seconds:.1f} s", theirs]
         print("|", " | ".join([*cells, f"{ours.seconds / duck.seconds:.2f}x", ratio]), "|", flush=True)
-        if compared:
+        if peer:
             seconds[name] = [usage.seconds for usage in usages]
     print(f"\nGeometric mean against ubik-sql: {statistics.geometric_mean(s[2] / s[0] for s in seconds.values()):.2f}x")
     chart(seconds, args.rows, data.CACHE / "speed.png")
@@ -88,6 +88,16 @@ def suffix(args):
     rounds = [[contend("ubik-duck", source, data.workloads()[n][0]) for n in names] for _ in range(3 * args.repeats)]
     plain, conditional = map(middle, zip(*rounds, strict=True))
     print(f"sum {plain.seconds:.2f} s, sumIf {conditional.seconds:.2f} s: {conditional.seconds / plain.seconds:.2f}x")
+
+
+def dirty(args):
+    """The tumble workload with 1% late and 0.1% bad rows."""
+    sources = data.orders(args.rows), data.dirty_orders(args.rows)
+    check("tumble", sources[1], sources[0], data.UNSPOILED, on_error="skip")
+    sql = data.workloads()["tumble"][0]
+    rounds = [[contend("ubik-duck", source, sql, on_error="skip") for source in sources] for _ in range(args.repeats)]
+    clean, spoiled = (middle(usages).seconds for usages in zip(*rounds, strict=True))
+    print(f"clean {clean:.1f} s, with late and bad rows {spoiled:.1f} s: {spoiled / clean:.2f}x")
 
 
 def ray(args):

@@ -24,6 +24,7 @@ from .grammar import Delimited
 
 _SAMPLED_LINES = 1000
 _TITLE_LINES = 20
+_UNMARKED = bytes(set(range(256)) - set(b",;|\t\"'"))  # neither a delimiter nor a quote
 _NUMBER_OR_TIME = re.compile(r"\s*[-+]?\.?\d[-+\d.,:/TZ\s]*")
 
 
@@ -90,7 +91,7 @@ def _below_titles(lines: tuple[bytes, ...], starts: list[int], given: Mapping[st
 def _read(lines: tuple[bytes, ...], skipped: int, given: Mapping[str, Any]) -> _Reading:
     """Quoting other than the standard must fit more rows: an apostrophe is seldom a quote."""
     text = b"".join(lines[skipped:])
-    sniffed, has_header = _ask_duckdb(text, given)
+    sniffed, has_header = (None if given else _evident(lines[skipped:])) or _ask_duckdb(text, given)
     standard = Delimited(sniffed.delimiter, quote := given.get("quote", '"'), given.get("escape") or quote)
     # A quote that never closes is a bad row, except between tabs, where text is commonly written as it is.
     is_rival = sniffed.quote or sniffed.delimiter == "\t"
@@ -108,6 +109,14 @@ def _rows(text: bytes, grammar: Delimited) -> tuple[list[list[str]], int]:
     records = [_decoded(text[begin:end]) for begin, end in itertools.pairwise([0, *ends.tolist()])]
     rows = [[] if i in broken else grammar.cells(record) for i, record in enumerate(records)]
     return [row for i, row in enumerate(rows) if not i or i in broken or _filled_width(row)], records[0].count("\n")
+
+
+def _evident(lines: tuple[bytes, ...]) -> tuple[Delimited, bool] | None:
+    """Asking costs milliseconds a file. It is needless under a header of words, if each line has the same marks."""
+    marks = {line.translate(None, _UNMARKED) for line in lines}
+    only = marks.pop()
+    is_evident = not marks and len(set(only)) == 1 and only[0] in b",;|\t" and not re.search(rb"\d", lines[0])
+    return (Delimited(only[:1].decode()), True) if is_evident else None
 
 
 def _ask_duckdb(text: bytes, given: Mapping[str, Any]) -> tuple[Delimited, bool]:
