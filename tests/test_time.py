@@ -8,6 +8,7 @@ import pytest
 from support import append, at, read_ndjson, refusal, run_rows, ubik
 
 import ubik_duck
+from ubik_duck.operators import windows
 
 TENS = "SELECT second(window_start) AS s, list(v) AS vs FROM e GROUP BY TUMBLE(ts, INTERVAL 10 SECOND)"
 YEAR_2099 = {"ts": "2099-01-01 00:00:00", "v": 99}
@@ -112,3 +113,15 @@ def test_updates_come_after_each_batch():
 )
 def test_what_would_need_a_retraction_is_refused(sql, options, words):
     assert words in refusal("NOT_SUPPORTED", ubik_duck.stream, sql, [at(1, v=1)], **options).message
+
+
+@pytest.mark.parametrize(("kind", "step", "size"), [("TUMBLE", 3, 3), ("HOP", 2, 5), ("HOP", 5, 2), ("CUMULATE", 2, 6)])
+@pytest.mark.parametrize(("unit", "zone"), [("micros", None), ("days", "Europe/Paris")])
+def test_python_and_sql_number_windows_alike(kind, step, size, unit, zone):
+    ruler = windows.Ruler(unit, zone, origin=1)
+    window = windows.Window(kind, step, size, ruler, "TIMESTAMP", "")
+    for number in (-7, -1, 0, 5):
+        start = window.start_of(number)
+        assert start == windows.at(window.start, number)
+        for time in (start - 1, start):
+            assert window.first_of(time) == windows.at(window.first, time)

@@ -61,11 +61,15 @@ class WindowAggregate(GroupAggregate):
         if until is None:
             tx.later(lambda: self._store(tx, partials))
             return Delta(rows)
-        if self.trigger is Trigger.ON_CLOSE and tx.value(f"SELECT EXISTS (FROM {tables[0]} WHERE __w0 < {until})"):
+        if self.trigger is Trigger.ON_CLOSE and self._may_emit(tx, tables[0], until):
             rows = Relation().then(self.name, self.finish_sql(self._each_window(tables, cursor.get("released"), until)))
         cursor["released"] = until
         tx.later(lambda: self._store(tx, partials, expired=f"__w1 < {until}"))
-        return Delta(rows, at(self.window.start, until))
+        return Delta(rows, self.window.start_of(until))
+
+    def _may_emit(self, tx: Transaction, panes: str, until: int) -> bool:
+        """With stored panes, a window nearly always closes, and asking would cost half as much as finishing."""
+        return bool(tx.count(self.tables()[0].name) or tx.value(f"SELECT EXISTS (FROM {panes} WHERE __w0 < {until})"))
 
     def _closes_before(self, tx: Transaction, watermark: int | None) -> int | None:
         """The new `released`, if the watermark has moved that."""
@@ -75,7 +79,7 @@ class WindowAggregate(GroupAggregate):
         return until if until > tx.cursor(self.name).get("released", -FUTURE) else None
 
     def _first_open(self, watermark: int) -> int:
-        return at(self.window.first, watermark)
+        return self.window.first_of(watermark)
 
     def closing_time(self, tx: Transaction, wanted: int | None) -> int | None:
         last = tx.value(f"SELECT max(__w1) FROM {tx.table(self.tables()[0].name)}")

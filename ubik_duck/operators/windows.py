@@ -2,6 +2,8 @@
 
 Windows are numbered in the order that they end. A row lies in windows first(t) to last(t), and a
 watermark has closed those before first(watermark).
+
+A method that ends in `_of` is its namesake for one number. Each commit needs those, so only calendars ask DuckDB.
 """
 
 from __future__ import annotations
@@ -26,7 +28,7 @@ def usable(time: str) -> str:
 
 
 def at(function: Callable[[str], str], number: int) -> int:
-    """One of a window's functions, for one time or window."""
+    """One of a window's functions, for one time or window. It costs a statement."""
     return int(value(scratch(), f"SELECT {function(f'({number})::BIGINT')}"))
 
 
@@ -49,7 +51,7 @@ class Ruler:
     def of(unit: str, zone: str | None, months: int, offset: int) -> Ruler:
         if unit != "micros":
             return Ruler(unit, zone, offset, months)
-        return Ruler(unit, zone, offset + (at(Ruler("days", zone, 0).time, 0) if zone else _MONDAY))
+        return Ruler(unit, zone, offset + (Ruler("days", zone, 0).time_of(0) if zone else _MONDAY))
 
     def tick(self, time: str) -> str:
         if self.unit == "micros":
@@ -74,6 +76,12 @@ class Ruler:
         later = micros(f"timezone({literal(self.zone)}, {local})")
         earlier = f"({micros(f'timezone({literal(self.zone)}, {local} - INTERVAL 1 DAY)')} + {DAY})"
         return f"CASE WHEN {self._local(earlier)} = {local} THEN {earlier} ELSE {later} END"
+
+    def tick_of(self, time: int) -> int:
+        return time - self.origin if self.unit == "micros" else at(self.tick, time)
+
+    def time_of(self, tick: int) -> int:
+        return tick + self.origin if self.unit == "micros" else at(self.time, tick)
 
     def _local(self, time: str) -> str:
         return f"timezone({literal(self.zone)}, make_timestamptz({time}))" if self.zone else f"make_timestamp({time})"
@@ -115,6 +123,14 @@ class Window:
 
     def end(self, number: str) -> str:
         return self.ruler.time(f"{number} * {self.step} + {self.step if self.kind == 'CUMULATE' else self.size}")
+
+    def first_of(self, time: int) -> int:
+        return (self.ruler.tick_of(time) + (self.step - self.size if self.kind == "HOP" else 0)) // self.step
+
+    def start_of(self, number: int) -> int:
+        if self.kind == "CUMULATE":
+            return self.ruler.time_of(number // (self.size // self.step) * self.size)
+        return self.ruler.time_of(number * self.step)
 
     def timestamp(self, time: str) -> str:
         if self.bound_type == "TIMESTAMP WITH TIME ZONE":
