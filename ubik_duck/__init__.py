@@ -3,7 +3,9 @@
 The names in `__all__` are public. Every module of this package is private.
 """
 
+import gc
 import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -28,7 +30,22 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that the command loads only what it runs."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULES.get(name, 'api.stream')}", __name__), name)
+    globals()[name] = found = getattr(_import(_MODULES.get(name, "api.stream")), name)
+    return found
+
+
+def _import(module: str) -> ModuleType:
+    """Imports make many objects and no garbage, so the collector is kept from searching them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return importlib.import_module(f".{module}", __name__)
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count():  # the pair moves all objects to the oldest generation
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
 
 
 def __dir__() -> list[str]:

@@ -11,6 +11,10 @@ _PLAIN = frozenset(
     {"to_seconds", "to_minutes", "to_hours", "to_days", "trunc", "round", "list_value", "lower", "upper"}
     | {"tumble", "hop", "cumulate", "session"}
 )
+_AGGREGATES = frozenset(
+    {"count", "count_star", "sum", "avg", "min", "max", "first", "last", "arg_min", "arg_max"}
+    | {"median", "quantile", "approx_quantile", "approx_count_distinct"}
+)
 
 
 @dataclass(frozen=True)
@@ -36,4 +40,4 @@ def functions() -> dict[str, Function]:
 def lookup(name: str) -> Function | None:
     if name in _PLAIN or not name[:1].isalpha():
         return Function()
-    return functions().get(name)
+    return Function(is_aggregate=True) if name in _AGGREGATES else functions().get(name)
