@@ -46,7 +46,7 @@ def _commit(run: Run, batch: Batch) -> None:
     """One transaction holds the source's position, the clock, the state, and the results that they gave."""
     if batch.clock is None:
         return
-    with run.store.commit() as progress, batch.partials(run.store.con) as partials:
+    with batch.partials(run.store) as partials, run.store.commit() as progress:
         progress.position |= batch.position
         progress.clock = batch.clock
         if batch.has_state:

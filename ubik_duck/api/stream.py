@@ -54,6 +54,9 @@ class Stream:
         self._stats = job.stored.stats if job.stored else Stats()
         self._started = self._has_run = self._closed = False
         self._busy = threading.RLock()  # held while the job works, so that another thread can look between steps
+        self._next_in_line = (
+            threading.RLock()
+        )  # locks are not fair: without it, the job would take `_busy` straight back
         self._warn: Callable[[str], None] = lambda message: warnings.warn(message, stacklevel=2)
 
     @property
@@ -77,6 +80,15 @@ class Stream:
             )
         self._started = True
 
+    @contextlib.contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        with self._next_in_line:
+            self._busy.acquire()
+        try:
+            yield
+        finally:
+            self._busy.release()
+
     def _deliveries(self, reader: Reader) -> Generator[Results | None, None, None]:
         """Drives the job, with the lock held only while it works. The caller releases the run."""
         self._run = run = Run(self._job, reader, self._stop, self._warn)
@@ -87,7 +99,7 @@ class Stream:
             self._has_run = True
             with contextlib.closing(drive(run)) as deliveries:
                 while True:
-                    with self._busy:
+                    with self._in_turn():
                         if self._closed or isinstance(results := next(deliveries, run), Run):
                             break
                         self._stats = run.store.progress.stats
@@ -205,7 +217,7 @@ class Stream:
 
     def snapshot(self) -> pa.Table:
         """The open groups as they stood at the last commit. It consumes nothing."""
-        with self._busy:
+        with self._in_turn():
             if self._run and self._run.is_open:
                 return self._run.current_results().arrow()
             job = self._job

@@ -63,4 +63,5 @@ def read_rejects(store: Store, start: int, end: int) -> Results:
 
 
 def _between(store: Store, table: str, start: int, end: int) -> str:
-    return f"SELECT * EXCLUDE (seq) FROM {store.table(table)} WHERE seq >= {start} AND seq < {end} ORDER BY seq"
+    """Rows are appended in the order of their numbers, which a scan keeps."""
+    return f"SELECT * EXCLUDE (seq) FROM {store.table(table)} WHERE seq >= {start} AND seq < {end}"

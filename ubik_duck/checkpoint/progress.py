@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import uuid
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -153,7 +153,7 @@ class Progress:
         return stats
 
     def dumps(self) -> str:
-        return json.dumps(vars(self), default=asdict)
+        return json.dumps(vars(self), default=vars)
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Progress:

@@ -9,12 +9,12 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import duckdb
 
 from .. import disk
-from ..duck.engine import Connection, open_connection, run, value
+from ..duck.engine import Connection, Slot, open_connection, run, value
 from ..duck.quoting import literal
 from ..errors import UbikError, describe, reported_as, translate
 from ..formats.schema import Schema
@@ -58,6 +58,7 @@ class Store:
         self.version = FORMAT_VERSION
         self._lock: Lock | None = None
         self._views: dict[str, str] = {}
+        self._slots: dict[str, Slot] = {}
         spill = f"{self.path}.tmp" if self.path else os.path.join(tempfile.gettempdir(), f"ubik-{uuid.uuid4().hex}")
         with reported_as("USAGE", "Check memory_limit and threads."):
             self.con = open_connection(memory_limit=options.memory_limit, threads=options.threads, temp_directory=spill)
@@ -117,6 +118,10 @@ class Store:
     def table(self, name: str) -> str:
         return self._views.get(name, f"{SCHEMA}.{name}")
 
+    def slot(self, name: str) -> Slot:
+        """For rows that commit after commit reads. Fill it outside the transaction, as a rollback would drop it."""
+        return self._slots.setdefault(name, Slot(self.con, name))
+
     def read_as(self, wanted: Manifest) -> None:
         """Until `convert`, `table` gives the stored rows as they will be after it."""
         changed = (table for table in wanted if table not in self.manifest)
@@ -127,7 +132,7 @@ class Store:
         with self.writing():
             run(self.con, f"DETACH {DATABASE}")
             _attach(self.con, self.path)
-        self._publish()
+        self._publish(self.progress.dumps())
 
     def create(self, job: Job, progress: Progress, manifest: Manifest) -> None:
         """The file appears whole or not at all."""
@@ -142,14 +147,14 @@ class Store:
                 run(self.con, f"CHECKPOINT {DATABASE}; DETACH {DATABASE}")
                 disk.publish(draft, self.path)
                 _attach(self.con, self.path)
-        self._publish()
+        self._publish(progress.dumps())
 
     def _fresh_tables(self) -> list[str]:
         tables = (f"CREATE TABLE {SCHEMA}.{table.name} ({table.definition})" for table in self.manifest)
         return [*tables, self._job_table()]
 
     def _job_table(self) -> str:
-        texts = map(literal, (json.dumps(asdict(self.job)), self.progress.dumps(), manifests.dumps(self.manifest)))
+        texts = map(literal, (json.dumps(vars(self.job)), self.progress.dumps(), manifests.dumps(self.manifest)))
         row = "{} AS job, {} AS progress, {} AS manifest".format(*texts)
         return f"CREATE OR REPLACE TABLE {SCHEMA}.job AS SELECT {FORMAT_VERSION} AS format_version, {row}"
 
@@ -224,20 +229,19 @@ class Store:
             with self.writing():
                 run(self.con, "BEGIN")
                 yield self.progress
-                run(self.con, f"UPDATE {SCHEMA}.job SET progress = {literal(self.progress.dumps())}; COMMIT")
+                after = self.progress.dumps()
+                run(self.con, f"UPDATE {SCHEMA}.job SET progress = {literal(after)}; COMMIT")
         except BaseException:
             self.progress = Progress.from_json(json.loads(before))
             with contextlib.suppress(duckdb.Error):
                 run(self.con, "ROLLBACK")
             raise
-        self._publish()
+        self._publish(after)
 
-    def _publish(self) -> None:
+    def _publish(self, progress: str) -> None:
         if self._lock and self.path:
             self._sync_log_name()
-            self._lock.publish(
-                f'{{"version":{self.version},"job":{json.dumps(asdict(self.job))},"progress":{self.progress.dumps()}}}'
-            )
+            self._lock.publish(f'{{"version":{self.version},"job":{json.dumps(vars(self.job))},"progress":{progress}}}')
 
     def _sync_log_name(self) -> None:
         """DuckDB syncs its log but not the folder, in which it creates that log anew from time to time."""

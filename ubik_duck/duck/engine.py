@@ -130,6 +130,14 @@ class Slot:
         if self._rows:
             self._rows.table = pa.Table.from_batches([], self._rows.table.schema)
 
+    @contextlib.contextmanager
+    def holding(self, table: pa.Table) -> Iterator[None]:
+        self.fill(table)
+        try:
+            yield
+        finally:
+            self.empty()
+
 
 @contextlib.contextmanager
 def registered(con: Connection, name: str, table: pa.Table) -> Iterator[Connection]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +12,21 @@ import pyarrow as pa
 
 from . import datatypes
 from .datatypes import Type
-from .engine import fetch, registered, scratch
+from .engine import Connection, Slot, fetch, scratch
 from .quoting import commas, ident, literal, unique
+
+# The commonest types that DuckDB exports alike, whether or not it is to lose nothing.
+_PLAIN_ARROW = {
+    "INTEGER": pa.int32(),
+    "BIGINT": pa.int64(),
+    "UBIGINT": pa.uint64(),
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "VARCHAR": pa.string(),
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+    "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,12 +52,14 @@ class Results:
 
     def query(self, select_list: str, *, lossless: bool = True) -> pa.Table:
         con = scratch(lossless=lossless)
-        with registered(con, "__ubik_results", self.table):
+        with _slot(con).holding(self.table):
             return fetch(con, f"SELECT {select_list} FROM __ubik_results")
 
     def arrow(self) -> pa.Table:
         """In the Arrow types that DuckDB gives by default."""
-        return self.query(commas(sql for sql, _ in self.columns()), lossless=False).rename_columns(list(self.names))
+        is_plain = self.table.schema.types == [_PLAIN_ARROW.get(kind) for kind in self.types]
+        table = self.table if is_plain else self.query(commas(sql for sql, _ in self.columns()), lossless=False)
+        return table.rename_columns(list(self.names))
 
     def json_objects(self, only: Sequence[int] | None = None) -> str:
         columns, names = self.columns(), unique(self.names)
@@ -77,6 +93,11 @@ class Results:
             offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, texts.offset * 4)
             pieces.append(texts.buffers()[2][offsets[0] : offsets[-1]] if len(texts) else b"")
         return b"".join(pieces)
+
+
+@functools.cache
+def _slot(con: Connection) -> Slot:
+    return Slot(con, "__ubik_results")
 
 
 def _cell(text: str) -> str:

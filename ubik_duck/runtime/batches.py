@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from ..checkpoint.progress import NO_TIME, Clock, Track
+from ..checkpoint.store import Store
 from ..connectors.source import Chunk, Position
-from ..duck.engine import Connection, registered
 from ..errors import UbikError, reported_as
 from ..formats.payloads import Unreadable
 from .executors import Executor, Outcome, Threads
@@ -24,6 +24,7 @@ from .worker import ChunkResult, Worker
 
 _COMMIT_SECONDS = 1.0  # while there is a backlog; a source that has caught up is committed at once
 _COMMIT_BYTES = 32 * 2**20
+_QUIET_SECONDS = 0.05  # between two empty batches, however often a quiet source polls
 
 
 class Pause(enum.Enum):
@@ -66,16 +67,25 @@ class Batch:
         return pa.concat_tables(found) if found else None
 
     @contextlib.contextmanager
-    def partials(self, con: Connection) -> Iterator[Mapping[str, str]]:
-        """Each partial state as a relation on the connection. There are none if no row was read."""
+    def partials(self, store: Store) -> Iterator[Mapping[str, str]]:
+        """Each partial state as a relation in the store. There are none if no row was read."""
         has_rows = self.has_state or any(result.rows for result in self.results)
         relations = {name: f"__ubik_new_{name}" for name in self.results[0].partials if has_rows}
         with contextlib.ExitStack() as stack:
             for name, relation in relations.items():
-                stack.enter_context(
-                    registered(con, relation, pa.concat_tables(each.partials[name] for each in self.results))
-                )
+                rows = pa.concat_tables(each.partials[name] for each in self.results)
+                stack.enter_context(store.slot(relation).holding(rows))
             yield relations
+
+
+def _with_fewer_pauses(chunks: Iterator[Chunk | None]) -> Iterator[Chunk | None]:
+    """The pause after a chunk is passed on at once. The polls that follow it need not each wake the whole driver."""
+    due = 0.0
+    with contextlib.closing(chunks):  # type: ignore[type-var]
+        for chunk in chunks:
+            if chunk or time.monotonic() >= due:
+                due = 0.0 if chunk else time.monotonic() + _QUIET_SECONDS
+                yield chunk
 
 
 class Batcher:
@@ -164,7 +174,7 @@ class Batcher:
         job = self._job
         with reported_as("SOURCE_ERROR", "Check the source, and run again to resume."):
             columns = None if job.fitter.has_no_sample else job.plan.program.columns  # the first rows may add some
-            yield from job.source.read(dict(self._run.store.progress.position), columns)
+            yield from _with_fewer_pauses(job.source.read(dict(self._run.store.progress.position), columns))
 
     def _submit_next(self) -> None:
         try:
