@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
+from ..duck import datatypes
 from ..duck.quoting import commas
 from ..operators.columns import ORDER
 from . import calls, tree
@@ -61,13 +62,23 @@ def in_order(block: Block, *, is_last: bool) -> exp.Select:
         order = tree.scalar(f"row({commas(map(tree.hole, range(len(keys))))})", *(key.copy() for key in keys))  # type: ignore[assignment]
     is_sorted = is_last or block.is_sorted_or_cut or block.distinct_keys is not None
     if is_sorted:
-        tree.set_orders(select, [*tree.orders(select), tree.ascending(order)])
+        terms = _fields(block, order) if is_last and block.distinct_keys is None else [order]
+        tree.set_orders(select, [*tree.orders(select), *map(tree.ascending, terms)])
     _use_ordinals(select)
     if is_last:
         return select
     if not is_sorted:
         return select.select(tree.named(order, ORDER), copy=False)
     return tree.select([tree.scalar("*"), tree.scalar(f"row_number() OVER () AS {ORDER}")], select.subquery(copy=False))
+
+
+def _fields(block: Block, order: Node) -> list[Node]:
+    """DuckDB sorts by a struct's fields two or three times as fast as by the struct."""
+    (kind,) = block.types([order])
+    if kind.id not in datatypes.STRUCTS:
+        return [order]
+    numbers = range(1, len(datatypes.fields(kind)) + 1)
+    return [tree.scalar(f"struct_extract_at({tree.hole(0)}, {number})", order.copy()) for number in numbers]
 
 
 def _break_ties(over: exp.Window, arrival: Node) -> None:
