@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 
@@ -22,12 +23,19 @@ _STAND_INS = [
 
 def users_functions(con: Connection) -> set[str]:
     """In lower case."""
-    return _functions(con, f"function_type IN ('macro', 'scalar') AND ({_IS_OURS}) IS NOT TRUE")
+    return _functions(con)[0]
 
 
-def _functions(con: Connection, condition: str) -> set[str]:
-    listed = f"SELECT DISTINCT lower(function_name) FROM duckdb_functions() WHERE NOT internal AND ({condition})"
-    return {name for (name,) in run(con, listed)}
+def _functions(con: Connection) -> tuple[set[str], set[str]]:
+    """The user's, and our TEMP macros."""
+    ((users, ours),) = run(
+        con,
+        f"""SELECT
+            list(lower(function_name)) FILTER (function_type IN ('macro', 'scalar') AND ({_IS_OURS}) IS NOT TRUE),
+            list(lower(function_name)) FILTER (database_name = 'temp' AND ({_IS_OURS}))
+        FROM duckdb_functions() WHERE NOT internal""",
+    )
+    return set(users or ()), set(ours or ())
 
 
 def install(con: Connection, cursor: Connection, installed: dict[str, Chain]) -> set[str]:
@@ -36,30 +44,39 @@ def install(con: Connection, cursor: Connection, installed: dict[str, Chain]) ->
     common: dict[str, Chain] = {}
     for name, chain in shims.chains():
         (added if factory.is_added(name.removeprefix("ubik_")) else common)[name] = chain
-    _install_temporary(con, common, own := users_functions(con), installed)
-    _install_last_on_path(con, added, cursor)
+    own, ours = _functions(con)
+    with ThreadPoolExecutor(1, "ubik-load") as pool:  # creating macros is most of `load`, and each set is half
+        hidden = pool.submit(_install_hidden, cursor, added)
+        _install_temporary(con, common, own, ours, installed)
+        hidden.result()
+    _put_last_on_path(con)
     return own
 
 
-def _install_temporary(con: Connection, chains: dict[str, Chain], own: set[str], installed: dict[str, Chain]) -> None:
+def _install_temporary(
+    con: Connection, chains: dict[str, Chain], own: set[str], ours: set[str], installed: dict[str, Chain]
+) -> None:
     """TEMP macros outlast a USE. But DuckDB finds them first, so each gives way to a user's that exists by now."""
-    ours = _functions(con, f"database_name = 'temp' AND ({_IS_OURS})")
     wanted = {name: chain for name, chain in chains.items() if name.lower() not in own}
     new = {name: chain for name, chain in wanted.items() if name.lower() not in ours or installed.get(name) != chain}
     dropped = [f"DROP MACRO temp.{ident(name)}" for name in own & ours]
     created = [f"CREATE OR REPLACE TEMP MACRO {ident(name)}{shims.definition(chain)}" for name, chain in new.items()]
     helpers = [f"CREATE OR REPLACE TEMP MACRO {name}{body}" for name, body in shims.HELPERS.items()]
-    run(con, "; ".join([*dropped, *_STAND_INS, *created, *helpers]))
+    if dropped or created or not ours.issuperset(shims.HELPERS):
+        run(con, "; ".join([*dropped, *_STAND_INS, *created, *helpers]))
     installed |= new
 
 
-def _install_last_on_path(con: Connection, chains: dict[str, Chain], cursor: Connection) -> None:
+def _install_hidden(cursor: Connection, chains: dict[str, Chain]) -> None:
     """In a hidden database at the end of the search path, where any function of the user's is found first."""
     with contextlib.suppress(duckdb.BinderException):  # another connection to the database has made them
         run(cursor, f"ATTACH ':memory:' AS {_DATABASE} (READ_WRITE, HIDDEN)")
         macros = (f"CREATE MACRO {ident(name)}{shims.definition(chain)}" for name, chain in chains.items())
         with cursor.cursor() as writer:
             run(writer, "; ".join([*_STAND_INS, f"USE {_DATABASE}", "BEGIN", *macros, "COMMIT"]))
+
+
+def _put_last_on_path(con: Connection) -> None:
     path = value(con, "SELECT current_setting('search_path')")
     if _DATABASE not in path:
         path = path or ".".join(map(ident, run(con, "SELECT current_database(), current_schema()")[0]))
