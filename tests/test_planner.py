@@ -7,6 +7,7 @@ import pytest
 from support import oracle, refusal, rows_of
 
 import ubik_duck
+from ubik_duck.duck import catalog
 
 EVENTS = pa.table({"id": range(6), "k": ["b", "a", "c", None, "a", "b"], "v": [0, 3, 2, 1, 0, 3]})
 NAMES = pa.table({"k": ["a", "b", "z"], "rn": [1, 2, 1]})
@@ -129,3 +130,7 @@ def test_casts_that_fail_in_a_cte_are_not_searched_for_one_by_one():
     started = time.process_time()
     assert rows_of(ubik_duck.stream(sql, source, on_error="skip").arrow()) == [(2000, 1)]
     assert time.process_time() - started < 10  # a search costs some 20 ms a row
+
+
+def test_the_aggregates_that_are_known_without_the_catalog_are_as_it_has_them():
+    assert {catalog.functions()[name] for name in catalog._AGGREGATES} == {catalog.Function(is_aggregate=True)}

@@ -11,7 +11,8 @@ from pyarrow import parquet
 from support import append, oracle, query, read_ndjson, refusal, run_rows
 
 import ubik_duck
-from ubik_duck.duck.engine import scratch
+from ubik_duck.duck import results
+from ubik_duck.duck.engine import fetch, scratch
 from ubik_duck.formats.decoder import Decoder
 from ubik_duck.formats.payloads import LINE, JsonText
 from ubik_duck.formats.schema import MAX_COLUMNS, Field
@@ -212,3 +213,8 @@ def test_many_columns_of_one_type_keep_their_values_and_their_faults():
     )
     assert decoded.table.drop_columns([LINE]).to_pylist() == [records[0], records[4]]
     assert decoded.misfits == {"c50": [1], "c7": [2]}
+
+
+def test_results_that_skip_the_conversion_have_duckdbs_own_arrow_types():
+    for kind, arrow in results._PLAIN_ARROW.items():
+        assert fetch(scratch(lossless=False), f"SELECT NULL::{kind}").schema.types == [arrow]

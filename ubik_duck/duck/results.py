@@ -51,9 +51,9 @@ class Results:
         return commas(f"{sql} AS {ident(name)}" for (sql, _), name in zip(self.columns(), self.names, strict=True))
 
     def query(self, select_list: str, *, lossless: bool = True) -> pa.Table:
-        con = scratch(lossless=lossless)
-        with _slot(con).holding(self.table):
-            return fetch(con, f"SELECT {select_list} FROM __ubik_results")
+        slot = _slot(scratch(lossless=lossless))
+        with slot.holding(self.table):
+            return slot.fetch(f"SELECT {select_list} FROM __ubik_results")
 
     def arrow(self) -> pa.Table:
         """In the Arrow types that DuckDB gives by default."""
