@@ -43,12 +43,18 @@ def _hll_union(*states: bytes) -> Any:
 def _hll_merge(states: list[bytes]) -> bytes:
     import datasketches
 
+    if len(states) == 1:
+        return states[0]
     return bytes(_hll_union(*states).get_result(datasketches.HLL_8).serialize_compact())
 
 
 def _hll_estimate(state: bytes) -> int:
-    # Until it has been in a union with itself, a sketch's estimate depends on the order of its input.
-    return round(_hll_union(state, state).get_estimate())
+    import datasketches
+
+    # Once a sketch has registers, its estimate depends on the order of its input until it is in a union with itself.
+    has_registers = len(state) >= 2**_LG_K
+    sketch = _hll_union(state, state) if has_registers else datasketches.hll_sketch.deserialize(state)
+    return round(sketch.get_estimate())
 
 
 class HyperLogLog(InPython):
