@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..checkpoint.transaction import Transaction
-from ..duck.quoting import commas, same_keys
+from ..duck.quoting import all_of, commas, same_keys
 from .base import Delta, Partials, Relation
 from .columns import TIME, WATERMARK
 from .window_aggregate import WindowAggregate
@@ -33,43 +33,52 @@ class SessionAggregate(WindowAggregate):
             tx.later(lambda: self._store(tx, partials))
             return Delta()
         tables, tx.cursor(self.name)["released"] = self._state(tx, partials), until
-        closed, count = tx.materialize(
-            f"{self.name}_closed", f"FROM ({self._sessions_sql(tables[0])}) WHERE __to < {until}"
-        )
-        tx.later(
-            lambda: self._store(tx, partials, f"EXISTS (FROM {closed} s WHERE {self._same_pane})" if count else None)
-        )
-        return Delta(Relation().then(self.name, self.finish_sql(self._in_sessions(tables, closed))) if count else None)
+        labelled, _ = tx.materialize(f"{self.name}_labelled", self._with_ends(tables[0]))
+        if not tx.value(f"SELECT EXISTS (FROM {labelled} WHERE __w1 < {until})"):
+            tx.later(lambda: self._store(tx, partials))
+            return Delta()
+        is_open = f"EXISTS (FROM {labelled} s WHERE s.__w1 >= {until} AND {self._same_pane})"
+        tx.later(lambda: self._store(tx, partials, expired=f"NOT {is_open}"))
+        closed = self._in_sessions(f"(FROM {labelled} WHERE __w1 < {until})", tables[1:])
+        return Delta(Relation().then(self.name, self.finish_sql(closed)))
 
     def closing_time(self, tx: Transaction, wanted: int | None) -> int | None:
         last_row = tx.value(f"SELECT max(__c1) FROM {tx.table(self.tables()[0].name)}")
         return None if last_row is None else last_row + self.window.size + 1
 
-    def _sessions_sql(self, panes: str) -> str:
-        """The session, from __from to __to, that each pane is part of."""
+    def _with_ends(self, rows: str) -> str:
+        """The first table's rows, each with the end of its session as __w1.
+
+        Going back through a key's times, a session ends after each that lies more than a gap before the one just seen.
+        A row stands for its greatest time, and a marker for its least. `OVER ()` keeps the order of the one sort.
+        """
         keys, gap = self.groups.user_keys, self.window.size
-        in_order = f"WINDOW w AS ({f'PARTITION BY {commas(keys)} ' if keys else ''}ORDER BY __w0)"
-        return f"""SELECT {commas(keys, ["__w0"])},
-                max(begins) OVER (w ROWS UNBOUNDED PRECEDING) AS __from,
-                min(ends) OVER (w ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS __to
-            FROM (
-                SELECT *,
-                    CASE WHEN lo - lag(hi) OVER w <= {gap} THEN NULL ELSE lo END AS begins,
-                    CASE WHEN lead(lo) OVER w - hi <= {gap} THEN NULL ELSE hi + {gap} END AS ends
-                FROM (SELECT {commas(keys, ["__w0"])}, min(__c0) AS lo, max(__c1) AS hi FROM {panes} GROUP BY ALL)
-                {in_order})
-            {in_order}"""
+        markers = f"SELECT {commas(keys, ['__c0 AS __c1'])} FROM {rows} WHERE __c0 < __c1"
+        backwards = f"FROM (FROM {rows} UNION ALL BY NAME {markers}) ORDER BY {commas(keys, ['__c1 DESC'])}"
+        same_key = (f"lag({key}) OVER () IS NOT DISTINCT FROM {key}" for key in keys)
+        goes_on = all_of([*same_key, f"lag(__c1) OVER () - __c1 <= {gap}"])
+        return f"""FROM (
+                SELECT * REPLACE (last_value(__w1 IGNORE NULLS) OVER (ROWS UNBOUNDED PRECEDING) AS __w1)
+                FROM (SELECT * REPLACE (CASE WHEN {goes_on} THEN NULL ELSE __c1 + {gap} END AS __w1) FROM ({backwards})))
+            WHERE __c0 IS NOT NULL"""
 
     @property
     def _same_pane(self) -> str:
         return same_keys("t", "s", [*self.groups.user_keys, "__w0"])
 
-    def _in_sessions(self, tables: Sequence[str], sessions: str) -> list[str]:
-        bounds = "t.* REPLACE (s.__from AS __w0, s.__to AS __w1)"
-        return [f"(SELECT {bounds} FROM {table} t JOIN {sessions} s ON {self._same_pane})" for table in tables]
+    def _in_sessions(self, labelled: str, others: Sequence[str]) -> list[str]:
+        """The rows of each table, with their session's end in place of their pane."""
+        panes = f"(SELECT DISTINCT {commas(self.groups.user_keys, ['__w0', '__w1'])} FROM {labelled})"
+        return [
+            f"(SELECT * REPLACE (__w1 AS __w0) FROM {labelled})",
+            *(
+                f"(SELECT t.* REPLACE (s.__w1 AS __w0, s.__w1 AS __w1) FROM {table} t JOIN {panes} s ON {self._same_pane})"
+                for table in others
+            ),
+        ]
 
     def _each_window(self, tables: Sequence[str], since: int | None = None, until: int | None = None) -> list[str]:
-        return self._in_sessions(tables, f"({self._sessions_sql(tables[0])})")
+        return self._in_sessions(f"({self._with_ends(tables[0])})", tables[1:])
 
     def finish_sql(self, tables: Sequence[str], changed_after: int | None = None) -> str:
-        return self.groups.finish_sql(tables, self._bounds("g.__w0", "g.__w1"), ["g.__w1", "g.__w0"])
+        return self.groups.finish_sql(tables, self._bounds("g.__c0", "g.__w1"), ["g.__w1", "g.__c0"])
