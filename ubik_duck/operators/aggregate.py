@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ..checkpoint.manifest import StateColumn, StateTable
 from ..checkpoint.transaction import Cause, Transaction
+from ..udaf.interface import Steps
 from .base import Delta, Operator, Partials, PartialSql, Relation
 from .groups import Groups
 
@@ -75,7 +76,9 @@ class GroupAggregate(Operator):
 
     def one_pass_sql(self) -> str:
         """For an input that brings each group's rows all at once, and so needs no state."""
-        return self.finish_sql(self._each_window([f"({sql})" for sql in self.partial().states.values()]))
+        steps = Steps()
+        tables = [steps.add(sql, name) for name, sql in self.partial().states.items()]
+        return steps.query(f"FROM ({self.finish_sql(self._each_window(tables))})")
 
     def _each_window(self, tables: Sequence[str], since: int | None = None, until: int | None = None) -> list[str]:
         """State rows, once for each of those windows that they are in."""
@@ -107,13 +110,15 @@ class GroupAggregate(Operator):
     def _store(self, tx: Transaction, partials: Partials, expired: str | None = None) -> None:
         """Appends the partial states, drops the rows `t` that have expired, and compacts what has grown."""
         cursor = tx.cursor(self.name)
+        is_read_often = self.shape.window or self.trigger is Trigger.ON_CHANGE
+        growth = 3 if is_read_often else 8
         for number, table in enumerate(self.tables()):
             if expired:
                 tx.delete(table.name, expired)
             compacted = min(cursor.get(f"compacted {number}", 0), tx.count(table.name))
             if partials:
                 tx.insert(table.name, f"FROM ({self._new(tx, table, partials)}) t WHERE NOT ({expired or 'false'})")
-            if self.groups.parts[number].merges and tx.count(table.name) > 3 * compacted + _SLACK_ROWS:
+            if self.groups.parts[number].merges and tx.count(table.name) > growth * compacted + _SLACK_ROWS:
                 tx.rewrite(table.name, self.groups.compact_sql(number, tx.table(table.name)))
                 compacted = tx.count(table.name)
             cursor[f"compacted {number}"] = compacted

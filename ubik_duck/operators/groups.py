@@ -33,14 +33,17 @@ class Groups:
         *,
         keeps_rows: bool = False,
         tracks_time: bool = False,
+        is_windowed: bool = True,
     ) -> None:
         """`keys` say what the input's columns __kN mean. If it `keeps_rows`, each row is a group of its own.
 
         If it `tracks_time`, __c0 and __c1 of the first table are a group's least and greatest time.
+        Unless it `is_windowed`, all rows are in window 0, which is stored but slows no hashing or sorting.
         """
         self.key_texts, self.sets, self.measures, self.keeps_rows = keys, sets, measures, keeps_rows
         self.user_keys = [f"__k{i}" for i in range(len(keys))]
-        self.keys = ["__w0", "__w1", *self.user_keys, *(["__p"] if keeps_rows else [])]
+        windows = ["__w0", "__w1"] if is_windowed or not keys else []  # an empty GROUP BY would make a row of none
+        self.keys = [*windows, *self.user_keys, *(["__p"] if keeps_rows else [])]
         shared = [Column(f"min({TIME})", "min({0})"), Column(f"max({TIME})", "max({1})")] if tracks_time else []
         own: list[Part] = []
         self._places: list[list[tuple[int, list[str]]]] = []  # for each measure's parts, a table and its columns
@@ -78,12 +81,16 @@ class Groups:
 
     def update_sql(self, rows: str) -> list[str]:
         """Each table's partial state."""
-        return [part.update_sql(rows, self.keys) for part in self.parts]
+        return [self._as_stored(part.update_sql(rows, self.keys)) for part in self.parts]
 
     def compact_sql(self, number: int, table: str) -> str:
         """A table with one row for each key. A group with no aggregate changes only when it first appears."""
         batch = f"{'max' if self.measures else 'min'}(__batch) AS __batch"
-        return self.parts[number].merge_sql(table, self.keys, [batch]) + f" ORDER BY {commas(self.keys)}"
+        merged = self.parts[number].merge_sql(table, self.keys, [batch])
+        return f"{self._as_stored(merged)} ORDER BY {commas(self.keys)}"
+
+    def _as_stored(self, groups: str) -> str:
+        return groups if "__w0" in self.keys else f"SELECT 0::BIGINT AS __w0, 0::BIGINT AS __w1, * FROM ({groups})"
 
     def finish_sql(
         self,
@@ -99,7 +106,8 @@ class Groups:
         The tables have one window to a row. `changed_after` is a batch's number. With `with_total`, a grouping
         set with no keys has its row even if the tables have none.
         """
-        steps, keys = Steps(), (*self.keys, "__set")
+        sets = ["__set"] if len(self.sets) > 1 else []
+        steps, keys = Steps(), (*self.keys, *sets)
         rows = [self._in_sets(table) for table in tables]
         if changed_after is not None:
             changed = f"SELECT DISTINCT {commas(keys)} FROM {rows[0]} WHERE __batch > {changed_after}"
@@ -110,19 +118,20 @@ class Groups:
         if with_total and (totals := [number for number, members in enumerate(self.sets) if not members]):
             rows[0] = f"(FROM {rows[0]} UNION ALL BY NAME SELECT 0 AS __w0, 0 AS __w1, unnest({totals}) AS __set)"
         merged = [
-            steps.add(f"FROM {each}" if part.finishes_unmerged else part.merge_sql(each, keys))
+            each if part.finishes_unmerged else steps.add(part.merge_sql(each, keys))
             for part, each in zip(self.parts, rows, strict=True)
         ]
         values, joins = self._values(Scope(steps, f"(SELECT {commas(keys)} FROM {merged[0]})", keys), merged)
-        within = ["__p"] if self.keeps_rows else [*self.user_keys, *(["__set"] if len(self.sets) > 1 else [])]
-        in_order = f"row({commas(order, (f'g.{key}' for key in within)) or 0}) AS {ORDER}"
-        selected = commas((f"g.{key}" for key in (*self.user_keys, "__set")), bounds, [in_order], values)
+        within = ["__p"] if self.keeps_rows else [*self.user_keys, *sets]
+        in_order = f"{_sort_key([*order, *(f'g.{key}' for key in within)])} AS {ORDER}"
+        in_set = "g.__set" if sets else "0 AS __set"
+        selected = commas((f"g.{key}" for key in self.user_keys), [in_set], bounds, [in_order], values)
         return steps.query(f"SELECT {selected} FROM {merged[0]} g{joins}")
 
     def _in_sets(self, rows: str) -> str:
         """State rows, once for each grouping set, without the keys that the set leaves out."""
         if len(self.sets) < 2:
-            return f"(SELECT *, 0 AS __set FROM {rows})"
+            return rows
         kept = [
             f"CASE WHEN list_contains({[n for n, members in enumerate(self.sets) if i in members]}, __set) THEN {key} END AS {key}"
             for i, key in enumerate(self.user_keys)
@@ -143,6 +152,11 @@ class Groups:
                 joins += f" LEFT JOIN {result} r{number} ON {same_keys('g', f'r{number}', scope.keys)}"
             values.append(f"{value or f'r{number}.__v'} AS __v{number}")
         return values, joins
+
+
+def _sort_key(terms: Sequence[str]) -> str:
+    """DuckDB sorts a plain value three times as fast as a struct that holds it."""
+    return terms[0] if len(terms) == 1 else f"row({commas(terms) or 0})"
 
 
 def _flat_part(table: str, scope: Scope, names: list[str]) -> str:

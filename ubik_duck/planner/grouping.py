@@ -70,7 +70,14 @@ class Grouping:
     def groups(self) -> Groups:
         is_session = bool(self.timing and self.timing.window.is_session)
         texts = [self.block.readable(key) for key in self.keys]
-        return Groups(texts, self.sets, self.measures.bound, keeps_rows=self.keeps_rows, tracks_time=is_session)
+        return Groups(
+            texts,
+            self.sets,
+            self.measures.bound,
+            keeps_rows=self.keeps_rows,
+            tracks_time=is_session,
+            is_windowed=bool(self.timing),
+        )
 
     def require_bounded(self, *, is_last: bool) -> None:
         """Without a window, only a rank that something may filter is worth keeping every row for."""

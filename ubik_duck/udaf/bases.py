@@ -123,7 +123,10 @@ class Counted(Base):
         return [replace(row_count(feed.without_nulls().keyed(feed.args[0])), finishes_unmerged=True)]
 
     def finish(self, scope: Scope, states: list[str]) -> str:
-        rows = f"(SELECT {scope.listed}, {scope.next_key}, unnest(range(__c0)) FROM {states[0]})"
+        values = f"{scope.listed}, {scope.next_key}"
+        # Most values occur once, and those are spared the unnest.
+        repeats = f"SELECT {values}, unnest(range(1, __c0)) FROM {states[0]} WHERE __c0 > 1"
+        rows = f"(SELECT {values} FROM {states[0]} UNION ALL SELECT {values} FROM ({repeats}))"
         return scope.folded(self.duckdb_call([scope.next_key]), rows)
 
 
