@@ -7,7 +7,7 @@ import random
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from support import every, read_ndjson
+from support import append, assert_close, every, oracle, query, read_ndjson, run_rows
 
 import ubik_duck
 from ubik_duck.connectors.files import bundling
@@ -102,6 +102,17 @@ def test_line_breaks_are_found_at_any_spacing(spacing):
     rng = random.Random(spacing)
     data = b"".join(b"x" * rng.randrange(spacing - 1, spacing + 70) + b"\n" for _ in range(500)) + b"xyz"
     assert where(data, 10).tolist() == [at for at, code in enumerate(data) if code == 10]
+
+
+def test_values_that_a_worker_leaves_ungrouped_give_the_same_result(tmp_path, monkeypatch):
+    monkeypatch.setattr("ubik_duck.runtime.worker._MANY_ROWS", 0)
+    rng = random.Random(0)
+    rows = [{"k": i % 2, "v": i if i < 20 else rng.choice([None, 3, 3, 50])} for i in range(100)]
+    source = append(tmp_path / "e.ndjson", rows)
+    sql = "SELECT k, median(v), count(DISTINCT v), entropy(v) FROM {} GROUP BY k ORDER BY k"
+    assert_close(
+        run_rows(sql.format("e"), source, batch_rows=20, threads=1), query(oracle(), sql.format(f"'{source}'"))
+    )
 
 
 def write_small_file(path, rng, first):

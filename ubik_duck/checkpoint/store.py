@@ -62,7 +62,9 @@ class Store:
         spill = f"{self.path}.tmp" if self.path else os.path.join(tempfile.gettempdir(), f"ubik-{uuid.uuid4().hex}")
         with reported_as("USAGE", "Check memory_limit and threads."):
             self.con = open_connection(memory_limit=options.memory_limit, threads=options.threads, temp_directory=spill)
-
+        if options.memory_limit:  # DuckDB's allocator and its unmanaged buffers take about an eighth more
+            limit = value(self.con, "SELECT parse_formatted_bytes(current_setting('memory_limit'))")
+            run(self.con, f"SET memory_limit = '{limit * 7 // 8}B'")
         # State is written often and read seldom, and choosing among these would cost more than they save.
         run(self.con, "SET disabled_compression_methods = 'alp,alprd,chimp,patas,zstd,fsst,dict_fsst'")
         run(self.con, "SET checkpoint_threshold = '4MB'")  # the most log that a restart replays

@@ -67,10 +67,10 @@ def value(con: Connection, sql: str) -> Any:
 
 
 def fetch(con: Connection, sql: str) -> pa.Table:
-    return _export(con.sql(sql))
+    return exported(con.sql(sql))
 
 
-def _export(relation: duckdb.DuckDBPyRelation) -> pa.Table:
+def exported(relation: duckdb.DuckDBPyRelation) -> pa.Table:
     """Arrow counts an interval's time in nanoseconds, and DuckDB lets that overflow unseen."""
     tests = [
         nesting.any_leaf(f"#{number}", kind, "interval", lambda value: f"abs(hour({value})) >= {_ARROW_HOURS}")
@@ -121,20 +121,13 @@ class Slot:
     def __init__(self, con: Connection, name: str) -> None:
         self._con, self._name = con, name
         self._rows: _Rows | None = None
-        self._relations: dict[str, duckdb.DuckDBPyRelation] = {}
 
     def fill(self, table: pa.Table) -> None:
         if self._rows and self._rows.table.schema == table.schema:
             self._rows.table = table
         else:
-            self._rows, self._relations = _Rows(table), {}
+            self._rows = _Rows(table)
             self._con.register(self._name, self._rows)
-
-    def fetch(self, sql: str) -> pa.Table:
-        """For a query that is asked of table after table. A new relation is bound twice, and one that is kept once."""
-        if sql not in self._relations:
-            self._relations[sql] = self._con.sql(sql)
-        return _export(self._relations[sql])
 
     def empty(self) -> None:
         if self._rows:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-import duckdb
+import functools
+
 import pyarrow as pa
 
-from .engine import Connection, with_text_for
+from .engine import Connection, exported, with_text_for
+
+_KEPT = 64
 
 
 class Prepared:
-    """A connection's queries, each parsed once. On a small chunk, parsing costs more than running."""
+    """A connection's queries, each parsed once. On a small chunk, parsing costs more than running.
+
+    Tables are looked up anew each time, but a query's types must stay the same.
+    """
 
     def __init__(self, con: Connection) -> None:
-        self._con = con
-        self._relations: dict[str, duckdb.DuckDBPyRelation] = {}
+        self._relation = functools.lru_cache(_KEPT)(con.sql)
+
+    def fetch(self, sql: str) -> pa.Table:
+        return exported(self._relation(sql))
 
     def carry(self, sql: str) -> pa.Table:
-        """As `engine.carry`. Tables are looked up anew each time, but the result's types must stay the same."""
-        if sql not in self._relations:
-            self._relations[sql] = with_text_for(self._con.sql(sql), ["interval"])
-        return self._relations[sql].to_arrow_table()
+        return with_text_for(self._relation(sql), ["interval"]).to_arrow_table()

@@ -13,6 +13,7 @@ import pyarrow as pa
 from . import datatypes
 from .datatypes import Type
 from .engine import Connection, Slot, fetch, scratch
+from .prepared import Prepared
 from .quoting import commas, ident, literal, unique
 
 # The commonest types that DuckDB exports alike, whether or not it is to lose nothing.
@@ -51,9 +52,9 @@ class Results:
         return commas(f"{sql} AS {ident(name)}" for (sql, _), name in zip(self.columns(), self.names, strict=True))
 
     def query(self, select_list: str, *, lossless: bool = True) -> pa.Table:
-        slot = _slot(scratch(lossless=lossless))
+        slot, prepared = _rendering(scratch(lossless=lossless))
         with slot.holding(self.table):
-            return slot.fetch(f"SELECT {select_list} FROM __ubik_results")
+            return prepared.fetch(f"SELECT {select_list} FROM __ubik_results")
 
     def arrow(self) -> pa.Table:
         """In the Arrow types that DuckDB gives by default."""
@@ -96,8 +97,8 @@ class Results:
 
 
 @functools.cache
-def _slot(con: Connection) -> Slot:
-    return Slot(con, "__ubik_results")
+def _rendering(con: Connection) -> tuple[Slot, Prepared]:
+    return Slot(con, "__ubik_results"), Prepared(con)
 
 
 def _cell(text: str) -> str:

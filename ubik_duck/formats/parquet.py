@@ -23,7 +23,7 @@ def _open(file: BinaryIO) -> Any:
 
 def columns_of(file: BinaryIO, path: str) -> Payload:
     reader = _open(file)
-    return _completed(reader.schema_arrow.empty_table(), reader, path)
+    return _completed(pa.Table.from_batches([], reader.schema_arrow), reader, path)
 
 
 def batches(

@@ -188,7 +188,7 @@ def samples(stream: ByteStream, layout: Layout, ending: str) -> Iterator[Payload
 
 def ranges(stream: Seekable, path: str, layout: Layout, offset: int) -> Iterator[tuple[Payload, int]]:
     """Stretches of lines for workers to read, each with the offset after it. The file's end is left to `cut`."""
-    file, step = None, 2 * CHUNK_BYTES
+    file, step = None, 3 * CHUNK_BYTES
     while b"\n" in (near := stream.peek(offset + step, 65536)):
         file = file or stream.duplicate()
         ending = near[: near.index(b"\n") + 1]

@@ -55,7 +55,12 @@ class GroupAggregate(Operator):
         return [f"{self.name}_{number}" for number in range(len(self.groups.parts))]
 
     def partial(self) -> PartialSql:
-        return PartialSql(states=dict(zip(self._names, self.groups.update_sql(self._in_panes()), strict=True)))
+        rows = self._in_panes()
+        ungrouped = zip(self._names, self.groups.ungrouped_sql(rows), strict=True)
+        return PartialSql(
+            states=dict(zip(self._names, self.groups.update_sql(rows), strict=True)),
+            ungrouped={name: sql for name, sql in ungrouped if sql},
+        )
 
     def _in_panes(self) -> str:
         """The input's rows that count, with the first and the last window of each."""

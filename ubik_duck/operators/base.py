@@ -66,6 +66,7 @@ class PartialSql:
 
     rows: str | None = None  # for the next operator, on the same worker; None if that must wait for `step`
     states: dict[str, str] = field(default_factory=dict)  # what `step` is given
+    ungrouped: dict[str, str] = field(default_factory=dict)  # some of those, for chunks that a GROUP BY hardly reduces
     left_out: str | None = None  # the position and reason of each row that it rejects
     is_cheap: bool = False  # `rows` costs less to compute again than to store
     reads: StateTable | None = None  # its own state, if it needs that, and so the chunks one after another

@@ -83,6 +83,10 @@ class Groups:
         """Each table's partial state."""
         return [self._as_stored(part.update_sql(rows, self.keys)) for part in self.parts]
 
+    def ungrouped_sql(self, rows: str) -> list[str | None]:
+        """The same without a GROUP BY, where a table allows that."""
+        return [(sql := part.ungrouped_sql(rows, self.keys)) and self._as_stored(sql) for part in self.parts]
+
     def compact_sql(self, number: int, table: str) -> str:
         """A table with one row for each key. A group with no aggregate changes only when it first appears."""
         batch = f"{'max' if self.measures else 'min'}(__batch) AS __batch"

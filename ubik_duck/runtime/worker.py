@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from dataclasses import dataclass, field
 
@@ -21,13 +22,15 @@ from ..formats.decoder import Decoded, Decoder
 from ..formats.payloads import LINE, BadRow, Payload
 from ..formats.schema import Schema
 from ..operators import windows
-from ..operators.base import Relation
+from ..operators.base import PartialSql, Relation
 from ..operators.columns import POSITION, TIME, WATERMARK
 from ..operators.program import Program
 from .rejects import Lateness, Rejects
 from .watermarks import Timed
 
 _BATCH = "__ubik_batch"
+_UNGROUPED_CHUNKS = 15  # after a GROUP BY that hardly reduced its rows, before it is tried again
+_MANY_ROWS = 10_000
 Computed = tuple[dict[str, pa.Table], pa.Table | None]  # partial states, and the rows left out
 
 
@@ -54,6 +57,7 @@ class Worker:
         self._batch, self._prepared = Slot(self._con, _BATCH), Prepared(self._con)
         self._rejects = Rejects(self._con)
         self._uncommitted: list[ChunkResult] = []
+        self._ungrouped = collections.Counter[str]()  # for how many more chunks each state is not grouped
         program.prepare(self._con)
         self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns}, explains=not skips)
 
@@ -134,7 +138,7 @@ class Worker:
     def _attempt(self, batch: pa.Table, checks: bool) -> Computed | UbikError:
         """Or else the error that some row causes."""
         try:
-            return self._run_steps(self._scan(batch), checks)
+            return self._run_steps(self._scan(batch), len(batch), checks)
         except (duckdb.InterruptException, duckdb.FatalException):
             raise
         except duckdb.Error as error:
@@ -143,7 +147,7 @@ class Worker:
                 raise failure from error
             return failure
 
-    def _run_steps(self, rows: Relation, checks: bool) -> Computed:
+    def _run_steps(self, rows: Relation, count: int, checks: bool) -> Computed:
         partials, left_out, is_cheap = dict[str, pa.Table](), None, True
         for name, step in self._program.steps.items():
             if step.rows:
@@ -154,10 +158,19 @@ class Worker:
                 last = rows.steps[-1][0]
                 run(self._con, f"CREATE OR REPLACE TEMP TABLE {last}_rows AS {rows.query()}")
                 rows, is_cheap = Relation().then(last, f"FROM {last}_rows"), True
-            partials |= {table: self._prepared.carry(rows.query(sql)) for table, sql in step.states.items()}
+            partials |= {table: self._partial(rows, count, step, table) for table in step.states}
             if checks and step.left_out:
                 left_out = self._prepared.carry(rows.query(step.left_out))
         return partials, left_out
+
+    def _partial(self, rows: Relation, count: int, step: PartialSql, table: str) -> pa.Table:
+        if self._ungrouped[table]:
+            self._ungrouped[table] -= 1
+            return self._prepared.carry(rows.query(step.ungrouped[table]))
+        partial = self._prepared.carry(rows.query(step.states[table]))
+        if table in step.ungrouped and count > _MANY_ROWS and len(partial) > 0.8 * count:
+            self._ungrouped[table] = _UNGROUPED_CHUNKS
+        return partial
 
     def _state(self, table: StateTable) -> str:
         assert self._store

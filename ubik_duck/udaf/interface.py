@@ -114,6 +114,12 @@ class Part:
         grouping = group_by([*keys, *hidden]) if self.merges else ""
         return f"SELECT {commas(keys, selected)} FROM {self.feed.relation(source)}{grouping}"
 
+    def ungrouped_sql(self, source: str, keys: Sequence[str]) -> str | None:
+        """If it only counts rows by hidden keys: each row with a count of 1, which merges to the same."""
+        if not self.feed.keys or self.feed.conditions or self.columns != row_count(self.feed).columns:
+            return None
+        return Part(self.feed, (Column("1::BIGINT"),), merges=False).update_sql(source, keys)
+
     def merge_sql(self, source: str, keys: Sequence[str], extra: Sequence[str] = ()) -> str:
         """`extra` are more aggregates to select, by alias, for a part that merges."""
         hidden = self.hidden()

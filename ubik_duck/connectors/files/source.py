@@ -9,7 +9,7 @@ import os
 import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -27,9 +27,9 @@ from .entry import Entry, TruncatedError, changed, checksum, locate
 from .interleaving import interleave
 from .pattern import Pattern, log_of, signature
 from .tracking import Tracker
+from .watching import Watcher
 
 _REST = 50  # a large folder is listed so seldom that listing takes a fiftieth of the time
-_GLANCE_SECONDS, _GLANCES = 0.004, 12  # between two looks, only the files that were read last are watched
 _FRESH_SECONDS = 1.0  # after so long without a look, a file that had nothing new may have
 _SAMPLED_FILES = 8
 _GLANCED_FILES = 200  # for their column names only
@@ -124,13 +124,16 @@ class Files(Source):
     def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
         with (
             contextlib.closing(Tracker(self._pattern, position, per_file=self._per_file)) as tracker,
-            contextlib.closing(self._follow(tracker, columns)) as chunks,
+            contextlib.closing(Watcher()) as watcher,
+            contextlib.closing(self._follow(tracker, watcher, columns)) as chunks,
         ):
             for chunk in chunks if self._per_file or self._options.batch_rows else bundled(chunks):
                 keys = (stretch.counter for stretch in chunk.stretches) if chunk else ()
                 yield chunk and self._named(chunk, (key and tracker.entries[key].path for key in keys))
 
-    def _follow(self, tracker: Tracker, columns: Collection[str] | None) -> Generator[Chunk | None, None, None]:
+    def _follow(
+        self, tracker: Tracker, watcher: Watcher, columns: Collection[str] | None
+    ) -> Generator[Chunk | None, None, None]:
         newest: dict[int, str] = {}  # each partition's last file
         while True:
             began = time.monotonic()
@@ -146,9 +149,9 @@ class Files(Source):
             elif not self._options.follow:
                 return
             yield None
-            next_look = self._looked + _REST * (self._looked - began)
-            while is_whole and not _waited_for(tracker.has_news) and time.monotonic() < next_look:
-                yield None
+            if is_whole and not watcher.watch(*tracker.likely_to_change()):
+                while not watcher.wait() and time.monotonic() < self._looked + _REST * (self._looked - began):
+                    yield None
 
     def _read_due(
         self, tracker: Tracker, due: list[str], newest: Collection[str], columns: Collection[str] | None
@@ -294,15 +297,6 @@ class Files(Source):
                 if _size(path)
             ),
         ]
-
-
-def _waited_for(event: Callable[[], bool]) -> bool:
-    """Whether it came about within a moment."""
-    for _ in range(_GLANCES):
-        if event():
-            return True
-        time.sleep(_GLANCE_SECONDS)
-    return False
 
 
 def _size(path: str) -> int:

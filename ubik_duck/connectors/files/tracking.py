@@ -18,7 +18,6 @@ from .pattern import Pattern, Signature, log_of, signature
 
 _LOOKS = 10
 _MOST_HELD = 64
-_WATCHED = 4
 
 
 class Tracker:
@@ -48,11 +47,10 @@ class Tracker:
             return [key for key in due if not self.entries[key].gone or key in self._held]
         return self._look_at_rest()
 
-    def has_news(self) -> bool:
-        """Whether one of the files that were read last has changed since `refresh`. It costs no listing."""
-        return any(
-            signature(self.entries[key].path) != self._signatures.get(key) for key in list(self._held)[-_WATCHED:]
-        )
+    def likely_to_change(self) -> tuple[set[str], set[str]]:
+        """The files that were read last, and their folders if a new file there may be the source's."""
+        files = {self.entries[key].path for key in self._held}
+        return files, set() if self._pattern.is_one_file else set(map(os.path.dirname, files))
 
     def partitions(self) -> set[int]:
         """Those that still have a file, if only an empty one."""
