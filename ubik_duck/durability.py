@@ -16,6 +16,7 @@ _CLOCKS = frozenset(
     | {"get_current_time", "get_current_timestamp", "transaction_timestamp", "current_localtime"}
     | {"current_localtimestamp", "txid_current", "getvariable", "current_setting", "getenv", "version"}
 )
+_CHANGES = "Use emit='changes', which retracts the rows that no longer hold."
 
 
 def check_aggregates(query: Node) -> None:
@@ -70,30 +71,25 @@ def _differs(node: Node, columns: set[str]) -> str | None:
 
 
 def check_following(plan: Plan) -> None:
-    """Refuses what would never emit from a source that never ends."""
+    """Refuses what would never emit from a source that never ends, unless it retracts."""
     if plan.waits:
-        raise unsupported(
-            f"{plan.waits} needs the whole result, and a followed source never ends.",
-            "Keep it within a window (PARTITION BY or GROUP BY window_start), or leave follow out.",
-        )
-    if plan.aggregate and plan.aggregate.groups.keeps_rows and not plan.window:
-        raise unsupported("This query needs all rows, and a followed source never ends.", "Add a window.")
+        raise unsupported(f"{plan.waits} needs the whole result, and a followed source never ends.", _CHANGES)
 
 
-def check_updates(plan: Plan, *, follows: bool, retains: bool, into_table: bool) -> None:
-    """Refuses emit='updates' where a later row could not take the place of an earlier one."""
+def objection_to_updates(plan: Plan, *, retains: bool, into_table: bool) -> UbikError | None:
+    """Why a later row could not take the place of an earlier one under emit='updates', if it could not."""
     assert plan.aggregate
-    final = "Use emit='final'" + (", with a window." if follows and not plan.window else ".")
+    other = _CHANGES if plan.changes else "Use emit='final'."
     if retains:
-        raise unsupported("With a checkpoint, ubik_stream gives each window once, not its updates.", final)
+        return unsupported("With a checkpoint, ubik_stream gives each window once, not its updates.", other)
     if plan.compares:
-        raise unsupported(
-            f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups.", final
-        )
+        message = f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups."
+        return unsupported(message, other)
     if plan.window and plan.window.is_session:
-        raise unsupported("emit='updates' retracts nothing, and two sessions may later become one.", final)
+        return unsupported("emit='updates' retracts nothing, and two sessions may later become one.", other)
     if plan.key_columns is None:
         message = "emit='updates' needs every group key in the result, so that a later row can replace an earlier."
-        raise unsupported(message, "Select each key of GROUP BY, and window_start or window_end.")
+        return unsupported(message, f"Select each key of GROUP BY, and window_start or window_end. {other}")
     if len(plan.aggregate.groups.sets) > 1 and into_table:
-        raise unsupported("emit='updates' cannot tell a table's subtotals from its NULL keys.", final)
+        return unsupported("emit='updates' cannot tell a table's subtotals from its NULL keys.", other)
+    return None

@@ -174,7 +174,10 @@ class Options:
     watermark_per: str = _option(
         _one_of("source", "file"), "source, or file if each file is in order by itself", "source"
     )
-    emit: str | None = _option(_one_of("final", "updates"), "final, or updates for each changed group")
+    emit: str | None = _option(
+        _one_of("final", "updates", "changes"),
+        "final, updates for each changed group, or changes for inserts and deletes",
+    )
     schema: dict[str, str] | None = _option(_schema, "types of some or all columns: 'amount DOUBLE, ts TIMESTAMP'")
     format: str | None = _option(
         _one_of("ndjson", "json", "csv", "parquet", "lines"), "ndjson, json, csv, parquet or lines"

@@ -17,7 +17,7 @@ from .runtime.run import Run
 def drive(run: Run) -> Generator[Results | None, None, None]:
     """Runs a job. It yields results once they are in the sink, and None after each batch, which may be empty."""
     job, delivery = run.job, run.delivery
-    if job.restates:
+    if job.restates(run.store.progress):
         with run.store.commit():
             _step(run, Cause.RESTATE, {})
     yield from delivery.start()
@@ -81,5 +81,7 @@ def _step(run: Run, cause: Cause, partials: Mapping[str, str]) -> None:
     tx = Transaction(run.store, cause)
     delta = run.job.plan.graph.step(tx, partials)
     if delta.rows:
-        outbox.append(run.store, delta.rows.query(), replaces=delta.replaces)
+        outbox.append(
+            run.store, delta.rows.query(), delta.deletes.query() if delta.deletes else None, replaces=delta.replaces
+        )
     tx.settle()

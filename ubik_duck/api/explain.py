@@ -33,14 +33,16 @@ def _state(job: PlannedJob) -> str:
     if not plan.aggregate:
         return "no groups"
     unit = "row" if plan.aggregate.groups.keeps_rows else "group"
-    if plan.window and not job.emits_whole and job.delay is not None:
+    if plan.window and not job.emission.emits_whole and job.delay is not None:
         return f"bounded by the open windows: each {unit} leaves when its window closes"
-    return f"unbounded: every {unit} stays" + (" until the flush" if plan.window and not job.emits_whole else "")
+    return f"unbounded: every {unit} stays" + (
+        " until the flush" if plan.window and not job.emission.emits_whole else ""
+    )
 
 
 def _emits(job: PlannedJob) -> str:
-    if not job.plan.aggregate or job.updates:
-        return "each changed group after each batch" if job.updates else "each row as it comes"
+    if not job.plan.aggregate or job.emission.updates:
+        return "each changed group after each batch" if job.emission.updates else "each row as it comes"
     if job.plan.waits:
         return f"at the end of the source, as {job.plan.waits} needs the whole result"
     return "each window once, when it closes" if job.plan.window else "at the end of the source"

@@ -67,7 +67,7 @@ def show_live(stream: Stream, deliveries: Iterator[Results | None], rows: int) -
     handle, drawn, shown = display(view(), raw=True, display_id=True), time.monotonic(), view()
     with contextlib.suppress(KeyboardInterrupt):
         for results in deliveries:
-            keys = stream._job.replacement_keys
+            keys = stream._job.emission.replacement_keys
             for row in (
                 zip(*(column[-rows:].to_pylist() for column in results.arrow().columns), strict=True) if results else ()
             ):

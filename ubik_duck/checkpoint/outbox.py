@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -14,22 +15,26 @@ from .store import Store
 _REJECT_COLUMNS = ("reason", "position", "raw")
 _NUMBER = StateColumn("seq", "BIGINT", "the number")
 _STEP = StateColumn("step", "BIGINT", "the number of the first result of its step")
+_IS_DELETE = StateColumn("is_delete", "BOOLEAN", "whether it retracts an earlier result")
 
 
 def tables(types: Iterable[str]) -> Manifest:
     rejects = (StateColumn(name, "VARCHAR", f"the {name}") for name in _REJECT_COLUMNS)
     return (
-        StateTable("outbox", "outbox", "", ("results",), (_NUMBER, _STEP, *result_columns(types))),
+        StateTable("outbox", "outbox", "", ("results",), (_NUMBER, _STEP, _IS_DELETE, *result_columns(types))),
         StateTable("rejects", "outbox", "", ("rejects",), (_NUMBER, *rejects)),
     )
 
 
-def append(store: Store, query: str, *, replaces: bool) -> None:
-    progress = store.progress
+def append(store: Store, inserts: str, deletes: str | None, *, replaces: bool) -> None:
+    """The rows of two queries, as one step. Deletes come first."""
+    progress, step = store.progress, store.progress.produced
     if replaces:
-        progress.replaces_from = progress.produced
-    numbered = f"SELECT {progress.produced - 1} + row_number() OVER (), {progress.produced}, * FROM ({query})"
-    progress.produced += value(store.con, f"INSERT INTO {store.table('outbox')} {numbered}")
+        progress.replaces_from = step
+    for is_delete, query in ((True, deletes), (False, inserts)):
+        if query:
+            numbered = f"SELECT {progress.produced - 1} + row_number() OVER (), {step}, {is_delete}, * FROM ({query})"
+            progress.produced += value(store.con, f"INSERT INTO {store.table('outbox')} {numbered}")
 
 
 def append_rejects(store: Store, rejects: pa.Table) -> None:
@@ -42,16 +47,20 @@ def clear(store: Store) -> None:
     run(store.con, f"DELETE FROM {store.table('outbox')}")
 
 
-def read(
-    store: Store, start: int, end: int, names: Sequence[str], types: Sequence[str]
-) -> tuple[Results, pa.ChunkedArray]:
-    """Some results, and the step that gave each."""
+class Page(NamedTuple):
+    results: Results
+    steps: pa.ChunkedArray  # for each, the step that gave it
+    deletes: pa.ChunkedArray  # for each, 1 if it is a delete and else 0
+
+
+def read(store: Store, start: int, end: int, names: Sequence[str], types: Sequence[str]) -> Page:
     if start >= end:
-        nothing = Results.none(["step", *names], ["BIGINT", *types]).table
-        return Results(nothing.remove_column(0), names, types), nothing.column(0)
-    with store.writing():
-        rows = carry(store.con, _between(store, "outbox", start, end))
-    return Results(rows.remove_column(0), names, types), rows.column(0)
+        rows = Results.none(["step", "is_delete", *names], ["BIGINT", "BIGINT", *types]).table
+    else:
+        with store.writing():
+            query = f"SELECT * REPLACE (is_delete::BIGINT AS is_delete) FROM ({_between(store, 'outbox', start, end)})"
+            rows = carry(store.con, query)
+    return Page(Results(rows.remove_column(0).remove_column(0), names, types), rows.column(0), rows.column(1))
 
 
 def read_rejects(store: Store, start: int, end: int) -> Results:

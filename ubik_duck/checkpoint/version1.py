@@ -9,6 +9,7 @@ from typing import Any
 from .manifest import Manifest, StateTable
 
 _NAMES = {"deduplicate_1_keys": "seen", "recompute_1_shown": "shown", "outbox": "outbox", "rejects": "rejects"}
+_ADDED = {"step": "0", "is_delete": "false"}  # the outbox's columns that it lacks, and what they read as
 
 
 def progress(stored: dict[str, Any]) -> dict[str, Any]:
@@ -45,10 +46,10 @@ def manifest(planned: Manifest, found: Mapping[str, Mapping[str, str]]) -> Manif
 
 def _as_found(table: StateTable, types: Mapping[str, str]) -> StateTable | None:
     renamed = [replace(column, name=column.name.replace("__ubik_key_", "__g")) for column in table.columns]
-    if [column.name for column in renamed if column.name != "step"] != list(types):
+    if [column.name for column in renamed if column.name not in _ADDED] != list(types):
         return None
-    # It did not note the step of a result, so all read as being of step 0.
     columns = (
-        replace(each, name="0") if each.name == "step" else replace(each, type=types[each.name]) for each in renamed
+        replace(each, name=_ADDED[each.name]) if each.name in _ADDED else replace(each, type=types[each.name])
+        for each in renamed
     )
     return replace(table, columns=tuple(columns))

@@ -26,6 +26,7 @@ class Delivery:
     keys: tuple[int, ...] | None = None  # the columns that tell groups apart
     replaces: str = ""  # 'group' if a row takes the place of its group's last, 'all' if these start the result anew
     steps: pa.ChunkedArray | None = None  # for each row, a number that is greater if it was emitted later
+    deletes: pa.ChunkedArray | None = None  # for each row, 1 if it retracts an earlier one and else 0
 
     @property
     def end(self) -> int:

@@ -21,6 +21,7 @@ class Trigger(enum.Enum):
 
     ON_CLOSE = enum.auto()  # when its window closes; without a window, at a flush
     ON_CHANGE = enum.auto()  # after each batch that touches it
+    AT_ONCE = enum.auto()  # and it is dropped, for a later operator keeps the rows
     NEVER = enum.auto()  # and it is never dropped, for a later operator asks for `current`
 
 
@@ -67,10 +68,24 @@ class GroupAggregate(Operator):
         return f"(SELECT *, 0::BIGINT AS __w0, 0::BIGINT AS __w1 FROM {self.inputs[0]})"
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        if self.trigger is Trigger.AT_ONCE:
+            return Delta(self._drained(tx, partials))
+        if inputs[0].rows:  # they may come in a step that has no batch of its own
+            tx.cursor(self.name)["more batches"] = tx.cursor(self.name).get("more batches", 0) + 1
         tx.later(lambda: self._store(tx, partials))
         is_touched = self.trigger is Trigger.ON_CHANGE and (partials or tx.cause is not Cause.BATCH)
         is_due = is_touched or (self.trigger is Trigger.ON_CLOSE and tx.cause is Cause.FLUSH)
         return Delta(self._changed(tx, self._state(tx, partials)) if is_due else None)
+
+    def _drained(self, tx: Transaction, partials: Partials) -> Relation | None:
+        """It has stored rows only if an earlier run waited for a flush."""
+        stored = [table.name for table in self.tables() if tx.count(table.name)]
+        for name in stored:
+            tx.later(functools.partial(tx.delete, name, "true"))
+        return self.current(tx, [], partials) if partials or stored else None
+
+    def _batch(self, tx: Transaction) -> int:
+        return tx.progress.batch + tx.cursor(self.name).get("more batches", 0)
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
         return Relation().then(self.name, self.finish_sql(self._open(tx, self._state(tx, partials))))
@@ -102,14 +117,14 @@ class GroupAggregate(Operator):
         ]
 
     def _new(self, tx: Transaction, table: StateTable, partials: Partials) -> str:
-        return table.typed(f"(SELECT *, {tx.progress.batch} AS __batch FROM {partials[table.name]})")
+        return table.typed(f"(SELECT *, {self._batch(tx)} AS __batch FROM {partials[table.name]})")
 
     def _changed(self, tx: Transaction, tables: Sequence[str]) -> Relation | None:
         cursor = tx.cursor(self.name)
         emitted = None if tx.cause is Cause.RESTATE else cursor.get("emitted")
-        if emitted == tx.progress.batch:
+        if emitted == self._batch(tx):
             return None
-        cursor["emitted"] = tx.progress.batch
+        cursor["emitted"] = self._batch(tx)
         return Relation().then(self.name, self.finish_sql(self._open(tx, tables), emitted))
 
     def _store(self, tx: Transaction, partials: Partials, expired: str | None = None) -> None:

@@ -57,6 +57,8 @@ class Delta:
     rows: Relation | None = None  # new rows; None if there are none, or the workers have already taken them in
     watermark: int | None = None  # no later row will have an earlier event time; None if that has not moved
     replaces: bool = False  # the rows take the place of all that came before
+    retracts: str | None = None  # a table of scopes: `rows` take the place of all that these had
+    deletes: Relation | None = None  # from the last operator only: earlier results that are void
     current: Callable[[], Relation | None] = lambda: None  # the graph sets it, to the operator's `current`
 
 

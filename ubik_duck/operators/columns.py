@@ -9,3 +9,8 @@ WINDOW = "__ubik_number"  # the window that FROM TUMBLE(...) or its kin put the 
 ORDER = "__ubik_order"  # in place of POSITION after an aggregate: sorts results by window, then by key
 
 FUTURE = 2**62  # the watermark of a row that max_skew rejects
+
+
+def scope_names(count: int) -> list[str]:
+    """Of the columns that say which scope a row of a changing result is in."""
+    return [f"__ubik_scope_{number}" for number in range(count)]

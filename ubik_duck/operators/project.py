@@ -18,12 +18,13 @@ class Project(Operator):
     waits: str = ""  # a clause that looks across windows, so that only `current` gives the right rows
     reads_tables: bool = False
     is_cheap: bool = False
+    filters: bool = False  # a row may give none
 
     def partial(self) -> PartialSql:
         return PartialSql(self.sql, is_cheap=self.is_cheap)
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
-        return Delta(self.current(tx, [inputs[0].rows], partials), inputs[0].watermark)
+        return Delta(self.current(tx, [inputs[0].rows], partials), inputs[0].watermark, retracts=inputs[0].retracts)
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
         return inputs[0] and inputs[0].then(self.name, self.sql)

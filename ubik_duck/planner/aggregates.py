@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ..duck import datatypes
 from ..errors import unsupported
-from ..operators.aggregate import GroupAggregate
+from ..operators.aggregate import GroupAggregate, Trigger
 from ..operators.base import Operator, Shape
 from ..operators.columns import ORDER, POSITION, TIME, WATERMARK, WINDOW
 from ..operators.deduplicate import Deduplicate
@@ -17,18 +17,18 @@ from ..operators.project import Project
 from ..operators.session_aggregate import SessionAggregate
 from ..operators.window_aggregate import WindowAggregate
 from ..operators.windows import micros, usable
-from . import ordering, rowwise, tree, windows
+from . import changing, ordering, rowwise, tree, windows
 from .bind import Block
-from .builder import Builder, visible
+from .builder import Builder, Liveness, Scope, visible
+from .describe import Columns
 from .grouping import GROUPS, Grouping
 from .ordering import Reach
 
 
-def lower_first(graph: Builder, block: Block, *, is_last: bool) -> Block:
+def lower_first(graph: Builder, block: Block) -> Block:
     """The one that takes the source's rows."""
     fans_out = any(each.fans_out for each in (*graph.row_blocks, block))
     grouping = Grouping(block, graph.labelled, "__p" if fans_out else POSITION)
-    grouping.require_bounded(is_last=is_last)
     rowwise.refuse_collations(*grouping.inputs, *(item for below in graph.row_blocks for item in below.items))
     hidden = [POSITION, WATERMARK]
     if grouping.timing and grouping.timing.is_labelled:
@@ -54,7 +54,7 @@ def lower_later(graph: Builder, block: Block) -> Block:
     if not block.groups:
         return block
     grouping, reach = Grouping(block, None, "__p"), Reach("a second GROUP BY")
-    timing, is_stored = grouping.timing, _is_coarser(grouping)
+    timing, is_stored = grouping.timing, _is_coarser(grouping) and graph.scope is None
     bounds = [number for number, key in enumerate(grouping.keys) if ordering.identifies_window(block, key)]
     if timing and timing.window.is_session:
         raise unsupported("SESSION must be the first aggregation of a query.", "Run it as a second stream.")
@@ -62,8 +62,15 @@ def lower_later(graph: Builder, block: Block) -> Block:
         reach.waits = f"{timing.window.kind} over results, other than TUMBLE(window_start, ...),"
     elif not timing and not all(set(bounds) & set(members) for members in grouping.sets):
         reach.waits = reach.compares
+    scope = None
+    if graph.liveness is Liveness.ALL and (reach.waits or graph.scope is not None):
+        is_stored = graph.scope is None and _merges_in_any_order(grouping)
+        if not is_stored:
+            grouping, scope = _over_kept_rows(graph, grouping)
     # Results that share a time come in one delta, so their number in that completes their order.
-    position = f"struct_pack(t := {TIME if is_stored else 0}, n := row_number() OVER (ORDER BY {ORDER})) AS __p"
+    position = (
+        f"struct_pack(t := {TIME if is_stored and timing else 0}, n := row_number() OVER (ORDER BY {ORDER})) AS __p"
+    )
     _feed(graph, grouping, [f"NULL::BIGINT AS {WATERMARK}", position], reach, is_stored=is_stored)
     aggregate = _operator(graph, grouping)
     if isinstance(aggregate, WindowAggregate):
@@ -71,7 +78,27 @@ def lower_later(graph: Builder, block: Block) -> Block:
     elif not reach.waits:
         shape = replace(aggregate.shape, window=block.input.shape.window)
         aggregate = replace(aggregate, shape=shape, sorted_by=tuple(bounds))
+    graph.scope = scope
     return _finish(graph, grouping, aggregate, is_stored=is_stored)
+
+
+def _merges_in_any_order(grouping: Grouping) -> bool:
+    uses_order = any(measure.aggregate.uses_order for measure in grouping.measures.bound)
+    return not (grouping.timing or uses_order or rowwise.has_collation(*grouping.inputs))
+
+
+def _over_kept_rows(graph: Builder, grouping: Grouping) -> tuple[Grouping, Scope]:
+    """The same over a `Keep`, and the scope of its finished groups."""
+    for measure in grouping.measures.bound if graph.scope is not None else ():
+        if measure.aggregate.order_dependent:
+            message = f"{measure.name} goes by arrival order, and the rows of a changing result have none."
+            raise unsupported(message, "Give the call its own order, as in first(x ORDER BY ts).")
+    if graph.scope == {}:
+        return grouping, {}
+    ways = [[grouping.keys[number] for number in members] for members in grouping.sets]
+    block, keys = changing.keep(graph, grouping.block, ways)
+    scope = {f"__k{grouping.keys.index(key)}": f"the key {block.readable(key)}" for key in keys}
+    return Grouping(block, None, "__p"), scope
 
 
 def _is_coarser(grouping: Grouping) -> bool:
@@ -124,11 +151,26 @@ def _finish(graph: Builder, grouping: Grouping, aggregate: GroupAggregate, *, is
         describer.install(measure.aggregate)
     columns = describer.columns(sql := aggregate.one_pass_sql())
     shape = replace(aggregate.shape, columns=visible(columns))
+    if graph.liveness is not Liveness.NONE and len(grouping.sets) > 1:  # a subtotal's NULL is like a key's
+        shape = replace(shape, keys=None)
     operator: Operator = Project(name=graph.name("project"), inputs=aggregate.inputs, shape=shape, sql=sql)
     if is_stored:
         states = map(describer.columns, aggregate.partial().states.values())
         types = tuple({name: datatypes.storable(kind) for name, kind in state} for state in states)
         operator = replace(aggregate, shape=shape, types=types)
-    graph.add(operator, columns)
-    select = grouping.output.from_(tree.table(operator.name, GROUPS))
-    return Block(select, operator, GROUPS, tuple(shape.columns), describer)
+    if isinstance(operator, GroupAggregate) and graph.liveness is not Liveness.NONE:
+        _add_live(graph, operator, columns)
+    else:
+        graph.add(operator, columns)
+    select = grouping.output.from_(tree.table(graph.last.name, GROUPS))
+    return Block(select, graph.last, GROUPS, tuple(shape.columns), describer)
+
+
+def _add_live(graph: Builder, aggregate: GroupAggregate, columns: Columns) -> None:
+    if isinstance(aggregate, WindowAggregate) and graph.liveness is Liveness.ALL:
+        graph.add(aggregate, columns)
+    elif aggregate.groups.keeps_rows:
+        graph.add(replace(aggregate, trigger=Trigger.AT_ONCE), columns)
+    else:
+        graph.add(aggregate := replace(aggregate, trigger=Trigger.ON_CHANGE), columns)
+        changing.revise(graph, aggregate)

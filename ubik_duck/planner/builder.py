@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -11,21 +12,35 @@ from sqlglot import exp
 from ..duck import datatypes
 from ..duck.quoting import unique
 from ..operators.base import Operator, Shape
-from ..operators.columns import POSITION, PREFIX, TIME, WATERMARK
+from ..operators.columns import POSITION, PREFIX, TIME, WATERMARK, scope_names
 from ..operators.project import Project
 from ..operators.scan import Scan
+from . import tree
 from .bind import Block
 from .describe import Columns, Describer
 from .grouping import Grouping, Timing
 from .ordering import Reach
+from .tree import Node
 
 Op = TypeVar("Op", bound=Operator)
 CARRIED = (POSITION, TIME, WATERMARK)  # from the scan to the first aggregate
 
 
+Scope = dict[str, str]  # the columns that say which scope a row is in, and what each means
+
+
+class Liveness(enum.Enum):
+    """How a result that later rows can revise is kept up to date."""
+
+    NONE = enum.auto()  # it waits for a flush, or its groups are given again and nothing is retracted
+    GROUPS = enum.auto()  # each group that is given again, of a window too, retracts its earlier rows
+    ALL = enum.auto()  # every step that would wait for a flush retracts; windows are given as they close
+
+
 class Builder:
-    def __init__(self, columns: Mapping[str, str], describer: Describer) -> None:
-        self.describer = describer
+    def __init__(self, columns: Mapping[str, str], describer: Describer, liveness: Liveness) -> None:
+        self.describer, self.liveness = describer, liveness
+        self.scope: Scope | None = None  # of the last operator; None if that retracts nothing
         self.operators: list[Operator] = []
         self.row_blocks: list[Block] = []  # all that workers evaluate for a row
         self.groupings: list[Grouping] = []
@@ -37,6 +52,11 @@ class Builder:
     @property
     def last(self) -> Operator:
         return self.operators[-1]
+
+    @property
+    def types(self) -> dict[str, datatypes.Type]:
+        """Of all the last operator's columns."""
+        return dict(zip(unique(name for name, _ in self._columns), (kind for _, kind in self._columns), strict=True))
 
     def of_kind(self, kind: type[Op]) -> list[Op]:
         return [operator for operator in self.operators if isinstance(operator, kind)]
@@ -67,17 +87,27 @@ class Builder:
             roles = {
                 name: role for name, item in zip(names, block.items, strict=True) if (role := block.role(item.this))
             }
+        shape = replace(block.input.shape, columns=visible(columns), roles=roles)
         project = Project(
             name=self.name("project"),
             inputs=(self.last.name,),
-            shape=replace(block.input.shape, columns=visible(columns), roles=roles),
+            shape=replace(shape, keys=None) if block.fans_out and self.liveness is not Liveness.NONE else shape,
             sql=sql,
             compares=reach.compares,
             waits=reach.waits,
             reads_tables=sum(isinstance(table.this, exp.Identifier) for table in select.find_all(exp.Table)) > 1,
+            filters=block.fans_out or bool(select.args.get("where")),
             is_cheap=not block.fans_out and not any(clause.find(exp.Query) for clause in select.iter_expressions()),
         )
         self.add(project, columns)
+
+    def carry_scope(self) -> list[Node]:
+        """What a SELECT over the last operator must add to its own columns. The scope is in those from then on."""
+        if self.scope is None:
+            return []
+        carried = dict(zip(scope_names(len(self.scope)), self.scope.items(), strict=True))
+        self.scope = {name: means for name, (_, means) in carried.items()}
+        return [tree.named(tree.column(column), name) for name, (column, _) in carried.items()]
 
     def stand_in(self, select: exp.Select) -> Operator:
         """For a SELECT that is not lowered yet, so that the one above it can be bound."""

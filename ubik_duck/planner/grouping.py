@@ -19,7 +19,6 @@ from .scope import bound_column, is_bound
 from .tree import Node
 
 GROUPS = "__ubik_groups"  # what the SELECT after the aggregate calls it
-_RANKING = ("row_number", "rank", "dense_rank", "rank_dense")
 _LOSSLESS = ("VARCHAR", "TEXT", "STRING", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE")
 
 
@@ -78,16 +77,6 @@ class Grouping:
             tracks_time=is_session,
             is_windowed=bool(self.timing),
         )
-
-    def require_bounded(self, *, is_last: bool) -> None:
-        """Without a window, only a rank that something may filter is worth keeping every row for."""
-        is_filtered = bool(self.block.select.args.get("qualify")) or not is_last
-        for over in self.block.analytics if self.keeps_rows and not self.timing else ():
-            if over.this.this not in _RANKING or not is_filtered:
-                raise unsupported(
-                    f"{over.this.this}() OVER (...) across a whole stream would keep every row forever.",
-                    "Use FROM TUMBLE(table, ts, size) and add window_start to PARTITION BY, or aggregate first.",
-                )
 
     # Keys and the window
 

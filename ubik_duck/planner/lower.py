@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
@@ -15,9 +15,9 @@ from ..operators.deduplicate import Deduplicate
 from ..operators.gather import Gather
 from ..operators.limit import Limit
 from ..operators.project import Project
-from . import aggregates, ordering, rowwise, tree, windows
+from . import aggregates, changing, ordering, rowwise, tree, windows
 from .bind import Block, bind
-from .builder import CARRIED, Builder
+from .builder import CARRIED, Builder, Liveness
 from .tree import Node
 
 Cut = tuple[int | None, int]  # a LIMIT and an OFFSET
@@ -33,11 +33,12 @@ def lower(graph: Builder, selects: Sequence[exp.Select]) -> None:
         elif _lower_row_wise(graph, block if above or not cut else _without_limit(block), above):
             continue
         else:
-            block = aggregates.lower_first(graph, block, is_last=not above)
-        _lower_over_groups(graph, block, is_last=not above)
+            block = aggregates.lower_first(graph, block)
+        _lower_over_groups(graph, block, above)
     if not graph.groupings:
         _gather(graph)
         _limit(graph, cut)
+    changing.lower_changes(graph)
 
 
 def _without_limit(block: Block) -> Block:
@@ -65,13 +66,16 @@ def _pass_rows(graph: Builder, block: Block, hidden: list[Node], roles: dict[str
     graph.project(block, block.over_rows([*block.items, *hidden]), roles=roles)
 
 
-def _first_arrival_keys(graph: Builder, block: Block, above: Sequence[exp.Select]) -> list[Node] | None:
-    def next_block() -> Block | None:
-        return bind(above[0], graph.stand_in(block.select), graph.describer) if above else None
+def _next_block(graph: Builder, block: Block, above: Sequence[exp.Select]) -> Callable[[], Block | None]:
+    return lambda: bind(above[0], graph.stand_in(block.select), graph.describer) if above else None
 
+
+def _first_arrival_keys(graph: Builder, block: Block, above: Sequence[exp.Select]) -> list[Node] | None:
     if graph.of_kind(Deduplicate):
         return None
-    return rowwise.first_arrival_keys(block, next_block, feeds_state=any(map(rowwise.needs_many_rows, above)))
+    return rowwise.first_arrival_keys(
+        block, _next_block(graph, block, above), feeds_state=any(map(rowwise.needs_many_rows, above))
+    )
 
 
 def _deduplicate(graph: Builder, block: Block, keys: list[Node], hidden: list[Node]) -> None:
@@ -93,11 +97,15 @@ def _limit(graph: Builder, cut: Cut | None) -> None:
         graph.append(Limit, "limit", limit=cut[0], offset=cut[1])
 
 
-def _lower_over_groups(graph: Builder, block: Block, *, is_last: bool) -> None:
+def _lower_over_groups(graph: Builder, block: Block, above: Sequence[exp.Select]) -> None:
     """A LIMIT over windows as they close is counted, and ends the job. Any other waits for the whole result."""
     windows.refuse_calls(*tree.after_grouping(block.select), block.select.args.get("where"))
+    is_last = not above
     waits = ordering.reach_of(_without_limit(block)).waits or any(each.waits for each in graph.of_kind(Project))
     cut = rowwise.plain_limit(block.select) if is_last and block.input.shape.window and not waits else None
     block = _without_limit(block) if cut else block
-    graph.project(block, ordering.in_order(block, is_last=is_last), ordering.reach_of(block))
+    reach = ordering.reach_of(block)
+    if graph.liveness is Liveness.ALL and (reach.waits or graph.scope is not None):
+        block = changing.lower_comparisons(graph, block, _next_block(graph, block, above), is_last=is_last)
+    graph.project(block, ordering.in_order(block, graph.carry_scope(), is_last=is_last), reach)
     _limit(graph, cut)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -52,11 +53,20 @@ def reach_of(block: Block) -> Reach:
     return reach
 
 
-def in_order(block: Block, *, is_last: bool) -> exp.Select:
-    """The SELECT with its ties going to the first row. The last block is sorted, and any other passes ORDER on."""
-    select, order = block.select.copy(), tree.column(ORDER)
+def with_ties_broken(block: Block) -> exp.Select:
+    """The SELECT, with the ties of each OVER going to the first row."""
+    select = block.select.copy()
     for over in [node for node in tree.local(*tree.after_grouping(select)) if isinstance(node, exp.Window)]:
-        _break_ties(over, order)
+        _break_ties(over, tree.column(ORDER))
+    return select
+
+
+def in_order(block: Block, scope: Sequence[Node] = (), *, is_last: bool) -> exp.Select:
+    """The SELECT with its ties going to the first row. The last block is sorted, and any other passes ORDER on.
+
+    With a `scope` to select too, it sees only some of the rows at a time, and so cannot number them.
+    """
+    select, order = with_ties_broken(block), tree.column(ORDER)
     if block.distinct_keys is not None and not block.is_distinct_on:
         keys = sorted((item.this for item in select.expressions), key=lambda key: not identifies_window(block, key))
         order = tree.scalar(f"row({commas(map(tree.hole, range(len(keys))))})", *(key.copy() for key in keys))  # type: ignore[assignment]
@@ -65,9 +75,10 @@ def in_order(block: Block, *, is_last: bool) -> exp.Select:
         terms = _fields(block, order) if is_last and block.distinct_keys is None else [order]
         tree.set_orders(select, [*tree.orders(select), *map(tree.ascending, terms)])
     _use_ordinals(select)
+    select.select(*scope, copy=False)
     if is_last:
         return select
-    if not is_sorted:
+    if not is_sorted or scope:
         return select.select(tree.named(order, ORDER), copy=False)
     return tree.select([tree.scalar("*"), tree.scalar(f"row_number() OVER () AS {ORDER}")], select.subquery(copy=False))
 

@@ -14,6 +14,7 @@ from ..duck import datatypes
 from ..duck.results import Results
 from ..operators.aggregate import GroupAggregate, Trigger
 from ..operators.base import Operator
+from ..operators.changes import Changes
 from ..operators.graph import Graph
 from ..operators.limit import Limit
 from ..operators.program import Program
@@ -51,6 +52,21 @@ class Plan:
     @property
     def waits(self) -> str:
         return next((each.waits for each in self.operators(Project) if each.waits), "")
+
+    @property
+    def changes(self) -> bool:
+        """Whether later rows can revise the result."""
+        return bool(self.waits or (self.aggregate and not self.window))
+
+    @property
+    def retracts(self) -> bool:
+        """Whether it gives deletes."""
+        return bool(self.operators(Changes))
+
+    @property
+    def drops_groups(self) -> bool:
+        """Whether a group may have no row in the result, as under HAVING."""
+        return any(each.filters and each.name not in self.graph.on_workers for each in self.operators(Project))
 
     @property
     def key_columns(self) -> tuple[int, ...] | None:

@@ -15,7 +15,7 @@ from ..duck.typed_table import TypedTable
 from ..operators.graph import Graph
 from ..operators.program import Program
 from . import blocks, calls, rewrite, tracing, tree, version1, windows
-from .builder import Builder
+from .builder import Builder, Liveness
 from .describe import Describer, bind_error
 from .lower import lower
 from .parse import parse
@@ -65,26 +65,26 @@ class Query:
                 return None
         return None
 
-    def plan(self, columns: Mapping[str, str]) -> Plan:
+    def plan(self, columns: Mapping[str, str], liveness: Liveness = Liveness.NONE) -> Plan:
         """`columns` are the source's, with their types."""
-        with self._lowered(columns) as built:
+        with self._lowered(columns, liveness) as built:
             return self._plan(built)
 
     def plan_as_version_1(self, columns: Mapping[str, str]) -> Plan:
         """With the state tables that format version 1 has for the query. It serves only to describe those."""
-        with self._lowered(columns) as built:
+        with self._lowered(columns, Liveness.NONE) as built:
             built.operators = version1.renumbered(built)
             return self._plan(built)
 
     @contextlib.contextmanager
-    def _lowered(self, columns: Mapping[str, str]) -> Iterator[Builder]:
+    def _lowered(self, columns: Mapping[str, str], liveness: Liveness) -> Iterator[Builder]:
         mentioned = self.mentioned()
         read = {name: kind for name, kind in columns.items() if mentioned is None or name.lower() in mentioned}
         with scratch().cursor() as con:
             try:
                 for name, table in self._registered:
                     table.register(con, name)
-                lower(built := Builder(read, Describer(con, self._blocks.ctes)), self._blocks.selects)
+                lower(built := Builder(read, Describer(con, self._blocks.ctes), liveness), self._blocks.selects)
                 yield built
             except duckdb.Error as error:
                 listed = commas(f"{name} {kind}" for name, kind in list(columns.items())[:50]) or "none yet"

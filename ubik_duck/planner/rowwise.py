@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from sqlglot import exp
@@ -15,6 +15,8 @@ from . import calls, tree, windows
 from .bind import Block
 from .grouping import Timing
 from .tree import Node
+
+RANKING = ("row_number", "rank", "dense_rank", "rank_dense")
 
 
 def labelled(block: Block) -> tuple[Block, Timing, Node]:
@@ -52,34 +54,36 @@ def first_arrival_keys(block: Block, above: Callable[[], Block | None], *, feeds
     else:
         (over,) = analytics.values()
         is_by_arrival = over.this.this == "row_number" and not tree.orders(over) and not tree.orders(over.this)
-        keys = over.args["partition_by"] if is_by_arrival and _keeps_only_first(block, over, above) else None
+        qualify = block.select.args.get("qualify")
+        is_by_arrival &= not qualify or len(conjuncts(qualify.this)) == 1
+        keys = over.args["partition_by"] if is_by_arrival and 1 in limits_on(block, over, above) else None
     is_per_window = any(windows.bound_of(node) for key in keys or () for node in key.walk()) or any(
         map(block.role, keys or ())
     )
     return keys if keys and not is_per_window else None
 
 
-def _keeps_only_first(block: Block, over: Node, above: Callable[[], Block | None]) -> bool:
+def limits_on(block: Block, over: Node, above: Callable[[], Block | None]) -> Iterator[int]:
+    """Each number that the block's QUALIFY, or else the WHERE above it, holds an OVER's value to be at most."""
     if qualify := block.select.args.get("qualify"):
-        return _compared_with_one(qualify.this) == over
-    if (
-        (outer := above()) is None
-        or not (where := outer.select.args.get("where"))
-        or len(outer.columns) != len(block.items)
-    ):
-        return False
-    tested = filter(None, map(_compared_with_one, conjuncts(where.this)))
-    return any((number := outer.input_number(node)) is not None and block.items[number].this == over for node in tested)
+        yield from (most for tested, most in _upper_limits(qualify.this) if tested == over)
+        return
+    outer = above()
+    if outer and (where := outer.select.args.get("where")) and len(outer.columns) == len(block.items):
+        for tested, most in _upper_limits(where.this):
+            if (number := outer.input_number(tested)) is not None and block.items[number].this == over:
+                yield most
 
 
 def conjuncts(condition: Node) -> list[Node]:
     return list(condition.expressions) if tree.kind(condition) == "CONJUNCTION_AND" else [condition]
 
 
-def _compared_with_one(test: Node) -> Node | None:
-    """What the test holds to be at most 1."""
-    limit = {"COMPARE_EQUAL": 1, "COMPARE_LESSTHANOREQUALTO": 1, "COMPARE_LESSTHAN": 2}.get(tree.kind(test))
-    return test.expressions[0] if limit and tree.integer(test.expressions[1]) == limit else None
+def _upper_limits(condition: Node) -> Iterator[tuple[Node, int]]:
+    for test in conjuncts(condition):
+        less = {"COMPARE_EQUAL": 0, "COMPARE_LESSTHANOREQUALTO": 0, "COMPARE_LESSTHAN": 1}.get(tree.kind(test))
+        if less is not None and (number := tree.integer(test.expressions[1])) is not None:
+            yield test.expressions[0], number - less
 
 
 def without_deduplication(block: Block) -> Block:

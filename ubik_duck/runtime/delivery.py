@@ -6,13 +6,17 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
 
 from ..checkpoint import outbox
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.files.text_sink import TextFile
 from ..connectors.sink import Delivery, Receipt, Sink
+from ..duck.engine import integers, numbers, strings
 from ..duck.results import Results
 from ..errors import reported_as
 from .job import PlannedJob, has_shown
@@ -49,7 +53,9 @@ class Deliverer:
         self._is_new = not store.exists
         self.has_shown = has_shown(progress, job.options)
         # A relation gives all its results each time: those that it retains, or else its groups as they stand.
-        self._first = self._given = 0 if job.retains else progress.produced if job.relation else progress.delivered
+        self._first = self._given = (
+            0 if job.emission.retains else progress.produced if job.relation else progress.delivered
+        )
         if job.target:
             is_inside = store.path == os.path.realpath(job.target.path)
             self._sink = sink = job.target.open(
@@ -90,7 +96,7 @@ class Deliverer:
             self.has_shown = True
             if self._sink and not self._deliver(self._sink, delivery, wait=wait):
                 return
-            yield delivery.results
+            yield self._as_read(delivery.results, delivery.deletes)
             self._given = delivery.end
             if not self._reader.acknowledges and delivery.end > self._store.progress.delivered:
                 self._acknowledge(delivery.end)
@@ -98,11 +104,13 @@ class Deliverer:
     def _delivery(self, progress: Progress, first: int) -> Delivery:
         plan, receipt = self._job.plan, progress.sinks.get("to", {})
         end = min(receipt.get("put_off_end", first + _DELIVERY_ROWS), progress.produced)
-        results, steps = outbox.read(self._store, first, end, plan.names, plan.types)
-        replaces = "all" if progress.replaces_from == first else "" if self._job.replacement_keys is None else "group"
+        results, steps, deletes = outbox.read(self._store, first, end, plan.names, plan.types)
+        replaces = (
+            "all" if progress.replaces_from == first else "" if self._job.emission.replacement_keys is None else "group"
+        )
         if self._is_new and not receipt:
             receipt = {"new": True}  # which spares a sink the search for earlier deliveries
-        return Delivery(progress.id, first, results, receipt, plan.key_columns, replaces, steps)
+        return Delivery(progress.id, first, results, receipt, plan.key_columns, replaces, steps, deletes)
 
     def _deliver(self, sink: Sink, delivery: Delivery, *, wait: bool) -> bool:
         """Whether the sink has it now."""
@@ -127,12 +135,24 @@ class Deliverer:
             if receipt is not None:
                 progress.sinks["to"] = receipt
             is_awaited = receipt is not None and self._reader.acknowledges
-            if end == progress.produced and not self._job.retains and not is_awaited:
+            if end == progress.produced and not self._job.emission.retains and not is_awaited:
                 outbox.clear(self._store)
 
     def all_given(self) -> Results:
         """For a reader that `acknowledges`."""
-        return outbox.read(self._store, self._first, self._given, self._job.plan.names, self._job.plan.types)[0]
+        page = outbox.read(self._store, self._first, self._given, self._job.plan.names, self._job.plan.types)
+        return self._as_read(page.results, page.deletes)
+
+    def _as_read(self, results: Results, deletes: pa.ChunkedArray | None) -> Results:
+        assert deletes is not None
+        if self._job.emission.emit == "changes":
+            ops = strings([b"insert", b"delete"]).take(deletes)
+            return Results(
+                results.table.add_column(0, "_op", ops), ["_op", *results.names], ["VARCHAR", *results.types]
+            )
+        if not self._job.plan.retracts:
+            return results
+        return replace(results, table=results.table.take(integers(np.flatnonzero(numbers(deletes) == 0))))
 
     def acknowledge_all(self) -> None:
         if self._reader.acknowledges and self._given > self._first:

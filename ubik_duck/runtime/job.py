@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -20,13 +21,14 @@ from ..duck import datatypes
 from ..duck.typed_table import TypedTable, collated_columns, collation_refusal
 from ..errors import UbikError, reported_as
 from ..formats.notation import Notation
-from ..formats.schema import Schema
-from ..operators.aggregate import Trigger
+from ..formats.schema import Schema, types_of
+from ..operators.changes import Changes
 from ..options import Options
 from ..planner import usage
 from ..planner.plan import Plan
 from ..planner.query import Query
 from . import snapshot, static_tables, widening
+from .emission import Emission
 from .fitting import Fit, Fitter
 
 _SURVEYED_BYTES = 64 * 2**20
@@ -35,6 +37,7 @@ _SURVEYED_BYTES = 64 * 2**20
 class PlannedJob:
     schema: Schema
     plan: Plan
+    emission: Emission
 
     def __init__(
         self, sql: str, source: Any, options: Options, tables: Mapping[str, TypedTable], *, relation: bool = False
@@ -42,6 +45,7 @@ class PlannedJob:
         self.relation = relation and bool(options.checkpoint)
         self.options = options = dataclasses.replace(options, flush=False) if self.relation else options
         self.stored: Progress | None = None
+        self._stored_emit: str | None = None
         self.starts_over = False  # whether the checkpoint's state is to be built again, for wider types
         if self.relation and options.to:
             raise UbikError(
@@ -99,7 +103,7 @@ class PlannedJob:
         assert store.path
         dataclasses.replace(self.identity, emit=store.job.emit).require_same(store.job, store.path)
         self.source.check(store.progress.position)
-        self.stored = store.progress
+        self.stored, self._stored_emit = store.progress, store.job.emit
         self.starts_over = False
         if store.progress.counts.get("rows_in"):
             self._continue(store.path, store.job, store.progress)
@@ -154,9 +158,9 @@ class PlannedJob:
         plan, tree = self.plan, self._query.tree
         if progress:
             holds_row = any(track.held for track in progress.clock.tracks.values())
-            keeps_values = bool(_has_groups(progress) or holds_row or (self.retains and progress.produced))
+            keeps_values = bool(_has_groups(progress) or holds_row or (self.emission.retains and progress.produced))
         else:
-            keeps_values = bool(plan.aggregate or self.retains)
+            keeps_values = bool(plan.aggregate or self.emission.retains)
         for name in plan.program.columns:
             if name not in old or name not in new or old[name].type == new[name].type:
                 continue
@@ -191,55 +195,22 @@ class PlannedJob:
 
     def adopt(self, fit: Fit) -> None:
         """Takes on a plan, and settles when it emits."""
-        self.schema, self.plan = fit
-        plan, options = self.plan, self.options
+        self.schema, plan = fit
         durability.check_overlap(plan)
         if self.target:
             self.target.check_types(plan.names, plan.types)
-        if options.follow:
-            durability.check_following(plan)
-        emit = options.emit or ("updates" if options.follow and plan.aggregate and not plan.window else "final")
-        self.identity = dataclasses.replace(self.identity, emit=emit)
-        if self.updates:
-            durability.check_updates(plan, follows=options.follow, retains=self.retains, into_table=self._into_table)
-        if self.emits_whole:
-            self.plan = plan.recomputed(
-                replaces=self._into_table, remembers=bool(options.checkpoint) and not self._into_table
-            )
-        elif self.updates and (options.follow or not self.relation):
-            self.plan = plan.triggered(Trigger.ON_CHANGE)
+        into_table = bool(self.target and self.target.kind == "duckdb")
+        live = functools.partial(self._query.plan, types_of(self.schema))
+        self.emission = Emission(plan, live, self.options, self.relation, into_table, self._stored_emit)
+        self.plan = self.emission.plan
+        self.identity = dataclasses.replace(self.identity, emit=self.emission.emit)
 
-    @property
-    def _into_table(self) -> bool:
-        return bool(self.target and self.target.kind == "duckdb")
-
-    @property
-    def updates(self) -> bool:
-        return self.identity.emit == "updates" and bool(self.plan.aggregate)
-
-    @property
-    def restates(self) -> bool:
-        """A followed relation begins with all its groups."""
-        return self.relation and self.updates and self.options.follow
-
-    @property
-    def retains(self) -> bool:
-        """Whether results stay in the checkpoint once they are delivered."""
-        return self.relation and bool(self.plan.window or not self.plan.aggregate)
-
-    @property
-    def emits_whole(self) -> bool:
-        """Whether the result is computed all at once, at a flush."""
-        plan = self.plan
-        unkeyed = (
-            plan.aggregate and not plan.window and (plan.key_columns is None or len(plan.aggregate.groups.sets) > 1)
-        )
-        return bool(plan.waits or (unkeyed and self._into_table))
-
-    @property
-    def replacement_keys(self) -> tuple[int, ...] | None:
-        """The columns by which a result takes the place of an earlier one, if it may."""
-        return self.plan.key_columns if self.updates or not (self.plan.window or self.emits_whole) else None
+    def restates(self, progress: Progress) -> bool:
+        """Whether a run begins with the whole result: for a followed relation, or if it has just become live."""
+        is_revised = self.emission.updates or self.plan.retracts
+        has_begun = any(progress.cursors.get(each.name) for each in self.plan.operators(Changes))
+        turns_live = self.plan.retracts and not has_begun and bool(progress.produced) and self.emission.emit != "final"
+        return turns_live or (self.relation and is_revised and self.options.follow)
 
     @property
     def delay(self) -> int | None:

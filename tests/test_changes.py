@@ -1,0 +1,106 @@
+"""The changes of a result, folded after every commit, are DuckDB's answer over the rows so far."""
+
+import collections
+import random
+
+import pyarrow as pa
+import pytest
+from support import append, assert_close, at, every, in_any_order, oracle, query, rows_of
+
+import ubik_duck
+
+SCHEMA = "ts TIMESTAMP, id BIGINT, k VARCHAR, g BIGINT, v BIGINT, x DOUBLE"
+TOTALS = "(SELECT k, g, count(*) AS n, sum(v) AS total, sum(x) AS real FROM e GROUP BY k, g)"
+# DuckDB leaves ties open. `{tie}` is nothing for the stream, and for the oracle what makes the first arrival win.
+QUERIES = [
+    "SELECT k, count(*) AS n FROM e GROUP BY k ORDER BY n DESC, k LIMIT 2",
+    "SELECT g, sum(v) AS s FROM e GROUP BY g ORDER BY s, g LIMIT 2 OFFSET 1",
+    "FROM e QUALIFY row_number() OVER (PARTITION BY k ORDER BY ts DESC{tie}) = 1",
+    "FROM (SELECT id, k, row_number() OVER (PARTITION BY k ORDER BY v DESC{tie}) AS r FROM e) WHERE r <= 2",
+    "SELECT id, g FROM e QUALIFY rank() OVER (PARTITION BY g % 2 ORDER BY v) < 3 AND id % 3 > 0",
+    "SELECT DISTINCT ON (k) k, id FROM e ORDER BY k, v DESC{tie}",
+    "SELECT id, v FROM e ORDER BY v DESC{tie} LIMIT 3 OFFSET 2",
+    "SELECT id, v FROM e ORDER BY v",
+    "SELECT k, g FROM e GROUP BY k, g HAVING sum(v) > 0",
+    "SELECT sum(v) AS s FROM e GROUP BY k",
+    "SELECT count(*), median(v), avg(x) FROM e WHERE g = 1",
+    "SELECT k, g, sum(x) FROM e GROUP BY ROLLUP (k, g)",
+    "SELECT DISTINCT k, v > 0 FROM e",
+    f"SELECT DISTINCT n FROM {TOTALS}",
+    f"SELECT sum(total), max(total), min(real), count(*) FROM {TOTALS} WHERE total > 0",
+    f"SELECT n, count(*) AS c, list(k ORDER BY k) AS ks FROM {TOTALS} GROUP BY n",
+    f"SELECT n, count(*) AS c FROM {TOTALS} GROUP BY n ORDER BY c DESC, n LIMIT 2",
+    f"SELECT k, n % 2, max(real) FROM {TOTALS} GROUP BY k, CUBE (n % 2)",
+    f"SELECT k, g, total FROM {TOTALS} QUALIFY dense_rank() OVER (PARTITION BY k ORDER BY total DESC) = 1",
+    f"SELECT k, unnest(range(n % 3)) AS i FROM {TOTALS}",
+    f"SELECT max(c) FROM (SELECT k, count(*) AS c FROM {TOTALS} WHERE total < 0 GROUP BY k)",
+    f"SELECT DISTINCT ON (g) g, k FROM {TOTALS} ORDER BY g, total, k",
+    "SELECT k, sum(v) / sum(sum(v) + 1000) OVER () AS share FROM e GROUP BY k",
+    "SELECT id, count(*) OVER (PARTITION BY k) AS n, max(v) OVER (PARTITION BY k, g) AS m FROM e",
+    "SELECT id, sum(v) OVER (PARTITION BY g ORDER BY v, id), ntile(3) OVER (PARTITION BY g ORDER BY id) FROM e",
+    "SELECT g, sum(v) FROM (FROM e QUALIFY row_number() OVER (PARTITION BY k ORDER BY id DESC) = 1) GROUP BY g",
+    "SELECT sum(v), count(*) FROM (FROM e ORDER BY v DESC, id LIMIT 4)",
+    "SELECT k, count(*) FROM (SELECT DISTINCT k, g FROM e) GROUP BY k HAVING count(*) % 2 = 1",
+]
+MINUTES = "(SELECT {window} AS w, k, count(*) AS n, sum(v) AS s FROM e GROUP BY ALL)"
+OVER_WINDOWS = [
+    f"FROM {MINUTES} ORDER BY s DESC, w, k LIMIT 3",
+    f"SELECT k, max(n), sum(s) FROM {MINUTES} GROUP BY k",
+    f"SELECT k, arg_max(w, s * 1000 - minute(w)) FROM {MINUTES} GROUP BY k",
+    f"SELECT w, k, n - avg(n) OVER (PARTITION BY k) FROM {MINUTES}",
+    f"SELECT w, count(*) FROM (FROM {MINUTES} QUALIFY rank() OVER (PARTITION BY k ORDER BY s) = 1) GROUP BY w",
+]
+
+
+def random_rows(rng, count):
+    def maybe(value):
+        return None if rng.random() < 0.1 else value
+
+    return [
+        at(i // 2 * 17, id=i, k=maybe(rng.choice("abcd")), g=maybe(rng.randrange(3)), v=maybe(rng.randint(-4, 4)))
+        | {"x": rng.random()}
+        for i in range(count)
+    ]
+
+
+def fold(result, batch):
+    """A commit's changes are net, and its deletes come first and are exact."""
+    changes = [(op, repr(row), tuple(row)) for op, *row in rows_of(batch)]
+    assert [op for op, *_ in changes] == sorted(op for op, *_ in changes)
+    deleted, inserted = ({text for op, text, _ in changes if op == wanted} for wanted in ("delete", "insert"))
+    assert not deleted & inserted
+    for op, text, row in changes:
+        result[text].append(row) if op == "insert" else result[text].pop()
+
+
+def check(sql, seed, tmp_path, *, kept="true"):
+    rng, con, source = random.Random(seed), oracle(), tmp_path / "e.ndjson"
+    rows, result, done = random_rows(rng, 36), collections.defaultdict(list), 0
+    con.execute(f"CREATE TABLE every ({SCHEMA})").fetchall()
+    con.from_arrow(pa.Table.from_pylist(rows)).insert_into("every")
+    streaming = sql.format(tie="", window="TUMBLE(ts, INTERVAL 1 MINUTE)")
+    one_shot = sql.format(tie=", id", window="time_bucket(INTERVAL 1 MINUTE, ts)")
+
+    def compare(count):
+        so_far = f"WITH e AS (FROM every WHERE id < {count} QUALIFY count(*) OVER () > 0 AND {kept}) FROM ({one_shot})"
+        got = [row for copies in result.values() for row in copies]
+        assert_close(in_any_order(got), in_any_order(query(con, so_far)), f"after {count} rows")
+
+    for end in (rng.randint(1, 8), rng.randint(9, 25), len(rows)):
+        append(source, rows[done:end])
+        options = {"schema": SCHEMA, "emit": "changes", "flush": False, "batch_rows": rng.choice([2, 5, 11])}
+        with ubik_duck.stream(streaming, source, checkpoint=tmp_path / "job.duckdb", **options) as stream:
+            for batch in stream:
+                fold(result, batch)
+                compare(stream.stats.rows_in)
+        compare(done := end)
+
+
+@pytest.mark.parametrize(("seed", "sql"), every(1, [(0, sql) for sql in QUERIES]))
+def test_folded_changes_are_duckdbs_answer(sql, seed, tmp_path):
+    check(sql, f"{seed} {sql}", tmp_path)
+
+
+@pytest.mark.parametrize("sql", OVER_WINDOWS)
+def test_changes_over_closed_windows(sql, tmp_path):
+    check(sql, sql, tmp_path, kept="ts < date_trunc('minute', max(ts) OVER ())")

@@ -1,0 +1,178 @@
+"""The rules that keep a changing result live.
+
+Its rows fall into scopes: the groups of an aggregate, or the partitions of a SELECT that looks at several rows. An
+operator that retracts names the scopes whose rows are void, and gives all the rows that they have now.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from ..checkpoint.manifest import StateColumn
+from ..duck import datatypes
+from ..duck.quoting import ident
+from ..operators.aggregate import GroupAggregate
+from ..operators.base import Operator
+from ..operators.changes import Changes
+from ..operators.columns import ORDER, scope_names
+from ..operators.keep import Keep, Pruning
+from ..operators.revise import Revise
+from . import ordering, rowwise, tracing, tree
+from .bind import Block
+from .builder import Builder, Scope
+from .scope import is_bound
+from .tree import Node
+
+
+def revise(graph: Builder, aggregate: GroupAggregate) -> None:
+    """After an aggregate that gives a group again whenever it changes."""
+    groups = aggregate.groups
+    keys = {name: f"the key {text}" for name, text in zip(groups.user_keys, groups.key_texts, strict=True)}
+    if aggregate.shape.window:
+        keys = {"__start": "the window's start", "__end": "the window's end"} | keys
+    if len(groups.sets) > 1:
+        keys["__set"] = "the grouping set"
+    graph.append(Revise, "revise", keys=tuple(keys))
+    graph.scope = keys
+
+
+def keep(
+    graph: Builder, block: Block, ways: Sequence[Sequence[Node]], pruning: Pruning | None = None
+) -> tuple[Block, list[Node]]:
+    """Puts a `Keep` under a block that divides its rows in these ways. Also gives the keys of the scopes."""
+    keys = [key for key in dict.fromkeys(ways[0]) if all(key in way for way in ways) and _can_store(block, key)]
+    names, types = scope_names(len(keys)), graph.types
+    stored = [
+        StateColumn(name, datatypes.storable(kind), f"the key {block.readable(key)}")
+        for name, key, kind in zip(names, keys, block.types(keys), strict=True)
+    ]
+    columns = {name: datatypes.storable(types[name]) for name in (*block.input.shape.columns, ORDER)}
+    operator = Keep(
+        name=graph.name("keep"),
+        inputs=(graph.last.name,),
+        shape=block.input.shape,
+        columns=columns,
+        partition=tuple(zip((_over_input(block, key) for key in keys), stored, strict=True)),
+        table=block.table,
+        input_scope=None if graph.scope is None else tuple(zip(graph.scope, _stored(graph, "input_"), strict=True)),
+        pruning=pruning,
+    )
+    typed = [*columns.items(), *((column.name, column.type) for column in stored)]
+    graph.add(operator, [(name, datatypes.parse(kind)) for name, kind in typed])
+    graph.scope = {column.name: column.means for column in stored}
+    return _over(block, operator), keys
+
+
+def _can_store(block: Block, key: Node) -> bool:
+    """Whether it is a plain function of the input's row. Leaving a key out only makes the scopes larger."""
+    columns = list(key.find_all(exp.Column))
+    is_of_input = bool(columns) and all(block.input_number(column) is not None for column in columns)
+    return is_of_input and tracing.can_try(key) and not key.find(tree.Call) and not rowwise.has_collation(key)
+
+
+def _over_input(block: Block, key: Node) -> str:
+    """Under the input's own names. It may fail on a row that the block's WHERE drops."""
+    names = list(block.input.shape.columns)
+
+    def rule(node: Node) -> Node | None:
+        number = block.input_number(node)
+        return None if number is None else tree.column(names[number], block.table)
+
+    sql = tree.sql(tree.rewrite(key, rule))
+    return sql if is_bound(key) else f"TRY({sql})"
+
+
+def _stored(graph: Builder, prefix: str = "") -> list[StateColumn]:
+    """The last operator's scope, as columns of a table."""
+    scope: Scope = graph.scope or {}
+    return [
+        StateColumn(prefix + name, datatypes.storable(graph.types[column]), prefix.replace("_", " ") + means)
+        for name, (column, means) in zip(scope_names(len(scope)), scope.items(), strict=True)
+    ]
+
+
+def _over(block: Block, operator: Operator) -> Block:
+    select = block.select.copy()
+    _input_table(block, select).set("this", tree.identifier(operator.name))
+    return replace(block, select=select, input=operator)
+
+
+def _input_table(block: Block, select: exp.Select) -> exp.Table:
+    return next(table for table in select.find_all(exp.Table) if table.name == block.input.name)
+
+
+def lower_comparisons(graph: Builder, block: Block, above: Callable[[], Block | None], *, is_last: bool) -> Block:
+    """For a block that does not group. If it looks at several rows, they are kept for it."""
+    ways = [over.args["partition_by"] for over in block.analytics]
+    if block.distinct_keys is not None:
+        ways.append(block.distinct_keys)
+    is_cut = any(block.select.args.get(clause) for clause in ("limit", "offset"))
+    is_ordered_for_next = bool(tree.orders(block.select)) and not is_last and not block.is_distinct_on
+    if is_cut or is_ordered_for_next:
+        ways.append([])
+    if not ways or graph.scope == {}:  # a scope with no keys brings all the rows whenever one changes
+        return block
+    most, pruning = _pruning(graph, block, above) if graph.scope is None else (None, None)
+    block, keys = keep(graph, block, ways, pruning)
+    is_one_each = most == 1 and keys == list(dict.fromkeys(ways[0])) and all(map(is_bound, keys))
+    return _keyed_by(block, keys) if is_one_each else block
+
+
+def _keyed_by(block: Block, keys: list[Node]) -> Block:
+    names = list(block.input.shape.columns)
+    roles = {names[block.input_number(key) or 0]: f"key {number}" for number, key in enumerate(keys)}
+    shape = replace(block.input.shape, window=None, roles=roles, keys=frozenset(roles.values()))
+    return replace(block, input=replace(block.input, shape=shape))
+
+
+def _pruning(graph: Builder, block: Block, above: Callable[[], Block | None]) -> tuple[int | None, Pruning | None]:
+    """How many rows a partition can have in the result, if that is known, and how to drop the others."""
+    analytics, cut = list(dict.fromkeys(block.analytics)), rowwise.plain_limit(block.select)
+    is_cut = any(block.select.args.get(clause) for clause in ("limit", "offset"))
+    if block.fans_out or len(analytics) + (block.distinct_keys is not None) + is_cut != 1:
+        return None, None
+    select = ordering.with_ties_broken(block)
+    select.set("expressions", [tree.scalar(f"{ident(block.table)}.*")])
+    _input_table(block, select).set("this", tree.identifier(graph.name("keep")))
+    tree.set_orders(select, [] if analytics else [*tree.orders(select), tree.ascending(tree.column(ORDER))])
+    if cut and cut[0] is not None:
+        most, keeps = None, f"the first {cut[0] + cut[1]:,} rows"
+        select.set("offset", None)
+        select.set("limit", exp.Limit(expression=exp.Literal.number(cut[0] + cut[1])))
+    elif block.distinct_keys is not None:
+        most, keeps = 1, "one row"
+        select.set("distinct", exp.Distinct(on=exp.Tuple(expressions=[key.copy() for key in block.distinct_keys])))
+    elif analytics and (rank := min(_rank_limits(block, analytics[0], above), default=None)) is not None:
+        most, keeps = rank if analytics[0].this.this == "row_number" else None, f"the rows up to rank {rank:,}"
+        over = next(
+            each
+            for each in tree.local(*tree.after_grouping(ordering.with_ties_broken(block)))
+            if isinstance(each, exp.Window)
+        )
+        select.set("qualify", exp.Qualify(this=tree.scalar(f"{tree.hole()} <= {rank}", over.copy())))
+    else:
+        return None, None
+    return most, Pruning(block.describer.text(select), keeps)
+
+
+def _rank_limits(block: Block, over: Node, above: Callable[[], Block | None]) -> Iterator[int]:
+    if over.this.this in rowwise.RANKING and not tree.orders(over.this):
+        yield from rowwise.limits_on(block, over, above)
+
+
+def lower_changes(graph: Builder) -> None:
+    """The last step, if the result changes."""
+    if graph.scope is None:
+        return
+    scope = _stored(graph)
+    start = next((column.name for column in scope if column.means == "the window's start"), None)
+    graph.append(
+        Changes,
+        "changes",
+        types=tuple(datatypes.storable(kind) for _, kind in graph.result),
+        scope=tuple(scope),
+        start=start,
+    )
