@@ -10,7 +10,7 @@ from sqlglot.optimizer.scope import traverse_scope
 
 from ..duck.quoting import fold
 from ..errors import UbikError, unsupported
-from . import tree, windows
+from . import pivots, rewrite, tree, windows
 from .tree import Node
 
 _GENERATORS = frozenset({"unnest", "range", "generate_series", "json_each", "json_tree", *windows.SIGNATURES})
@@ -57,6 +57,16 @@ def leaves(joined: Node) -> Iterator[Node]:
         yield from leaves(join.this) if is_nested_join(join.this) else [join.this]
 
 
+def without_pivots(query: exp.Query, tables: Collection[str]) -> exp.Query:
+    """With a SELECT in place of each PIVOT or UNPIVOT of the stream. Those of tables are left to DuckDB."""
+    while any(table.meta_get("pivot") for table in query.find_all(exp.Table)):
+        if (table := _Splitter(query, {fold(name) for name in tables}).pivot_of_stream()) is None:
+            break
+        table.replace(pivots.as_subquery(table))
+        query = rewrite.simplified(query)
+    return query
+
+
 def split(query: exp.Query, tables: Collection[str]) -> Blocks:
     return _Splitter(query.copy(), {fold(name) for name in tables}).split()
 
@@ -74,6 +84,11 @@ class _Splitter:
             if (source := scope.cte_sources.get(table.name)) and (cte := source.expression.find_ancestor(exp.CTE))
         ]
         self._ctes = {id(table): cte for table, cte in self._uses}
+
+    def pivot_of_stream(self) -> exp.Table | None:
+        return next(
+            (each for each in self._query.find_all(exp.Table) if each.meta_get("pivot") and self._streams(each)), None
+        )
 
     def split(self) -> Blocks:
         self._require_one_stream()
@@ -150,7 +165,7 @@ class _Splitter:
         if form == "a sample":
             raise unsupported("A sample of a stream would differ on replay.", "Filter instead: WHERE id % 10 = 0.")
         if form or (isinstance(leaf, exp.Table) and not isinstance(leaf.this, exp.Identifier)):
-            hint = "For PIVOT write sum(x) FILTER (WHERE ...); for a list of rows, UNNEST."
+            hint = "For a list of rows, use UNNEST."
             raise unsupported(f"{form or 'A table function'} cannot take a stream.", hint)
         cte, names = self._ctes.get(id(leaf)), leaf.alias_column_names
         if cte is not None:

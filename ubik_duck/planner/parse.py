@@ -15,16 +15,15 @@ from sqlglot import exp
 from ..duck import catalog
 from ..duck.engine import run, scratch, value
 from ..duck.quoting import fold, ident, literal
-from ..duck.tokens import tokens
 from ..errors import UbikError, unsupported
 from ..udaf import factory
 from . import tree
+from .parameters import PARAMETERS, mark_parameters
 from .tree import Node
 
 Json = dict[str, Any]
 
 MAX_DEPTH = 500  # DuckDB allows 1,000 levels, and the SQL that we build around a query needs some
-_PARAMETERS = "__ubik_parameters"  # marks those of f(0.5)(x), which DuckDB's grammar lacks, as a first argument
 _HOLE = "__ubik_hole_"
 _PIECE_DEPTH = 100
 _NAMING = ("struct_pack", "struct_insert", "struct_update", "union_value")  # these name a field after a column
@@ -77,7 +76,7 @@ _STRUCTURES = {
 def parse(sql: str, users_functions: Callable[[], set[str]] | None = None) -> exp.Query:
     """One SELECT statement. If it is to run on the user's connection, that has schemas and `users_functions`."""
     options = "skip_null := true, skip_empty := true, skip_default := true"
-    text = value(scratch(), f"SELECT json_serialize_sql({literal(_mark_parameters(sql))}, {options})")
+    text = value(scratch(), f"SELECT json_serialize_sql({literal(mark_parameters(sql))}, {options})")
     if text.count("{") > 200:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * MAX_DEPTH))
     try:
@@ -99,7 +98,8 @@ def _only_statement(document: Json) -> Json:
     if document["error"] and "depth" in document["error_message"].lower():
         raise _too_deep()
     if document["error"] and document.get("error_type") != "parser":
-        raise unsupported("Only a SELECT statement can run here.", "Write the query as SELECT ... FROM ...")
+        hint = "Write the query as SELECT ... FROM ... A PIVOT must list its values: ON k IN ('a', 'b')."
+        raise unsupported("Only a SELECT statement can run here.", hint)
     if document["error"]:
         raise UbikError("PARSE_ERROR", document["error_message"], "The query is in DuckDB's SQL dialect.")
     if len(statements := document.get("statements", [])) != 1:
@@ -110,33 +110,6 @@ def _only_statement(document: Json) -> Json:
 def _too_deep() -> UbikError:
     hint = "Split a long chain with parentheses, or over several subqueries."
     return UbikError("LIMIT_EXCEEDED", f"The query nests deeper than the limit of {MAX_DEPTH} levels.", hint)
-
-
-def _mark_parameters(sql: str) -> str:
-    if not re.search(r"\)\s*(/\*|--|\()", sql):
-        return sql
-    found, data = tokens(sql), sql.encode()
-    opened: list[int] = []
-    edits: list[tuple[int, bytes]] = []
-    for i, (_, text) in enumerate(found):
-        if text == b"(":
-            opened.append(i)
-        elif text == b")" and opened:
-            start = opened.pop()
-            name = found[start - 1][1].lower() if start else b""
-            follows = [token for _, token in found[i + 1 : i + 3]]
-            if follows[:1] == [b"("] and re.fullmatch(rb"[\w$\x80-\xff]+", name) and name not in _keywords():
-                edits.append((found[start][0], f"({_PARAMETERS}(".encode()))
-                edits.append((found[i + 1][0], b"" if follows[1:] == [b")"] else b","))
-    for offset, text in sorted(edits, reverse=True):
-        data = data[:offset] + text + data[offset + 1 :]
-    return data.decode()
-
-
-@functools.cache
-def _keywords() -> frozenset[bytes]:
-    words = value(scratch(), "SELECT list(keyword_name) FROM duckdb_keywords()")
-    return frozenset(word.encode() for word in words) - {b"first", b"last"}
 
 
 def _checked(node: Json, kind: str = "") -> str:
@@ -315,7 +288,7 @@ class _Converter:
         if item["class"] not in ("COLUMN_REF", "STAR"):
 
             def receive(text: str) -> None:
-                node.meta["name"] = re.sub(rf"\({_PARAMETERS}\(([^()]*)\)(?:, )?", r"(\1)(", text)
+                node.meta["name"] = re.sub(rf"\({PARAMETERS}\(([^()]*)\)(?:, )?", r"(\1)(", text)
 
             self._print_in_pieces(item, receive)
         return node
@@ -403,7 +376,23 @@ class _Converter:
         table = exp.Table(this=text)
         form = "a sample" if "sample" in node else "AT" if "at_clause" in node else node["type"]
         table.meta.update(opaque=form, alias=_alias_of(node), has_sample='"sample":' in json.dumps(punched))
+        if form == "PIVOT":
+            table.meta["pivot"] = self._pivot(node)
         return table
+
+    def _pivot(self, node: Json) -> tree.Pivot:
+        columns = [
+            tree.PivotColumn(
+                [self.expression(key) for key in column.get("pivot_expressions", [])],
+                [self._item(entry["star_expr"]) for entry in column.get("entries", []) if "star_expr" in entry],
+                column.get("unpivot_names", []),
+            )
+            for column in node["pivots"]
+        ]
+        aggregates = [self._item(each) for each in node.get("aggregates", [])]
+        listed = node.get("groups", []), node.get("unpivot_names", [])
+        keeps_nulls, names = node.get("include_nulls", False), node.get("column_name_alias", [])
+        return tree.Pivot(*self._joined(node["source"]), columns, aggregates, *listed, keeps_nulls, names)
 
     # Expressions
 
@@ -507,7 +496,7 @@ class _Converter:
         call.set("filter", condition and self.expression(condition))
         call.set("order", self._order(orders))
         arguments = [self._argument(argument) for argument in node.get("arguments", [])]
-        if arguments and tree.function_name(arguments[0]) == _PARAMETERS:
+        if arguments and tree.function_name(arguments[0]) == PARAMETERS:
             call.set("parameters", exp.Tuple(expressions=arguments.pop(0).expressions))
         call.set("expressions", arguments)
         for flag in ("distinct", "ignore_nulls", "export_state"):

@@ -25,7 +25,7 @@ from .rowwise import needs_many_rows
 
 class Query:
     def __init__(self, sql: str, tables: Mapping[str, TypedTable]) -> None:
-        self.tree, self.tables = rewrite.simplified(parse(sql)), tables
+        self.tree, self.tables = blocks.without_pivots(rewrite.simplified(parse(sql)), tables), tables
         self._registered = tuple((blocks.registered_name(name), table) for name, table in tables.items())
         self.paths = [tree.path(node) for node in self.tree.walk() if tree.is_reference(node)]
         self.names = {word.lower() for word in self._words()}

@@ -43,6 +43,27 @@ class Frame:
     excluded: str
 
 
+@dataclass(frozen=True)
+class PivotColumn:
+    keys: list[Node]  # what PIVOT compares with the entries
+    entries: list[Node]  # each a value, or for UNPIVOT a column, or a row of those; perhaps with an alias
+    names: list[str]  # of UNPIVOT's column of names
+
+
+@dataclass(frozen=True)
+class Pivot:
+    """What a PIVOT or an UNPIVOT was written with."""
+
+    source: Node
+    joins: list[exp.Join]
+    columns: list[PivotColumn]
+    aggregates: list[Node]
+    groups: list[str]
+    values: list[str]  # UNPIVOT's columns of values
+    keeps_nulls: bool
+    column_names: list[str]  # after its alias
+
+
 def hole(number: int = 0) -> str:
     return f"{_MARK}{number}{_MARK}"
 
