@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..checkpoint.manifest import StateColumn, StateTable
 from ..checkpoint.transaction import Transaction
+from ..duck import datatypes
 from ..duck.quoting import commas, ident, same_keys
 from .base import Delta, Operator, Partials, Relation
 from .columns import scope_names
@@ -34,7 +35,10 @@ class Keep(Operator):
     pruning: Pruning | None = None
 
     def tables(self) -> list[StateTable]:
-        own = (StateColumn(f"c{i}", kind, f"the column {name}") for i, (name, kind) in enumerate(self.columns.items()))
+        own = (
+            StateColumn(f"c{i}", datatypes.storable(datatypes.parse(kind)), f"the column {name}")
+            for i, (name, kind) in enumerate(self.columns.items())
+        )
         hidden = (column for _, column in (*self.partition, *(self.input_scope or ())))
         return [StateTable(self._rows, self.name, "", ("the rows",), (*own, *hidden), tuple(self._keys))]
 
@@ -91,7 +95,10 @@ class Keep(Operator):
         return table.typed(f"({query}) t({commas(column.name for column in table.columns)})")
 
     def _as_given(self, stored: str) -> str:
-        named = (f"c{i} AS {ident(name)}" for i, name in enumerate(self.columns))
+        named = (
+            f"{'NULL' if kind == datatypes.UNKNOWN else f'c{i}'} AS {ident(name)}"
+            for i, (name, kind) in enumerate(self.columns.items())
+        )
         return f"SELECT {commas(named, self._keys)} FROM {stored}"
 
     def _given(self, stored: str, touched: str) -> Delta:

@@ -90,7 +90,8 @@ def _merges_in_any_order(grouping: Grouping) -> bool:
 def _over_kept_rows(graph: Builder, grouping: Grouping) -> tuple[Grouping, Scope]:
     """The same over a `Keep`, and the scope of its finished groups."""
     for measure in grouping.measures.bound if graph.scope is not None else ():
-        if measure.aggregate.order_dependent:
+        is_by_key = measure.name.startswith(("arg", "min_by", "max_by"))  # arrival only breaks its ties
+        if measure.aggregate.order_dependent and not is_by_key:
             message = f"{measure.name} goes by arrival order, and the rows of a changing result have none."
             raise unsupported(message, "Give the call its own order, as in first(x ORDER BY ts).")
     if graph.scope == {}:

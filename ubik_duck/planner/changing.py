@@ -49,7 +49,7 @@ def keep(
         StateColumn(name, datatypes.storable(kind), f"the key {block.readable(key)}")
         for name, key, kind in zip(names, keys, block.types(keys), strict=True)
     ]
-    columns = {name: datatypes.storable(types[name]) for name in (*block.input.shape.columns, ORDER)}
+    columns = {name: _as_kept(types[name]) for name in (*block.input.shape.columns, ORDER)}
     operator = Keep(
         name=graph.name("keep"),
         inputs=(graph.last.name,),
@@ -64,6 +64,11 @@ def keep(
     graph.add(operator, [(name, datatypes.parse(kind)) for name, kind in typed])
     graph.scope = {column.name: column.means for column in stored}
     return _over(block, operator), keys
+
+
+def _as_kept(kind: datatypes.Type) -> str:
+    """A bare NULL keeps its type, which any other may take."""
+    return datatypes.UNKNOWN if datatypes.is_unknown(kind) else datatypes.storable(kind)
 
 
 def _can_store(block: Block, key: Node) -> bool:

@@ -384,7 +384,7 @@ class _Converter:
         columns = [
             tree.PivotColumn(
                 [self.expression(key) for key in column.get("pivot_expressions", [])],
-                [self._item(entry["star_expr"]) for entry in column.get("entries", []) if "star_expr" in entry],
+                [self._pivot_entry(entry) for entry in column.get("entries", [])],
                 column.get("unpivot_names", []),
             )
             for column in node["pivots"]
@@ -393,6 +393,12 @@ class _Converter:
         listed = node.get("groups", []), node.get("unpivot_names", [])
         keeps_nulls, names = node.get("include_nulls", False), node.get("column_name_alias", [])
         return tree.Pivot(*self._joined(node["source"]), columns, aggregates, *listed, keeps_nulls, names)
+
+    def _pivot_entry(self, entry: Json) -> Node:
+        if "star_expr" in entry:
+            return self._item(entry["star_expr"])
+        names = expression(f"row({', '.join(ident(each['value']) for each in entry['values'])})")  # written bare
+        return tree.named(names, entry["alias"]) if entry.get("alias") else names
 
     # Expressions
 
