@@ -2,13 +2,13 @@
 
 import argparse
 
-from . import costs, data, kafka, speed
+from . import costs, data, kafka, live, speed
 
 PARTS = {
     part.__name__: part
     for part in (
         *(speed.speed, speed.dirty, speed.suffix, costs.startup, costs.latency),
-        *(costs.memory, costs.windows, costs.state, kafka.kafka, speed.ray),
+        *(costs.memory, costs.windows, costs.state, live.live, live.updates, kafka.kafka, speed.ray),
     )
 }
 

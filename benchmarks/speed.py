@@ -8,7 +8,7 @@ from . import data
 from .measure import contend, middle
 
 COMPARED = ("tumble", "plain", "wide", "hop", "sketch", "ordered")
-KEYS = ("w", "merchant", "region", "user_id")
+KEYS = ("w", "merchant", "region", "user_id", "order_id")
 TOLERANCE = {"users": 0.05, "p99": 0.0099}
 
 
@@ -19,25 +19,32 @@ def check(name, source, file, kept="true", **options):
     contend("ubik-duck", source, streaming, save=got, **options)
     contend("duckdb", file, one_shot.replace("FROM orders", f"FROM (FROM orders WHERE {kept})"), save=expected)
     con = duckdb.connect().execute("SET enable_progress_bar = false")
-    columns = con.read_parquet(expected).columns
+    ours, columns = con.read_parquet(got), con.read_parquet(expected).columns
+    if "_op" in ours.columns:
+        listed = ", ".join(columns)
+        ours = ours.aggregate(f"{listed}, sum(if(_op = 'insert', 1, -1)) AS copies", listed).filter("copies <> 0")
+    ours.create("a")
+    con.read_parquet(expected).create("b")
     keys = ", ".join(column for column in columns if column in KEYS)
+    joined = f"a FULL JOIN b USING ({keys})" if keys else "a POSITIONAL JOIN b"
     agree = " AND ".join(
         f"abs(a.{c} - b.{c}) <= {TOLERANCE.get(c, 1e-9)} * abs(b.{c})" for c in columns if c not in KEYS
     )
-    query = (
-        f"SELECT count(*) FROM read_parquet(?) a FULL JOIN read_parquet(?) b USING ({keys}) WHERE ({agree}) IS NOT TRUE"
-    )
-    counts = [con.read_parquet(path).count("*").fetchall()[0][0] for path in (got, expected)]
-    if wrong := con.execute(query, [got, expected]).fetchall()[0][0] or abs(counts[0] - counts[1]):
+    counts = [con.table(table).count("*").fetchall()[0][0] for table in "ab"]
+    differing = con.sql(f"SELECT count(*) FROM {joined} WHERE ({agree}) IS NOT TRUE").fetchall()[0][0]
+    if wrong := differing or abs(counts[0] - counts[1]):
         raise SystemExit(f"{name}: {wrong} results differ from DuckDB's")
 
 
-def race(name, source, engines, repeats):
-    check(name, source, source)
+def race(name, source, engines, repeats, **options):
+    check(name, source, source, **options)
     streaming, one_shot = data.workloads()[name]
     # DuckDB's own sketches are the fair thing to time; the exact functions only check ours.
     one_shot = one_shot.replace("count(DISTINCT ", "approx_count_distinct(").replace(" quantile(", " approx_quantile(")
-    rounds = [[contend(e, source, one_shot if e == "duckdb" else streaming) for e in engines] for _ in range(repeats)]
+    rounds = [
+        [contend(each, source, one_shot if each == "duckdb" else streaming, **options) for each in engines]
+        for _ in range(repeats)
+    ]
     return [middle(usages) for usages in zip(*rounds, strict=True)]
 
 

@@ -65,6 +65,16 @@ SELECT auction, strftime(date_time, '%Y-%m-%d') AS day, count(*) AS bids,
        min(price) AS least, max(price) AS most, avg(price) AS mean, sum(price) AS total
 FROM bid GROUP BY auction, day
 
+-- # q18: each bidder's last bid in each auction
+FROM bid QUALIFY row_number() OVER (PARTITION BY bidder, auction ORDER BY date_time DESC) = 1
+-- same as:
+FROM bid QUALIFY row_number() OVER (PARTITION BY bidder, auction ORDER BY date_time DESC, rowid) = 1
+
+-- # q19: each auction's ten highest bids
+FROM (SELECT *, row_number() OVER (PARTITION BY auction ORDER BY price DESC) AS place FROM bid) WHERE place <= 10
+-- same as:
+FROM (SELECT *, row_number() OVER (PARTITION BY auction ORDER BY price DESC, rowid) AS place FROM bid) WHERE place <= 10
+
 -- # q21: a channel's number, by name or from the URL
 SELECT auction, bidder, price, channel,
        coalesce(MAP {'apple': '0', 'google': '1', 'facebook': '2', 'baidu': '3'}[lower(channel)], nullif(regexp_extract(url, '[&?]channel_id=([^&]*)', 1), '')) AS channel_id

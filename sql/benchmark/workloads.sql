@@ -51,3 +51,26 @@ SELECT merchant, sum(amount) AS total FROM orders GROUP BY merchant
 SELECT merchant, sumIf(amount, amount > 100) AS total FROM orders GROUP BY merchant
 -- same as:
 SELECT merchant, sum(amount) FILTER (WHERE amount > 100) AS total FROM orders GROUP BY merchant
+
+-- # top ten
+SELECT user_id, sum(amount) AS total FROM orders GROUP BY user_id ORDER BY total DESC LIMIT 10
+
+-- # keep-last
+SELECT user_id, epoch_ms(ts) AS latest FROM orders QUALIFY row_number() OVER (PARTITION BY user_id ORDER BY ts DESC) = 1
+
+-- # sum of totals
+SELECT sum(total) AS total FROM (SELECT sum(amount) AS total FROM orders GROUP BY user_id)
+
+-- # max of totals
+SELECT max(total) AS total FROM (SELECT sum(amount) AS total FROM orders GROUP BY user_id)
+
+-- # running sum
+SELECT order_id, sum(amount) OVER (PARTITION BY user_id ORDER BY ts) AS total FROM orders
+
+-- # lag
+SELECT order_id, lag(amount, 1, 0) OVER (PARTITION BY merchant ORDER BY ts) AS before FROM orders
+-- same as:
+SELECT order_id, lag(amount, 1, 0) OVER (PARTITION BY merchant ORDER BY ts, order_id) AS before FROM orders
+
+-- # 5-minute frame
+SELECT order_id, count(*) OVER (PARTITION BY merchant ORDER BY ts RANGE INTERVAL 5 MINUTE PRECEDING) AS n FROM orders
