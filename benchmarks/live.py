@@ -48,7 +48,7 @@ def _seconds_for_ten_rows(sql, keys):
 
         def order(number):
             time = datetime(2026, 1, 1) + timedelta(milliseconds=number)
-            return {"order_id": number, "ts": str(time), "user_id": random.randrange(keys), "amount": number + 0.5}
+            return {"order_id": number, "ts": str(time), "user_id": random.randrange(keys), "amount": 1e3 * number}
 
         def update(batches):
             with open(source, "a") as file:

@@ -42,8 +42,11 @@ class Transaction:
         """Runs a query now, and gives a temporary table of its rows, and their number."""
         return f"temp.{name}", self.value(f"CREATE OR REPLACE TEMP TABLE {name} AS {sql}")
 
-    def insert(self, table: str, sql: str) -> None:
-        self.progress.state_rows[table] = self.count(table) + self.value(f"INSERT INTO {self.table(table)} {sql}")
+    def insert(self, table: str, sql: str) -> int:
+        """Gives the number of rows."""
+        added: int = self.value(f"INSERT INTO {self.table(table)} {sql}")
+        self.progress.state_rows[table] = self.count(table) + added
+        return added
 
     def delete(self, table: str, condition: str) -> None:
         """The condition knows the table as `t`."""

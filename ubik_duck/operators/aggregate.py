@@ -12,6 +12,7 @@ from ..checkpoint.transaction import Cause, Transaction
 from ..udaf.interface import Steps
 from .base import Delta, Operator, Partials, PartialSql, Relation
 from .groups import Groups
+from .scopes import is_due_for_sorting
 
 _SLACK_ROWS = 1_000_000
 
@@ -136,9 +137,12 @@ class GroupAggregate(Operator):
             if expired:
                 tx.delete(table.name, expired)
             compacted = min(cursor.get(f"compacted {number}", 0), tx.count(table.name))
-            if partials:
-                tx.insert(table.name, f"FROM ({self._new(tx, table, partials)}) t WHERE NOT ({expired or 'false'})")
-            if self.groups.parts[number].merges and tx.count(table.name) > growth * compacted + _SLACK_ROWS:
+            kept = f"FROM ({self._new(tx, table, partials)}) t WHERE NOT ({expired or 'false'})" if partials else ""
+            added = tx.insert(table.name, kept) if kept else 0
+            is_looked_up = self.trigger is Trigger.ON_CHANGE and not self.shape.window
+            has_grown = tx.count(table.name) > growth * compacted + _SLACK_ROWS
+            is_due = (is_looked_up and is_due_for_sorting(tx, table.name, added)) or has_grown
+            if self.groups.parts[number].merges and is_due:
                 tx.rewrite(table.name, self.groups.compact_sql(number, tx.table(table.name)))
                 compacted = tx.count(table.name)
             cursor[f"compacted {number}"] = compacted

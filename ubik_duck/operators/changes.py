@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from ..checkpoint.manifest import StateColumn, StateTable, result_columns
 from ..checkpoint.transaction import Cause, Transaction
-from ..duck.quoting import commas, same_keys
+from ..duck.quoting import commas
 from .base import Delta, Operator, Partials, Relation
+from .scopes import put_in, take_out
 from .windows import micros
 
 
@@ -48,18 +49,17 @@ class Changes(Operator):
         (shown,), result = self.tables(), self._result
         named = f"({rows.query()}) t({commas(column.name for column in shown.columns)})"
         new, _ = tx.materialize(f"{self.name}_new", shown.typed(named))
-        is_retracted = f"EXISTS (FROM {retracts} r WHERE {same_keys('t', 'r', shown.key)})"
+        old = take_out(tx, shown.name, shown.key, retracts)
+        put_in(tx, shown.name, shown.key, new)
         net, count = tx.materialize(
             f"{self.name}_net",
             f"""SELECT {result}, sum(weight)::BIGINT AS gain, min(number) AS place
             FROM (
                 SELECT {result}, 1 AS weight, rowid AS number FROM {new}
                 UNION ALL
-                SELECT {result}, -1, rowid FROM {tx.table(shown.name)} t WHERE {is_retracted})
+                SELECT {result}, -1, NULL FROM {old})
             GROUP BY {result} HAVING gain <> 0 ORDER BY place""",
         )
-        tx.delete(shown.name, is_retracted)
-        tx.insert(shown.name, f"FROM {new}")
 
         def each_copy(copies: str) -> Relation:
             return Relation().then(self.name, f"SELECT {result} FROM (SELECT *, unnest(range({copies})) FROM {net})")

@@ -11,6 +11,7 @@ from ..duck import datatypes
 from ..duck.quoting import commas, ident, same_keys
 from .base import Delta, Operator, Partials, Relation
 from .columns import scope_names
+from .scopes import put_in, take_out
 
 
 @dataclass(frozen=True)
@@ -58,32 +59,20 @@ class Keep(Operator):
         new, count = tx.materialize(f"{self.name}_new", self._as_stored(given.rows))
         if not (count or given.retracts or is_first):
             return Delta()
-        touched = self._touched(tx, new, given.retracts)
-        in_touched = f"EXISTS (FROM {touched} k WHERE {same_keys('t', 'k', self._keys)})"
-        rows = f"(FROM {tx.table(self._rows)} t WHERE {in_touched})"
+        touched = f"(SELECT {commas(self._keys) or 0} FROM {new})"
         if self.pruning:
-            both = Relation().then(self.name, self._as_given(f"(FROM {rows} UNION ALL FROM {new})"))
-            rows = new = tx.materialize(f"{self.name}_best", self._renamed(both.query(self.pruning.sql)))[0]
-            tx.delete(self._rows, in_touched)
-        elif given.retracts:
-            tx.delete(self._rows, self._is_retracted(given.retracts))
-        tx.insert(self._rows, f"FROM {new}")
-        return self._given(rows, touched)
-
-    def _touched(self, tx: Transaction, new: str, retracts: str | None) -> str:
-        """The partitions that gain or lose a row."""
-        if not self.partition:
-            return "(SELECT 0)"
-        keys = commas(self._keys)
-        touched = f"SELECT DISTINCT {keys} FROM {new}"
-        if retracts:
-            touched += f" UNION SELECT {keys} FROM {tx.table(self._rows)} t WHERE {self._is_retracted(retracts)}"
-        return tx.materialize(f"{self.name}_touched", touched)[0]
-
-    def _is_retracted(self, retracts: str) -> str:
-        names = [column.name for _, column in self.input_scope or ()]
-        scopes = f"{retracts} r({commas(names)})" if names else retracts
-        return f"EXISTS (FROM {scopes} WHERE {same_keys('t', 'r', names)})"
+            old = take_out(tx, self._rows, self._keys, touched)
+            both = Relation().then(self.name, self._as_given(f"(FROM {old} UNION ALL FROM {new})"))
+            best, _ = tx.materialize(f"{self.name}_best", self._renamed(both.query(self.pruning.sql)))
+            put_in(tx, self._rows, self._keys, best)
+            return self._given(best, touched)
+        scope = [column.name for _, column in self.input_scope or ()]
+        if given.retracts:
+            old = take_out(tx, self._rows, scope, f"(FROM {given.retracts} r({commas(scope) or 'nothing'}))")
+            touched = f"(FROM {touched} UNION ALL SELECT {commas(self._keys) or 0} FROM {old})"
+        put_in(tx, self._rows, scope or self._keys, new)
+        in_touched = f" t WHERE EXISTS (FROM {touched} k WHERE {same_keys('t', 'k', self._keys)})" if self._keys else ""
+        return self._given(f"(FROM {tx.table(self._rows)}{in_touched})", touched)
 
     def _as_stored(self, rows: Relation) -> str:
         hidden = (sql for sql, _ in (*self.partition, *(self.input_scope or ())))
@@ -102,7 +91,9 @@ class Keep(Operator):
         return f"SELECT {commas(named, self._keys)} FROM {stored}"
 
     def _given(self, stored: str, touched: str) -> Delta:
-        return Delta(Relation().then(self.name, self._as_given(stored)), retracts=touched)
+        return Delta(
+            Relation().then(self.name, self._as_given(stored)), retracts=touched if self._keys else "(SELECT 0)"
+        )
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
         return Relation().then(self.name, self._as_given(tx.table(self._rows)))

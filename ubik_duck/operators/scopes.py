@@ -1,0 +1,35 @@
+"""Tables whose rows are looked up and replaced by key, step after step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..checkpoint.transaction import Transaction
+from ..duck.quoting import commas, same_keys
+
+_FEW_ROWS = 1000
+_UNSORTED_ROWS = 250_000  # so many are scanned in a few milliseconds
+
+
+def take_out(tx: Transaction, table: str, keys: Sequence[str], wanted: str) -> str:
+    """Moves the rows whose keys are in `wanted`, under the same names, to a temporary table. It scans just once."""
+    found = f"FROM {tx.table(table)} t WHERE EXISTS (FROM {wanted} w WHERE {same_keys('t', 'w', keys)})"
+    taken, count = tx.materialize(f"{table}_taken", f"SELECT rowid AS __ubik_row, * {found}")
+    if count:
+        tx.delete(table, f"rowid IN (SELECT __ubik_row FROM {taken})")
+    return f"(SELECT * EXCLUDE (__ubik_row) FROM {taken})"
+
+
+def put_in(tx: Transaction, table: str, keys: Sequence[str], rows: str) -> None:
+    """The table may be sorted once the step's results have been read."""
+    if is_due_for_sorting(tx, table, tx.insert(table, f"FROM {rows}")) and keys:
+        tx.later(lambda: tx.rewrite(table, f"FROM {tx.table(table)} ORDER BY {commas(keys)}"))
+
+
+def is_due_for_sorting(tx: Transaction, table: str, added: int) -> bool:
+    """In a table sorted by key, a lookup reads one row group for each key. That pays only once batches are small."""
+    cursor = tx.cursor(table)
+    unsorted = cursor.get("unsorted", 0) + added
+    is_due = added < _FEW_ROWS and unsorted > _UNSORTED_ROWS + tx.count(table) // 32
+    cursor["unsorted"] = 0 if is_due else unsorted
+    return is_due
