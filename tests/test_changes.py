@@ -3,9 +3,11 @@
 import collections
 import random
 
+import duckdb
 import pyarrow as pa
 import pytest
-from support import append, assert_close, at, every, in_any_order, oracle, query, rows_of
+from plain_text import read_cases
+from support import ROOT, append, assert_close, at, every, in_any_order, oracle, query, refusal, rows_of
 
 import ubik_duck
 
@@ -41,6 +43,9 @@ QUERIES = [
     "SELECT g, sum(v) FROM (FROM e QUALIFY row_number() OVER (PARTITION BY k ORDER BY id DESC) = 1) GROUP BY g",
     "SELECT sum(v), count(*) FROM (FROM e ORDER BY v DESC, id LIMIT 4)",
     "SELECT k, count(*) FROM (SELECT DISTINCT k, g FROM e) GROUP BY k HAVING count(*) % 2 = 1",
+    "PIVOT (SELECT k, g, v FROM e) ON k IN ('a', 'c'), g IN (0, 1) USING sum(v)",
+    f"PIVOT {TOTALS} ON g IN (0, 1, NULL) USING max(n), sum(total) AS s GROUP BY k ORDER BY k LIMIT 3",
+    f"SELECT arg_max(k, real), max(a + 1) FROM (SELECT *, NULL AS a FROM {TOTALS})",
 ]
 MINUTES = "(SELECT {window} AS w, k, count(*) AS n, sum(v) AS s FROM e GROUP BY ALL)"
 OVER_WINDOWS = [
@@ -50,6 +55,7 @@ OVER_WINDOWS = [
     f"SELECT w, k, n - avg(n) OVER (PARTITION BY k) FROM {MINUTES}",
     f"SELECT w, count(*) FROM (FROM {MINUTES} QUALIFY rank() OVER (PARTITION BY k ORDER BY s) = 1) GROUP BY w",
 ]
+OTHER_SEEDS = [pytest.param(seed, sql, marks=pytest.mark.long) for seed in (1, 2) for sql in QUERIES]
 
 
 def random_rows(rng, count):
@@ -96,11 +102,62 @@ def check(sql, seed, tmp_path, *, kept="true"):
         compare(done := end)
 
 
-@pytest.mark.parametrize(("seed", "sql"), every(1, [(0, sql) for sql in QUERIES]))
-def test_folded_changes_are_duckdbs_answer(sql, seed, tmp_path):
+@pytest.mark.parametrize(("seed", "sql"), [*every(3, [(0, sql) for sql in QUERIES]), *OTHER_SEEDS])
+def test_folded_changes_are_duckdbs_answer(sql, seed, tmp_path, monkeypatch):
+    monkeypatch.setattr("ubik_duck.operators.scopes._UNSORTED_ROWS", 6)
     check(sql, f"{seed} {sql}", tmp_path)
 
 
-@pytest.mark.parametrize("sql", OVER_WINDOWS)
+@pytest.mark.parametrize("sql", every(3, OVER_WINDOWS))
 def test_changes_over_closed_windows(sql, tmp_path):
     check(sql, sql, tmp_path, kept="ts < date_trunc('minute', max(ts) OVER ())")
+
+
+@pytest.mark.parametrize(
+    "case", every(8, list(read_cases(ROOT / "sql" / "any_select.sql"))), ids=lambda case: case.name
+)
+def test_any_select_gives_duckdbs_answer_at_the_flush_and_live(case, tmp_path):
+    rows, con, result = random_rows(random.Random(1), 30), oracle(), collections.defaultdict(list)
+    con.execute(f"CREATE TABLE e ({SCHEMA})").fetchall()
+    con.from_arrow(pa.Table.from_pylist(rows)).insert_into("e")
+    source, options = append(tmp_path / "e.ndjson", rows), {"schema": SCHEMA, "batch_rows": 11}
+    final, expected = ubik_duck.stream(case.sql, source, **options).arrow(), con.sql(case.sql).to_arrow_table()
+    assert final.column_names == expected.column_names
+    for batch in ubik_duck.stream(case.sql, source, emit="changes", **options):
+        fold(result, batch)
+    for got in (rows_of(final), [row for copies in result.values() for row in copies]):
+        assert_close(in_any_order(got), in_any_order(rows_of(expected)))
+
+
+def test_arrival_order_over_retractions_is_refused(tmp_path):
+    source = append(tmp_path / "e.ndjson", random_rows(random.Random(0), 3))
+    error = refusal("NOT_SUPPORTED", ubik_duck.stream, f"SELECT first(n) FROM {TOTALS}", source, follow=True)
+    assert "ORDER BY" in error.hint
+
+
+@pytest.mark.parametrize(("sql", "most"), [(QUERIES[2], 5), (QUERIES[3], 10), (QUERIES[5], 5), (QUERIES[6], 5)])
+def test_rows_that_cannot_come_back_are_not_kept(sql, most, tmp_path):
+    source, job = append(tmp_path / "e.ndjson", random_rows(random.Random(0), 200)), tmp_path / "job.duckdb"
+    ubik_duck.stream(sql.format(tie=""), source, checkpoint=job, emit="changes", batch_rows=100).arrow()
+    assert query(duckdb.connect(job), "SELECT count(*) FROM ubik.keep_1_rows") == [(most,)]
+
+
+@pytest.mark.parametrize(
+    ("sql", "state"),
+    [
+        (
+            "SELECT count(*) FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)",
+            "bounded: it is freed as the watermark moves",
+        ),
+        (
+            "SELECT count(*) FROM (SELECT DISTINCT ON (id) * FROM e) GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)",
+            "unbounded, in deduplication",
+        ),
+        ("FROM e ORDER BY v LIMIT 3", "bounded"),
+        (QUERIES[0], "unbounded, in aggregate_1, keep_1"),
+    ],
+)
+def test_explain_names_the_steps_whose_state_grows(sql, state, tmp_path):
+    source = append(tmp_path / "e.ndjson", random_rows(random.Random(0), 3))
+    with ubik_duck.stream(sql, source, follow=True) as stream:
+        assert f"\nstate         {state}\n" in stream.explain()

@@ -14,13 +14,14 @@ def facts(job: PlannedJob) -> list[tuple[str, str]]:
         ("operators", " -> ".join(operator.name for operator in plan.graph.operators)),
         ("window", plan.window.text if plan.window else "none"),
     ]
-    if plan.window:
-        behind = "none: windows wait for the end" if job.delay is None else f"{job.delay / 1e6:g} seconds behind"
+    if plan.program.time:
+        behind = "none: results wait for the end" if job.delay is None else f"{job.delay / 1e6:g} seconds behind"
         rows.append(("watermark", behind))
+    steps = [fact for operator in plan.graph.operators for fact in operator.facts()]
     return [
         *rows,
-        *(fact for operator in plan.graph.operators for fact in operator.facts()),
-        ("state", _state(job)),
+        *steps,
+        ("state", _state(job, steps)),
         ("emits", _emits(job)),
         ("result", commas(map("{} {}".format, plan.names, plan.types))),
         ("checkpoint", job.options.checkpoint or "none"),
@@ -28,24 +29,26 @@ def facts(job: PlannedJob) -> list[tuple[str, str]]:
     ]
 
 
-def _state(job: PlannedJob) -> str:
-    plan = job.plan
-    if not plan.aggregate:
-        return "no groups"
-    unit = "row" if plan.aggregate.groups.keeps_rows else "group"
-    if plan.window and not job.emission.emits_whole and job.delay is not None:
-        return f"bounded by the open windows: each {unit} leaves when its window closes"
-    return f"unbounded: every {unit} stays" + (
-        " until the flush" if plan.window and not job.emission.emits_whole else ""
-    )
+def _state(job: PlannedJob, steps: list[tuple[str, str]]) -> str:
+    """A step whose state nothing frees says so with the word unbounded."""
+    if growing := [name for name, text in steps if "unbounded" in text]:
+        return f"unbounded, in {commas(growing)}"
+    if job.plan.program.time:
+        return "unbounded until the flush" if job.delay is None else "bounded: it is freed as the watermark moves"
+    return "bounded" if job.plan.graph.tables() else "none"
 
 
 def _emits(job: PlannedJob) -> str:
-    if not job.plan.aggregate or job.emission.updates:
-        return "each changed group after each batch" if job.emission.updates else "each row as it comes"
-    if job.plan.waits:
-        return f"at the end of the source, as {job.plan.waits} needs the whole result"
-    return "each window once, when it closes" if job.plan.window else "at the end of the source"
+    plan, emission = job.plan, job.emission
+    if emission.emit == "changes" and plan.changes:
+        return "inserts and deletes after each batch"
+    if emission.updates:
+        return "each changed group after each batch"
+    if plan.waits:
+        return f"at the end of the source, as {plan.waits} needs the whole result"
+    if plan.aggregate:
+        return "each window once, when it closes" if plan.window else "at the end of the source"
+    return "each row once, when the watermark proves it complete" if plan.program.time else "each row as it comes"
 
 
 def statements(job: PlannedJob) -> list[tuple[str, str]]:

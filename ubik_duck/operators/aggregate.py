@@ -148,11 +148,25 @@ class GroupAggregate(Operator):
             cursor[f"compacted {number}"] = compacted
 
     def facts(self) -> list[tuple[str, str]]:
-        sizes = {True: "bounded", False: "unbounded: it grows with the group's rows"}
-        return [
-            ("aggregate", f"{measure.text} keeps {measure.aggregate.keeps} ({sizes[measure.aggregate.bounded]})")
+        sizes = {True: "of a fixed size", False: "which grows with the group's rows"}
+        calls = [
+            ("aggregate", f"{measure.text} keeps {measure.aggregate.keeps}, {sizes[measure.aggregate.bounded]}")
             for measure in self.groups.measures
         ]
+        return [(self.name, self._life()), *calls]
+
+    def _life(self) -> str:
+        """Whether its results are final, and what frees its state."""
+        unit = "row" if self.groups.keeps_rows else "group"
+        if self.trigger is Trigger.AT_ONCE:
+            return "passes its rows on, and keeps none"
+        if self.shape.window and self.trigger is not Trigger.NEVER:
+            kind = "changing" if self.trigger is Trigger.ON_CHANGE else "final"
+            return f"{kind}; each {unit} is freed when its window closes"
+        has_many = self.shape.window or self.groups.user_keys or self.groups.keeps_rows
+        if has_many or not all(measure.aggregate.bounded for measure in self.groups.measures):
+            return f"changing; every {unit} stays (unbounded)"
+        return "changing; keeps one group"
 
     def statements(self) -> list[tuple[str, str]]:
         partial = [(f"appended to {table}", sql) for table, sql in self.partial().states.items()]

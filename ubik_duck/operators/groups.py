@@ -43,6 +43,7 @@ class Groups:
         self.key_texts, self.sets, self.measures, self.keeps_rows = keys, sets, measures, keeps_rows
         self.user_keys = [f"__k{i}" for i in range(len(keys))]
         windows = ["__w0", "__w1"] if is_windowed or not keys else []  # an empty GROUP BY would make a row of none
+        self._is_one_group = not (is_windowed or keys or keeps_rows)
         self.keys = [*windows, *self.user_keys, *(["__p"] if keeps_rows else [])]
         shared = [Column(f"min({TIME})", "min({0})"), Column(f"max({TIME})", "max({1})")] if tracks_time else []
         own: list[Part] = []
@@ -81,7 +82,11 @@ class Groups:
 
     def update_sql(self, rows: str) -> list[str]:
         """Each table's partial state."""
-        return [self._as_stored(part.update_sql(rows, self.keys)) for part in self.parts]
+        updates = [self._as_stored(part.update_sql(rows, self.keys)) for part in self.parts]
+        if self._is_one_group and self.parts[0].columns:  # hashing its constant key would cost the most
+            total = self.parts[0].update_sql(rows, [])
+            updates[0] = f"SELECT 0::BIGINT AS __w0, 0::BIGINT AS __w1, * FROM ({total} HAVING count(*) > 0)"
+        return updates
 
     def ungrouped_sql(self, rows: str) -> list[str | None]:
         """The same without a GROUP BY, where a table allows that."""

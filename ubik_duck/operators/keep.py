@@ -102,9 +102,9 @@ class Keep(Operator):
         keys = commas(column.means.removeprefix("the key ") for _, column in self.partition)
         rows = "every row of its input" + (", until that is retracted" if self.input_scope is not None else "")
         kept = (self.pruning.keeps + (f" for each {keys}" if keys else "")) if self.pruning else rows
-        bound = "bounded" if self.pruning and not keys else "unbounded"
+        bound = "" if self.pruning and not keys else " (unbounded)"
         again = f"each {keys} that a batch touches" if keys else "all of them after each batch"
-        return [(self.name, f"changing; keeps {kept} ({bound}), and runs the next step again on {again}")]
+        return [(self.name, f"changing; keeps {kept}{bound}, and runs the next step again on {again}")]
 
     def statements(self) -> list[tuple[str, str]]:
         return [(f"{self.name}, pruned to", self.pruning.sql)] if self.pruning else []
