@@ -24,6 +24,7 @@ from .worker import ChunkResult, Worker
 
 _COMMIT_SECONDS = 1.0  # while there is a backlog; a source that has caught up is committed at once
 _COMMIT_BYTES = 32 * 2**20
+_RETRACTING = 4  # so many times both, where a commit costs as much for each key that it touches as for many rows
 _QUIET_SECONDS = 0.05  # between two empty batches, however often a quiet source polls
 
 
@@ -54,9 +55,8 @@ class Batch:
             table.get_total_buffer_size() for table in (*result.partials.values(), result.rejects) if table
         )
 
-    @property
-    def is_due(self) -> bool:
-        return self.size > _COMMIT_BYTES or time.monotonic() - self.began > _COMMIT_SECONDS
+    def is_due(self, scale: int) -> bool:
+        return self.size > scale * _COMMIT_BYTES or time.monotonic() - self.began > scale * _COMMIT_SECONDS
 
     @property
     def has_state(self) -> bool:
@@ -141,10 +141,11 @@ class Batcher:
         if self._sequential:
             self._sequential.forget_uncommitted()
         is_one_chunk = self._job.options.batch_rows or self._job.plan.limit is not None
+        scale = _RETRACTING if self._job.plan.retracts and not self._job.options.memory_limit else 1
         while not self._run.stop.is_set():
             if self._under_way and (self._pause or len(self._under_way) >= self._executor.capacity):
                 batch.ending = self._take_oldest(batch)
-                if batch.ending or batch.is_due or is_one_chunk:
+                if batch.ending or batch.is_due(scale) or is_one_chunk:
                     break
             elif not self._pause:
                 self._submit_next()
