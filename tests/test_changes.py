@@ -55,6 +55,23 @@ OVER_WINDOWS = [
     f"SELECT w, k, n - avg(n) OVER (PARTITION BY k) FROM {MINUTES}",
     f"SELECT w, count(*) FROM (FROM {MINUTES} QUALIFY rank() OVER (PARTITION BY k ORDER BY s) = 1) GROUP BY w",
 ]
+# Each takes and gives the columns k, g and v, and leaves no tie between rows that differ.
+LAYERS = [
+    "SELECT k, g, sum(v)::BIGINT AS v FROM ({}) GROUP BY k, g",
+    "SELECT k, min(g) AS g, count(*) AS v FROM ({}) GROUP BY k HAVING count(*) % 3 > 0",
+    "SELECT max(k) AS k, v % 3 AS g, count(DISTINCT g) AS v FROM ({}) GROUP BY 2",
+    "SELECT k, g, max(v) AS v FROM ({}) GROUP BY ROLLUP (k, g)",
+    "SELECT min(k) AS k, count(*) AS g, sum(v)::BIGINT AS v FROM ({})",
+    "FROM ({}) QUALIFY row_number() OVER (PARTITION BY g ORDER BY v DESC, k) <= 2",
+    "FROM ({}) QUALIFY rank() OVER (PARTITION BY k ORDER BY v) = 1",
+    "SELECT k, g, sum(v) OVER (PARTITION BY k)::BIGINT AS v FROM ({})",
+    "SELECT k, dense_rank() OVER (ORDER BY v) AS g, v FROM ({})",
+    "FROM ({}) ORDER BY v DESC, k, g LIMIT 5",
+    "SELECT DISTINCT k, g, v // 2 AS v FROM ({})",
+    "SELECT DISTINCT ON (k) * FROM ({}) ORDER BY k, v, g",
+    "FROM ({}) WHERE v <> 1",
+    "SELECT k, unnest([g, v]) AS g, v FROM ({})",
+]
 OTHER_SEEDS = [pytest.param(seed, sql, marks=pytest.mark.long) for seed in (1, 2) for sql in QUERIES]
 
 
@@ -106,6 +123,14 @@ def check(sql, seed, tmp_path, *, kept="true"):
 def test_folded_changes_are_duckdbs_answer(sql, seed, tmp_path, monkeypatch):
     monkeypatch.setattr("ubik_duck.operators.scopes._UNSORTED_ROWS", 6)
     check(sql, f"{seed} {sql}", tmp_path)
+
+
+@pytest.mark.parametrize("seed", every(20, range(60)))
+def test_changing_steps_compose(seed, tmp_path):
+    rng, sql = random.Random(seed), "SELECT k, g, v FROM e"
+    for layer in rng.sample(LAYERS, rng.randint(2, 5)):
+        sql = layer.format(sql)
+    check(sql, seed, tmp_path)
 
 
 @pytest.mark.parametrize("sql", every(3, OVER_WINDOWS))
