@@ -56,7 +56,7 @@ class Cluster:
         return producer
 
     def committed(self, topic):
-        """The keys and values that a read-committed consumer sees."""
+        """The keys and values that a read-committed consumer sees. A tombstone's value is None."""
         consumer = kafka.Consumer(
             self.settings | {"group.id": "test", "enable.partition.eof": True, "enable.auto.commit": False}
         )
@@ -68,7 +68,9 @@ class Cluster:
             if message.error():
                 ended.add(message.partition())
             else:
-                found.append((message.key() and json.loads(message.key()), json.loads(message.value())))
+                found.append(
+                    (message.key() and json.loads(message.key()), message.value() and json.loads(message.value()))
+                )
         consumer.close()
         return found
 

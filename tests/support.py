@@ -1,5 +1,6 @@
 """Helpers that the tests share."""
 
+import collections
 import json
 import math
 import subprocess
@@ -58,6 +59,26 @@ def in_any_order(rows):
         return f"{value + 0.0:.6g}" if isinstance(value, float) else repr(value)
 
     return sorted(rows, key=lambda row: [rounded(value) for value in row])
+
+
+def folded(changes):
+    """The rows that are left, sorted, of some with `_op` first. A delete must find its row."""
+    copies = collections.Counter()
+    for op, *row in changes:
+        copies[tuple(row)] += {"insert": 1, "delete": -1}[op]
+        assert copies[tuple(row)] >= 0, f"{row} is deleted, and is not there"
+    return sorted(copies.elements(), key=repr)
+
+
+def compacted(messages):
+    """The rows that a topic's messages leave. A keyed one must change what its key has."""
+    if not any(key for key, _ in messages):
+        return folded(row.values() for _, row in messages)
+    latest = {}
+    for key, row in messages:
+        assert latest.get(repr(key)) != row, f"{key} is sent {row} again"
+        latest[repr(key)] = row
+    return sorted((tuple(row.values()) for row in latest.values() if row), key=repr)
 
 
 def append(path, rows):

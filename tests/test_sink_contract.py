@@ -8,7 +8,7 @@ import time
 
 import duckdb
 import pytest
-from support import append, query, read_ndjson, refusal, ubik
+from support import append, compacted, folded, query, read_ndjson, refusal, ubik
 
 import ubik_duck
 
@@ -25,6 +25,9 @@ class Text:
     def empty(self):
         self.path.write_text("")
 
+    def current(self):
+        return folded(query(duckdb.connect(), f"FROM '{self.path}'"))
+
 
 class Parquet:
     def __init__(self, path):
@@ -35,6 +38,9 @@ class Parquet:
 
     def empty(self):
         shutil.rmtree(self.path)
+
+    def current(self):
+        return folded(query(duckdb.connect(), f"FROM '{self.path}/*.parquet'"))
 
 
 class Table:
@@ -51,15 +57,24 @@ class Table:
     def empty(self):
         self.run("TRUNCATE out")
 
+    def current(self):
+        return sorted(self.run("FROM out"))
+
 
 class Topic:
     def __init__(self, cluster):
         self.cluster, self.name = cluster, cluster.topic(partitions=1)
         self.to = cluster.url(self.name)
 
-    def ids(self):
+    def messages(self):
         time.sleep(0.3)  # the broker writes a transaction's marker after it has answered
-        return [row["id"] for _, row in self.cluster.committed(self.name)]
+        return self.cluster.committed(self.name)
+
+    def ids(self):
+        return [row["id"] for _, row in self.messages()]
+
+    def current(self):
+        return sorted(compacted(self.messages()))
 
     def empty(self):
         self.cluster.admin.delete_topics([self.name])[self.name].result()
@@ -80,13 +95,16 @@ def sink(request, tmp_path):
 
 
 class Job:
-    def __init__(self, folder, sink):
+    def __init__(self, folder, sink, sql=SQL, **options):
         folder.mkdir(exist_ok=True)
+        self.sql, self.options = sql, options
         self.source, self.checkpoint, self.sink = folder / "e.ndjson", folder / "job.duckdb", sink
 
     def stream(self, *ids, **options):
         append(self.source, [{"id": number} for number in ids])
-        return ubik_duck.stream(SQL, self.source, checkpoint=self.checkpoint, to=self.sink.to, **options)
+        return ubik_duck.stream(
+            self.sql, self.source, checkpoint=self.checkpoint, to=self.sink.to, **self.options | options
+        )
 
     def run(self, *ids):
         self.stream(*ids).run()
@@ -144,6 +162,27 @@ def test_a_delivery_that_was_not_acknowledged_is_not_repeated(job, sink, monkeyp
             job.run(2, 3)
     assert job.stream(4).rows() == [{"id": 2}, {"id": 3}, {"id": 4}]
     assert sink.ids() == [1, 2, 3, 4]
+
+
+ODD_COUNTS = "SELECT id, count(*) AS n FROM e GROUP BY id HAVING n % 2 = 1"
+
+
+@pytest.mark.parametrize("is_keyed", [True, False], ids=["keyed", "unkeyed"])
+def test_deletes_arrive_once_though_a_commit_is_split_and_a_part_unacknowledged(sink, tmp_path, monkeypatch, is_keyed):
+    monkeypatch.setattr("ubik_duck.runtime.delivery._DELIVERY_ROWS", 2)
+    job = Job(tmp_path, sink, ODD_COUNTS if is_keyed else f"SELECT n FROM ({ODD_COUNTS})", emit="changes")
+    job.run(1, 2, 3, 4)
+    with monkeypatch.context() as patch:
+        patch.setattr("ubik_duck.runtime.delivery.Deliverer._acknowledge", lambda *args: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            job.run(1, 2, 2, 3, 3)
+    if isinstance(sink, Table):
+        assert sink.current() == ([(1, 1), (2, 1), (3, 1), (4, 1)] if is_keyed else [(1,)] * 4)
+    job.run()
+    assert sink.current() == ([(2, 3), (3, 3), (4, 1)] if is_keyed else [(1,), (3,), (3,)])
+    if isinstance(sink, Topic) and is_keyed:
+        changed = [({"id": 1}, None), ({"id": 2}, {"id": 2, "n": 3}), ({"id": 3}, {"id": 3, "n": 3})]
+        assert sorted(sink.messages()[4:], key=repr) == changed
 
 
 def test_of_two_jobs_on_one_sink_the_first_to_write_keeps_it(sink, tmp_path):

@@ -108,7 +108,7 @@ def test_updates_come_after_each_batch():
         ("SELECT sum(v) FROM e GROUP BY ts", {"emit": "updates"}, "every group key"),
         ("SELECT v, count(*) FROM e GROUP BY v ORDER BY 2", {"emit": "updates"}, "ORDER BY"),
         ("SELECT window_end, count(*) FROM e GROUP BY SESSION(ts, INTERVAL 1 HOUR)", {"emit": "updates"}, "sessions"),
-        (f"{TENS} ORDER BY vs", {"follow": True}, "never ends"),
+        (f"{TENS} ORDER BY vs", {"follow": True, "emit": "final"}, "never ends"),
     ],
 )
 def test_what_would_need_a_retraction_is_refused(sql, options, words):

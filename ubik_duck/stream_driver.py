@@ -17,10 +17,11 @@ from .runtime.run import Run
 def drive(run: Run) -> Generator[Results | None, None, None]:
     """Runs a job. It yields results once they are in the sink, and None after each batch, which may be empty."""
     job, delivery = run.job, run.delivery
+    yield from delivery.start()
     if job.restates(run.store.progress):
         with run.store.commit():
             _step(run, Cause.RESTATE, {})
-    yield from delivery.start()
+        yield from delivery.after_commit()
     with contextlib.closing(Batcher(run)) as batcher:
         while not run.is_over:
             batch = batcher.next_batch()

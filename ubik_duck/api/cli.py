@@ -15,8 +15,10 @@ from typing import Any, NoReturn
 
 from ..duck.results import Results
 from ..errors import UbikError, describe
-from ..options import DECLARED
-from .stream import Stream, stream
+from ..options import DECLARED, parse_options
+from ..runtime import cautions
+from .planning import plan_job
+from .stream import Stream
 
 _EXAMPLE = 'ubik --from sales.ndjson "SELECT region, sum(amount) FROM sales GROUP BY region"'
 _GRACE_SECONDS = 2
@@ -75,7 +77,10 @@ def _plan(args: argparse.Namespace, parser: _Parser) -> Stream:
     if not all("=" in table for table in args.tables or ()):
         parser.error("--table takes NAME=PATH")
     args.tables = dict(table.split("=", 1) for table in args.tables or ())
-    return stream(args.sql, args.source, **{name: getattr(args, name) for name in DECLARED})
+    job = plan_job(args.sql, args.source, parse_options({name: getattr(args, name) for name in DECLARED}))
+    if caution := cautions.about_appending(job):
+        _report({"warning": caution})
+    return Stream(job)
 
 
 def _write(data: bytes) -> None:
@@ -112,7 +117,7 @@ def _print_results(planned: Stream, output: str) -> None:
                 _write((results.csv_header() if header else b"") + render(results))
                 header = False
         if header:
-            _write(Results.none(job.plan.names, job.plan.types).csv_header())
+            _write(job.emission.heading.csv_header())
 
 
 class _Signals:

@@ -17,6 +17,8 @@ from ..errors import unsupported
 from ..formats.schema import types_of
 from ..operators.project import Project
 from ..options import Options
+from ..planner.builder import Liveness
+from ..planner.plan import Plan
 from ..runtime.snapshot import current_results, read_as, stored_query
 
 
@@ -53,9 +55,16 @@ def describe_job(path: str) -> dict[str, Any]:
     }
 
 
+def _stored_plan(store: Store) -> Plan:
+    """Under emit='changes' the rows are in other operators' tables. Any other job has them in its aggregates'."""
+    query, columns = stored_query(store), types_of(store.progress.schema)
+    waiting = query.plan(columns)
+    return query.plan(columns, Liveness.ALL) if store.job.emit == "changes" and waiting.changes else waiting
+
+
 def open_groups(path: str) -> Results:
     with stopped(path) as store:
-        plan = stored_query(store).plan(types_of(store.progress.schema))
+        plan = _stored_plan(store)
         if any(each.reads_tables and each.name not in plan.graph.on_workers for each in plan.operators(Project)):
             message = "This job joins its groups with tables, which a checkpoint does not hold."
             raise unsupported(message, "Call snapshot() on the stream, with the same tables.")

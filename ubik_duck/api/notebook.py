@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from ..duck.results import Results
 from ..errors import missing_extra
 from . import explain
@@ -38,42 +40,81 @@ def _stats(stream: Stream) -> str:
 
 
 def summary_html(stream: Stream) -> str:
-    job = stream._job
+    job, heading = stream._job, stream._job.emission.heading
     statements = "".join(
         f"<p>{html.escape(title)}</p><pre>{html.escape(sql)}</pre>" for title, sql in explain.statements(job)
     )
     return (
         f"<div><b>ubik-duck stream</b><pre>{html.escape(job.identity.sql)}</pre>"
         + _table(["plan", ""], (fact for fact in explain.facts(job) if fact[0] != "result"))
-        + _table(["column", "type"], zip(job.plan.names, job.plan.types, strict=True))
+        + _table(["column", "type"], zip(heading.names, heading.types, strict=True))
         + f"{_stats(stream)}<details><summary>The SQL that DuckDB runs</summary>{statements}</details></div>"
     )
 
 
+def _tuples(columns: Iterable[pa.ChunkedArray]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(column.to_pylist() for column in columns), strict=True)
+
+
+class _Latest:
+    """The last rows to come. A group that comes again takes its own place."""
+
+    def __init__(self, stream: Stream, most: int) -> None:
+        self._job, self._most = stream._job, most
+        self._rows: collections.OrderedDict[object, tuple[Any, ...]] = collections.OrderedDict()
+
+    def add(self, results: Results | None) -> None:
+        if not results:
+            return
+        keys, without_op = self._job.emission.replacement_keys, results.arrow().columns[-len(self._job.plan.names) :]
+        for row in _tuples(column[-self._most :] for column in without_op):
+            self._rows[object() if keys is None else repr([row[i] for i in keys])] = row
+            if len(self._rows) > self._most:
+                self._rows.popitem(last=False)
+
+    def rows(self) -> Iterable[tuple[Any, ...]]:
+        return self._rows.values()
+
+
+class _Current:
+    """The first rows of a result that can lose some. It is read from the state, which gives them in their order."""
+
+    def __init__(self, stream: Stream, most: int) -> None:
+        self._stream, self._most = stream, most
+        self._rows: list[tuple[Any, ...]] = []
+        self._read_at: object = None  # the stats then
+        self._has_begun = False
+
+    def add(self, results: Results | None) -> None:
+        self._has_begun = True
+
+    def rows(self) -> Iterable[tuple[Any, ...]]:
+        stream = self._stream
+        if self._has_begun and self._read_at != stream.stats and not stream._closed:
+            self._rows, self._read_at = list(_tuples(stream.snapshot().slice(0, self._most).columns)), stream.stats
+        return self._rows
+
+
 def show_live(stream: Stream, deliveries: Iterator[Results | None], rows: int) -> None:
-    """Keeps the latest rows on show until the stream ends or the cell is interrupted."""
+    """Keeps some rows on show until the stream ends or the cell is interrupted."""
     try:
         from IPython.display import display
     except ImportError:
         raise missing_extra("notebook", "A live table") from None
-    latest: collections.OrderedDict[object, tuple[Any, ...]] = collections.OrderedDict()
+    emission = stream._job.emission
+    loses_rows = emission.plan.retracts or (emission.updates and emission.plan.drops_groups)
+    result = _Current(stream, rows) if loses_rows and emission.waiting.changes else _Latest(stream, rows)
 
     def view() -> dict[str, str]:
         return {
-            "text/html": _table(stream._job.plan.names, latest.values()) + _stats(stream),
+            "text/html": _table(stream._job.plan.names, result.rows()) + _stats(stream),
             "text/plain": repr(stream),
         }
 
     handle, drawn, shown = display(view(), raw=True, display_id=True), time.monotonic(), view()
     with contextlib.suppress(KeyboardInterrupt):
         for results in deliveries:
-            keys = stream._job.emission.replacement_keys
-            for row in (
-                zip(*(column[-rows:].to_pylist() for column in results.arrow().columns), strict=True) if results else ()
-            ):
-                latest[object() if keys is None else repr([row[i] for i in keys])] = row
-                if len(latest) > rows:
-                    latest.popitem(last=False)
+            result.add(results)
             if handle and time.monotonic() - drawn > _REDRAW_SECONDS and view() != shown:
                 handle.update(shown := view(), raw=True)
                 drawn = time.monotonic()

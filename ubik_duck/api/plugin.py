@@ -144,7 +144,7 @@ def _plan_stream(number: int, arguments: str) -> str:
     with _checkpoint_turn:
         unread = [job := plan()]
     weakref.finalize(read, job.source.close)
-    return session.publish(_Rows(Results(pa.table({}), job.plan.names, job.plan.types), read, waits=options.follow))
+    return session.publish(_Rows(job.emission.heading, read, waits=options.follow))
 
 
 def _plan_checkpoint(number: int, view: str, checkpoint: str) -> str:

@@ -18,6 +18,7 @@ from ..duck.quoting import unique
 from ..duck.results import Results
 from ..errors import UbikError, missing_extra
 from ..options import parse_options
+from ..runtime import cautions
 from ..runtime.delivery import Reader
 from ..runtime.job import PlannedJob
 from ..runtime.run import Run
@@ -34,7 +35,10 @@ _COLLECTOR = Reader(waits_for_end=True, acknowledges=True)
 
 def stream(sql: str, source: Any, **options: Any) -> Stream:
     """Plans `sql` over `source`. Nothing runs until the stream is read."""
-    return Stream(plan_job(sql, source, parse_options(options)))
+    job = plan_job(sql, source, parse_options(options))
+    if caution := cautions.about_appending(job):
+        warnings.warn(caution, stacklevel=2)
+    return Stream(job)
 
 
 def validate(sql: str, source: Any, **options: Any) -> pa.Schema:
@@ -61,7 +65,7 @@ class Stream:
 
     @property
     def schema(self) -> pa.Schema:
-        return self._job.plan.schema
+        return self._job.emission.heading.arrow().schema
 
     @property
     def stats(self) -> Stats:
@@ -209,21 +213,21 @@ class Stream:
         try:
             yield from self._deliveries(Reader(acknowledges=acknowledges, knows_types=True))
             if self._run and not self._stop.is_set():
-                if job.relation:
+                if job.relation and not job.emission.has_op:
                     yield self._run.current_results()
                 self._run.delivery.acknowledge_all()
         finally:
             self._release(keep=True)
 
     def snapshot(self) -> pa.Table:
-        """The open groups as they stood at the last commit. It consumes nothing."""
+        """The open groups, or all of a changing result, as of the last commit. It consumes nothing."""
         with self._in_turn():
             if self._run and self._run.is_open:
                 return self._run.current_results().arrow()
             job = self._job
             with contextlib.closing(Store(job.options.checkpoint, job.options)) as store:
                 if not store.exists:
-                    return self.schema.empty_table()
+                    return job.plan.schema.empty_table()
                 store.read()
                 read_as(store, job.plan)
                 return current_results(store, job.plan).arrow()
@@ -242,7 +246,7 @@ class Stream:
         return summary_html(self)
 
     def __repr__(self) -> str:
-        return f"<ubik_duck.Stream of {self._job.source.name}: {', '.join(self._job.plan.names)}>"
+        return f"<ubik_duck.Stream of {self._job.source.name}: {', '.join(self._job.emission.heading.names)}>"
 
     def close(self) -> None:
         """Stops the job, from any thread, without flushing. The batch in hand is not counted as delivered."""

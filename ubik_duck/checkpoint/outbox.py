@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ..duck.engine import carry, fetch, registered, run, value
+from ..duck.quoting import same_keys
 from ..duck.results import Results
 from .manifest import Manifest, StateColumn, StateTable, result_columns
 from .store import Store
@@ -16,14 +17,21 @@ _REJECT_COLUMNS = ("reason", "position", "raw")
 _NUMBER = StateColumn("seq", "BIGINT", "the number")
 _STEP = StateColumn("step", "BIGINT", "the number of the first result of its step")
 _IS_DELETE = StateColumn("is_delete", "BOOLEAN", "whether it retracts an earlier result")
+_OWN = (_NUMBER, _STEP, _IS_DELETE)
 
 
 def tables(types: Iterable[str]) -> Manifest:
     rejects = (StateColumn(name, "VARCHAR", f"the {name}") for name in _REJECT_COLUMNS)
     return (
-        StateTable("outbox", "outbox", "", ("results",), (_NUMBER, _STEP, _IS_DELETE, *result_columns(types))),
+        StateTable("outbox", "outbox", "", ("results",), (*_OWN, *result_columns(types))),
         StateTable("rejects", "outbox", "", ("rejects",), (_NUMBER, *rejects)),
     )
+
+
+def stored_types(manifest: Manifest) -> list[str]:
+    """Of the result's columns."""
+    (table,) = (table for table in manifest if table.name == "outbox")
+    return [column.type for column in table.columns[len(_OWN) :]]
 
 
 def append(store: Store, inserts: str, deletes: str | None, *, replaces: bool) -> None:
@@ -61,6 +69,17 @@ def read(store: Store, start: int, end: int, names: Sequence[str], types: Sequen
             query = f"SELECT * REPLACE (is_delete::BIGINT AS is_delete) FROM ({_between(store, 'outbox', start, end)})"
             rows = carry(store.con, query)
     return Page(Results(rows.remove_column(0).remove_column(0), names, types), rows.column(0), rows.column(1))
+
+
+def superseded(store: Store, start: int, end: int, keys: Iterable[int]) -> frozenset[int]:
+    """The numbers of the deletes in a range whose key has an insert in the same step, be that beyond the range."""
+    table = store.table("outbox")
+    query = f"""SELECT seq FROM {table} d
+        SEMI JOIN (FROM {table} WHERE seq >= {start} AND step < {end} AND NOT is_delete) i
+            ON d.step = i.step AND {same_keys("d", "i", (f"c{number}" for number in keys))}
+        WHERE seq >= {start} AND seq < {end} AND is_delete"""
+    with store.writing():
+        return frozenset(number for (number,) in run(store.con, query))
 
 
 def read_rejects(store: Store, start: int, end: int) -> Results:

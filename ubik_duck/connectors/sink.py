@@ -15,6 +15,14 @@ from ..errors import UbikError
 Receipt = dict[str, Any]  # JSON that a sink gives for a delivery, and that the checkpoint keeps for it
 
 
+class Revision(enum.Enum):
+    """What a result does to those before it."""
+
+    NONE = enum.auto()
+    BY_KEY = enum.auto()  # a step's inserts take the place of all that their key had, and a delete alone leaves none
+    BY_ROW = enum.auto()  # a delete takes away one copy of its row
+
+
 @dataclass(frozen=True)
 class Delivery:
     """A job's results from number `first` on. Until it is acknowledged it is offered again, the same, in any run."""
@@ -24,13 +32,20 @@ class Delivery:
     results: Results
     receipt: Receipt = field(default_factory=dict)  # for the delivery before
     keys: tuple[int, ...] | None = None  # the columns that tell groups apart
-    replaces: str = ""  # 'group' if a row takes the place of its group's last, 'all' if these start the result anew
+    revision: Revision = Revision.NONE
+    replaces_from: int | None = None  # the result with this number and those after it take the place of all before
+    ends_commit: bool = True  # if not, another delivery follows, which may have more of the same commit
     steps: pa.ChunkedArray | None = None  # for each row, a number that is greater if it was emitted later
     deletes: pa.ChunkedArray | None = None  # for each row, 1 if it retracts an earlier one and else 0
+    superseded: frozenset[int] = frozenset()  # for a topic: the numbers of deletes whose key gets a row in their step
 
     @property
     def end(self) -> int:
         return self.first + len(self.results.table)
+
+    @property
+    def is_one_step(self) -> bool:
+        return not self.steps or self.steps[0] == self.steps[-1]
 
 
 class Holding(enum.Enum):

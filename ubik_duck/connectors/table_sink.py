@@ -1,4 +1,7 @@
-"""A DuckDB table. Each write also records, in ubik.deliveries, how many results it has taken and its rows since."""
+"""A DuckDB table. Each write also records, in ubik.deliveries, how many results it has taken and its rows since.
+
+Those rows include any that are staged, in a table ubik.staged_NAME that exists only while a commit is incomplete.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,12 @@ import duckdb
 from .. import disk
 from ..duck.datatypes import widened
 from ..duck.engine import Connection, registered, run, value, without_progress_bar
-from ..duck.quoting import commas, ident, literal, same_keys, unique
+from ..duck.quoting import commas, ident, literal, unique
 from ..errors import UbikError
 from .sink import Delivery, Holding, Receipt, Sink, Unavailable
+from .table_changes import TableChanges, numbered
 
-_ROWS, _STEP = "__ubik_delivery", "__ubik_step"
+_ROWS = "__ubik_delivery"
 
 
 def _connect(path: str) -> Connection:
@@ -48,11 +52,13 @@ class DuckTable(Sink):
         self.name = f"The table {table} in {path}"
         self._path, self._checkpoint = path, checkpoint
         self._table_name, self._key = ident(table), f"sink = {literal(table.lower())}"
-        self._sink = literal(table.lower())
+        self._sink, self._stage_name = literal(table.lower()), ident(f"staged_{table.lower()}")
         self._opened: tuple[Connection, str] | None = None
+        self._staged_rows = 0  # as the proof found them
 
     @contextlib.contextmanager
     def claimed(self, *, to_write: bool) -> Iterator[None]:
+        self._staged_rows = 0
         if to_write and not os.path.exists(self._path):
             self._create_file()
         with contextlib.ExitStack() as stack:
@@ -100,6 +106,10 @@ class DuckTable(Sink):
         return self._in_file(f"main.{self._table_name}")
 
     @property
+    def _stage(self) -> str:
+        return self._in_file(f"ubik.{self._stage_name}")
+
+    @property
     def _ledger(self) -> str:
         return self._in_file("ubik.deliveries")
 
@@ -111,10 +121,14 @@ class DuckTable(Sink):
             return {}
         return {ident(name).lower(): str(kind) for name, kind in zip(relation.columns, relation.types, strict=True)}
 
+    def _count(self, table: str) -> int:
+        return int(value(self._con, f"SELECT count(*) FROM {table}"))
+
     def holding(self, delivery: Delivery) -> Holding:
         if not self._opened or not self._columns(self._table):
             return Holding.of(0, delivery)
-        rows, recorded = value(self._con, f"SELECT count(*) FROM {self._table}"), []
+        self._staged_rows = self._count(self._stage) if self._columns(self._stage) else 0
+        rows, recorded = self._count(self._table) + self._staged_rows, []
         if ledger := self._columns(self._ledger):
             left = "row_count" if '"row_count"' in ledger else "NULL"  # format version 1 has no such column
             mine = f"{self._key} AND job = {literal(delivery.job)}"
@@ -135,7 +149,7 @@ class DuckTable(Sink):
         )
 
     def write(self, delivery: Delivery) -> None:
-        with registered(self._con, _ROWS, delivery.results.table.append_column(_STEP, delivery.steps)) as con:
+        with registered(self._con, _ROWS, numbered(delivery)) as con:
             self._fit_columns(delivery)
             try:
                 run(con, "; ".join(["BEGIN", *self._changes(delivery), *self._record(delivery), "COMMIT"]))
@@ -145,26 +159,25 @@ class DuckTable(Sink):
                 raise
 
     def _changes(self, delivery: Delivery) -> Iterator[str]:
-        names = list(map(ident, unique(delivery.results.names)))
-        values, keys = [sql for sql, _ in delivery.results.columns()], delivery.keys or ()
-        rows = f"SELECT {commas(map('{} AS {}'.format, values, names))} FROM {_ROWS}"
-        yield f"CREATE TABLE IF NOT EXISTS {self._table} AS {rows} LIMIT 0"
-        if delivery.replaces == "all":
-            yield f"DELETE FROM {self._table}"
-        elif delivery.replaces == "group":
-            yield f"DELETE FROM {self._table} t USING ({rows}) n WHERE {same_keys('t', 'n', (names[i] for i in keys))}"
-            # A delivery may span several commits, and so hold a group more than once.
-            if delivery.steps and delivery.steps[0] != delivery.steps[-1]:
-                latest = f"max({_STEP}) OVER (PARTITION BY {commas(values[i] for i in keys) or 'NULL'})"
-                rows += f" QUALIFY {_STEP} = {latest} ORDER BY row_number() OVER ()"
-        yield f"INSERT INTO {self._table} BY NAME {rows}"
+        results, changes = delivery.results, TableChanges(delivery, _ROWS, self._table, self._stage)
+        columns = (
+            f"{sql} AS {ident(name)}" for (sql, _), name in zip(results.columns(), unique(results.names), strict=True)
+        )
+        yield f"CREATE SCHEMA IF NOT EXISTS {self._in_file('ubik')}"
+        yield f"CREATE TABLE IF NOT EXISTS {self._table} AS SELECT {commas(columns)} FROM {_ROWS} LIMIT 0"
+        if not delivery.first:
+            yield f"DROP TABLE IF EXISTS {self._stage}"  # left by a job whose table was dropped
+        if delivery.ends_commit:
+            yield from changes.apply(self._staged_rows)
+        else:
+            yield from changes.stage(list(self._columns(self._stage).values()) if self._staged_rows else [])
 
     def _record(self, delivery: Delivery) -> Iterator[str]:
-        yield f"CREATE SCHEMA IF NOT EXISTS {self._in_file('ubik')}"
         yield f"CREATE TABLE IF NOT EXISTS {self._ledger} (job VARCHAR, sink VARCHAR, results BIGINT)"
         yield f"ALTER TABLE {self._ledger} ADD COLUMN IF NOT EXISTS row_count BIGINT"
         yield f"DELETE FROM {self._ledger} WHERE {self._key}"
-        entry = f"{literal(delivery.job)}, {self._sink}, {delivery.end}, count(*)"
+        staged = 0 if delivery.ends_commit else self._staged_rows + len(delivery.results.table)
+        entry = f"{literal(delivery.job)}, {self._sink}, {delivery.end}, count(*) + {staged}"
         yield f"INSERT INTO {self._ledger} SELECT {entry} FROM {self._table}"
 
     def _fit_columns(self, delivery: Delivery) -> None:

@@ -47,6 +47,10 @@ class Target:
             disk.require_room_for_log(path)
         return Target(kind, f"{scheme}://{path}{table and '/' + table}", path, table)
 
+    def only_appends(self, keys: Sequence[int] | None) -> bool:
+        """Whether it has no way to let a row take the place of another, given a result's key columns."""
+        return self.kind != "duckdb" and not (self.kind == "kafka" and keys)
+
     def check_types(self, names: Sequence[str], types: Sequence[str]) -> None:
         for name, kind in zip(names, types, strict=True):
             if self.kind == "parquet" and not can_store(datatypes.parse(kind)):

@@ -12,9 +12,11 @@ import pyarrow as pa
 
 from . import datatypes
 from .datatypes import Type
-from .engine import Connection, Slot, fetch, scratch
+from .engine import Connection, Slot, fetch, scratch, strings
 from .prepared import Prepared
 from .quoting import commas, ident, literal, unique
+
+OP = "_op"  # the column that says whether a row is an insert or a delete
 
 # The commonest types that DuckDB exports alike, whether or not it is to lose nothing.
 _PLAIN_ARROW = {
@@ -42,6 +44,11 @@ class Results:
     def none(names: Sequence[str], types: Sequence[str]) -> Results:
         nulls = commas(f"{datatypes.null(kind)} AS c{i}" for i, kind in enumerate(types))
         return Results(fetch(scratch(), f"SELECT {nulls} LIMIT 0"), names, types)
+
+    def with_op(self, deletes: pa.Array | pa.ChunkedArray) -> Results:
+        """`deletes` has 1 for each row that is a delete, and else 0."""
+        ops = strings([b"insert", b"delete"]).cast(pa.string()).take(deletes)
+        return Results(self.table.add_column(0, OP, ops), [OP, *self.names], ["VARCHAR", *self.types])
 
     def columns(self) -> list[tuple[str, Type]]:
         """SQL for each column of the table, and its type."""

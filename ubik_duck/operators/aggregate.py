@@ -75,7 +75,7 @@ class GroupAggregate(Operator):
             tx.cursor(self.name)["more batches"] = tx.cursor(self.name).get("more batches", 0) + 1
         tx.later(lambda: self._store(tx, partials))
         is_touched = self.trigger is Trigger.ON_CHANGE and (partials or tx.cause is not Cause.BATCH)
-        is_due = is_touched or (self.trigger is Trigger.ON_CLOSE and tx.cause is Cause.FLUSH)
+        is_due = is_touched or (self.trigger is Trigger.ON_CLOSE and tx.cause is not Cause.BATCH)
         return Delta(self._changed(tx, self._state(tx, partials)) if is_due else None)
 
     def _drained(self, tx: Transaction, partials: Partials) -> Relation | None:

@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
 from ..checkpoint import outbox
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.files.text_sink import TextFile
 from ..connectors.sink import Delivery, Receipt, Sink
-from ..duck.engine import integers, numbers, strings
+from ..duck.engine import integers, numbers
 from ..duck.results import Results
 from ..errors import reported_as
 from .job import PlannedJob, has_shown
@@ -46,6 +45,7 @@ class Deliverer:
         self._rejects_name = f"rejects {job.options.rejects}"
         self._is_endless = job.options.follow or not job.source.finite
         self._was_retyped = self._has_ended = False
+        self._emptied_at: int | None = None
 
     def open(self, progress: Progress) -> None:
         """Has each sink prove what it holds."""
@@ -62,7 +62,7 @@ class Deliverer:
                 job.options.kafka_config or {}, (lambda: (store.con, DATABASE)) if is_inside else None
             )
             self._outage = Outage(self._stop, self._warn, math.inf if job.options.follow else sink.patience)
-            delivery = self._delivery(progress, progress.delivered)
+            delivery = self._delivery(progress, progress.delivered, self._page(progress, progress.delivered))
             with reported_as("SINK_ERROR", _SINK_HINT):
                 self._outage.attempt(lambda: sink.verify(delivery), wait=True)
         if self._rejects:
@@ -85,32 +85,55 @@ class Deliverer:
         yield from self._hand_over(wait=True)
         self._has_ended, job, progress = True, self._job, self._store.progress
         may_gain_columns = not progress.counts.get("rows_in") and job.fitter.has_guessed(job.plan.program.columns)
-        is_empty = not progress.produced or progress.replaces_from == progress.produced
-        # A result with no rows still makes its file or table, or empties the table that it replaces.
-        if self._sink and is_empty and not may_gain_columns and not self._stop.is_set():
-            self._deliver(self._sink, self._delivery(progress, progress.produced), wait=True)
+        # A result with no rows still makes its file or table.
+        if not progress.produced and not may_gain_columns and not self._stop.is_set():
+            self._deliver_nothing(wait=True)
 
     def _hand_over(self, *, wait: bool) -> Iterator[Results]:
-        while self._given < self._store.progress.produced:
-            delivery = self._delivery(self._store.progress, self._given)
+        while self._given < (progress := self._store.progress).produced:
+            page = self._page(progress, self._given)
             self.has_shown = True
-            if self._sink and not self._deliver(self._sink, delivery, wait=wait):
+            if self._sink and not self._deliver(self._sink, self._delivery(progress, self._given, page), wait=wait):
                 return
-            yield self._as_read(delivery.results, delivery.deletes)
-            self._given = delivery.end
-            if not self._reader.acknowledges and delivery.end > self._store.progress.delivered:
-                self._acknowledge(delivery.end)
+            yield self._as_read(page)
+            self._given += len(page.results.table)
+            if not self._reader.acknowledges and self._given > self._store.progress.delivered:
+                self._acknowledge(self._given)
+        is_replaced_by_nothing = progress.produced and progress.replaces_from == progress.produced
+        if is_replaced_by_nothing and self._emptied_at != progress.produced and self._deliver_nothing(wait=wait):
+            self._emptied_at = progress.produced
 
-    def _delivery(self, progress: Progress, first: int) -> Delivery:
-        plan, receipt = self._job.plan, progress.sinks.get("to", {})
-        end = min(receipt.get("put_off_end", first + _DELIVERY_ROWS), progress.produced)
-        results, steps, deletes = outbox.read(self._store, first, end, plan.names, plan.types)
-        replaces = (
-            "all" if progress.replaces_from == first else "" if self._job.emission.replacement_keys is None else "group"
-        )
+    def _deliver_nothing(self, *, wait: bool) -> bool:
+        progress = self._store.progress
+        delivery = self._delivery(progress, progress.produced, self._page(progress, progress.produced))
+        return not self._sink or self._deliver(self._sink, delivery, wait=wait)
+
+    def _page(self, progress: Progress, first: int) -> outbox.Page:
+        end = min(progress.sinks.get("to", {}).get("put_off_end", first + _DELIVERY_ROWS), progress.produced)
+        return outbox.read(self._store, first, end, self._job.plan.names, self._job.plan.types)
+
+    def _delivery(self, progress: Progress, first: int, page: outbox.Page) -> Delivery:
+        """A table and a topic with keys apply deletes. Any other sink gets what a reader does."""
+        job, keys, receipt = self._job, self._job.plan.key_columns, progress.sinks.get("to", {})
         if self._is_new and not receipt:
             receipt = {"new": True}  # which spares a sink the search for earlier deliveries
-        return Delivery(progress.id, first, results, receipt, plan.key_columns, replaces, steps, deletes)
+        if not job.target or job.target.only_appends(keys):
+            return Delivery(progress.id, first, self._as_read(page), receipt)
+        end = first + len(page.results.table)
+        has_tombstones = job.plan.retracts and not job.emission.into_table and first < end
+        return Delivery(
+            progress.id,
+            first,
+            page.results,
+            receipt,
+            keys,
+            revision=job.emission.revision,
+            replaces_from=progress.replaces_from,
+            ends_commit=end == progress.produced,
+            steps=page.steps,
+            deletes=page.deletes,
+            superseded=outbox.superseded(self._store, first, end, keys or ()) if has_tombstones else frozenset(),
+        )
 
     def _deliver(self, sink: Sink, delivery: Delivery, *, wait: bool) -> bool:
         """Whether the sink has it now."""
@@ -124,7 +147,7 @@ class Deliverer:
 
         if self._outage.attempt(deliver, wait=wait):
             return True
-        if "put_off_end" not in delivery.receipt:
+        if "put_off_end" not in delivery.receipt and delivery.end > delivery.first:
             with self._store.commit() as progress:  # it may be in the sink already, so it must not grow
                 progress.sinks.setdefault("to", {})["put_off_end"] = delivery.end
         return False
@@ -141,18 +164,17 @@ class Deliverer:
     def all_given(self) -> Results:
         """For a reader that `acknowledges`."""
         page = outbox.read(self._store, self._first, self._given, self._job.plan.names, self._job.plan.types)
-        return self._as_read(page.results, page.deletes)
+        return self._as_read(page)
 
-    def _as_read(self, results: Results, deletes: pa.ChunkedArray | None) -> Results:
-        assert deletes is not None
-        if self._job.emission.emit == "changes":
-            ops = strings([b"insert", b"delete"]).take(deletes)
-            return Results(
-                results.table.add_column(0, "_op", ops), ["_op", *results.names], ["VARCHAR", *results.types]
-            )
-        if not self._job.plan.retracts:
+    def _as_read(self, page: outbox.Page) -> Results:
+        job, results = self._job, page.results
+        if job.emission.has_op:
+            return results.with_op(page.deletes)
+        if not job.plan.retracts:
             return results
-        return replace(results, table=results.table.take(integers(np.flatnonzero(numbers(deletes) == 0))))
+        if job.relation:  # it ends with the whole result
+            return job.emission.heading
+        return replace(results, table=results.table.take(integers(np.flatnonzero(numbers(page.deletes) == 0))))
 
     def acknowledge_all(self) -> None:
         if self._reader.acknowledges and self._given > self._first:

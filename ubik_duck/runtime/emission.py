@@ -7,6 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .. import durability
+from ..checkpoint.manifest import Manifest
+from ..connectors.sink import Revision
+from ..duck.engine import integers
+from ..duck.quoting import fold
+from ..duck.results import OP, Results
+from ..errors import UbikError
 from ..operators.aggregate import Trigger
 from ..options import Options
 from ..planner.builder import Liveness
@@ -37,6 +43,17 @@ class Emission:
     @functools.cached_property
     def plan(self) -> Plan:
         """The one that runs."""
+        plan = self._planned()
+        names = set(map(fold, plan.names))
+        if self.has_op and OP in names:
+            message = f"The result has a column {OP}, and emit='changes' puts its own first."
+            raise UbikError("BIND_ERROR", message, f"Give yours another name, or leave it out with * EXCLUDE ({OP}).")
+        if self.into_table and plan.retracts and plan.key_columns is None and "rowid" in names:
+            message = "The result has a column rowid, which hides the one by which a table's rows are deleted."
+            raise UbikError("BIND_ERROR", message, "Give it another name.")
+        return plan
+
+    def _planned(self) -> Plan:
         waiting, options = self.waiting, self.options
         if self.emit == "changes":
             return self.live(Liveness.ALL) if waiting.changes else waiting
@@ -86,3 +103,44 @@ class Emission:
         """The columns by which a result takes the place of an earlier one, if it may."""
         is_revised = self.plan.retracts or self.updates or not (self.plan.window or self.emits_whole)
         return self.plan.key_columns if is_revised else None
+
+    @property
+    def revision(self) -> Revision:
+        if self.replacement_keys is not None:
+            return Revision.BY_KEY
+        return Revision.BY_ROW if self.plan.retracts else Revision.NONE
+
+    @property
+    def has_op(self) -> bool:
+        """Whether a reader gets changes. A relation that is not followed gives the result as it stands."""
+        return self.emit == "changes" and (self.options.follow or not self.is_relation)
+
+    @functools.cached_property
+    def heading(self) -> Results:
+        """The columns that a reader gets, with no rows."""
+        empty = Results.none(self.plan.names, self.plan.types)
+        return empty.with_op(integers([])) if self.has_op else empty
+
+    @property
+    def turns_to_changes(self) -> bool:
+        """Whether earlier runs had another `emit`."""
+        return self.emit == "changes" and self.stored_emit not in (None, "changes")
+
+    def still_needed(self, stored: Manifest) -> Manifest:
+        """A result that turns to changes is restated, so its last copy may go."""
+        return tuple(
+            table for table in stored if not (self.turns_to_changes and table.operator.startswith("recompute"))
+        )
+
+    def check_continues(self, checkpoint: str) -> None:
+        """Only a table or a relation can go on from a plain result with its changes."""
+        if self.turns_to_changes and not (self.into_table or self.is_relation):
+            message = (
+                f"The checkpoint {checkpoint} belongs to a job with emit='{self.stored_emit}'. With follow this query "
+                f"emits changes, and its results would gain a column {OP} or tombstones."
+            )
+            hint = (
+                "Start over with a new checkpoint and sink, and give emit='changes' (--emit changes) from the first "
+                "run on. Or send the results to a DuckDB table."
+            )
+            raise UbikError("CHECKPOINT_JOB_MISMATCH", message, hint)

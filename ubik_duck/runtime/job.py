@@ -110,11 +110,13 @@ class PlannedJob:
         else:
             self.adopt(self.fitter.fit())
         self.identity.require_same(store.job, store.path)
+        self.emission.check_continues(store.path)
         snapshot.read_as(store, self.plan)
         # The first value of a column can change the kind of a state that has seen only NULL.
         retyped = [old.type for name, old in store.progress.schema.items() if self.schema.get(name) != old]
         is_binding = any(store.progress.state_rows.values()) and not any(map(datatypes.has_unknown, retyped))
-        if is_binding and not self.starts_over and (cause := manifest.missing(store.manifest, self.plan.manifest)):
+        needed = self.emission.still_needed(store.manifest)
+        if is_binding and not self.starts_over and (cause := manifest.missing(needed, self.plan.manifest)):
             raise mismatch(store.path, cause)
 
     def _continue(self, path: str, stored: Job, progress: Progress) -> None:
@@ -209,7 +211,7 @@ class PlannedJob:
         """Whether a run begins with the whole result: for a followed relation, or if it has just become live."""
         is_revised = self.emission.updates or self.plan.retracts
         has_begun = any(progress.cursors.get(each.name) for each in self.plan.operators(Changes))
-        turns_live = self.plan.retracts and not has_begun and bool(progress.produced) and self.emission.emit != "final"
+        turns_live = self.plan.retracts and not has_begun and bool(progress.produced or self.emission.turns_to_changes)
         return turns_live or (self.relation and is_revised and self.options.follow)
 
     @property

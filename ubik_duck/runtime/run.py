@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
 from ..duck.results import Results
 from ..errors import UbikError, reported_as
-from . import retyping
+from . import cautions, retyping
 from .delivery import Deliverer, Reader
 from .job import PlannedJob
 from .retyping import Replan
@@ -39,6 +40,8 @@ class Run:
                 job.resume(store)
             self.delivery.open(store.progress)
             store.reopen_for_writing()
+            if job.emission.turns_to_changes:  # stored along with the new operators' tables
+                store.job = replace(store.job, emit="changes")
         else:
             self.delivery.open(progress := Progress(job.schema))
             store.create(job.identity, progress, job.plan.manifest)
@@ -84,7 +87,10 @@ class Run:
             store.start_over(job.identity.tables, Progress(job.schema, store.progress.id, position), job.plan.manifest)
             self.tally = Tally(store.progress)
         else:
+            caution = cautions.about_retyped_deletes(job, store)
             store.convert(job.identity.tables, job.schema, job.plan.manifest)
+            if caution:
+                self._warn(caution)
 
     def current_results(self) -> Results:
         return current_results(self.store, self.job.plan)

@@ -40,6 +40,17 @@ class _BatchTooLarge(Exception):
     pass
 
 
+def _messages(delivery: Delivery) -> Iterator[tuple[bytes | None, bytes | None]]:
+    """Values and keys. A delete is a tombstone, unless its key gets a new row."""
+    results = delivery.results
+    keys = results.json_objects(delivery.keys) if delivery.keys else "NULL"
+    rows = results.query(f"encode({results.json_objects()}) AS v, encode({keys}) AS k").to_pydict()
+    deletes = delivery.deletes.to_pylist() if delivery.deletes else [0] * len(results.table)
+    for number, (value, key, is_delete) in enumerate(zip(rows["v"], rows["k"], deletes, strict=True), delivery.first):
+        if number not in delivery.superseded:
+            yield None if is_delete else value, key
+
+
 class TopicSink(Sink):
     patience = 300.0
 
@@ -162,11 +173,7 @@ class TopicSink(Sink):
         if delivery.end == delivery.first:
             return
         assert self._transactions is not None
-        results = delivery.results
-        keys = results.json_objects(delivery.keys) if delivery.keys else "NULL"
-        rows = results.query(f"encode({results.json_objects()}) AS v, encode({keys}) AS k").to_pydict()
-        messages = zip(rows["v"], rows["k"], strict=True)
-        self._transactions.commit(messages, header(delivery), self._consumer(delivery.job), delivery.end)
+        self._transactions.commit(_messages(delivery), header(delivery), self._consumer(delivery.job), delivery.end)
         self._count = delivery.end
 
     def receipt(self, delivery: Delivery) -> Receipt:

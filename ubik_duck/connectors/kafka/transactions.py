@@ -24,7 +24,7 @@ class Transactions:
         within(_SECONDS, self._producer.init_transactions)
 
     def commit(
-        self, messages: Iterable[tuple[bytes, bytes | None]], header: tuple[str, bytes], group: Any, count: int
+        self, messages: Iterable[tuple[bytes | None, bytes | None]], header: tuple[str, bytes], group: Any, count: int
     ) -> None:
         """The messages, and `count` as the offset of the consumer `group`, or neither."""
         producer, topic, headers = self._producer, self._clients.address.topic, [header]

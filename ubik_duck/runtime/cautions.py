@@ -1,0 +1,50 @@
+"""Warnings for whoever reads a result that changes."""
+
+from __future__ import annotations
+
+import re
+
+from ..checkpoint import outbox
+from ..checkpoint.store import Store
+from ..duck import datatypes
+from ..duck.results import OP
+from .job import PlannedJob
+
+_TRUNCATED_TIME = re.compile(r"\b(date_?trunc|time_bucket|strftime|date)\"?\(|(::| AS )\"?DATE\b", re.IGNORECASE)
+
+
+def about_appending(job: PlannedJob) -> str | None:
+    """If rows that revise earlier ones go into a sink that keeps both, and the user did not ask for that."""
+    emission, plan, target = job.emission, job.plan, job.target
+    is_revised = emission.updates or plan.retracts
+    if job.options.emit or not (is_revised and target and target.only_appends(plan.key_columns)):
+        return None
+    what = "a group again whenever that changes" if emission.updates else f"inserts and deletes, marked by {OP}"
+    said = [
+        f"{target.name} only appends, and gets {what}, so its rows must not be summed.",
+        f"A DuckDB table would hold the current result, and emit='{emission.emit}' silences this warning.",
+    ]
+    keys = plan.aggregate.groups.key_texts if plan.aggregate and not plan.window else []
+    if time := next(filter(_TRUNCATED_TIME.search, keys), None):
+        said.append(f"To get each period once, when it is complete, group by TUMBLE in place of {time}.")
+    return " ".join(said)
+
+
+def about_retyped_deletes(job: PlannedJob, store: Store) -> str | None:
+    """If the stored result is about to take the job's types, and its rows have left with others."""
+    progress = store.progress
+    if not (job.plan.retracts and job.emission.has_op and progress.produced) or job.emission.into_table:
+        return None
+    retyped = (old.type for name, old in progress.schema.items() if job.schema.get(name, old).type != old.type)
+    if all(map(datatypes.has_unknown, retyped)):  # NULL is NULL in any type
+        return None
+    columns = zip(
+        job.plan.names, outbox.stored_types(store.manifest), outbox.stored_types(job.plan.manifest), strict=False
+    )
+    changed = [f"{name} from {old} to {new}" for name, old, new in columns if old != new]
+    if not changed:
+        return None
+    return (
+        f"The result's type has changed: {', '.join(changed)}. A delete has the new type even if its insert had the "
+        "old, as 10.0 for 10, so cast earlier rows before you match them."
+    )
