@@ -115,6 +115,15 @@ def test_ubik_stream_gives_changes_but_with_a_checkpoint_the_current_result(sour
     assert query(con, f"{call})") == [("a", 6)]
 
 
+@pytest.mark.parametrize("delay", ["NULL", "'0s'"])
+def test_the_current_result_counts_open_windows(source, tmp_path, delay):
+    append(source, [at(61, k="a", v=7), at(121, k="a", v=5)])
+    best = "SELECT sum(v) AS s FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE) ORDER BY s DESC LIMIT 2"
+    options = f"emit := 'changes', watermark_delay := {delay}, checkpoint := '{tmp_path}/job.duckdb'"
+    call = f"FROM ubik_stream('SELECT median(s) FROM ({best})', '{source}', {options})"
+    assert query(ubik_duck.connect(), call) == [(6,)]
+
+
 def test_a_relation_can_be_read_and_followed_in_turn(source, tmp_path):
     con, call = ubik_duck.connect(), f"FROM ubik_stream('{LAST}', '{source}', checkpoint := '{tmp_path}/job.duckdb'"
     assert query(con, f"{call})") == [("a", 1), ("b", 2)]

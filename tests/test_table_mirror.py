@@ -149,6 +149,14 @@ def test_a_job_that_did_not_retract_loses_its_stale_groups(tmp_path, monkeypatch
     assert job.run(("b", 1)) == [("b", 3), ("c", 3)]
 
 
+def test_an_open_window_from_before_a_job_retracted_loses_its_group(tmp_path, monkeypatch):
+    job = Job(tmp_path, f"FROM {MINUTES} WHERE s > 0", emit="updates", flush=False)
+    with monkeypatch.context() as as_version_1:
+        as_version_1.setattr("ubik_duck.planner.plan.Plan.drops_groups", False)
+        job.run(("a", 1), ("b", 2), ("c", 3), ("a", 4))
+    assert job.run(("a", -4)) == job.answer()
+
+
 def test_a_version_1_backfill_can_be_followed(tmp_path, monkeypatch):
     options = thaw("v1", "whole_result_into_a_table", tmp_path)
     monkeypatch.chdir(tmp_path)

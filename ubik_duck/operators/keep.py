@@ -96,7 +96,10 @@ class Keep(Operator):
         )
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
-        return Relation().then(self.name, self._as_given(tx.table(self._rows)))
+        """An input that retracts has all its rows at hand. Any other has those that it has yet to give."""
+        stored = [tx.table(self._rows)] if self.input_scope is None or not inputs[0] else []
+        given = [f"({self._as_stored(inputs[0])})"] if inputs[0] else []
+        return Relation().then(self.name, self._as_given(f"(FROM {' UNION ALL FROM '.join(stored + given)})"))
 
     def facts(self) -> list[tuple[str, str]]:
         keys = commas(column.means.removeprefix("the key ") for _, column in self.partition)
