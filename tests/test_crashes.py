@@ -2,6 +2,7 @@ import itertools
 import random
 
 import pytest
+from crash import changing
 from crash.harness import QUERIES, SINKS, at_random, torture
 from support import every
 
@@ -14,3 +15,8 @@ def test_a_kill_at_one_step_after_another(sink):
 @pytest.mark.parametrize(("name", "sink"), every(3, zip(list(QUERIES)[:-1], itertools.cycle(SINKS))))
 def test_kills_at_random(name, sink):
     assert torture(sink, name, 2, at_random(random.Random(name), 4)) >= 1
+
+
+@pytest.mark.parametrize(("name", "sink"), every(10, zip(changing.QUERIES, itertools.cycle(reversed(SINKS)))))
+def test_changes_arrive_once(name, sink):
+    assert changing.torture(sink, name, 3, ({"step": step} for step in (9, 14, 19))) == 3

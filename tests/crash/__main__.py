@@ -4,6 +4,7 @@ import argparse
 import itertools
 import random
 
+from . import changing
 from .harness import QUERIES, SINKS, at_random, torture
 
 parser = argparse.ArgumentParser("python -m crash", description=__doc__)
@@ -23,5 +24,8 @@ for name, sink in itertools.cycle(itertools.product(QUERIES, SINKS)):
     if kills >= args.kills:
         break
     kills += torture(sink, name, rng.getrandbits(32), at_random(rng, 30), rows=3000)
+    print(f"{name} into {sink}: {kills} kills so far", flush=True)
+for name, sink in itertools.product(changing.QUERIES, SINKS):
+    kills += changing.torture(sink, name, rng.getrandbits(32), at_random(rng, args.kills // 100), rows=1000)
     print(f"{name} into {sink}: {kills} kills so far", flush=True)
 print(f"{kills} kills lost and repeated nothing")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import subprocess
 import sys
@@ -23,6 +24,7 @@ EVERY_KIND = """count(*) AS n, sum(v) AS total, avg(v) AS mean, min(v) AS lo, va
     count(DISTINCT u) AS users, mode(u) AS usual, approx_count_distinct(u) AS about, approx_quantile(v, 0.9) AS p90,
     sumMapIf(v, u % 3, v > 5)::VARCHAR AS by_third"""
 ORDERED = "first(v) AS opening, last(v) AS closing, arg_max(id, v) AS best, string_agg(id, ' ') AS ids"
+# Their results are final. Those that change are in changing.py.
 QUERIES = {
     "tumble": f"SELECT window_start AS w, k, {EVERY_KIND}, {ORDERED} FROM e GROUP BY k, TUMBLE(ts, INTERVAL 20 SECOND)",
     "hop": f"SELECT window_start AS w, k, {EVERY_KIND} FROM e GROUP BY k, HOP(ts, INTERVAL 20 SECOND, INTERVAL 50 SECOND)",
@@ -46,11 +48,13 @@ def events(count, rng):
         yield "{broken" if i % 97 == 50 else row
 
 
-def run(args, folder, *, step=0, after=None, meanwhile=None):
+def run(args, folder, *, step=0, after=None, meanwhile=None, delivery_rows=""):
     """Whether the job was killed: at a step, or some seconds after it took its lock and `meanwhile` was called."""
     command = [sys.executable, str(Path(__file__).with_name("victim.py")), str(step), *args]
-    began = time.time_ns()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+    began, env = time.time_ns(), os.environ | {"DELIVERY_ROWS": str(delivery_rows)}
+    with subprocess.Popen(
+        command, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
         lock = Path(folder, "job.duckdb.lock")
         while after is not None and process.poll() is None and _modified(lock) < began:
             time.sleep(0.002)

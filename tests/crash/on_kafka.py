@@ -15,6 +15,7 @@ from support import UBIK, append, assert_close, at, in_any_order, oracle, query,
 
 import ubik_duck
 
+from . import changing
 from .harness import at_random, run
 
 AGGREGATES = "count(*) AS n, sum(v) AS total, median(v) AS middle"
@@ -192,5 +193,8 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as temporary:
                 scene(running, temporary)
             print(f"{scene.__name__}: passed", flush=True)
+        for name in changing.QUERIES:
+            made = changing.torture("kafka", name, 0, at_random(random.Random(name), 8), cluster=running)
+            print(f"{name}: its changes arrived once through {made} kills", flush=True)
         count = torture(running, int(sys.argv[1]) if sys.argv[1:] else 100, restart_broker=True)
     print(f"{count} kills and a broker restart gave DuckDB's answer")

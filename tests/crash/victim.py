@@ -1,6 +1,7 @@
 """The ubik command, killed with SIGKILL at its Nth step of committing and delivering: victim.py N ARGS...
 
 A step is the instant before or after anything that changes what is on disk or in a sink, and the middle of a write.
+DELIVERY_ROWS in the environment makes deliveries smaller, so that a commit takes several.
 """
 
 import os
@@ -13,6 +14,7 @@ from ubik_duck.connectors import table_sink
 from ubik_duck.runtime import delivery
 
 left = int(sys.argv[1])
+delivery._DELIVERY_ROWS = int(os.environ.get("DELIVERY_ROWS") or delivery._DELIVERY_ROWS)
 
 
 def step():
