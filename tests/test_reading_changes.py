@@ -5,7 +5,7 @@ import warnings
 
 import pyarrow as pa
 import pytest
-from support import append, at, query, refusal, rows_of, ubik
+from support import append, at, every, query, refusal, rows_of, ubik
 
 import ubik_duck
 
@@ -21,13 +21,16 @@ def source(tmp_path):
 
 @pytest.mark.parametrize(
     "read",
-    [
-        pa.table,
-        lambda stream: pa.Table.from_batches(list(stream)),
-        lambda stream: stream.arrow(),
-        lambda stream: pa.Table.from_pylist(stream.rows()),
-        lambda stream: pa.Table.from_pandas(stream.df()),
-    ],
+    every(
+        5,
+        [
+            pa.table,
+            lambda stream: pa.Table.from_batches(list(stream)),
+            lambda stream: stream.arrow(),
+            lambda stream: pa.Table.from_pylist(stream.rows()),
+            lambda stream: pa.Table.from_pandas(stream.df()),
+        ],
+    ),
 )
 def test_op_comes_first_for_every_reader(source, read):
     table = read(stream := ubik_duck.stream(TOP, source, emit="changes", batch_rows=1))
@@ -41,6 +44,7 @@ def test_a_result_that_never_changes_has_op_too(source):
     assert table.to_pylist() == [{"_op": "insert", "v": 1}, {"_op": "insert", "v": 2}]
 
 
+@pytest.mark.long
 def test_an_empty_csv_has_op_in_its_header(source):
     assert (
         ubik("--from", source, "SELECT k FROM e WHERE v > 5", "--emit", "changes", "--output", "csv").stdout
@@ -88,12 +92,13 @@ def test_revisions_that_go_by_default_into_a_file_are_warned_of(source, tmp_path
     assert ("must not be summed" in text, "TUMBLE" in text) == said
 
 
+@pytest.mark.long
 def test_the_command_gives_that_warning_as_json(source, tmp_path):
     done = ubik("--from", source, TOP, "--follow", "--to", tmp_path / "out.csv", "--explain")
     assert "must not be summed" in json.loads(done.stderr)["warning"]
 
 
-@pytest.mark.parametrize(("sql", "current"), [(TOP, [("a", 6)]), (LAST, [("a", 5), ("b", 2)])])
+@pytest.mark.parametrize(("sql", "current"), every(2, [(LAST, [("a", 5), ("b", 2)]), (TOP, [("a", 6)])]))
 def test_snapshot_and_ubik_state_show_the_current_result(source, tmp_path, sql, current):
     append(source, [at(2, k="a", v=5)])
     job = {"checkpoint": tmp_path / "job.duckdb", "emit": "changes", "batch_rows": 1}
@@ -104,6 +109,7 @@ def test_snapshot_and_ubik_state_show_the_current_result(source, tmp_path, sql, 
     assert query(ubik_duck.connect(), f"FROM ubik_state('{job['checkpoint']}')") == current
 
 
+@pytest.mark.long
 def test_ubik_stream_gives_changes_but_with_a_checkpoint_the_current_result(source, tmp_path):
     con, call = ubik_duck.connect(), f"FROM ubik_stream('{TOP}', '{source}', emit := 'changes', batch_rows := 1"
     assert query(con, f"{call})") == CHANGES
@@ -116,6 +122,7 @@ def test_ubik_stream_gives_changes_but_with_a_checkpoint_the_current_result(sour
 
 
 @pytest.mark.parametrize("delay", ["NULL", "'0s'"])
+@pytest.mark.long
 def test_the_current_result_counts_open_windows(source, tmp_path, delay):
     append(source, [at(61, k="a", v=7), at(121, k="a", v=5)])
     best = "SELECT sum(v) AS s FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE) ORDER BY s DESC LIMIT 2"
@@ -124,12 +131,14 @@ def test_the_current_result_counts_open_windows(source, tmp_path, delay):
     assert query(ubik_duck.connect(), call) == [(6,)]
 
 
-def test_a_relation_can_be_read_and_followed_in_turn(source, tmp_path):
-    con, call = ubik_duck.connect(), f"FROM ubik_stream('{LAST}', '{source}', checkpoint := '{tmp_path}/job.duckdb'"
+@pytest.mark.parametrize(("sql", "kept"), [(LAST, []), ("SELECT k, v FROM e ORDER BY v", [("a", 1)])])
+@pytest.mark.long
+def test_a_relation_can_be_read_and_followed_in_turn(source, tmp_path, sql, kept):
+    con, call = ubik_duck.connect(), f"FROM ubik_stream('{sql}', '{source}', checkpoint := '{tmp_path}/job.duckdb'"
     assert query(con, f"{call})") == [("a", 1), ("b", 2)]
     assert query(con, f"{call}, follow := true) LIMIT 2") == [("insert", "a", 1), ("insert", "b", 2)]
     append(source, [at(2, k="a", v=5)])
-    assert query(con, f"{call})") == [("a", 5), ("b", 2)]
+    assert sorted(query(con, f"{call})")) == [*kept, ("a", 5), ("b", 2)]
 
 
 def test_show_ends_with_the_current_result(source, monkeypatch):

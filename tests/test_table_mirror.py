@@ -56,11 +56,15 @@ def small_deliveries(monkeypatch):
 
 @pytest.mark.parametrize(
     ("sql", "emit"),
-    [
-        *((UNPAID, emit) for emit in ("final", "updates", "changes")),
-        *every(2, [(UNKEYED, "changes"), (TOP_TWO, "changes"), (LAST, "changes"), (TOP_TWO, "final")]),
-        ("SELECT sum(v) AS s FROM e HAVING s > 5", "updates"),
-    ],
+    every(
+        8,
+        [
+            *((UNPAID, emit) for emit in ("updates", "final", "changes")),
+            *((sql, "changes") for sql in (UNKEYED, TOP_TWO, LAST)),
+            (TOP_TWO, "final"),
+            ("SELECT sum(v) AS s FROM e HAVING s > 5", "updates"),
+        ],
+    ),
 )
 def test_a_table_is_the_result_after_each_run(tmp_path, sql, emit, small_deliveries):
     job = Job(tmp_path, sql, emit=emit, batch_rows=3)
@@ -69,7 +73,7 @@ def test_a_table_is_the_result_after_each_run(tmp_path, sql, emit, small_deliver
     assert job.run(("a", 9), ("b", -4), ("c", -1)) == job.answer()
 
 
-@pytest.mark.parametrize("sql", [UNPAID, UNKEYED])
+@pytest.mark.parametrize("sql", every(2, [UNKEYED, UNPAID]))
 def test_one_delivery_may_span_commits(tmp_path, sql):
     job = Job(tmp_path, sql, "job.duckdb", emit="changes", batch_rows=1)
     job.run(("a", 1), ("b", 1), ("c", 1))
@@ -79,7 +83,7 @@ def test_one_delivery_may_span_commits(tmp_path, sql):
 
 @pytest.mark.parametrize(
     ("sql", "emit"),
-    [(TOP_TWO, "changes"), ("SELECT k, unnest([min(v), max(v), sum(v)]) FROM e GROUP BY k", "updates")],
+    every(2, [(TOP_TWO, "changes"), ("SELECT k, unnest([min(v), max(v), sum(v)]) FROM e GROUP BY k", "updates")]),
 )
 def test_no_part_of_a_commit_is_shown(tmp_path, monkeypatch, sql, emit, small_deliveries):
     job, shown = Job(tmp_path, sql, emit=emit), []
@@ -99,11 +103,13 @@ def stopped_with_staged_rows(tmp_path):
     return job
 
 
+@pytest.mark.long
 def test_staged_rows_follow_a_wider_type(tmp_path, small_deliveries):
     job = stopped_with_staged_rows(tmp_path)
     assert job.run(("a", 0.5), schema="v DOUBLE") == [(4.5,), (6,), (7,), (8,), (9,)]
 
 
+@pytest.mark.long
 def test_staged_rows_that_are_lost_are_noticed(tmp_path, small_deliveries):
     job = stopped_with_staged_rows(tmp_path)
     job.execute("DROP TABLE ubik.staged_out")
@@ -117,7 +123,7 @@ def test_a_delete_finds_its_row_in_a_wider_column_after_the_type_has_changed(tmp
     assert job.run(("a", 2.5), schema="v DOUBLE") == [("2", "mine"), ("2.5", "mine")]
 
 
-@pytest.mark.parametrize("sql", [TOP_TWO, *every(3, [LAST, UNKEYED, UNPAID])])
+@pytest.mark.parametrize("sql", every(5, [TOP_TWO, LAST, UNKEYED, UNPAID, "SELECT k, v FROM e ORDER BY v"]))
 def test_a_backfill_can_be_followed(tmp_path, sql):
     job = Job(tmp_path, sql)
     assert job.run(("a", 1), ("b", 2), ("c", 3)) == job.answer()
@@ -125,13 +131,16 @@ def test_a_backfill_can_be_followed(tmp_path, sql):
     assert job.run(("c", 9)) == job.answer()
 
 
-def test_a_backfill_over_windows_can_be_followed(tmp_path):
-    job = Job(tmp_path, f"FROM {MINUTES} ORDER BY s DESC LIMIT 2")
+@pytest.mark.parametrize("cut", ["LIMIT 2", ""])
+@pytest.mark.long
+def test_a_backfill_over_windows_can_be_followed(tmp_path, cut):
+    job = Job(tmp_path, f"FROM {MINUTES} ORDER BY s DESC {cut}")
     before = job.run(("a", 1), ("b", 2), ("c", 3))
     assert job.follow() == before == job.answer()
     assert job.run(("a", 6), ("b", -2)) == job.answer()
 
 
+@pytest.mark.long
 def test_a_followed_backfill_that_is_now_empty_empties_the_table(tmp_path):
     job = Job(tmp_path, f"{UNPAID} ORDER BY due LIMIT 1")
     job.run(("a", 1))
@@ -139,7 +148,7 @@ def test_a_followed_backfill_that_is_now_empty_empties_the_table(tmp_path):
     assert job.follow() == []
 
 
-@pytest.mark.parametrize("emit", ["final", "updates"])
+@pytest.mark.parametrize("emit", every(2, ["final", "updates"]))
 def test_a_job_that_did_not_retract_loses_its_stale_groups(tmp_path, monkeypatch, emit):
     job = Job(tmp_path, UNPAID, emit=emit)
     with monkeypatch.context() as as_version_1:
@@ -149,6 +158,7 @@ def test_a_job_that_did_not_retract_loses_its_stale_groups(tmp_path, monkeypatch
     assert job.run(("b", 1)) == [("b", 3), ("c", 3)]
 
 
+@pytest.mark.long
 def test_an_open_window_from_before_a_job_retracted_loses_its_group(tmp_path, monkeypatch):
     job = Job(tmp_path, f"FROM {MINUTES} WHERE s > 0", emit="updates", flush=False)
     with monkeypatch.context() as as_version_1:
@@ -157,6 +167,7 @@ def test_an_open_window_from_before_a_job_retracted_loses_its_group(tmp_path, mo
     assert job.run(("a", -4)) == job.answer()
 
 
+@pytest.mark.long
 def test_a_version_1_backfill_can_be_followed(tmp_path, monkeypatch):
     options = thaw("v1", "whole_result_into_a_table", tmp_path)
     monkeypatch.chdir(tmp_path)

@@ -19,8 +19,7 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
     job, delivery = run.job, run.delivery
     yield from delivery.start()
     if job.restates(run.store.progress):
-        with run.store.commit():
-            _step(run, Cause.RESTATE, {})
+        _restate(run)
         yield from delivery.after_commit()
     with contextlib.closing(Batcher(run)) as batcher:
         while not run.is_over:
@@ -41,6 +40,15 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
         _flush(run, "flush")
     yield from delivery.finish()
     yield None
+
+
+def _restate(run: Run) -> None:
+    """Emits the whole result. For a job that turns to changes, that takes the place of all that it gave before."""
+    with run.store.commit() as progress:
+        if run.job.emission.turns_to_changes:
+            progress.replaces_from = progress.produced
+            run.store.record_emit("changes")
+        _step(run, Cause.RESTATE, {})
 
 
 def _commit(run: Run, batch: Batch) -> None:

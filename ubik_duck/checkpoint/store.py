@@ -160,6 +160,11 @@ class Store:
         row = "{} AS job, {} AS progress, {} AS manifest".format(*texts)
         return f"CREATE OR REPLACE TABLE {SCHEMA}.job AS SELECT {FORMAT_VERSION} AS format_version, {row}"
 
+    def record_emit(self, emit: str) -> None:
+        """Within a commit."""
+        self.job = replace(self.job, emit=emit)
+        run(self.con, self._job_table())
+
     def _drop_tables(self, kept: Manifest = ()) -> None:
         stored = {table.name for table in self.manifest}
         if self.version == 1:  # it has these whether or not the job needs them

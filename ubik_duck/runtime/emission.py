@@ -56,7 +56,7 @@ class Emission:
     def _planned(self) -> Plan:
         waiting, options = self.waiting, self.options
         if self.emit == "changes":
-            return self.live(Liveness.ALL) if waiting.changes else waiting
+            return self._changing if waiting.changes else waiting
         if self.updates and (objection := self._objection_to_updates):
             raise objection
         if options.follow:
@@ -67,6 +67,10 @@ class Emission:
             )
         is_eager = self.updates and (options.follow or not self.is_relation)
         return self._mirrored.triggered(Trigger.ON_CHANGE if is_eager else Trigger.ON_CLOSE)
+
+    @functools.cached_property
+    def _changing(self) -> Plan:
+        return self.live(Liveness.ALL)
 
     @property
     def _mirrored(self) -> Plan:
@@ -84,11 +88,13 @@ class Emission:
     @property
     def retains(self) -> bool:
         """Whether results stay in the checkpoint once they are delivered."""
-        is_live = "changes" in (self.options.emit, self.stored_emit) or (
-            self.options.follow and bool(self.waiting.waits)
-        )
-        is_final = bool(self.waiting.window or not self.waiting.aggregate)
-        return self.is_relation and is_final and not (is_live and self.waiting.changes)
+        waiting, options = self.waiting, self.options
+        if not self.is_relation:
+            return False
+        is_live = "changes" in (options.emit, self.stored_emit) or (options.follow and bool(waiting.waits))
+        if is_live and waiting.changes:
+            return not self._changing.retracts  # as under a mere ORDER BY, no operator keeps the rows
+        return bool(waiting.window or not waiting.aggregate)
 
     @property
     def emits_whole(self) -> bool:

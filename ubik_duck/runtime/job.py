@@ -211,7 +211,9 @@ class PlannedJob:
         """Whether a run begins with the whole result: for a followed relation, or if it has just become live."""
         is_revised = self.emission.updates or self.plan.retracts
         has_begun = any(progress.cursors.get(each.name) for each in self.plan.operators(Changes))
-        turns_live = self.plan.retracts and not has_begun and bool(progress.produced or self.emission.turns_to_changes)
+        turns_live = self.emission.turns_to_changes or (
+            self.plan.retracts and not has_begun and bool(progress.produced)
+        )
         return turns_live or (self.relation and is_revised and self.options.follow)
 
     @property

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
@@ -40,8 +39,6 @@ class Run:
                 job.resume(store)
             self.delivery.open(store.progress)
             store.reopen_for_writing()
-            if job.emission.turns_to_changes:  # stored along with the new operators' tables
-                store.job = replace(store.job, emit="changes")
         else:
             self.delivery.open(progress := Progress(job.schema))
             store.create(job.identity, progress, job.plan.manifest)
