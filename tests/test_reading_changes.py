@@ -98,7 +98,8 @@ def test_the_command_gives_that_warning_as_json(source, tmp_path):
     assert "must not be summed" in json.loads(done.stderr)["warning"]
 
 
-@pytest.mark.parametrize(("sql", "current"), every(2, [(LAST, [("a", 5), ("b", 2)]), (TOP, [("a", 6)])]))
+@pytest.mark.parametrize(("sql", "current"), [(LAST, [("a", 5), ("b", 2)]), (TOP, [("a", 6)])])
+@pytest.mark.long
 def test_snapshot_and_ubik_state_show_the_current_result(source, tmp_path, sql, current):
     append(source, [at(2, k="a", v=5)])
     job = {"checkpoint": tmp_path / "job.duckdb", "emit": "changes", "batch_rows": 1}

@@ -8,7 +8,7 @@ import time
 
 import duckdb
 import pytest
-from support import append, compacted, every, folded, query, read_ndjson, refusal, ubik
+from support import append, compacted, folded, query, read_ndjson, refusal, ubik
 
 import ubik_duck
 
@@ -167,7 +167,8 @@ def test_a_delivery_that_was_not_acknowledged_is_not_repeated(job, sink, monkeyp
 ODD_COUNTS = "SELECT id, count(*) AS n FROM e GROUP BY id HAVING n % 2 = 1"
 
 
-@pytest.mark.parametrize("is_keyed", every(2, [True, False]), ids=["keyed", "unkeyed"])
+@pytest.mark.parametrize("is_keyed", [True, False], ids=["keyed", "unkeyed"])
+@pytest.mark.long
 def test_deletes_arrive_once_though_a_commit_is_split_and_a_part_unacknowledged(sink, tmp_path, monkeypatch, is_keyed):
     monkeypatch.setattr("ubik_duck.runtime.delivery._DELIVERY_ROWS", 2)
     job = Job(tmp_path, sink, ODD_COUNTS if is_keyed else f"SELECT n FROM ({ODD_COUNTS})", emit="changes")

@@ -116,6 +116,7 @@ def test_staged_rows_that_are_lost_are_noticed(tmp_path, small_deliveries):
     assert "no longer has" in refusal("SINK_ERROR", job.run).message
 
 
+@pytest.mark.long
 def test_a_delete_finds_its_row_in_a_wider_column_after_the_type_has_changed(tmp_path):
     job = Job(tmp_path, "SELECT max(v) AS top FROM e GROUP BY k", emit="changes")
     job.execute("CREATE TABLE out (top VARCHAR, note VARCHAR DEFAULT 'mine')")
