@@ -17,7 +17,7 @@ def test_kills_at_random(name, sink):
     assert torture(sink, name, 2, at_random(random.Random(name), 4)) >= 1
 
 
-@pytest.mark.parametrize(("name", "sink"), zip(changing.QUERIES, itertools.cycle(reversed(SINKS))))
+@pytest.mark.parametrize(("name", "sink"), list(zip(changing.QUERIES, itertools.cycle(reversed(SINKS)))))
 @pytest.mark.long
 def test_changes_arrive_once(name, sink):
     assert changing.torture(sink, name, 3, ({"step": step} for step in (9, 14, 19))) == 3

@@ -73,7 +73,8 @@ def test_a_table_is_the_result_after_each_run(tmp_path, sql, emit, small_deliver
     assert job.run(("a", 9), ("b", -4), ("c", -1)) == job.answer()
 
 
-@pytest.mark.parametrize("sql", every(2, [UNKEYED, UNPAID]))
+@pytest.mark.parametrize("sql", [UNKEYED, UNPAID])
+@pytest.mark.long
 def test_one_delivery_may_span_commits(tmp_path, sql):
     job = Job(tmp_path, sql, "job.duckdb", emit="changes", batch_rows=1)
     job.run(("a", 1), ("b", 1), ("c", 1))
