@@ -171,6 +171,7 @@ class Options:
     watermark_delay: int | None = _option(_duration, "how far out of order rows may come, as in '5 seconds'")
     max_skew: int | None = _option(_duration, "reject a row this far ahead of the rows around it")
     idle_timeout: int | None = _option(_duration, "a partition silent this long stops holding windows open")
+    state_ttl: int | None = _option(_duration, "an OVER forgets a key that has had no row for this much event time")
     watermark_per: str = _option(
         _one_of("source", "file"), "source, or file if each file is in order by itself", "source"
     )

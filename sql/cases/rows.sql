@@ -81,9 +81,6 @@ SELECT * FROM events FULL JOIN names USING (k)
 -- # a union
 SELECT k FROM events UNION ALL SELECT k FROM names
 -- error: NOT_SUPPORTED UNION
--- # an analytic over all rows
-SELECT lag(v) OVER (ORDER BY ts) FROM events
--- error: NOT_SUPPORTED lag
 -- # a sample
 SELECT * FROM events USING SAMPLE 5
 -- error: NOT_SUPPORTED sample

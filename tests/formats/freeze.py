@@ -53,6 +53,7 @@ class Scene:
     relation: bool = False
     one_run: bool = False
     expired: bool = False
+    since: int = 1
 
 
 class Stopped(BaseException):
@@ -247,7 +248,8 @@ def freeze(version):
     home = FORMATS / version
     (home / "expected").mkdir(parents=True, exist_ok=True)
     write_sources(home)
-    missing = [each for each in jobs() if not (home / "expected" / f"{each[0]}.json").exists()]
+    known = (each for each in jobs() if each[2].since <= int(version.removeprefix("v")))
+    missing = [each for each in known if not (home / "expected" / f"{each[0]}.json").exists()]
     with contextlib.ExitStack() as stack:
         cluster = None
         for name, job, scene in missing:

@@ -28,6 +28,8 @@ class Job:
     relation: bool
     aggregates: dict[str, int]  # the versions of users' aggregates
     tables: dict[str, dict[str, str]]  # their columns, so that the query can be planned without them; these may change
+    state_ttl: int | None = None
+    has_final_over: bool = False  # the first release's jobs lack it, and keep the plans that their state was made by
 
     def require_same(self, stored: Job, path: str) -> None:
         defaults = not (self.emit_given or stored.emit_given)
@@ -39,6 +41,7 @@ class Job:
                 ("the source", stored.source, self.source, _identity(stored.source) == _identity(self.source)),
                 ("to", stored.to, self.to, _identity(stored.to) == _identity(self.to)),
                 ("emit", stored.emit, self.emit, stored.emit == self.emit or defaults),
+                ("state_ttl", _seconds(stored.state_ttl), _seconds(self.state_ttl), stored.state_ttl == self.state_ttl),
                 ("being a ubik_stream relation", stored.relation, self.relation, stored.relation == self.relation),
                 ("the aggregates' version", stored.aggregates, self.aggregates, stored.aggregates == self.aggregates),
             )
@@ -46,6 +49,10 @@ class Job:
         ]
         if differences:
             raise mismatch(path, "; ".join(differences))
+
+
+def _seconds(micros: int | None) -> str | None:
+    return None if micros is None else f"{micros / 1e6:g} seconds"
 
 
 def _identity(place: str | None) -> str | None:

@@ -71,8 +71,7 @@ class GroupAggregate(Operator):
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
         if self.trigger is Trigger.AT_ONCE:
             return Delta(self._drained(tx, partials))
-        if inputs[0].rows:  # they may come in a step that has no batch of its own
-            tx.cursor(self.name)["more batches"] = tx.cursor(self.name).get("more batches", 0) + 1
+        self._count_batch(tx, inputs[0])
         tx.later(lambda: self._store(tx, partials))
         is_touched = self.trigger is Trigger.ON_CHANGE and (partials or tx.cause is not Cause.BATCH)
         is_due = is_touched or (self.trigger is Trigger.ON_CLOSE and tx.cause is not Cause.BATCH)
@@ -84,6 +83,11 @@ class GroupAggregate(Operator):
         for name in stored:
             tx.later(functools.partial(tx.delete, name, "true"))
         return self.current(tx, [], partials) if partials or stored else None
+
+    def _count_batch(self, tx: Transaction, given: Delta) -> None:
+        """Another operator's results may come in a step that has no batch of its own."""
+        if given.rows:
+            tx.cursor(self.name)["more batches"] = tx.cursor(self.name).get("more batches", 0) + 1
 
     def _batch(self, tx: Transaction) -> int:
         return tx.progress.batch + tx.cursor(self.name).get("more batches", 0)

@@ -39,7 +39,7 @@ class Deduplicate(Operator):
         return Delta(watermark=inputs[0].watermark)
 
     def facts(self) -> list[tuple[str, str]]:
-        return [("deduplication", "keeps every key (unbounded)")]
+        return [("deduplication", "final; keeps every key (unbounded)")]
 
     def statements(self) -> list[tuple[str, str]]:
         return [(self.name, str(self.partial().rows))]

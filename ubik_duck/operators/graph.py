@@ -24,13 +24,19 @@ class Graph:
     @functools.cached_property
     def on_workers(self) -> dict[str, PartialSql]:
         """The share of each operator that takes rows which have come from a scan with no `step` in between."""
-        passing = {operator.name for operator in self.operators if not operator.inputs}
-        found = {}
+        return {
+            operator.name: self._partial_sql[operator.name]
+            for operator in self.operators
+            if operator.inputs and self.passing.issuperset(operator.inputs)
+        }
+
+    @functools.cached_property
+    def passing(self) -> set[str]:
+        """The operators whose rows are on the workers."""
+        found: set[str] = set()
         for operator in self.operators:
-            if operator.inputs and passing.issuperset(operator.inputs):
-                found[operator.name] = self._partial_sql[operator.name]
-                if found[operator.name].rows:
-                    passing.add(operator.name)
+            if not operator.inputs or (found.issuperset(operator.inputs) and self._partial_sql[operator.name].rows):
+                found.add(operator.name)
         return found
 
     def tables(self) -> list[StateTable]:

@@ -34,13 +34,14 @@ class SessionAggregate(WindowAggregate):
             return Delta()
         tables, tx.cursor(self.name)["released"] = self._state(tx, partials), until
         labelled, _ = tx.materialize(f"{self.name}_labelled", self._with_ends(tables[0]))
+        next_start = tx.value(f"SELECT least(min(__c0), {until}) FROM {labelled} WHERE __w1 >= {until}")
         if not tx.value(f"SELECT EXISTS (FROM {labelled} WHERE __w1 < {until})"):
             tx.later(lambda: self._store(tx, partials))
-            return Delta()
+            return Delta(watermark=next_start)
         is_open = f"EXISTS (FROM {labelled} s WHERE s.__w1 >= {until} AND {self._same_pane})"
         tx.later(lambda: self._store(tx, partials, expired=f"NOT {is_open}"))
         closed = self._in_sessions(f"(FROM {labelled} WHERE __w1 < {until})", tables[1:])
-        return Delta(Relation().then(self.name, self.finish_sql(closed)))
+        return Delta(Relation().then(self.name, self.finish_sql(closed)), next_start)
 
     def closing_time(self, tx: Transaction, wanted: int | None) -> int | None:
         last_row = tx.value(f"SELECT max(__c1) FROM {tx.table(self.tables()[0].name)}")

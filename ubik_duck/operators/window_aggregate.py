@@ -55,6 +55,7 @@ class WindowAggregate(GroupAggregate):
         return replace(super().partial(), left_out=left_out)
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        self._count_batch(tx, inputs[0])
         tables, cursor = self._state(tx, partials), tx.cursor(self.name)
         rows = self._changed(tx, tables) if self.trigger is Trigger.ON_CHANGE else None
         until = self._closes_before(tx, inputs[0].watermark)

@@ -12,14 +12,13 @@ from ..errors import unsupported
 from ..operators.aggregate import GroupAggregate, Trigger
 from ..operators.base import Operator, Shape
 from ..operators.columns import ORDER, POSITION, TIME, WATERMARK, WINDOW
-from ..operators.deduplicate import Deduplicate
 from ..operators.project import Project
 from ..operators.session_aggregate import SessionAggregate
 from ..operators.window_aggregate import WindowAggregate
 from ..operators.windows import micros, usable
-from . import changing, ordering, rowwise, tree, windows
+from . import changing, ordering, rowwise, tracing, tree, windows
 from .bind import Block
-from .builder import Builder, Liveness, Scope, visible
+from .builder import Builder, Liveness, Reconsider, Scope, Time, visible
 from .describe import Columns
 from .grouping import GROUPS, Grouping
 from .ordering import Reach
@@ -30,6 +29,8 @@ def lower_first(graph: Builder, block: Block) -> Block:
     fans_out = any(each.fans_out for each in (*graph.row_blocks, block))
     grouping = Grouping(block, graph.labelled, "__p" if fans_out else POSITION)
     rowwise.refuse_collations(*grouping.inputs, *(item for below in graph.row_blocks for item in below.items))
+    if grouping.timing and not tracing.is_jobs_time(graph, Time(grouping.timing.block, grouping.timing.time)):
+        raise Reconsider(replace(graph.rules, over_rows=False))  # a job has one event time, and the window's wins
     hidden = [POSITION, WATERMARK]
     if grouping.timing and grouping.timing.is_labelled:
         hidden += [TIME, WINDOW]
@@ -39,27 +40,25 @@ def lower_first(graph: Builder, block: Block) -> Block:
         hidden.append(f"{POSITION} AS __p")
     graph.row_blocks.append(_feed(graph, grouping, hidden, is_stored=True))
     aggregate = _operator(graph, grouping)
-    if isinstance(aggregate, WindowAggregate):
-        is_timely = replace(aggregate, is_labelled=False).is_timely_sql()
-        graph.operators = [
-            replace(each, is_timely=is_timely) if isinstance(each, Deduplicate) else each for each in graph.operators
-        ]
+    if isinstance(aggregate, WindowAggregate) and not graph.time:
+        graph.reject_unless(replace(aggregate, is_labelled=False).is_timely_sql())
     return _finish(graph, grouping, aggregate, is_stored=True)
 
 
 def lower_later(graph: Builder, block: Block) -> Block:
-    """Over results, only a coarser TUMBLE needs state. Any other gets each group's rows together, or waits for all."""
+    """Over results, only a coarser window needs state. Any other gets each group's rows together, or waits for all."""
     if block.select.args.get("labels"):
         return rowwise.labelled(block)[0]
     if not block.groups:
         return block
     grouping, reach = Grouping(block, None, "__p"), Reach("a second GROUP BY")
-    timing, is_stored = grouping.timing, _is_coarser(grouping) and graph.scope is None
+    timing, is_stored = grouping.timing, _is_coarser(graph, grouping) and graph.scope is None
     bounds = [number for number, key in enumerate(grouping.keys) if ordering.identifies_window(block, key)]
-    if timing and timing.window.is_session:
-        raise unsupported("SESSION must be the first aggregation of a query.", "Run it as a second stream.")
+    if timing and timing.window.is_session and (not is_stored or graph.waits):
+        message = "SESSION over results must go by the window_start of a TUMBLE or a HOP, whose rows are final."
+        raise unsupported(message, "Run it as a second stream.")
     if timing and not is_stored:
-        reach.waits = f"{timing.window.kind} over results, other than TUMBLE(window_start, ...),"
+        reach.waits = f"{timing.window.kind} over results, by another time than window_start,"
     elif not timing and not all(set(bounds) & set(members) for members in grouping.sets):
         reach.waits = reach.compares
     scope = None
@@ -102,10 +101,12 @@ def _over_kept_rows(graph: Builder, grouping: Grouping) -> tuple[Grouping, Scope
     return Grouping(block, None, "__p"), scope
 
 
-def _is_coarser(grouping: Grouping) -> bool:
-    """Whether it is a TUMBLE by the event time of the windows before it."""
+def _is_coarser(graph: Builder, grouping: Grouping) -> bool:
+    """Whether it is a window by the event time of the windows before it."""
     timing, finer = grouping.timing, grouping.block.input.shape.window
-    if not timing or timing.window.kind != "TUMBLE" or not finer or "start" not in finer.identified_by:
+    if not timing or not finer or "start" not in finer.identified_by:
+        return False
+    if timing.window.kind != "TUMBLE" and not graph.rules.over_results:
         return False
     return grouping.block.role(timing.time) == "start" and not rowwise.has_collation(*grouping.inputs)
 

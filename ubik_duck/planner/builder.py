@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from sqlglot import exp
@@ -13,6 +13,7 @@ from ..duck import datatypes
 from ..duck.quoting import unique
 from ..operators.base import Operator, Shape
 from ..operators.columns import POSITION, PREFIX, TIME, WATERMARK, scope_names
+from ..operators.deduplicate import Deduplicate
 from ..operators.project import Project
 from ..operators.scan import Scan
 from . import tree
@@ -29,6 +30,14 @@ CARRIED = (POSITION, TIME, WATERMARK)  # from the scan to the first aggregate
 Scope = dict[str, str]  # the columns that say which scope a row is in, and what each means
 
 
+@dataclass(frozen=True)
+class Time:
+    """An expression over a block's rows."""
+
+    block: Block
+    expression: Node
+
+
 class Liveness(enum.Enum):
     """How a result that later rows can revise is kept up to date."""
 
@@ -37,12 +46,32 @@ class Liveness(enum.Enum):
     ALL = enum.auto()  # every step that would wait for a flush retracts; windows are given as they close
 
 
+@dataclass(frozen=True)
+class EventTimeRules:
+    """Where event time makes a step final, besides the first window and a coarser TUMBLE."""
+
+    over_rows: bool = True  # an OVER on the source's rows
+    over_results: bool = True  # an OVER, or any window, on a window's results
+    ttl: int | None = None  # state_ttl
+    splits_arrivals: bool = True  # that applies to a deduplication by arrival too
+
+
+class Reconsider(Exception):
+    """A later block shows that an earlier one cannot go by event time. The query is to be lowered by other rules."""
+
+    def __init__(self, rules: EventTimeRules) -> None:
+        self.rules = rules
+
+
 class Builder:
-    def __init__(self, columns: Mapping[str, str], describer: Describer, liveness: Liveness) -> None:
-        self.describer, self.liveness = describer, liveness
+    def __init__(
+        self, columns: Mapping[str, str], describer: Describer, liveness: Liveness, rules: EventTimeRules
+    ) -> None:
+        self.describer, self.liveness, self.rules = describer, liveness, rules
         self.scope: Scope | None = None  # of the last operator; None if that retracts nothing
         self.operators: list[Operator] = []
-        self.row_blocks: list[Block] = []  # all that workers evaluate for a row
+        self.row_blocks: list[Block] = []  # all that take the source's rows one at a time
+        self.time: Time | None = None  # that an OVER on the source's rows has made the job's
         self.groupings: list[Grouping] = []
         self.labelled: Timing | None = None  # a window in a FROM before the first aggregate
         self.result: Columns = []  # of the last SELECT, under the names that DuckDB gives them
@@ -57,6 +86,17 @@ class Builder:
     def types(self) -> dict[str, datatypes.Type]:
         """Of all the last operator's columns."""
         return dict(zip(unique(name for name, _ in self._columns), (kind for _, kind in self._columns), strict=True))
+
+    @property
+    def event_time(self) -> Time | None:
+        """The job's, which the watermark follows."""
+        timing = self.groupings[0].timing if self.groupings else None
+        return self.time or (Time(timing.block, timing.time) if timing else None)
+
+    @property
+    def waits(self) -> bool:
+        """Whether a step so far needs the whole result."""
+        return any(each.waits for each in self.of_kind(Project))
 
     def of_kind(self, kind: type[Op]) -> list[Op]:
         return [operator for operator in self.operators if isinstance(operator, kind)]
@@ -100,6 +140,12 @@ class Builder:
             is_cheap=not block.fans_out and not any(clause.find(exp.Query) for clause in select.iter_expressions()),
         )
         self.add(project, columns)
+
+    def reject_unless(self, is_timely: str) -> None:
+        """For the step that rows can be late for. A row that it rejects is not the first of its key."""
+        self.operators = [
+            replace(each, is_timely=is_timely) if isinstance(each, Deduplicate) else each for each in self.operators
+        ]
 
     def carry_scope(self) -> list[Node]:
         """What a SELECT over the last operator must add to its own columns. The scope is in those from then on."""

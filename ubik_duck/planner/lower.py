@@ -9,15 +9,18 @@ from sqlglot import exp
 
 from ..checkpoint.manifest import StateColumn
 from ..duck import datatypes
+from ..duck.quoting import commas, ident
 from ..errors import UbikError
-from ..operators.columns import PREFIX, WINDOW
+from ..operators.columns import POSITION, PREFIX, WINDOW
 from ..operators.deduplicate import Deduplicate
+from ..operators.first_arrivals import FirstArrivals
 from ..operators.gather import Gather
 from ..operators.limit import Limit
+from ..operators.over import Over
 from ..operators.project import Project
-from . import aggregates, changing, ordering, rowwise, tree, windows
+from . import aggregates, changing, ordering, over, rowwise, tracing, tree, windows
 from .bind import Block, bind
-from .builder import CARRIED, Builder, Liveness
+from .builder import CARRIED, Builder, Liveness, Reconsider
 from .tree import Node
 
 Cut = tuple[int | None, int]  # a LIMIT and an OFFSET
@@ -28,17 +31,26 @@ def lower(graph: Builder, selects: Sequence[exp.Select]) -> None:
     uncut = [*selects[:-1], rowwise.without_limit(selects[-1])] if cut else selects
     for number, select in enumerate(selects):
         block, above = bind(select, graph.last, graph.describer), uncut[number + 1 :]
+        if not graph.groupings:
+            block = over.lower_on_rows(graph, block)
         if graph.groupings:
             block = aggregates.lower_later(graph, block)
         elif _lower_row_wise(graph, block if above or not cut else _without_limit(block), above):
             continue
         else:
             block = aggregates.lower_first(graph, block)
-        _lower_over_groups(graph, block, above)
+        _lower_over_groups(graph, over.lower_on_results(graph, block), above)
+    if graph.of_kind(FirstArrivals) and not _has_one_time_per_row(graph):
+        raise Reconsider(replace(graph.rules, splits_arrivals=False))
     if not graph.groupings:
         _gather(graph)
         _limit(graph, cut)
     changing.lower_changes(graph)
+
+
+def _has_one_time_per_row(graph: Builder) -> bool:
+    time = graph.event_time
+    return time is not None and not tracing.event_time(graph.row_blocks, time).fans_out
 
 
 def _without_limit(block: Block) -> Block:
@@ -71,7 +83,8 @@ def _next_block(graph: Builder, block: Block, above: Sequence[exp.Select]) -> Ca
 
 
 def _first_arrival_keys(graph: Builder, block: Block, above: Sequence[exp.Select]) -> list[Node] | None:
-    if graph.of_kind(Deduplicate):
+    is_reordered = bool(graph.of_kind(Over))
+    if is_reordered or graph.of_kind(Deduplicate):
         return None
     return rowwise.first_arrival_keys(
         block, _next_block(graph, block, above), feeds_state=any(map(rowwise.needs_many_rows, above))
@@ -80,6 +93,10 @@ def _first_arrival_keys(graph: Builder, block: Block, above: Sequence[exp.Select
 
 def _deduplicate(graph: Builder, block: Block, keys: list[Node], hidden: list[Node]) -> None:
     rowwise.refuse_collations(*keys)
+    rules = graph.rules
+    if rules.ttl is not None and rules.splits_arrivals and not graph.labelled:
+        _pass_rows(graph, over.lower_first_arrivals(graph, block, keys), hidden)
+        return
     names = [f"{PREFIX}key_{number}" for number in range(len(keys))]
     types, meanings = map(datatypes.storable, block.types(keys)), (f"the key {block.readable(key)}" for key in keys)
     _pass_rows(graph, block, [*hidden, *map(tree.named, keys, names)])
@@ -89,7 +106,13 @@ def _deduplicate(graph: Builder, block: Block, keys: list[Node], hidden: list[No
 def _gather(graph: Builder) -> None:
     if not graph.result:
         raise UbikError("BIND_ERROR", "The source has no columns to select yet.", "Name them with the schema option.")
-    graph.append(Gather, "gather", sorts=not all(each.is_cheap for each in graph.of_kind(Project)))
+    sorts = not all(each.is_cheap for each in graph.of_kind(Project))
+    if graph.of_kind(Over):  # the rows are in the driver already
+        order = f"{POSITION}, row_number() OVER ()" if sorts else POSITION
+        columns = commas(map(ident, graph.last.shape.columns))
+        graph.append(Project, "project", sql=f"SELECT {columns} FROM {graph.last.name} ORDER BY {order}")
+    else:
+        graph.append(Gather, "gather", sorts=sorts)
 
 
 def _limit(graph: Builder, cut: Cut | None) -> None:
@@ -101,7 +124,7 @@ def _lower_over_groups(graph: Builder, block: Block, above: Sequence[exp.Select]
     """A LIMIT over windows as they close is counted, and ends the job. Any other waits for the whole result."""
     windows.refuse_calls(*tree.after_grouping(block.select), block.select.args.get("where"))
     is_last = not above
-    waits = ordering.reach_of(_without_limit(block)).waits or any(each.waits for each in graph.of_kind(Project))
+    waits = ordering.reach_of(_without_limit(block)).waits or graph.waits
     cut = rowwise.plain_limit(block.select) if is_last and block.input.shape.window and not waits else None
     block = _without_limit(block) if cut else block
     reach = ordering.reach_of(block)

@@ -57,7 +57,7 @@ def with_ties_broken(block: Block) -> exp.Select:
     """The SELECT, with the ties of each OVER going to the first row."""
     select = block.select.copy()
     for over in [node for node in tree.local(*tree.after_grouping(select)) if isinstance(node, exp.Window)]:
-        _break_ties(over, tree.column(ORDER))
+        break_ties(over, tree.column(ORDER))
     return select
 
 
@@ -92,7 +92,7 @@ def _fields(block: Block, order: Node) -> list[Node]:
     return [tree.scalar(f"struct_extract_at({tree.hole(0)}, {number})", order.copy()) for number in numbers]
 
 
-def _break_ties(over: exp.Window, arrival: Node) -> None:
+def break_ties(over: exp.Window, arrival: Node) -> None:
     """Another sort key would part rows that are peers, so it is added only where being peers means nothing."""
     call, frame = over.this, over.meta["frame"]
     chain, edges = calls.chain_of(call), (frame.start, frame.end)

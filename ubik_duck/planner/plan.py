@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -66,7 +67,8 @@ class Plan:
     @property
     def drops_groups(self) -> bool:
         """Whether a group may have no row in the result, as under HAVING."""
-        return any(each.filters and each.name not in self.graph.on_workers for each in self.operators(Project))
+        later = itertools.dropwhile(lambda each: each is not self.aggregate, self.graph.operators)
+        return any(isinstance(each, Project) and each.filters for each in later)
 
     @property
     def key_columns(self) -> tuple[int, ...] | None:

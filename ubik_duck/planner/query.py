@@ -15,7 +15,7 @@ from ..duck.typed_table import TypedTable
 from ..operators.graph import Graph
 from ..operators.program import Program
 from . import blocks, calls, rewrite, tracing, tree, version1, windows
-from .builder import Builder, Liveness
+from .builder import Builder, EventTimeRules, Liveness, Reconsider
 from .describe import Describer, bind_error
 from .lower import lower
 from .parse import parse
@@ -24,16 +24,22 @@ from .rowwise import needs_many_rows
 
 
 class Query:
-    def __init__(self, sql: str, tables: Mapping[str, TypedTable]) -> None:
-        self.tree, self.tables = blocks.without_pivots(rewrite.simplified(parse(sql)), tables), tables
+    def __init__(self, sql: str, tables: Mapping[str, TypedTable], rules: EventTimeRules) -> None:
+        self.tables, self.rules = tables, rules
+        self.tree = blocks.without_pivots(rewrite.simplified(parse(sql)), tables)
         self._registered = tuple((blocks.registered_name(name), table) for name, table in tables.items())
         self.paths = [tree.path(node) for node in self.tree.walk() if tree.is_reference(node)]
         self.names = {word.lower() for word in self._words()}
-        times = (
-            tree.path(node.expressions[0]) for node in self.tree.walk() if windows.is_call(node) and node.expressions
-        )
-        self.times = {path[-1].lower() for path in times if path}
+        self.times = {path[-1].lower() for path in map(tree.path, self._times()) if path}
         self._blocks = blocks.split(self.tree, tables)
+
+    def _times(self) -> Iterator[tree.Node]:
+        """Each expression that may be an event time."""
+        for node in self.tree.walk():
+            if windows.is_call(node):
+                yield from node.expressions[:1]
+            elif isinstance(node, exp.Window):
+                yield from (term.this for term in tree.orders(node)[:1] if not term.args.get("desc"))
 
     def _words(self) -> Iterator[str]:
         yield from (word for path in self.paths for word in path)
@@ -84,21 +90,29 @@ class Query:
             try:
                 for name, table in self._registered:
                     table.register(con, name)
-                lower(built := Builder(read, Describer(con, self._blocks.ctes), liveness), self._blocks.selects)
-                yield built
+                yield self._built(read, Describer(con, self._blocks.ctes), liveness, self.rules)
             except duckdb.Error as error:
                 listed = commas(f"{name} {kind}" for name, kind in list(columns.items())[:50]) or "none yet"
                 raise bind_error(error, f"The source's columns are: {listed}. The schema option sets types.") from error
 
+    def _built(
+        self, read: Mapping[str, str], describer: Describer, liveness: Liveness, rules: EventTimeRules
+    ) -> Builder:
+        try:
+            lower(built := Builder(read, describer, liveness, rules), self._blocks.selects)
+        except Reconsider as other:
+            return self._built(read, describer, liveness, other.rules)
+        return built
+
     def _plan(self, built: Builder) -> Plan:
         graph, scan = Graph(tuple(built.operators)), built.operators[0]
-        timing = built.groupings[0].timing if built.groupings else None
+        on_workers = [block for block in built.row_blocks if block.input.name in graph.passing]
         program = Program(
             scan.name,
             scan.shape.columns,
             graph.on_workers,
-            tracing.event_time(built.row_blocks, timing) if timing else None,
-            tracing.suspects(built.row_blocks),
+            tracing.event_time(built.row_blocks, built.event_time) if built.event_time else None,
+            tracing.suspects(on_workers),
             self._registered,
             tuple(built.describer.functions.values()),
             built.describer.has_one_offs,

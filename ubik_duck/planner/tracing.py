@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from ..duck import catalog
-from ..duck.quoting import commas
+from ..duck.quoting import commas, unique
 from ..operators.base import Relation
 from ..operators.columns import POSITION, TIME
 from ..operators.program import EventTime
 from ..operators.windows import micros
 from . import blocks, tree
 from .bind import Block
-from .grouping import Timing
+from .builder import Builder, Time
 from .rowwise import conjuncts
 from .scope import is_bound, over_from
 from .tree import Node
@@ -37,12 +37,12 @@ def _tried(item: Node) -> Node:
     return tree.named(tree.scalar(f"TRY({tree.hole()})", item.this.copy()), item.alias) if is_risky else item
 
 
-def event_time(below: Sequence[Block], timing: Timing) -> EventTime:
+def event_time(below: Sequence[Block], time: Time) -> EventTime:
     """Rows that a filter or a join drops have a time too, so only what the time needs is kept of each block."""
-    depth = next((i for i, block in enumerate(below) if block.input.name == timing.block.input.name), len(below))
-    chain = [*below[:depth], timing.block]
-    items: list[Node] = [tree.named(tree.scalar(micros(tree.hole()), timing.time.copy()), TIME)]
-    steps, fans_out, column = list[tuple[str, str]](), False, timing.time
+    depth = next((i for i, block in enumerate(below) if block.input.name == time.block.input.name), len(below))
+    chain = [*below[:depth], time.block]
+    items: list[Node] = [tree.named(tree.scalar(micros(tree.hole()), time.expression.copy()), TIME)]
+    steps, fans_out, column = list[tuple[str, str]](), False, time.expression
     for block, lower, upper in reversed(list(zip(chain, [None, *chain], [*chain[1:], None], strict=False))):
         select, needed = _narrowed(block, items)
         fans_out |= bool(select.args.get("joins")) or any(map(tree.is_unnest, tree.local(*items)))
@@ -58,6 +58,30 @@ def event_time(below: Sequence[Block], timing: Timing) -> EventTime:
             for i, item in enumerate(lower.items)
         ]
     raise AssertionError("the chain has a first block")
+
+
+def is_jobs_time(graph: Builder, time: Time) -> bool:
+    """Any is, until an OVER has chosen one."""
+    return graph.time is None or _origin(graph.row_blocks, time) == _origin(graph.row_blocks, graph.time)
+
+
+def _origin(chain: Sequence[Block], time: Time) -> Node:
+    """The expression with each column written out, as far down the chain as that goes."""
+    block = time.block
+    depth = next((i for i, each in enumerate(chain) if each.input.name == block.input.name), len(chain))
+    below = chain[depth - 1].items if depth else []
+    made_by = dict(zip(unique(item.alias for item in below), (item.this for item in below), strict=True))
+
+    def rule(node: Node) -> Node | None:
+        if not is_bound(node):
+            return None
+        number = block.input_number(node)
+        name = "" if number is None else list(block.input.shape.columns)[number]
+        if name in made_by and not any(map(tree.is_unnest, made_by[name].walk())):
+            return _origin(chain, Time(chain[depth - 1], made_by[name]))
+        return tree.column(name or tree.sql(node), f"block {depth}")
+
+    return tree.rewrite(time.expression, rule)
 
 
 def _narrowed(block: Block, items: list[Node]) -> tuple[exp.Select, set[int] | None]:

@@ -81,7 +81,7 @@ def read(node: Node, time_type: Type, time_text: str) -> Window:
         hint = "Convert it: CAST(ts AS TIMESTAMP) for text, epoch_ms(ts) or to_timestamp(ts) for numbers."
         raise UbikError("BIND_ERROR", f"{kind} needs a timestamp, and its first argument is {time_type}.", hint)
     extra = given[len(lengths) :]
-    zone = _zone(given.pop(), usage) if len(extra) == 2 or (extra and not _is_interval(extra[0])) else None
+    zone = _zone(given.pop(), usage) if len(extra) == 2 or (extra and not is_interval(extra[0])) else None
     measured = [_length(written, zone if name != "session" else None, usage) for written in given[: len(lengths)]]
     (unit, step), (size_unit, size) = measured[0], measured[-1]
     if unit != size_unit or (name == "session" and unit == "months"):
@@ -101,14 +101,14 @@ def read(node: Node, time_type: Type, time_text: str) -> Window:
     return Window(kind, step, size, Ruler.of(unit, zone, months, offset), bound_type, text)
 
 
-def _is_interval(written: str) -> bool:
+def is_interval(written: str) -> bool:
     try:
         return bool(value(scratch(), f"SELECT TRY_CAST({written} AS INTERVAL) IS NOT NULL"))
     except duckdb.Error:
         return False
 
 
-def _parts(written: str, usage: str) -> tuple[int, int, int]:
+def interval_parts(written: str, usage: str) -> tuple[int, int, int]:
     """An interval's months, days and microseconds."""
     months = "datepart('year', i) * 12 + datepart('month', i)"
     parts = f"{months}, datepart('day', i), epoch_us(i - to_months(({months})::INT) - to_days(datepart('day', i)::INT))"
@@ -120,7 +120,7 @@ def _parts(written: str, usage: str) -> tuple[int, int, int]:
 
 
 def _length(written: str, zone: str | None, usage: str) -> tuple[str, int]:
-    months, days, rest = _parts(written, usage)
+    months, days, rest = interval_parts(written, usage)
     if months and (days or rest):
         raise UbikError("BIND_ERROR", "A window's length cannot mix months with days or less.", usage)
     unit, count = ("months", months) if months else ("micros", days * DAY + rest)
@@ -131,7 +131,7 @@ def _length(written: str, zone: str | None, usage: str) -> tuple[str, int]:
 
 def _offset(written: str, name: str, unit: str, usage: str) -> tuple[int, int]:
     """In months and microseconds."""
-    months, days, rest = _parts(written, usage)
+    months, days, rest = interval_parts(written, usage)
     if name == "session":
         raise UbikError("BIND_ERROR", "SESSION takes no offset: its rows decide where it starts.", usage)
     if months and unit != "months":

@@ -191,7 +191,7 @@ class Batcher:
         if item:
             self._submit(item)
             return
-        has_changed = self._job.plan.window and self._active != before
+        has_changed = self._job.plan.program.time and self._active != before
         if has_changed and self._active:  # an empty chunk lets the watermark leave an idle partition behind
             self._submit(Chunk(Unreadable(), partition=min(self._active)))
         self._pause = Pause.IDLE if has_changed and not self._active else Pause.QUIET

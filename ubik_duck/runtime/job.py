@@ -23,8 +23,10 @@ from ..errors import UbikError, reported_as
 from ..formats.notation import Notation
 from ..formats.schema import Schema, types_of
 from ..operators.changes import Changes
+from ..operators.over import Over
 from ..options import Options
 from ..planner import usage
+from ..planner.builder import EventTimeRules
 from ..planner.plan import Plan
 from ..planner.query import Query
 from . import snapshot, static_tables, widening
@@ -54,7 +56,7 @@ class PlannedJob:
                 "Use INSERT or COPY, or stream().",
             )
         self._given_tables, self._notation = tables, Notation.of(options.csv or {})
-        self._query = query = Query(sql, tables)
+        self._query = query = Query(sql, tables, EventTimeRules(ttl=options.state_ttl))
         durability.check_aggregates(query.tree)
         self.target = Target.parse(options.to) if options.to else None
         with reported_as("SOURCE_ERROR", "Check the source and its permissions."):
@@ -87,7 +89,7 @@ class PlannedJob:
         self.identity = Job(
             sql, self.source.name, self.target.name if self.target else None, emit,
             bool(options.emit), self.relation, query.versions,
-            {name: table.types for name, table in query.tables.items()},
+            {name: table.types for name, table in query.tables.items()}, options.state_ttl, has_final_over=True,
         )  # fmt: skip
         if options.checkpoint and os.path.lexists(options.checkpoint):
             with contextlib.closing(Store(options.checkpoint, options)) as store:
@@ -95,6 +97,9 @@ class PlannedJob:
                 self.resume(store)
         else:
             self.adopt(self.fitter.fit())
+            if self._orders_by_null():
+                self._use_rules(has_final_over=False)
+                self.adopt(self.fitter.fit())
         if options.checkpoint:
             durability.check_determinism(query.tree, {name.lower() for name in self.schema})
 
@@ -105,6 +110,7 @@ class PlannedJob:
         self.source.check(store.progress.position)
         self.stored, self._stored_emit = store.progress, store.job.emit
         self.starts_over = False
+        self._use_rules(has_final_over=store.job.has_final_over)
         if store.progress.counts.get("rows_in"):
             self._continue(store.path, store.job, store.progress)
         else:
@@ -130,7 +136,7 @@ class PlannedJob:
             rests = has_groups or has_rows or usage.deduplicates(tree)
             return widening.harm(old, new, usage.operations(tree, column) if rests else None)
 
-        self._use_tables(
+        self._use_query(
             {
                 name: static_tables.conform(name, table, stored.tables.get(name, table.types), tree, table_harm)
                 for name, table in self._given_tables.items()
@@ -148,9 +154,21 @@ class PlannedJob:
             raise UbikError("CHECKPOINT_JOB_MISMATCH", message, hint)
         self.starts_over = True
 
-    def _use_tables(self, tables: dict[str, TypedTable]) -> None:
-        if any(table is not self._query.tables[name] for name, table in tables.items()):
-            self._query = Query(self.identity.sql, tables)
+    def _orders_by_null(self) -> bool:
+        """Such an OVER is changing, and its state would be lost if the column's first value made it final."""
+        program = self.plan.program
+        times = (kind for name, kind in program.columns.items() if name.lower() in self._query.times)
+        return not program.time and any(map(datatypes.has_unknown, times))
+
+    def _use_rules(self, *, has_final_over: bool) -> None:
+        self.identity = dataclasses.replace(self.identity, has_final_over=has_final_over)
+        self._use_query(self._query.tables)
+
+    def _use_query(self, tables: Mapping[str, TypedTable]) -> None:
+        """With these tables, and by the rules of the job's identity."""
+        rules = snapshot.rules_of(self.identity)
+        if rules != self._query.rules or any(table is not self._query.tables[name] for name, table in tables.items()):
+            self._query = Query(self.identity.sql, tables, rules)
             self.fitter = Fitter(self._query, self.source, self.options.schema or {}, self._notation)
             types = {name: table.types for name, table in tables.items()}
             self.identity = dataclasses.replace(self.identity, tables=types)
@@ -162,7 +180,7 @@ class PlannedJob:
             holds_row = any(track.held for track in progress.clock.tracks.values())
             keeps_values = bool(_has_groups(progress) or holds_row or (self.emission.retains and progress.produced))
         else:
-            keeps_values = bool(plan.aggregate or self.emission.retains)
+            keeps_values = bool(plan.aggregate or plan.operators(Over) or self.emission.retains)
         for name in plan.program.columns:
             if name not in old or name not in new or old[name].type == new[name].type:
                 continue
@@ -215,6 +233,15 @@ class PlannedJob:
             self.plan.retracts and not has_begun and bool(progress.produced)
         )
         return turns_live or (self.relation and is_revised and self.options.follow)
+
+    def warnings(self) -> list[str]:
+        """Of options that cannot apply."""
+        if self.options.state_ttl is None or self.plan.operators(Over):
+            return []
+        return [
+            "state_ttl has no effect: this job has no OVER or deduplication that goes by event time. "
+            "To give one a time, order it: row_number() OVER (PARTITION BY id ORDER BY ts)."
+        ]
 
     @property
     def delay(self) -> int | None:

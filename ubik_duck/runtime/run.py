@@ -45,6 +45,8 @@ class Run:
         self.tally = Tally(store.progress)
         self._fit_checkpoint(from_start=job.starts_over)
         self.is_open = True
+        for message in job.warnings():
+            self._warn(message)
 
     @property
     def is_over(self) -> bool:

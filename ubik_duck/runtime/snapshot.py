@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from ..checkpoint import version1
-from ..checkpoint.progress import mismatch
+from ..checkpoint.progress import Job, mismatch
 from ..checkpoint.store import Store
 from ..checkpoint.transaction import Transaction
 from ..duck.engine import carry
 from ..duck.results import Results
 from ..duck.typed_table import TypedTable
 from ..formats.schema import types_of
+from ..planner.builder import EventTimeRules
 from ..planner.plan import Plan
 from ..planner.query import Query
 
 
 def stored_query(store: Store) -> Query:
     """The checkpoint's own query, with empty stand-ins for its tables."""
-    return Query(store.job.sql, {name: TypedTable.empty(columns) for name, columns in store.job.tables.items()})
+    tables = {name: TypedTable.empty(columns) for name, columns in store.job.tables.items()}
+    return Query(store.job.sql, tables, rules_of(store.job))
+
+
+def rules_of(job: Job) -> EventTimeRules:
+    return EventTimeRules(job.has_final_over, job.has_final_over, job.state_ttl)
 
 
 def read_as(store: Store, plan: Plan) -> None:

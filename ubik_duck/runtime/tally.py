@@ -38,10 +38,11 @@ class Tally:
 
     def warnings(self, job: PlannedJob, progress: Progress) -> list[str]:
         new, said = {name: count - self._before.get(name, 0) for name, count in progress.counts.items()}, []
+        missed = "a window" if job.plan.window else "a stretch of event time"
         if late := new.get("late", 0) - self._forced_late:
             seconds = math.ceil(((job.delay or 0) + self._needed_delay) / 1e6)
             said.append(
-                f"{late:,} late row(s) missed a window; watermark_delay='{seconds} seconds' would have kept them."
+                f"{late:,} late row(s) missed {missed}; watermark_delay='{seconds} seconds' would have kept them."
             )
         if self._foreign_late and job.options.watermark_per != "file":
             said.append(
@@ -49,7 +50,7 @@ class Tally:
                 "If each file is in order by itself, use watermark_per='file' (--watermark-per file)."
             )
         if self._forced_late:
-            said.append(f"{self._forced_late:,} late row(s) missed a window that was closed by {self._closer(job)}.")
+            said.append(f"{self._forced_late:,} late row(s) missed {missed} that was closed by {self._closer(job)}.")
         said += [f"{new[reason]:,} row(s) {words} ({reason})." for reason, words in _REASONS.items() if new.get(reason)]
         if said:
             said.append(

@@ -1,0 +1,192 @@
+"""What every OVER that is ordered by event time shares."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..checkpoint.manifest import StateColumn, StateTable
+from ..checkpoint.progress import NO_TIME
+from ..checkpoint.transaction import Cause, Transaction
+from ..duck.quoting import commas, same_keys
+from .base import Delta, Operator, Partials, PartialSql, Relation
+from .columns import FUTURE, POSITION, TIME, WATERMARK
+
+IS_TIMELY = f"coalesce({TIME} >= coalesce({WATERMARK}, {TIME}), false)"
+PART = "__part"  # numbers the stretches of a key's rows that state_ttl keeps apart
+UNTIL = StateColumn("__until", "BIGINT", "the last watermark that it is kept for")
+
+_SLACK_ROWS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Over(Operator):
+    """Adds results to each row, and gives the row once, when no later one can change them.
+
+    A row waits in the buffer until the watermark has passed it, so a key's rows leave that in order, and peers together.
+    They are then evaluated with the key's tail: what earlier rows have left for later ones. The cursor has the `watermark`.
+    """
+
+    columns: tuple[StateColumn, ...]  # the input's, with TIME and `arrival`
+    keys: tuple[str, ...]
+    order: str  # of a key's rows, with no ties
+    arrival: str
+    results: tuple[str, ...]  # the columns that it adds
+    text: str  # the calls, in words
+    ttl: int | None = None
+    is_sorted: bool = False  # the input brings a key's rows in order and peers together, so none need be buffered
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether a row may have to wait for later ones."""
+        return False
+
+    @property
+    def expires(self) -> bool:
+        """Whether time alone frees the tail."""
+        return self.ttl is not None
+
+    def tail_columns(self) -> Sequence[StateColumn]:
+        raise NotImplementedError
+
+    def evaluate_sql(self, buffer: str, tail: str, watermark: int, *, drains: bool) -> str:
+        """The ready rows with their results and the tail's columns. Each says whether it `__emits` and whether it `__stays`.
+
+        If it `drains`, no row waits for later ones.
+        """
+        raise NotImplementedError
+
+    def keeps(self) -> str:
+        """The tail, in words."""
+        raise NotImplementedError
+
+    def tables(self) -> list[StateTable]:
+        return [self._buffer, self._tail]
+
+    @functools.cached_property
+    def _buffer(self) -> StateTable:
+        return StateTable(f"{self.name}_buffer", self.name, "", ("the rows ahead of the watermark",), self.columns)
+
+    @functools.cached_property
+    def _tail(self) -> StateTable:
+        columns = (*self.tail_columns(), UNTIL)
+        return StateTable(f"{self.name}_tail", self.name, "", (f"the tail of {self.text}",), columns, self.keys)
+
+    def partial(self) -> PartialSql:
+        timely = f"SELECT {commas(column.name for column in self.columns)} FROM {self.inputs[0]} WHERE {IS_TIMELY}"
+        left_out = f"""SELECT {POSITION}, min(reason) AS reason, min({TIME}) + 1 AS deadline, max({WATERMARK}) AS watermark
+            FROM (
+                SELECT *, CASE WHEN {TIME} IS NULL THEN 'no_time' WHEN {WATERMARK} = {FUTURE} THEN 'future' ELSE 'late' END AS reason
+                FROM {self.inputs[0]} WHERE NOT {IS_TIMELY})
+            GROUP BY 1"""
+        return PartialSql(states={self._buffer.name: timely}, left_out=left_out)
+
+    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        cursor, given = tx.cursor(self.name), inputs[0].watermark
+        before = cursor.get("watermark", NO_TIME)
+        cursor["watermark"] = watermark = before if given is None else max(before, given)
+        drains = tx.cause is Cause.FLUSH and self.looks_ahead
+        is_ready = self.is_ready(watermark, drains=drains)
+        tx.later(lambda: self._store_buffer(tx, partials, is_ready))
+        if not (watermark > before or drains or (partials and self.is_sorted)):
+            return Delta()
+        buffer = self._buffered(tx, partials)
+        touched = self._touched(tx, f"(FROM {buffer} WHERE {is_ready})", FUTURE + 1 if drains else watermark)
+        tail, _ = tx.materialize(
+            f"{self.name}_touched",
+            f"""SELECT *, rowid AS __row FROM {tx.table(self._tail.name)} t
+            SEMI JOIN {touched} k ON {same_keys("t", "k", self.keys)}""",
+        )
+        evaluated, count = tx.materialize(
+            f"{self.name}_evaluated", self.evaluate_sql(buffer, tail, watermark, drains=drains)
+        )
+        tx.later(lambda: self._store_tail(tx, tail, evaluated, watermark))
+        if watermark > NO_TIME and not drains:
+            watermark = self._own_watermark(tx, tail, evaluated, watermark)
+        return Delta(self._emitted(evaluated) if count else None, watermark if watermark > NO_TIME else None)
+
+    def is_ready(self, watermark: int, *, drains: bool) -> str:
+        """Whether a row can leave the buffer."""
+        return "true" if drains or self.is_sorted else f"{TIME} < {watermark}"
+
+    def _buffered(self, tx: Transaction, partials: Partials) -> str:
+        """With the rows that are not in the table yet."""
+        stored = tx.table(self._buffer.name)
+        return f"(FROM {stored} UNION ALL {self._buffer.typed(partials[self._buffer.name])})" if partials else stored
+
+    def _touched(self, tx: Transaction, ready: str, watermark: int) -> str:
+        """Rows that have the keys to evaluate."""
+        return ready
+
+    def _own_watermark(self, tx: Transaction, touched: str, evaluated: str, watermark: int) -> int:
+        return watermark
+
+    def _emitted(self, evaluated: str) -> Relation:
+        """No row is late for a later step. Where POSITION is the whole order, that step sorts by it if it must."""
+        columns = commas((column.name for column in self.columns), self.results, [f"NULL::BIGINT AS {WATERMARK}"])
+        order = "" if self.arrival == POSITION else f" ORDER BY {self.arrival}"
+        return Relation().then(self.name, f"SELECT {columns} FROM {evaluated} WHERE __emits{order}")
+
+    def _store_buffer(self, tx: Transaction, partials: Partials, is_ready: str) -> None:
+        self._delete(tx, self._buffer, is_ready)
+        if partials and not self.is_sorted:
+            tx.insert(self._buffer.name, f"{self._buffer.typed(partials[self._buffer.name])} WHERE NOT {is_ready}")
+
+    def _store_tail(self, tx: Transaction, touched: str, evaluated: str, watermark: int) -> None:
+        expired = f" OR __until < {watermark}" if self.expires else ""
+        self._delete(tx, self._tail, f"t.rowid IN (SELECT __row FROM {touched}){expired}")
+        tx.insert(self._tail.name, f"{self._tail.typed(evaluated)} WHERE __stays AND __until >= {watermark}")
+
+    def _delete(self, tx: Transaction, table: StateTable, condition: str) -> None:
+        """Deleted rows keep their room, so the table is written anew once they outnumber the others."""
+        if not (before := tx.count(table.name)):
+            return
+        tx.delete(table.name, condition)
+        cursor, left = tx.cursor(self.name), tx.count(table.name)
+        deleted = cursor.get(f"deleted from {table.name}", 0) + before - left
+        if deleted > left + _SLACK_ROWS:
+            tx.rewrite(table.name, f"FROM {tx.table(table.name)}")
+            deleted = 0
+        cursor[f"deleted from {table.name}"] = deleted
+
+    def window(self, *, by_part: bool = True) -> str:
+        """What follows OVER, for a key's rows in their order."""
+        keys = commas(self.keys, [PART] if by_part and self.ttl is not None else [])
+        return f"({keys and f'PARTITION BY {keys} '}ORDER BY {self.order} ROWS UNBOUNDED PRECEDING)"
+
+    def in_parts(self, rows: str, time_before: str = "NULL") -> str:
+        """Part 0 goes on from `time_before`."""
+        if self.ttl is None:
+            return rows
+        window = self.window(by_part=False)
+        return f"""(
+            SELECT *, count(*) FILTER (__gap > {self.ttl}) OVER {window} AS {PART}
+            FROM (SELECT *, {TIME} - coalesce(lag({TIME}) OVER {window}, {time_before}) AS __gap FROM {rows}))"""
+
+    def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
+        evaluated = self.evaluate_sql(self._buffered(tx, partials), tx.table(self._tail.name), NO_TIME, drains=True)
+        return self._emitted(f"({evaluated})")
+
+    def closing_time(self, tx: Transaction, wanted: int | None) -> int | None:
+        times = [time for time in (wanted, self._completed_by(tx)) if time is not None]
+        return max(times, default=None)
+
+    def _completed_by(self, tx: Transaction) -> int | None:
+        """The watermark that proves all its rows complete."""
+        time: int | None = tx.value(f"SELECT max({TIME}) + 1 FROM {tx.table(self._buffer.name)}")
+        return time
+
+    def facts(self) -> list[tuple[str, str]]:
+        buffer = "" if self.is_sorted else "each row until the watermark passes it, and "
+        return [(self.name, f"final; {self.text} keeps {buffer}{self.keeps()}")]
+
+    def freed_by_ttl(self, *, is_bounded: bool = True) -> str:
+        if self.ttl is not None:
+            return f"freed once the key has had no row for {self.ttl / 1e6:g} seconds"
+        if not is_bounded:
+            return "unbounded: it grows with the rows, unless state_ttl frees it"
+        return "unbounded: it grows with the keys, unless state_ttl frees it" if self.keys else "bounded"
+
+    def statements(self) -> list[tuple[str, str]]:
+        return [(self.name, self.evaluate_sql(self._buffer.name, self._tail.name, 0, drains=False))]

@@ -1,0 +1,161 @@
+"""Which rows a call with OVER needs, around the one that it gives a result for."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from ..duck import datatypes
+from ..operators.windows import DAY, FAR
+from . import calls, tree, windows
+from .bind import Block
+from .tree import Node
+
+_SUM = "coalesce({before} + {since}, {before}, {since})"
+_FIRST, _LAST = "CASE WHEN {is_new} THEN {since} ELSE {before} END", "{since}"
+_FIRST_KNOWN, _LAST_KNOWN = "coalesce({before}, {since})", "coalesce({since}, {before})"
+_COMBINE = {
+    **dict.fromkeys(("sum", "count", "count_if", "row_number", "dense_rank", "rank_dense"), _SUM),
+    **dict.fromkeys(("min", "bool_and"), "least({before}, {since})"),
+    **dict.fromkeys(("max", "bool_or"), "greatest({before}, {since})"),
+    **dict.fromkeys(("first", "first_value"), _FIRST),
+    **dict.fromkeys(("last", "last_value"), _LAST),
+    "any_value": _FIRST_KNOWN,
+    "product": "coalesce({before} * {since}, {before}, {since})",
+    "bit_and": "coalesce({before} & {since}, {before}, {since})",
+    "bit_or": "coalesce({before} | {since}, {before}, {since})",
+    "bit_xor": "coalesce(xor({before}, {since}), {before}, {since})",
+}
+_RANKS = ("row_number", "rank", "dense_rank", "rank_dense")
+_VALUES = ("first_value", "last_value", "nth_value")
+
+
+class Unit(enum.Enum):
+    CARRIED = enum.auto()  # all rows up to this one, of which a running state is enough
+    ROWS = enum.auto()
+    RANGE = enum.auto()  # microseconds
+
+
+@dataclass(frozen=True)
+class Extent:
+    unit: Unit
+    behind: int | None = None  # None if it reaches the key's first row
+    ahead: int = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    """Calls that one operator evaluates."""
+
+    overs: tuple[exp.Window, ...]
+    extent: Extent
+
+
+def steps(block: Block) -> list[Step]:
+    """For a block whose OVERs are ordered by time. There are none if a result may depend on any later row.
+
+    Calls share a step if they sort their rows alike and measure in one unit. Those that look ahead come last.
+    """
+    alike: dict[object, dict[exp.Window, Extent]] = {}
+    for over in block.analytics:
+        if not (extent := _extent(block, over)):
+            return []
+        alike.setdefault((frozenset(over.args["partition_by"]), *tree.orders(over), extent.unit), {})[over] = extent
+    found = (Step(tuple(extents), _union(list(extents.values()))) for extents in alike.values())
+    return sorted(found, key=lambda step: step.extent.ahead > 0)
+
+
+def _union(extents: list[Extent]) -> Extent:
+    behind = [each.behind for each in extents]
+    farthest = None if None in behind else max(each or 0 for each in behind)
+    return Extent(extents[0].unit, farthest, max(each.ahead for each in extents))
+
+
+def _extent(block: Block, over: exp.Window) -> Extent | None:
+    call, frame = over.this, over.meta["frame"]
+    is_running = frame.start == "UNBOUNDED_PRECEDING" and frame.end.startswith("CURRENT_ROW") and not _excludes(frame)
+    if calls.chain_of(call) or call.this in _VALUES:
+        return Extent(Unit.CARRIED) if is_running and _can_carry(block, call) else _of_frame(over)
+    if tree.orders(call):
+        return None
+    if call.this in _RANKS:
+        return Extent(Unit.CARRIED)
+    return _of_shift(call) if call.this in ("lag", "lead") else None
+
+
+def _excludes(frame: tree.Frame) -> bool:
+    return frame.excluded in ("CURRENT_ROW", "GROUP", "TIES")
+
+
+def _of_shift(call: Node) -> Extent | None:
+    (offset,) = (calls.constant(call.expressions[1]) or (None,)) if call.expressions[1:] else (1,)
+    if type(offset) is not int or abs(offset) > FAR:
+        return None
+    behind = offset if call.this == "lag" else -offset
+    if call.args.get("ignore_nulls"):
+        return Extent(Unit.ROWS) if behind >= 0 else None
+    return Extent(Unit.ROWS, max(behind, 0), max(-behind, 0))
+
+
+def _of_frame(over: exp.Window) -> Extent | None:
+    frame, offsets = over.meta["frame"], list(over.args["spec"].expressions)
+    edges = frame.start, frame.end
+    counts_rows = any(edge.endswith("ROWS") for edge in edges)
+    if frame.end == "UNBOUNDED_FOLLOWING" or any(edge.endswith("GROUPS") for edge in edges):
+        return None
+    if counts_rows and frame.excluded in ("GROUP", "TIES"):
+        return None
+    behind = ahead = 0
+    for edge in (edge for edge in edges if edge.startswith("EXPR")):
+        length = _rows(offsets.pop(0)) if counts_rows else _micros(offsets.pop(0))
+        if length is None or not 0 <= length < FAR // 8:
+            return None
+        behind, ahead = (max(behind, length), ahead) if "PRECEDING" in edge else (behind, max(ahead, length))
+    return Extent(Unit.ROWS if counts_rows else Unit.RANGE, None if "UNBOUNDED" in frame.start else behind, ahead)
+
+
+def _rows(offset: Node) -> int | None:
+    (number,) = calls.constant(offset) or (None,)
+    return number if type(number) is int else None
+
+
+def _micros(offset: Node) -> int | None:
+    """At most, as months differ."""
+    if not calls.constant(offset) or not windows.is_interval(written := tree.sql(offset)):
+        return None
+    months, days, rest = windows.interval_parts(written, "")
+    return None if min(months, days, rest) < 0 else (31 * months + days) * DAY + rest
+
+
+def _name(call: Node) -> str:
+    chain = calls.chain_of(call)
+    return chain.name if chain else str(call.this)
+
+
+def _can_carry(block: Block, call: Node) -> bool:
+    if tree.orders(call) or call.args.get("distinct") or call.args.get("parameters") or len(call.expressions) > 1:
+        return False
+    if _name(call) == "avg":
+        return any(kind.id in datatypes.NUMBERS for kind in block.types(call.expressions))
+    return _name(call) in _COMBINE
+
+
+def carries(over: exp.Window) -> tuple[list[tuple[exp.Window, str]], str]:
+    """For a call that is CARRIED: the calls to carry and how each combines, and its result as SQL over {0}, {1}, ..."""
+
+    def calling(name: str) -> exp.Window:
+        other = over.copy()
+        other.this.set("this", name)
+        return other
+
+    name = _name(over.this)
+    if name == "avg":
+        return [(calling("sum"), _SUM), (calling("count"), _SUM)], "{0}::DOUBLE / {1}"
+    if name == "rank":  # the rows before these, and the rank among these
+        number = calling("row_number")
+        return [(number, _SUM), (number, _LAST), (over, _LAST)], "{0} - {1} + {2}"
+    if over.this.args.get("ignore_nulls"):
+        return [(over, _FIRST_KNOWN if _COMBINE[name] == _FIRST else _LAST_KNOWN)], "{0}"
+    return [(over, _COMBINE[name])], "{0}"
