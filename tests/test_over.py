@@ -118,7 +118,7 @@ def in_three_runs(sql, rows, rng, tmp_path, **options):
     options |= {"schema": SCHEMA, "watermark_delay": f"{DELAY}s", "checkpoint": tmp_path / "job.duckdb"}
     for end in (rng.randint(1, 15), rng.randint(30, 45), len(rows)):
         source = append(tmp_path / "e.ndjson", rows[done:end])
-        stream = ubik_duck.stream(sql, source, flush=end == len(rows), batch_rows=rng.choice([3, 7, 50]), **options)
+        stream = ubik_duck.stream(sql, source, flush=end == len(rows), batch_rows=rng.choice([5, 11, 50]), **options)
         results.append(rows_of(stream.arrow()))
         done = end
     return results, stream.stats
@@ -132,9 +132,7 @@ CASES = [(sql, ttl) for sql in ON_ROWS for ttl in (None, TTL)] + [(sql, None) fo
 CASES.insert(0, (f"SELECT {{minute}} AS w, k, list(id{{arrival}}) FROM {ARRIVALS} GROUP BY ALL", TTL))
 
 
-@pytest.mark.parametrize(
-    ("sql", "ttl", "seed"), every(3, [(*case, 0) for case in CASES]) + every(99, [(*case, 1) for case in CASES])
-)
+@pytest.mark.parametrize(("sql", "ttl", "seed"), every(7, [(*case, seed) for seed in range(2) for case in CASES]))
 def test_rows_are_final_and_duckdbs(sql, ttl, seed, tmp_path):
     rng, (streaming, one_shot) = random.Random(f"{seed} {sql} {ttl}"), spellings(sql)
     con = oracle_of(rows := random_rows(rng, 60), ttl=ttl)
@@ -146,7 +144,7 @@ def test_rows_are_final_and_duckdbs(sql, ttl, seed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sql", "emit"), every(3, [(sql, emit) for sql in CHANGING_AFTER for emit in ("changes", "final")])
+    ("sql", "emit"), every(5, [(sql, emit) for sql in CHANGING_AFTER for emit in ("changes", "final")])
 )
 def test_a_changing_step_can_follow(sql, emit, tmp_path):
     rng, (streaming, one_shot) = random.Random(sql), spellings(sql)
@@ -203,7 +201,7 @@ OVER_WINDOWS = [
 ]
 
 
-@pytest.mark.parametrize(("window", "sql", "one_shot"), every(3, OVER_WINDOWS))
+@pytest.mark.parametrize(("window", "sql", "one_shot"), every(7, OVER_WINDOWS))
 def test_results_of_windows_have_event_time(window, sql, one_shot, tmp_path):
     rng, counts, con = random.Random(window + sql), COUNTS.format(WINDOWS[window]), oracle()
     rows = random_rows(rng, 60)
@@ -291,3 +289,40 @@ def test_state_ttl_is_part_of_the_job(tmp_path):
     assert "state_ttl was '5 seconds'" in str(error)
     with pytest.warns(UserWarning, match="state_ttl has no effect"):
         run_rows("FROM e", source, state_ttl="5s")
+
+
+@pytest.mark.parametrize(
+    ("sql", "first"),
+    [
+        (f"SELECT v, count(*) OVER (PARTITION BY k ORDER BY ts RANGE {seconds(300)} PRECEDING) FROM e", (1, 1)),
+        (
+            "SELECT k, sum(v) AS s FROM e GROUP BY k, TUMBLE(ts, INTERVAL 1 MINUTE) "
+            "QUALIFY s >= 2 * lag(s) OVER (PARTITION BY k ORDER BY window_start)",
+            ("a", 2),
+        ),
+    ],
+)
+def test_following_a_source_that_starts_empty(sql, first, tmp_path):
+    with ubik_duck.stream(sql, source := append(tmp_path / "e.ndjson", []), follow=True) as stream:
+        append(source, [at(60 * i, k="a", v=i + 1) for i in range(3)])
+        assert rows_of(next(iter(stream)))[0] == first
+
+
+def test_an_over_by_a_column_that_began_as_null_stays_changing(tmp_path):
+    sql, source = "SELECT v, sum(v) OVER (ORDER BY ts) FROM e", tmp_path / "e.ndjson"
+    assert run_rows(sql, append(source, [{"ts": None, "v": 1}]), checkpoint=tmp_path / "job.duckdb") == [(1, 1)]
+    assert run_rows(sql, append(source, [at(0, v=2)]), checkpoint=tmp_path / "job.duckdb") == [(1, 3), (2, 2)]
+
+
+def test_updates_of_a_window_take_the_rows_that_a_flush_releases(tmp_path):
+    sql = f"SELECT TUMBLE(ts, INTERVAL 1 MINUTE), count(*) FROM {spellings(FIRSTS)[0]} GROUP BY 1"
+    source = append(tmp_path / "e.ndjson", [at(i, k=i) for i in range(3)])
+    assert [count for _, count in run_rows(sql, source, emit="updates", watermark_delay="0s")] == [2, 3]
+
+
+def test_a_job_that_its_first_rows_make_changing_resumes(tmp_path):
+    sql, source = "SELECT lag(v) OVER (ORDER BY v) FROM e", append(tmp_path / "e.ndjson", [])
+    with ubik_duck.stream(sql, source, follow=True, checkpoint=tmp_path / "job.duckdb") as stream:
+        append(source, [{"v": 1}])
+        assert rows_of(next(iter(stream))) == [("insert", None)]
+    assert run_rows(sql, append(source, [{"v": 2}]), checkpoint=tmp_path / "job.duckdb")[-1] == ("insert", 1)

@@ -30,7 +30,7 @@ class Over(Operator):
 
     columns: tuple[StateColumn, ...]  # the input's, with TIME and `arrival`
     keys: tuple[str, ...]
-    order: str  # of a key's rows, with no ties
+    order: str  # of a key's rows; it leaves ties only if no call tells those apart
     arrival: str
     results: tuple[str, ...]  # the columns that it adds
     text: str  # the calls, in words
@@ -102,9 +102,10 @@ class Over(Operator):
             f"{self.name}_evaluated", self.evaluate_sql(buffer, tail, watermark, drains=drains)
         )
         tx.later(lambda: self._store_tail(tx, tail, evaluated, watermark))
-        if watermark > NO_TIME and not drains:
-            watermark = self._own_watermark(tx, tail, evaluated, watermark)
-        return Delta(self._emitted(evaluated) if count else None, watermark if watermark > NO_TIME else None)
+        rows = self._emitted(evaluated) if count else None
+        if watermark == NO_TIME:
+            return Delta(rows)
+        return Delta(rows, watermark if drains else self._own_watermark(tx, tail, evaluated, watermark))
 
     def is_ready(self, watermark: int, *, drains: bool) -> str:
         """Whether a row can leave the buffer."""
@@ -120,6 +121,7 @@ class Over(Operator):
         return ready
 
     def _own_watermark(self, tx: Transaction, touched: str, evaluated: str, watermark: int) -> int:
+        """No row that still waits is earlier."""
         return watermark
 
     def _emitted(self, evaluated: str) -> Relation:
@@ -153,7 +155,7 @@ class Over(Operator):
     def window(self, *, by_part: bool = True) -> str:
         """What follows OVER, for a key's rows in their order."""
         keys = commas(self.keys, [PART] if by_part and self.ttl is not None else [])
-        return f"({keys and f'PARTITION BY {keys} '}ORDER BY {self.order} ROWS UNBOUNDED PRECEDING)"
+        return f"({keys and f'PARTITION BY {keys} '}ORDER BY {self.order})"
 
     def in_parts(self, rows: str, time_before: str = "NULL") -> str:
         """Part 0 goes on from `time_before`."""

@@ -136,7 +136,11 @@ def _add_step(graph: Builder, split: Split, step: Step, arrival: str, **fields: 
         )
     results = [(split.results[over], calls.type(split.calls[over])) for over in step.overs]
     keys = tuple(dict.fromkeys(key.name for key in overs[0].args["partition_by"]))
-    order = commas(map(tree.sql, tree.orders(overs[0])), [arrival])
+    # DuckDB sorts once for OVERs in the very same order.
+    has_peers = kind is Running and not any(
+        calls.breaks_ties(call) for over in overs for call, _ in frames.carries(over)[0]
+    )
+    order = commas(map(tree.sql, tree.orders(overs[0])), [] if has_peers else [arrival])
     _add(graph, split, kind, results, keys=keys, order=order, arrival=arrival, text=commas(texts), **fields)
 
 
@@ -176,6 +180,10 @@ class _Calls:
             over.append("partition_by", tree.column(PART))
         ordering.break_ties(over, tree.column(self.arrival))
         return self.graph.describer.text(exp.Select(expressions=[over])).removeprefix("SELECT ")
+
+    def breaks_ties(self, over: exp.Window) -> bool:
+        ordering.break_ties(broken := over.copy(), tree.column(self.arrival))
+        return tree.orders(broken) != tree.orders(over)
 
     def type(self, over: exp.Window) -> datatypes.Type:
         ((_, kind),) = self.graph.describer.columns(f"SELECT {self.sql(over)} FROM {ROWS}")

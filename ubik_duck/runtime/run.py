@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
@@ -74,6 +75,7 @@ class Run:
 
     def adopt(self, replan: Replan) -> None:
         self.job.adopt(replan.fit)
+        self.store.job = replace(self.store.job, emit=self.job.identity.emit)  # a type decides whether an OVER is final
         self._fit_checkpoint(from_start=replan.from_start)
         if replan.warning:
             self._warn(replan.warning)
