@@ -180,8 +180,10 @@ STARTS = f"unnest(generate_series(time_bucket({seconds(20)}, t) - {seconds(20)},
 SESSIONS = f"""SELECT *, count(*) FILTER (gap > {seconds(10)}) OVER (PARTITION BY k ORDER BY t) AS session
     FROM (SELECT *, window_start AS t, t - lag(t) OVER (PARTITION BY k ORDER BY window_start) AS gap FROM r)"""
 WINDOWS_ON_RESULTS = {
-    f"SELECT HOP(window_start, {seconds(20)}, {seconds(40)}) AS w, k, max(n), median(s) FROM r GROUP BY ALL": f"""
-        SELECT w, k, max(n), median(s) FROM (SELECT *, window_start AS t, {STARTS} AS w FROM r) GROUP BY ALL""",
+    f"SELECT TUMBLE(window_end, {seconds(20)}) AS w, sum(n) FROM r GROUP BY ALL": f"""
+        SELECT time_bucket({seconds(20)}, window_end) AS w, sum(n) FROM r GROUP BY ALL""",
+    f"SELECT HOP(window_start, {seconds(20)}, {seconds(40)}) AS w, k, max(n), median(n) FROM r GROUP BY ALL": f"""
+        SELECT w, k, max(n), median(n) FROM (SELECT *, window_start AS t, {STARTS} AS w FROM r) GROUP BY ALL""",
     f"SELECT SESSION(window_start, {seconds(10)}) AS w, k, sum(n), list(n) FROM r GROUP BY ALL": f"""
         SELECT min(t), k, sum(n), list(n ORDER BY t) FROM ({SESSIONS}) GROUP BY k, session""",
     f"SELECT window_end, sum(n) FROM r GROUP BY CUMULATE(window_start, {seconds(20)}, {seconds(40)})": f"""

@@ -55,10 +55,10 @@ def lower_later(graph: Builder, block: Block) -> Block:
     timing, is_stored = grouping.timing, _is_coarser(graph, grouping) and graph.scope is None
     bounds = [number for number, key in enumerate(grouping.keys) if ordering.identifies_window(block, key)]
     if timing and timing.window.is_session and (not is_stored or graph.waits):
-        message = "SESSION over results must go by the window_start of a TUMBLE or a HOP, whose rows are final."
+        message = "SESSION over results must go by the window_start or window_end of a TUMBLE or a HOP."
         raise unsupported(message, "Run it as a second stream.")
     if timing and not is_stored:
-        reach.waits = f"{timing.window.kind} over results, by another time than window_start,"
+        reach.waits = f"{timing.window.kind} over results, other than by the bounds of a TUMBLE or a HOP,"
     elif not timing and not all(set(bounds) & set(members) for members in grouping.sets):
         reach.waits = reach.compares
     scope = None
@@ -106,9 +106,10 @@ def _is_coarser(graph: Builder, grouping: Grouping) -> bool:
     timing, finer = grouping.timing, grouping.block.input.shape.window
     if not timing or not finer or "start" not in finer.identified_by:
         return False
-    if timing.window.kind != "TUMBLE" and not graph.rules.over_results:
+    bound = grouping.block.role(timing.time)
+    if not graph.rules.over_results and (timing.window.kind, bound) != ("TUMBLE", "start"):
         return False
-    return grouping.block.role(timing.time) == "start" and not rowwise.has_collation(*grouping.inputs)
+    return bound in windows.BOUNDS.values() and not rowwise.has_collation(*grouping.inputs)
 
 
 def _feed(

@@ -7,27 +7,11 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from ..duck import datatypes
 from ..operators.windows import DAY, FAR
-from . import calls, tree, windows
+from . import calls, carries, tree, windows
 from .bind import Block
 from .tree import Node
 
-_SUM = "coalesce({before} + {since}, {before}, {since})"
-_FIRST, _LAST = "CASE WHEN {is_new} THEN {since} ELSE {before} END", "{since}"
-_FIRST_KNOWN, _LAST_KNOWN = "coalesce({before}, {since})", "coalesce({since}, {before})"
-_COMBINE = {
-    **dict.fromkeys(("sum", "count", "count_if", "row_number", "dense_rank", "rank_dense"), _SUM),
-    **dict.fromkeys(("min", "bool_and"), "least({before}, {since})"),
-    **dict.fromkeys(("max", "bool_or"), "greatest({before}, {since})"),
-    **dict.fromkeys(("first", "first_value"), _FIRST),
-    **dict.fromkeys(("last", "last_value"), _LAST),
-    "any_value": _FIRST_KNOWN,
-    "product": "coalesce({before} * {since}, {before}, {since})",
-    "bit_and": "coalesce({before} & {since}, {before}, {since})",
-    "bit_or": "coalesce({before} | {since}, {before}, {since})",
-    "bit_xor": "coalesce(xor({before}, {since}), {before}, {since})",
-}
 _RANKS = ("row_number", "rank", "dense_rank", "rank_dense")
 _VALUES = ("first_value", "last_value", "nth_value")
 
@@ -77,7 +61,7 @@ def _extent(block: Block, over: exp.Window) -> Extent | None:
     call, frame = over.this, over.meta["frame"]
     is_running = frame.start == "UNBOUNDED_PRECEDING" and frame.end.startswith("CURRENT_ROW") and not _excludes(frame)
     if calls.chain_of(call) or call.this in _VALUES:
-        return Extent(Unit.CARRIED) if is_running and _can_carry(block, call) else _of_frame(over)
+        return Extent(Unit.CARRIED) if is_running and carries.can_carry(block, call) else _of_frame(over)
     if tree.orders(call):
         return None
     if call.this in _RANKS:
@@ -127,35 +111,3 @@ def _micros(offset: Node) -> int | None:
         return None
     months, days, rest = windows.interval_parts(written, "")
     return None if min(months, days, rest) < 0 else (31 * months + days) * DAY + rest
-
-
-def _name(call: Node) -> str:
-    chain = calls.chain_of(call)
-    return chain.name if chain else str(call.this)
-
-
-def _can_carry(block: Block, call: Node) -> bool:
-    if tree.orders(call) or call.args.get("distinct") or call.args.get("parameters") or len(call.expressions) > 1:
-        return False
-    if _name(call) == "avg":
-        return any(kind.id in datatypes.NUMBERS for kind in block.types(call.expressions))
-    return _name(call) in _COMBINE
-
-
-def carries(over: exp.Window) -> tuple[list[tuple[exp.Window, str]], str]:
-    """For a call that is CARRIED: the calls to carry and how each combines, and its result as SQL over {0}, {1}, ..."""
-
-    def calling(name: str) -> exp.Window:
-        other = over.copy()
-        other.this.set("this", name)
-        return other
-
-    name = _name(over.this)
-    if name == "avg":
-        return [(calling("sum"), _SUM), (calling("count"), _SUM)], "{0}::DOUBLE / {1}"
-    if name == "rank":  # the rows before these, and the rank among these
-        number = calling("row_number")
-        return [(number, _SUM), (number, _LAST), (over, _LAST)], "{0} - {1} + {2}"
-    if over.this.args.get("ignore_nulls"):
-        return [(over, _FIRST_KNOWN if _COMBINE[name] == _FIRST else _LAST_KNOWN)], "{0}"
-    return [(over, _COMBINE[name])], "{0}"

@@ -22,7 +22,7 @@ from ..operators.frames import RangeFrames, RowsFrames
 from ..operators.over import IS_TIMELY, PART, Over
 from ..operators.running import Carry, Running
 from ..operators.windows import micros, usable
-from . import frames, ordering, rowwise, tracing, tree, windows
+from . import carries, frames, ordering, rowwise, tracing, tree, windows
 from .bind import Block
 from .builder import Builder, Time, visible
 from .describe import Columns
@@ -138,7 +138,7 @@ def _add_step(graph: Builder, split: Split, step: Step, arrival: str, **fields: 
     keys = tuple(dict.fromkeys(key.name for key in overs[0].args["partition_by"]))
     # DuckDB sorts once for OVERs in the very same order.
     has_peers = kind is Running and not any(
-        calls.breaks_ties(call) for over in overs for call, _ in frames.carries(over)[0]
+        calls.breaks_ties(call) for over in overs for call, _ in carries.parts(over)[0]
     )
     order = commas(map(tree.sql, tree.orders(overs[0])), [] if has_peers else [arrival])
     _add(graph, split, kind, results, keys=keys, order=order, arrival=arrival, text=commas(texts), **fields)
@@ -191,13 +191,13 @@ class _Calls:
 
     def carried(self, overs: Sequence[exp.Window], texts: Sequence[str]) -> tuple[tuple[Carry, ...], tuple[str, ...]]:
         """The carries, and each result as SQL over them."""
-        carries: list[Carry] = []
+        carried: list[Carry] = []
         values = []
         for over, text in zip(overs, texts, strict=True):
-            parts, value = frames.carries(over)
+            parts, value = carries.parts(over)
             for number, (call, combine) in enumerate(parts):
                 kind, means = datatypes.storable(self.type(call)), f"carry {number} of {text}"
-                carries.append(Carry(StateColumn(f"__c{len(carries)}", kind, means), self.sql(call), combine))
-            names = (carry.column.name for carry in carries[-len(parts) :])
+                carried.append(Carry(StateColumn(f"__c{len(carried)}", kind, means), self.sql(call), combine))
+            names = (carry.column.name for carry in carried[-len(parts) :])
             values.append(f"({value.format(*names)})::{self.type(over)}")
-        return tuple(carries), tuple(values)
+        return tuple(carried), tuple(values)
