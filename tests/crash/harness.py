@@ -1,6 +1,7 @@
 """A job that is killed again and again must leave its sink as an unbroken run does."""
 
 import contextlib
+import functools
 import json
 import os
 import random
@@ -32,8 +33,13 @@ QUERIES = {
     "plain": f"SELECT k, {EVERY_KIND}, {ORDERED} FROM e GROUP BY k",
     "rows": "SELECT id, v + 1 AS next FROM e WHERE v > 20",
     "dedup": "SELECT DISTINCT ON (u) u, id FROM e",
+    "over": """SELECT id, sum(v) OVER w AS so_far, lag(v) OVER w AS before, lead(id) OVER w AS next,
+        count(*) OVER (w RANGE INTERVAL 5 SECOND PRECEDING) AS recent FROM e WINDOW w AS (PARTITION BY k ORDER BY ts)""",
+    "earliest": """SELECT window_start AS w, count(*) AS n, lag(n) OVER (ORDER BY window_start) AS before
+        FROM (FROM e QUALIFY row_number() OVER (PARTITION BY u ORDER BY ts) = 1) GROUP BY TUMBLE(ts, INTERVAL 20 SECOND)""",
     "counts": "SELECT window_start AS w, k, count(*) AS n FROM e GROUP BY k, TUMBLE(ts, INTERVAL 20 SECOND)",
 }
+IN_ANY_ORDER = {"over"}
 
 
 def events(count, rng):
@@ -117,10 +123,12 @@ def torture(sink, name, seed, plans, rows=600):
                 break
             kills += 1
             seen = contents(broken, sink)
-            assert_close(seen, expected[: len(seen)], f"a row was shown and is not final: {sink} {name} {seed}")
+            due = [row for row in seen if row in expected] if name in IN_ANY_ORDER else expected[: len(seen)]
+            assert_close(seen, due, f"a row was shown and is not final: {sink} {name} {seed}")
         else:
             run(args, broken)
-        assert_close(contents(broken, sink), expected, f"{sink} {name} {seed}")
+        arrange = functools.partial(sorted, key=repr) if name in IN_ANY_ORDER else list
+        assert_close(arrange(contents(broken, sink)), arrange(expected), f"{sink} {name} {seed}")
         assert read_ndjson(broken / "rejects.ndjson") == read_ndjson(whole / "rejects.ndjson")
         return kills
 
