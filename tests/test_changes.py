@@ -45,6 +45,7 @@ QUERIES = [
     "SELECT k, count(*) FROM (SELECT DISTINCT k, g FROM e) GROUP BY k HAVING count(*) % 2 = 1",
     "PIVOT (SELECT k, g, v FROM e) ON k IN ('a', 'c'), g IN (0, 1) USING sum(v)",
     f"PIVOT {TOTALS} ON g IN (0, 1, NULL) USING max(n), sum(total) AS s GROUP BY k ORDER BY k LIMIT 3",
+    "SELECT 2 AS two, id, v FROM e ORDER BY two, id DESC LIMIT 2",
     f"SELECT arg_max(k, real), max(a + 1) FROM (SELECT *, NULL AS a FROM {TOTALS})",
 ]
 MINUTES = "(SELECT {window} AS w, k, count(*) AS n, sum(v) AS s FROM e GROUP BY ALL)"

@@ -18,8 +18,9 @@ from .scopes import put_in, take_out
 class Pruning:
     """For an input that retracts nothing: a row that has dropped out of the result can never come back."""
 
-    sql: str  # the rows that may still be in it, of those under the operator's name
+    sql: str  # the rows that may still be in it, of those under the input's name
     keeps: str  # in words
+    leaves_one: bool = False  # in each partition
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,7 @@ class Keep(Operator):
         touched = f"(SELECT {commas(self._keys) or 0} FROM {new})"
         if self.pruning:
             old = take_out(tx, self._rows, self._keys, touched)
-            both = Relation().then(self.name, self._as_given(f"(FROM {old} UNION ALL FROM {new})"))
+            both = Relation().then(self.inputs[0], self._as_given(f"(FROM {old} UNION ALL FROM {new})"))
             best, _ = tx.materialize(f"{self.name}_best", self._renamed(both.query(self.pruning.sql)))
             put_in(tx, self._rows, self._keys, best)
             return self._given(best, touched)

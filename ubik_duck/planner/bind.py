@@ -75,8 +75,12 @@ class Block:
         return self.distinct_keys is not None and bool(self.select.args["distinct"].args.get("on"))
 
     @property
+    def is_cut(self) -> bool:
+        return bool(self.select.args.get("limit") or self.select.args.get("offset"))
+
+    @property
     def is_sorted_or_cut(self) -> bool:
-        return any(self.select.args.get(clause) for clause in ("order", "limit", "offset"))
+        return self.is_cut or bool(self.select.args.get("order"))
 
     @property
     def is_row_wise(self) -> bool:

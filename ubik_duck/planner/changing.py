@@ -6,21 +6,20 @@ operator that retracts names the scopes whose rows are void, and gives all the r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
 from ..checkpoint.manifest import StateColumn
 from ..duck import datatypes
-from ..duck.quoting import ident
 from ..operators.aggregate import GroupAggregate
 from ..operators.base import Operator
 from ..operators.changes import Changes
 from ..operators.columns import ORDER, scope_names
 from ..operators.keep import Keep, Pruning
 from ..operators.revise import Revise
-from . import ordering, rowwise, tracing, tree
+from . import pruning, rowwise, tracing, tree
 from .bind import Block
 from .builder import Builder, Scope
 from .scope import is_bound
@@ -40,7 +39,7 @@ def revise(graph: Builder, aggregate: GroupAggregate) -> None:
 
 
 def keep(
-    graph: Builder, block: Block, ways: Sequence[Sequence[Node]], pruning: Pruning | None = None
+    graph: Builder, block: Block, ways: Sequence[Sequence[Node]], pruned: Pruning | None = None
 ) -> tuple[Block, list[Node]]:
     """Puts a `Keep` under a block that divides its rows in these ways. Also gives the keys of the scopes."""
     keys = [key for key in dict.fromkeys(ways[0]) if all(key in way for way in ways) and _can_store(block, key)]
@@ -58,7 +57,7 @@ def keep(
         partition=tuple(zip((_over_input(block, key) for key in keys), stored, strict=True)),
         table=block.table,
         input_scope=None if graph.scope is None else tuple(zip(graph.scope, _stored(graph, "input_"), strict=True)),
-        pruning=pruning,
+        pruning=pruned,
     )
     typed = [*columns.items(), *((column.name, column.type) for column in stored)]
     graph.add(operator, [(name, datatypes.parse(kind)) for name, kind in typed])
@@ -101,12 +100,9 @@ def _stored(graph: Builder, prefix: str = "") -> list[StateColumn]:
 
 def _over(block: Block, operator: Operator) -> Block:
     select = block.select.copy()
-    _input_table(block, select).set("this", tree.identifier(operator.name))
+    table = next(table for table in select.find_all(exp.Table) if table.name == block.input.name)
+    table.set("this", tree.identifier(operator.name))
     return replace(block, select=select, input=operator)
-
-
-def _input_table(block: Block, select: exp.Select) -> exp.Table:
-    return next(table for table in select.find_all(exp.Table) if table.name == block.input.name)
 
 
 def lower_comparisons(graph: Builder, block: Block, above: Callable[[], Block | None], *, is_last: bool) -> Block:
@@ -114,16 +110,15 @@ def lower_comparisons(graph: Builder, block: Block, above: Callable[[], Block | 
     ways = [over.args["partition_by"] for over in block.analytics]
     if block.distinct_keys is not None:
         ways.append(block.distinct_keys)
-    is_cut = any(block.select.args.get(clause) for clause in ("limit", "offset"))
     is_ordered_for_next = bool(tree.orders(block.select)) and not is_last and not block.is_distinct_on
-    if is_cut or is_ordered_for_next:
+    if block.is_cut or is_ordered_for_next:
         ways.append([])
     if not ways or graph.scope == {}:  # a scope with no keys brings all the rows whenever one changes
         return block
-    most, pruning = _pruning(graph, block, above) if graph.scope is None else (None, None)
-    block, keys = keep(graph, block, ways, pruning)
-    is_one_each = most == 1 and keys == list(dict.fromkeys(ways[0])) and all(map(is_bound, keys))
-    return _keyed_by(block, keys) if is_one_each else block
+    pruned = pruning.of(block, above) if graph.scope is None else None
+    block, keys = keep(graph, block, ways, pruned)
+    is_by_columns = keys == list(dict.fromkeys(ways[0])) and all(map(is_bound, keys))
+    return _keyed_by(block, keys) if pruned and pruned.leaves_one and is_by_columns else block
 
 
 def _keyed_by(block: Block, keys: list[Node]) -> Block:
@@ -131,41 +126,6 @@ def _keyed_by(block: Block, keys: list[Node]) -> Block:
     roles = {names[block.input_number(key) or 0]: f"key {number}" for number, key in enumerate(keys)}
     shape = replace(block.input.shape, window=None, roles=roles, keys=frozenset(roles.values()))
     return replace(block, input=replace(block.input, shape=shape))
-
-
-def _pruning(graph: Builder, block: Block, above: Callable[[], Block | None]) -> tuple[int | None, Pruning | None]:
-    """How many rows a partition can have in the result, if that is known, and how to drop the others."""
-    analytics, cut = list(dict.fromkeys(block.analytics)), rowwise.plain_limit(block.select)
-    is_cut = any(block.select.args.get(clause) for clause in ("limit", "offset"))
-    if block.fans_out or len(analytics) + (block.distinct_keys is not None) + is_cut != 1:
-        return None, None
-    select = ordering.with_ties_broken(block)
-    select.set("expressions", [tree.scalar(f"{ident(block.table)}.*")])
-    _input_table(block, select).set("this", tree.identifier(graph.name("keep")))
-    tree.set_orders(select, [] if analytics else [*tree.orders(select), tree.ascending(tree.column(ORDER))])
-    if cut and cut[0] is not None:
-        most, keeps = None, f"the first {cut[0] + cut[1]:,} rows"
-        select.set("offset", None)
-        select.set("limit", exp.Limit(expression=exp.Literal.number(cut[0] + cut[1])))
-    elif block.distinct_keys is not None:
-        most, keeps = 1, "one row"
-        select.set("distinct", exp.Distinct(on=exp.Tuple(expressions=[key.copy() for key in block.distinct_keys])))
-    elif analytics and (rank := min(_rank_limits(block, analytics[0], above), default=None)) is not None:
-        most, keeps = rank if analytics[0].this.this == "row_number" else None, f"the rows up to rank {rank:,}"
-        over = next(
-            each
-            for each in tree.local(*tree.after_grouping(ordering.with_ties_broken(block)))
-            if isinstance(each, exp.Window)
-        )
-        select.set("qualify", exp.Qualify(this=tree.scalar(f"{tree.hole()} <= {rank}", over.copy())))
-    else:
-        return None, None
-    return most, Pruning(block.describer.text(select), keeps)
-
-
-def _rank_limits(block: Block, over: Node, above: Callable[[], Block | None]) -> Iterator[int]:
-    if over.this.this in rowwise.RANKING and not tree.orders(over.this):
-        yield from rowwise.limits_on(block, over, above)
 
 
 def lower_changes(graph: Builder) -> None:

@@ -48,7 +48,7 @@ def reach_of(block: Block) -> Reach:
         add("DISTINCT", block.distinct_keys)
     if terms := tree.orders(block.select):
         add("ORDER BY", [] if terms[0].args.get("desc") else [terms[0].this])
-    if block.select.args.get("limit") or block.select.args.get("offset"):
+    if block.is_cut:
         add("LIMIT", [])
     return reach
 
