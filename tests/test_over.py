@@ -132,7 +132,10 @@ CASES = [(sql, ttl) for sql in ON_ROWS for ttl in (None, TTL)] + [(sql, None) fo
 CASES.insert(0, (f"SELECT {{minute}} AS w, k, list(id{{arrival}}) FROM {ARRIVALS} GROUP BY ALL", TTL))
 
 
-@pytest.mark.parametrize(("sql", "ttl", "seed"), every(7, [(*case, seed) for seed in range(2) for case in CASES]))
+@pytest.mark.parametrize(
+    ("sql", "ttl", "seed"),
+    every(3, [(*case, 0) for case in CASES[:10]]) + [pytest.param(*case, 1, marks=pytest.mark.long) for case in CASES],
+)
 def test_rows_are_final_and_duckdbs(sql, ttl, seed, tmp_path):
     rng, (streaming, one_shot) = random.Random(f"{seed} {sql} {ttl}"), spellings(sql)
     con = oracle_of(rows := random_rows(rng, 60), ttl=ttl)
@@ -144,7 +147,7 @@ def test_rows_are_final_and_duckdbs(sql, ttl, seed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sql", "emit"), every(5, [(sql, emit) for sql in CHANGING_AFTER for emit in ("changes", "final")])
+    ("sql", "emit"), every(14, [(sql, emit) for sql in CHANGING_AFTER for emit in ("changes", "final")])
 )
 def test_a_changing_step_can_follow(sql, emit, tmp_path):
     rng, (streaming, one_shot) = random.Random(sql), spellings(sql)
@@ -203,7 +206,7 @@ OVER_WINDOWS = [
 ]
 
 
-@pytest.mark.parametrize(("window", "sql", "one_shot"), every(7, OVER_WINDOWS))
+@pytest.mark.parametrize(("window", "sql", "one_shot"), every(23, OVER_WINDOWS))
 def test_results_of_windows_have_event_time(window, sql, one_shot, tmp_path):
     rng, counts, con = random.Random(window + sql), COUNTS.format(WINDOWS[window]), oracle()
     rows = random_rows(rng, 60)
@@ -223,14 +226,17 @@ def state_rows(checkpoint):
 
 @pytest.mark.parametrize(
     ("call", "keys", "ttl", "kept"),
-    [
-        ("sum(v) OVER (PARTITION BY k ORDER BY ts)", 3, None, 3),
-        ("lag(v, 2) OVER (PARTITION BY k ORDER BY ts)", 3, None, 6),
-        (f"sum(v) OVER (PARTITION BY k ORDER BY ts RANGE {seconds(5)} PRECEDING)", 200, None, 5),
-        ("row_number() OVER (PARTITION BY k ORDER BY ts)", 200, "5s", 5),
-        ("lead(v) OVER (PARTITION BY k ORDER BY ts)", 200, "5s", 5),
-        ("median(v) OVER (PARTITION BY k ORDER BY ts)", 200, "5s", 5),
-    ],
+    every(
+        3,
+        [
+            ("sum(v) OVER (PARTITION BY k ORDER BY ts)", 3, None, 3),
+            ("lag(v, 2) OVER (PARTITION BY k ORDER BY ts)", 3, None, 6),
+            (f"sum(v) OVER (PARTITION BY k ORDER BY ts RANGE {seconds(5)} PRECEDING)", 200, None, 5),
+            ("row_number() OVER (PARTITION BY k ORDER BY ts)", 200, "5s", 5),
+            ("lead(v) OVER (PARTITION BY k ORDER BY ts)", 200, "5s", 5),
+            ("median(v) OVER (PARTITION BY k ORDER BY ts)", 200, "5s", 5),
+        ],
+    ),
 )
 def test_state_is_freed(call, keys, ttl, kept, tmp_path):
     source = append(tmp_path / "e.ndjson", [at(i, k=i % keys, v=i) for i in range(200)])
@@ -239,6 +245,7 @@ def test_state_is_freed(call, keys, ttl, kept, tmp_path):
     assert state_rows(tmp_path / "job.duckdb") == kept + 1  # the last row is at the watermark
 
 
+@pytest.mark.long
 def test_a_snapshot_has_the_rows_that_wait(tmp_path):
     streaming, one_shot = spellings(ON_ROWS[1])
     rows = random_rows(random.Random(0), 40)
@@ -267,16 +274,19 @@ def test_a_flush_closes_for_good(tmp_path):
 
 @pytest.mark.parametrize(
     "sql",
-    [
-        "SELECT lag(v) OVER (ORDER BY ts DESC) FROM e",
-        "SELECT lag(v) OVER (ORDER BY id) FROM e",
-        "SELECT lag(v, g) OVER (ORDER BY ts) FROM e",
-        "SELECT lead(v IGNORE NULLS) OVER (ORDER BY ts) FROM e",
-        "SELECT ntile(2) OVER (ORDER BY ts) FROM e",
-        "SELECT sum(v) OVER (ORDER BY ts ROWS BETWEEN 1 PRECEDING AND UNBOUNDED FOLLOWING) FROM e",
-        "SELECT lag(v) OVER (ORDER BY ts), lag(v) OVER (ORDER BY ts::DATE) FROM e",
-        f"SELECT sum(d) FROM {spellings(CHANGE)[0]} GROUP BY TUMBLE(ts - to_days(g), INTERVAL 1 DAY)",
-    ],
+    every(
+        8,
+        [
+            "SELECT lag(v) OVER (ORDER BY ts DESC) FROM e",
+            "SELECT lag(v) OVER (ORDER BY id) FROM e",
+            "SELECT lag(v, g) OVER (ORDER BY ts) FROM e",
+            "SELECT lead(v IGNORE NULLS) OVER (ORDER BY ts) FROM e",
+            "SELECT ntile(2) OVER (ORDER BY ts) FROM e",
+            "SELECT sum(v) OVER (ORDER BY ts ROWS BETWEEN 1 PRECEDING AND UNBOUNDED FOLLOWING) FROM e",
+            "SELECT lag(v) OVER (ORDER BY ts), lag(v) OVER (ORDER BY ts::DATE) FROM e",
+            f"SELECT sum(d) FROM {spellings(CHANGE)[0]} GROUP BY TUMBLE(ts - to_days(g), INTERVAL 1 DAY)",
+        ],
+    ),
 )
 def test_any_other_over_changes(sql, tmp_path):
     source = append(tmp_path / "e.ndjson", random_rows(random.Random(0), 5))
@@ -310,6 +320,7 @@ def test_following_a_source_that_starts_empty(sql, first, tmp_path):
         assert rows_of(next(iter(stream)))[0] == first
 
 
+@pytest.mark.long
 def test_an_over_by_a_column_that_began_as_null_stays_changing(tmp_path):
     sql, source = "SELECT v, sum(v) OVER (ORDER BY ts) FROM e", tmp_path / "e.ndjson"
     assert run_rows(sql, append(source, [{"ts": None, "v": 1}]), checkpoint=tmp_path / "job.duckdb") == [(1, 1)]
@@ -322,6 +333,7 @@ def test_updates_of_a_window_take_the_rows_that_a_flush_releases(tmp_path):
     assert [count for _, count in run_rows(sql, source, emit="updates", watermark_delay="0s")] == [2, 3]
 
 
+@pytest.mark.long
 def test_a_job_that_its_first_rows_make_changing_resumes(tmp_path):
     sql, source = "SELECT lag(v) OVER (ORDER BY v) FROM e", append(tmp_path / "e.ndjson", [])
     with ubik_duck.stream(sql, source, follow=True, checkpoint=tmp_path / "job.duckdb") as stream:

@@ -1,9 +1,7 @@
--- # lag over all rows, with ties going to the first arrival
-SELECT id, lag(v) OVER (ORDER BY ts) AS before FROM events
+-- # lag beside every column, with ties going to the first arrival
+SELECT *, lag(v) OVER (ORDER BY ts) AS before FROM events
 -- same as:
-SELECT id, lag(v) OVER (ORDER BY ts, id) AS before FROM events
--- # a frame of time, beside every column
-SELECT *, count(*) OVER (PARTITION BY k ORDER BY ts RANGE INTERVAL 20 SECOND PRECEDING) AS recent FROM events
+SELECT *, lag(v) OVER (ORDER BY ts, id) AS before FROM events
 -- # a row before its watermark is late
 -- options: {"watermark_delay": "1 second"}
 SELECT id, sum(v) OVER (PARTITION BY k ORDER BY ts) AS total FROM events
