@@ -340,3 +340,9 @@ def test_a_job_that_its_first_rows_make_changing_resumes(tmp_path):
         append(source, [{"v": 1}])
         assert rows_of(next(iter(stream))) == [("insert", None)]
     assert run_rows(sql, append(source, [{"v": 2}]), checkpoint=tmp_path / "job.duckdb")[-1] == ("insert", 1)
+
+
+def test_a_one_off_rank_keeps_rows_with_no_time(tmp_path):
+    source = append(tmp_path / "e.ndjson", [at(5, k="a"), {"k": "b", "ts": None}, at(1, k="a")])
+    sql = "SELECT k, second(ts) FROM e QUALIFY row_number() OVER (PARTITION BY k ORDER BY ts) = 1"
+    assert run_rows(sql, source) == [("b", None), ("a", 1)]

@@ -53,20 +53,14 @@ def reach_of(block: Block) -> Reach:
     return reach
 
 
-def with_ties_broken(block: Block) -> exp.Select:
-    """The SELECT, with the ties of each OVER going to the first row."""
-    select = block.select.copy()
-    for over in [node for node in tree.local(*tree.after_grouping(select)) if isinstance(node, exp.Window)]:
-        break_ties(over, tree.column(ORDER))
-    return select
-
-
 def in_order(block: Block, scope: Sequence[Node] = (), *, is_last: bool) -> exp.Select:
     """The SELECT with its ties going to the first row. The last block is sorted, and any other passes ORDER on.
 
     With a `scope` to select too, it sees only some of the rows at a time, and so cannot number them.
     """
-    select, order = with_ties_broken(block), tree.column(ORDER)
+    select, order = block.select.copy(), tree.column(ORDER)
+    for over in [node for node in tree.local(*tree.after_grouping(select)) if isinstance(node, exp.Window)]:
+        break_ties(over, order)
     if block.distinct_keys is not None and not block.is_distinct_on:
         keys = sorted((item.this for item in select.expressions), key=lambda key: not identifies_window(block, key))
         order = tree.scalar(f"row({commas(map(tree.hole, range(len(keys))))})", *(key.copy() for key in keys))  # type: ignore[assignment]

@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from ..duck.quoting import fold
 from . import blocks, calls, tree
+from .rowwise import RANKING
 from .tree import Node
 
 WHOLE = "the whole value"  # as opposed to one of its fields
@@ -71,6 +72,11 @@ def _renames(node: Node) -> bool:
 def deduplicates(query: Node) -> bool:
     """Whether the query may keep the keys that it has seen."""
     return any(isinstance(node, exp.Distinct) or tree.function_name(node) == "row_number" for node in query.walk())
+
+
+def only_ranks(query: Node) -> bool:
+    """Whether all its OVERs are ranks."""
+    return all(over.this.this in RANKING for over in query.find_all(exp.Window))
 
 
 def is_only_selected(query: Node, column: str) -> bool:

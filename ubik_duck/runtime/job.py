@@ -97,7 +97,7 @@ class PlannedJob:
                 self.resume(store)
         else:
             self.adopt(self.fitter.fit())
-            if self._orders_by_null():
+            if self._orders_by_null() or self._only_ranks_at_the_end():
                 self._use_rules(has_final_over=False)
                 self.adopt(self.fitter.fit())
         if options.checkpoint:
@@ -159,6 +159,12 @@ class PlannedJob:
         program = self.plan.program
         times = (kind for name, kind in program.columns.items() if name.lower() in self._query.times)
         return not program.time and any(map(datatypes.has_unknown, times))
+
+    def _only_ranks_at_the_end(self) -> bool:
+        """Event time would bring such a run nothing sooner, and would cost it the rows whose time is NULL."""
+        options = self.options
+        is_one_off = self.delay is None and not (options.checkpoint or options.emit or options.state_ttl is not None)
+        return is_one_off and bool(self.plan.operators(Over)) and usage.only_ranks(self._query.tree)
 
     def _use_rules(self, *, has_final_over: bool) -> None:
         self.identity = dataclasses.replace(self.identity, has_final_over=has_final_over)
