@@ -48,7 +48,8 @@ def _seconds_for_ten_rows(sql, keys):
 
         def order(number):
             time = datetime(2026, 1, 1) + timedelta(milliseconds=number)
-            return {"order_id": number, "ts": str(time), "user_id": random.randrange(keys), "amount": 1e3 * number}
+            amount = 1e3 * 2.0 ** (number - keys)  # more than any total so far
+            return {"order_id": number, "ts": str(time), "user_id": random.randrange(keys), "amount": amount}
 
         def update(batches):
             with open(source, "a") as file:

@@ -72,7 +72,7 @@ def random_call(rng):
     return name, ", ".join(args)
 
 
-@pytest.mark.parametrize("seed", every(3, range(40)))
+@pytest.mark.parametrize("seed", every(5, range(40)))
 def test_a_random_chain_is_the_same_in_batches_and_through_stored_states(seed, tmp_path):
     rng = random.Random(seed)
     (name, args), rows, con = random_call(rng), make_rows(rng, 25), oracle()

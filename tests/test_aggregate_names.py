@@ -8,7 +8,7 @@ from datetime import date
 
 import pyarrow as pa
 import pytest
-from support import CASES, append, assert_close, oracle, query, refusal, run_rows
+from support import CASES, append, assert_close, every, oracle, query, refusal, run_rows
 
 import ubik_duck
 from ubik_duck.udaf import factory, registry
@@ -27,7 +27,7 @@ def plain(value):
     return int(value) if isinstance(value, bool) else value
 
 
-@pytest.mark.parametrize("batch_rows", [None, 7, 33])
+@pytest.mark.parametrize("batch_rows", every(3, [33, None, 7]))
 def test_recorded_answers(batch_rows, tmp_path):
     source = append(tmp_path / "e.ndjson", NAMES["rows"])
     assert_close(plain(run_rows(f"SELECT g, {ALL_AT_ONCE} FROM e GROUP BY g", source, batch_rows=batch_rows)), RECORDED)

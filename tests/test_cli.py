@@ -47,7 +47,7 @@ def test_explain_runs_nothing(source, tmp_path):
     plan = ubik("--from", source, sql, "--explain", "--checkpoint", tmp_path / "job.duckdb").stdout
     assert all(
         words in plan
-        for words in ("HOP(ts, 00:01:00, 01:00:00)", "so far (bounded)", "count (unbounded", "GROUP BY __w0")
+        for words in ("HOP(ts, 00:01:00, 01:00:00)", "so far, of a fixed size", "count, which grows", "GROUP BY __w0")
     )
     assert not (tmp_path / "job.duckdb").exists()
 

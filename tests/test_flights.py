@@ -3,7 +3,7 @@
 import nbclient
 import nbformat
 import pytest
-from support import ROOT, assert_close, oracle, query, run_rows
+from support import ROOT, assert_close, every, oracle, query, run_rows
 
 from examples import flights
 
@@ -15,7 +15,7 @@ def departures(tmp_path_factory):
     return flights.departures(tmp_path_factory.mktemp("flights"))
 
 
-@pytest.mark.parametrize(("minutes", "batch_rows"), [(0, None), (60, 30_000)])
+@pytest.mark.parametrize(("minutes", "batch_rows"), every(2, [(60, 30_000), (0, None)]))
 @pytest.mark.parametrize("window", flights.WINDOWS)
 def test_results_and_late_counts_equal_duckdbs(departures, window, minutes, batch_rows):
     results, late = flights.streamed(departures, window, minutes, batch_rows)

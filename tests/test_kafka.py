@@ -214,6 +214,7 @@ def test_an_offset_past_the_end_is_refused(tmp_path):
 
 @real
 @pytest.mark.filterwarnings("ignore:.*does not know the topic")
+@pytest.mark.long
 def test_a_source_deleted_under_a_job_is_not_created_again(cluster, topic):
     cluster.send(topic, 0, [{"v": 1}])
     with ubik_duck.stream("SELECT v FROM e", cluster.url(topic), follow=True) as stream:

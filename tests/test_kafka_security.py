@@ -4,7 +4,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import refusal
+from support import every, refusal
 
 import ubik_duck
 from ubik_duck.options import parse_options
@@ -58,7 +58,7 @@ def copy(cluster, folder, protocol, settings):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("protocol", ["SASL_PLAINTEXT", "SASL_SSL", "SSL"])
+@pytest.mark.parametrize("protocol", every(3, ["SASL_SSL", "SASL_PLAINTEXT", "SSL"]))
 def test_the_documented_acls_are_enough(cluster, tmp_path, protocol):
     trust = {"ssl.ca.location": cluster.folder / "certificate.pem"}
     own = {

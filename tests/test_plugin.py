@@ -179,6 +179,7 @@ def test_load_leaves_a_file_and_a_transaction_alone(source, tmp_path):
         assert len(query(ubik_duck.load(con), f"FROM {call(TOTALS, source)}")) == 2
 
 
+@pytest.mark.long
 def test_queries_leave_nothing_behind(con, source):
     def held():
         gc.collect()

@@ -40,6 +40,7 @@ def test_results_and_late_rows_are_the_local_ones(source, tmp_path, name):
     assert read_ndjson(tmp_path / "ray") == read_ndjson(tmp_path / "local")
 
 
+@pytest.mark.long
 def test_a_job_moves_between_executors(tmp_path):
     rows, got = list(events(300, random.Random(5))), []
     for start, executor in ((0, "ray"), (100, "local"), (200, "ray")):
@@ -74,6 +75,7 @@ def test_a_bad_row_is_named(source):
     assert "line 51" in refusal("BAD_ROW", run_rows, QUERIES["plain"], source, executor="ray").message
 
 
+@pytest.mark.long
 def test_workers_read_kafka_offset_ranges():
     kafka_support = pytest.importorskip("kafka_support")
     with kafka_support.cluster() as cluster:

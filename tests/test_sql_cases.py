@@ -37,9 +37,13 @@ def test_case(case, con, tmp_path):
         assert words in str(error)
         assert not list(tmp_path.iterdir())
         return
-    for batch_rows in (None, 17):
-        assert_same_result(
-            ubik_duck.stream(case.sql, EVENTS, batch_rows=batch_rows, **options).arrow(), con, case.oracle
-        )
+    assert_same_result(ubik_duck.stream(case.sql, EVENTS, **options).arrow(), con, case.oracle)
     resumed = stream_with_restart(case.sql, EVENTS.read_text().splitlines(), tmp_path, 20, batch_rows=7, **options)
     assert_same_result(resumed, con, case.oracle)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", [case for case in ALL if not case.error], ids=lambda case: case.name)
+def test_case_at_another_batch_size(case, con):
+    options = {"watermark_delay": "30 seconds", "tables": TABLES, "batch_rows": 17} | case.options
+    assert_same_result(ubik_duck.stream(case.sql, EVENTS, **options).arrow(), con, case.oracle)

@@ -32,7 +32,7 @@ def test_the_version_that_this_release_writes_is_frozen(tmp_path):
 JOBS = [[(version, name) for name in names(version)] for version in VERSIONS]
 
 
-@pytest.mark.parametrize(("version", "name"), [*itertools.chain(*JOBS[:-1]), *every(6, JOBS[-1])])
+@pytest.mark.parametrize(("version", "name"), [*itertools.chain(*JOBS[:-1]), *every(12, JOBS[-1])])
 def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch, request):
     cluster = request.getfixturevalue("cluster") if "kafka" in name else None
     job, right = thaw(version, name, tmp_path, cluster), expected(version, name)
@@ -41,7 +41,7 @@ def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch, request):
     assert_close(outcome, right["outcome"])
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", every(2, VERSIONS))
 def test_states_merge_with_new_ones(version, tmp_path):
     events = FORMATS / version / "events.ndjson"
     old, lines = parquet.read_table(FORMATS / version / "states.parquet"), events.read_text().splitlines()
@@ -58,7 +58,7 @@ def test_states_merge_with_new_ones(version, tmp_path):
     assert_close(rows_of(merged), run_rows(grouped(calls), events, on_error="skip"))
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", every(2, VERSIONS))
 def test_a_hyperloglog_knows_its_values_again(version):
     """It hashes DuckDB's text of a value. If that text changed, the value would be counted twice."""
     home = FORMATS / version
