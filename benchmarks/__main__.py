@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import costs, data, join, kafka, live, on_ray, postgres, readers, speed
+from . import compare, costs, data, join, kafka, live, on_ray, postgres, readers, speed
 from .nexmark import race
 
 PARTS = {
@@ -15,7 +15,9 @@ PARTS = {
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+parser.add_argument(
+    "parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all. Or compare COMMIT [WORKLOAD ...]"
+)
 parser.add_argument("--rows", type=int, help="by default 10 million, and 5 million for nexmark")
 parser.add_argument("--repeats", type=int, default=3)
 nexmark = parser.add_argument_group("nexmark", "What is not measured is shown as it was last measured with these rows.")
@@ -28,9 +30,14 @@ nexmark.add_argument(
 )
 nexmark.add_argument("--queries", nargs="+", choices=race.QUERIES, default=list(race.QUERIES), metavar="qN")
 args = parser.parse_args()
+data.CACHE.mkdir(parents=True, exist_ok=True)
+if args.parts[:1] == ["compare"]:
+    if not args.parts[1:]:
+        parser.error("compare needs a commit")
+    compare.compare(args.parts[1], args.parts[2:], args.rows or 10_000_000, args.repeats)
+    parser.exit()
 if unknown := set(args.parts) - set(PARTS):
     parser.error(f"there is no part {unknown.pop()}")
-data.CACHE.mkdir(parents=True, exist_ok=True)
 for name in args.parts or PARTS:
     print(f"\n## {name}\n", flush=True)
     rows = args.rows or (5_000_000 if name == "nexmark" else 10_000_000)

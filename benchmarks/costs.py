@@ -17,7 +17,9 @@ import ubik_duck
 from . import data
 from .measure import clocked, contend, timed
 
-UBIK = [sys.executable, "-m", "ubik_duck"]
+UBIK = [sys.executable, "-P", "-m", "ubik_duck"]
+SIX_ROWS = [*UBIK, "--from", data.ROOT / "examples/sales.ndjson", "SELECT region, sum(amount) FROM sales GROUP BY 1"]
+IMPORT_DUCKDB = [sys.executable, "-c", "import duckdb"]
 SECONDS = "SELECT window_start, count(*) AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 1 SECOND)"
 BY_KEY = "SELECT k, count(*) AS n FROM e GROUP BY k"
 
@@ -28,8 +30,7 @@ def generated(path, query):
 
 
 def startup(args):
-    example = [*UBIK, "--from", data.ROOT / "examples/sales.ndjson", "SELECT region, sum(amount) FROM sales GROUP BY 1"]
-    rounds = [(timed(example).seconds, timed([sys.executable, "-c", "import duckdb"]).seconds) for _ in range(15)]
+    rounds = [(timed(SIX_ROWS).seconds, timed(IMPORT_DUCKDB).seconds) for _ in range(15)]
     ours, bare = map(statistics.median, zip(*rounds, strict=True))
     print(f"six rows {ours * 1000:.0f} ms, import duckdb {bare * 1000:.0f} ms: {ours / bare:.1f}x")
     print(f"load() {statistics.median(clocked(ubik_duck.connect) for _ in range(3)):.2f} s")

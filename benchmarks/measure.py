@@ -1,6 +1,7 @@
 """Running and timing whole processes."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -22,14 +23,16 @@ class Usage:
     output: str = ""
 
 
-def timed(command):
+def timed(command, **variables):
     # Linux gives a child the peak memory of the process that starts it, so a small one does.
     script = """import os, subprocess, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
 print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(bool(status))"""
-    output = subprocess.check_output([sys.executable, "-c", script, *map(str, command)], text=True)
+    environment = os.environ | variables
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is not compiled at each start
+    output = subprocess.check_output([sys.executable, "-c", script, *map(str, command)], text=True, env=environment)
     *printed, last = output.splitlines()
     seconds, cpu, peak = map(float, last.split())
     return Usage(seconds, cpu, peak / (2**20 if sys.platform == "darwin" else 2**10), "\n".join(printed))
@@ -51,8 +54,11 @@ def python_with(name, *requirements):
     return home / "bin/python"
 
 
-def contend(engine, source, sql, **settings):
-    """`source` is the orders, or a dict of named streams. ubik-duck always gets a new checkpoint."""
+def contend(engine, source, sql, variables=None, **settings):
+    """`source` is the orders, or a dict of named streams. ubik-duck always gets a new checkpoint.
+
+    `variables` are for the environment.
+    """
     streams = json.dumps(source if isinstance(source, dict) else {"orders": source}, default=str)
     # ubik-sql is proprietary. It runs as a black box, in an environment of its own.
     python = python_with("peer", PEER, "pyarrow") if engine == "ubik-sql" else sys.executable
@@ -64,7 +70,9 @@ def contend(engine, source, sql, **settings):
         if "partition_by" in settings:
             settings["to"] = f"parquet://{settings.pop('save', None) or f'{folder}/out'}"
         script = Path(__file__).with_name("contender.py")
-        return timed([python, "-W", "ignore", script, engine, streams, sql, json.dumps(settings, default=str)])
+        return timed(
+            [python, "-W", "ignore", script, engine, streams, sql, json.dumps(settings, default=str)], **variables or {}
+        )
 
 
 def clocked(action):

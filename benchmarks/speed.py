@@ -36,11 +36,17 @@ def check(name, source, file, kept="true", **options):
         raise SystemExit(f"{name}: {wrong} results differ from DuckDB's")
 
 
+def queries_to_time(name):
+    """DuckDB's own sketches are the fair thing to time; the exact functions only check ours."""
+    streaming, exact = data.workloads()[name]
+    return streaming, exact.replace("count(DISTINCT ", "approx_count_distinct(").replace(
+        " quantile(", " approx_quantile("
+    )
+
+
 def race(name, source, engines, repeats, **options):
     check(name, source, source, **options)
-    streaming, one_shot = data.workloads()[name]
-    # DuckDB's own sketches are the fair thing to time; the exact functions only check ours.
-    one_shot = one_shot.replace("count(DISTINCT ", "approx_count_distinct(").replace(" quantile(", " approx_quantile(")
+    streaming, one_shot = queries_to_time(name)
     rounds = [
         [contend(each, source, one_shot if each == "duckdb" else streaming, **options) for each in engines]
         for _ in range(repeats)

@@ -8,8 +8,9 @@ import pytest
 from support import every, oracle, refusal, run_rows, ubik
 
 import ubik_duck
-from ubik_duck.formats import text
+from ubik_duck.formats import csv_text, text
 from ubik_duck.formats.compression import Sequential, decoded_blocks
+from ubik_duck.formats.payloads import readable
 from ubik_duck.options import Options
 
 AB = [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}]
@@ -135,6 +136,8 @@ def read_in_pieces(data, cuts, options, most_rows):
             stream, layout, offset or layout.start, most_rows, "take" if is_last else "wait"
         ):
             records = payload.records(["a", "b"])
+            records = records if payload.kind == "typed" else readable(records)
+            records = csv_text.cells(records, ["a", "b"]) if records.dialect else records
             rows = [[*row.values()] for row in records.table.to_pylist()] + [
                 [bad.line, bad.cause] for bad in records.bad
             ]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 from ..duck.quoting import commas
+from ..formats.scanner import Scanner, Unscannable
 from ..runtime.inputs import Input
 from ..runtime.job import PlannedJob
 from ..runtime.shards.placement import Placement
@@ -28,6 +29,7 @@ def facts(job: PlannedJob) -> list[tuple[str, str]]:
     rows = [
         *(("source", _of(stream, stream.source.name)) for stream, _ in streams),
         *(("reads", _of(stream, _columns(program.columns.items()))) for stream, program in streams),
+        *(("reader", _of(stream, _reader(job, stream))) for stream, _ in streams),
         ("operators", " -> ".join(operator.name for operator in plan.graph.operators)),
         ("window", plan.window.text if plan.window else "none"),
         *(("watermark", _of(stream, _behind(stream.delay))) for stream in _timed(job)),
@@ -49,6 +51,19 @@ def _of(stream: Input, text: str) -> str:
 
 def _columns(columns: Iterable[tuple[str, str]]) -> str:
     return commas(f"{name} {kind}" for name, kind in columns) or "no column"
+
+
+def _reader(job: PlannedJob, stream: Input) -> str:
+    sample, schema = job.fitter.samplers[stream.key].first_sample(), job.schemas[stream.key]
+    if sample and sample.kind == "typed":
+        return "Arrow, as there is no JSON or CSV to parse"
+    columns = {name: schema[name] for name in job.plan.programs[stream.key].columns}
+    dialect = sample.records(columns).dialect if sample else None
+    try:
+        Scanner(columns, dialect)
+    except Unscannable as reason:
+        return f"{'Arrow and DuckDB' if dialect else 'DuckDB'}, as {reason}"
+    return "the compiled scanner, and DuckDB for the records that it leaves"
 
 
 def _behind(delay: int | None) -> str:

@@ -134,10 +134,10 @@ class Slot:
             self._rows.table = pa.Table.from_batches([], self._rows.table.schema)
 
     @contextlib.contextmanager
-    def holding(self, table: pa.Table) -> Iterator[None]:
+    def holding(self, table: pa.Table) -> Iterator[str]:
         self.fill(table)
         try:
-            yield
+            yield self._name
         finally:
             self.empty()
 
@@ -163,6 +163,10 @@ def strings(values: Sequence[bytes]) -> pa.Array:
     np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
     return pa.Array.from_buffers(pa.large_string(), len(values), buffers)
+
+
+def rows_where(table: pa.Table, is_kept: np.ndarray) -> pa.Table:
+    return table if is_kept.all() else table.take(integers(np.flatnonzero(is_kept)))
 
 
 def numbers(column: pa.ChunkedArray) -> np.ndarray:

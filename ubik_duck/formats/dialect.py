@@ -11,7 +11,7 @@ import functools
 import itertools
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +36,11 @@ class Dialect:
     lines_above: int  # how many lines the titles and the header have
     spaced: bool = False  # a space follows each delimiter
     header_is_doubtful: bool = False  # it reads like the rows below it
+
+    def places(self, columns: Iterable[str]) -> dict[str, int]:
+        """Return the place in a row of each of these columns that the header has."""
+        place = {name.lower(): i for i, name in enumerate(self.header)}
+        return {name: place[name.lower()] for name in columns if name.lower() in place}
 
 
 @dataclass(frozen=True)

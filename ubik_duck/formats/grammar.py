@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..native import compiled
+
 Bytes = bytes | memoryview
 
 MAX_RECORD_BYTES = 32 * 2**20
@@ -20,7 +22,9 @@ SEPARATES = np.isin(np.arange(256), list(b" \t\r\n,[]"))  # by byte: whether it 
 
 
 def where(data: Bytes, *wanted: int) -> np.ndarray:
-    """The offsets of these bytes. It goes block by block, so that the marks stay in the processor's cache."""
+    """The offsets of these bytes. numpy goes block by block, so that the marks stay in the processor's cache."""
+    if compiled and len(wanted) == 1:
+        return np.frombuffer(compiled.find(data, *wanted), np.int64)
     codes, marks = np.frombuffer(data, np.uint8), [np.empty(0, np.uint8)]
     for start in range(0, len(codes), _BLOCK):
         block = codes[start : start + _BLOCK]

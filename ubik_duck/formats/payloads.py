@@ -7,18 +7,19 @@ import json
 import os
 import re
 import threading
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from ..duck.engine import fetch, integers, numbers, registered, scratch, strings
+from ..duck.engine import fetch, integers, numbers, registered, rows_where, scratch, strings
 from ..duck.quoting import ident
 from ..duck.typed_table import TypedTable, duckdb_types
 from ..errors import UbikError
 from .compression import recoded
+from .dialect import Dialect
 from .grammar import MAX_NESTING, SEPARATES, Bytes, Lines, Objects, nesting, where
 from .inference import Observer
 
@@ -42,16 +43,22 @@ class BadRow(NamedTuple):
 
 @dataclass
 class Records:
-    """LINE, and the JSON in TEXT or a column for each field."""
+    """LINE, and a column for each field. A record of JSON or CSV is in TEXT, as it came: see `readable`."""
 
     table: pa.Table
     span: int  # how many lines or offsets the chunk covers
     bad: list[BadRow] = field(default_factory=list)
     tombstones: int = 0
     types: dict[str, str] = field(default_factory=dict)  # what to cast columns to, where Arrow does not tell
-    dots_group: bool = False  # whether 1.234 may be a whole number, as it may where commas delimit nothing
+    dialect: Dialect | None = None  # of CSV
+    allows_cp1252: bool = False
     others: list[pa.Table] = field(default_factory=list)  # more typed rows, whose writers had other schemas
     may_gain_fields: bool = False  # whether a struct's fields that the job does not know are passed over
+
+    @property
+    def dots_group(self) -> bool:
+        """Whether 1.234 may be a whole number, as it may where commas delimit nothing."""
+        return bool(self.dialect and self.dialect.grammar.delimiter != ",")
 
 
 class Payload(Protocol):
@@ -107,6 +114,11 @@ def record_offsets(texts: pa.Array) -> np.ndarray:
     return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
 
 
+def texts_of(table: pa.Table) -> pa.Array:
+    """Return TEXT as one array, without a copy if it is one."""
+    return table[TEXT].chunk(0) if table[TEXT].num_chunks == 1 else table[TEXT].combine_chunks()
+
+
 def split(texts: pa.Array) -> list[bytes]:
     return list(texts.view(pa.large_binary()).to_pylist())
 
@@ -131,11 +143,8 @@ def as_utf8(texts: pa.Array, lines: np.ndarray, allows_cp1252: bool) -> tuple[pa
     return strings(records), bad
 
 
-def without(texts: pa.Array, lines: np.ndarray, bad: list[BadRow]) -> tuple[pa.Array, np.ndarray]:
-    if not bad:
-        return texts, lines
-    kept = np.flatnonzero(~np.isin(lines, [row.line for row in bad]))
-    return texts.take(integers(kept)), lines[kept]
+def without(table: pa.Table, bad: list[BadRow]) -> pa.Table:
+    return rows_where(table, ~np.isin(numbers(table[LINE]), [row.line for row in bad])) if bad else table
 
 
 def no_rows() -> pa.Table:
@@ -146,21 +155,29 @@ def with_lines(texts: pa.Array, lines: np.ndarray) -> pa.Table:
     return pa.Table.from_arrays([integers(lines), texts], [LINE, TEXT])
 
 
-def json_records(texts: pa.Array, lines: np.ndarray, span: int, allows_cp1252: bool) -> Records:
-    texts, bad = as_utf8(texts, lines, allows_cp1252)
+def readable(records: Records) -> Records:
+    """Return records of text as DuckDB and Arrow can take them: in valid UTF-8, and not nested too deep."""
+    table, lines = records.table, numbers(records.table[LINE])
+    texts, bad = as_utf8(texts_of(table), lines, records.allows_cp1252)
+    bad += [] if records.dialect else _too_deep(texts, lines)
+    table = table.set_column(table.column_names.index(TEXT), TEXT, texts)
+    return replace(records, table=without(table, bad), bad=records.bad + bad)
+
+
+def _too_deep(texts: pa.Array, lines: np.ndarray) -> Iterator[BadRow]:
     offsets, data = record_offsets(texts), memoryview(texts.buffers()[2] or b"")
     for index in np.flatnonzero(np.diff(offsets) > 2 * MAX_NESTING):
         record = bytes(data[offsets[index] : offsets[index + 1]])
         has_many_brackets = record.count(b"[") + record.count(b"{") > MAX_NESTING
         if has_many_brackets and nesting(record, b"[{", b"]}")[1].max(initial=0) > MAX_NESTING:
             cause = f"it nests deeper than the limit of {MAX_NESTING} levels"
-            bad.append(BadRow(int(lines[index]), cause, "LIMIT_EXCEEDED", record.decode()))
-    return Records(with_lines(*without(texts, lines, bad)), span, bad)
+            yield BadRow(int(lines[index]), cause, "LIMIT_EXCEEDED", record.decode())
 
 
-def _without_zeros(data: Bytes) -> Bytes:
+def _without_zeros(data: Bytes, ends: np.ndarray) -> Bytes:
     """Zero bytes before a record, which truncating a log can leave, become space."""
-    if np.frombuffer(data, np.uint8).min(initial=1):
+    codes = np.frombuffer(data, np.uint8)
+    if not len(codes) or (codes[0] and codes.take(ends, mode="clip").all()):
         return data
     return re.sub(rb"(?m)^\0+", lambda zeros: b" " * len(zeros[0]), data)
 
@@ -177,7 +194,7 @@ def _without_separators(data: Bytes, ends: np.ndarray) -> Bytes:
 
 
 def on_lines(table: pa.Table, lines: np.ndarray) -> pa.Table:
-    return table.take(integers(np.flatnonzero(np.isin(numbers(table[LINE]), lines))))
+    return rows_where(table, np.isin(numbers(table[LINE]), lines))
 
 
 def chosen(table: pa.Table, lines: Collection[int] | None) -> list[str]:
@@ -205,13 +222,13 @@ class JsonText:
     def records(self, columns: Collection[str] = ()) -> Records:
         data = self.data.read() if isinstance(self.data, FileRange) else self.data
         ends = self.grammar.ends(data, True)
-        data = _without_zeros(data) if isinstance(self.grammar, Lines) else _without_separators(data, ends)
+        data = (_without_zeros if isinstance(self.grammar, Lines) else _without_separators)(data, ends)
         texts = sliced(data, ends)
         # Objects may share a line, so it is records that are numbered.
-        return json_records(texts, np.arange(len(texts)), len(texts), self.allows_cp1252)
+        return Records(with_lines(texts, np.arange(len(texts))), len(texts), allows_cp1252=self.allows_cp1252)
 
     def texts(self) -> pa.Table:
-        return self.records().table
+        return readable(self.records()).table
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
         show_json(chosen(self.texts(), lines), observer)

@@ -8,14 +8,12 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ..checkpoint import outbox
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.files.text_sink import TextFile
 from ..connectors.sink import Delivery, Receipt, Sink
-from ..duck.engine import integers, numbers
+from ..duck.engine import numbers, rows_where
 from ..duck.results import Results
 from ..errors import reported_as
 from .job import PlannedJob
@@ -205,7 +203,7 @@ class Deliverer:
             return results
         if job.relation:  # it ends with the whole result
             return job.emission.heading
-        return replace(results, table=results.table.take(integers(np.flatnonzero(numbers(page.deletes) == 0))))
+        return replace(results, table=rows_where(results.table, numbers(page.deletes) == 0))
 
     def acknowledge_all(self) -> None:
         if self._reader.acknowledges and self._given > self._first:

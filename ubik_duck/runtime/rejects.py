@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from ..checkpoint.clock import NO_TIME
 from ..duck.engine import Connection, Slot, integers, numbers, strings
 from ..duck.prepared import Prepared
-from ..formats.payloads import LINE, TEXT, BadRow, on_lines, with_lines
+from ..formats.payloads import LINE, TEXT, BadRow, with_lines
 from ..operators.columns import POSITION
 from .watermarks import Timed
 
@@ -47,8 +48,10 @@ class Rejects:
             self._slots[name].fill(table)
         return self._prepared.carry(sql)
 
-    def describe(self, texts: pa.Table, timed: Timed, bad: list[BadRow], left_out: pa.Table | None) -> pa.Table:
-        """The reason, position and raw text of each."""
+    def describe(
+        self, texts_on: Callable[[np.ndarray], pa.Table], timed: Timed, bad: list[BadRow], left_out: pa.Table | None
+    ) -> pa.Table:
+        """The reason, position and raw text of each. `texts_on` gives the records on some lines."""
         lines, reasons = np.array([row.line for row in bad], np.int64), [strings([b"bad_row"] * len(bad))]
         if left_out:
             lines = np.concatenate([lines, numbers(left_out[POSITION]) - timed.base])
@@ -61,7 +64,7 @@ class Rejects:
             own[held.position - timed.base] = held.raw, held.place
         raws, places = (strings([pair[i].encode() for pair in own.values()]) for i in (0, 1))
         known = with_lines(raws, np.array(list(own), np.int64)).rename_columns([LINE, "raw"])
-        texts = on_lines(texts, lines)
+        texts = texts_on(lines)
         return self._query(_DESCRIBED, rejected=rejected, known=known.append_column("place", places), texts=texts)
 
     def count(self, timed: Timed, left_out: pa.Table) -> tuple[dict[str, int], Lateness]:

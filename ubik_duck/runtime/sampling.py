@@ -35,6 +35,7 @@ class Sampler:
         self._mentioned = query.mentioned(stream.key)
         self._observer = self._new_observer()
         self._sampled = self.is_surveyed = False
+        self._first: Payload | None = None
 
     def _new_observer(self) -> Observer:
         named, whole = self._query.names | self._declared.keys(), {path[-1].lower() for path in self._query.paths}
@@ -44,7 +45,13 @@ class Sampler:
         if not self._sampled:
             self._sampled = True
             for payload in self._source.sample():
+                self._first = self._first or payload
                 payload.show(self._observer)
+
+    def first_sample(self) -> Payload | None:
+        """Return a payload that shows the source's format, if it has any record or header yet."""
+        self._sample()
+        return self._first
 
     def look(self, *, thorough: bool) -> None:
         """`thorough` reads the whole source."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +16,7 @@ from ..checkpoint.clock import NO_TIME
 from ..checkpoint.manifest import StateTable
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
-from ..duck.engine import Slot, fetch, integers, numbers, open_threadless, register, run
+from ..duck.engine import Slot, fetch, integers, numbers, open_threadless, register, rows_where, run
 from ..duck.prepared import Prepared
 from ..duck.quoting import commas, ident
 from ..errors import UbikError, translate
@@ -137,7 +138,9 @@ class Worker:
             counts, result.lateness = self._rejects.count(timed, left_out)
             result.counts |= counts
         if bad or left_out:
-            result.rejects = self._rejects.describe(self._decoder.texts(chunk.payload), timed, bad, left_out)
+            result.rejects = self._rejects.describe(
+                functools.partial(self._decoder.texts, chunk.payload), timed, bad, left_out
+            )
         return result
 
     def remember(self, partials: Mapping[str, pa.Table]) -> None:
@@ -227,7 +230,7 @@ class Worker:
                     self._con, f"SELECT list({POSITION}) FROM ({self._scan(batch, suspects).query()}) GROUP BY trail"
                 )
         for (positions,) in kinds:
-            one = batch.take(integers(np.flatnonzero(numbers(batch[POSITION]) == min(positions))))
+            one = rows_where(batch, numbers(batch[POSITION]) == min(positions))
             if isinstance(self._attempt(one, False), UbikError):
                 failed |= dict.fromkeys(positions, "an expression of the query fails on it")
         return failed
@@ -242,4 +245,4 @@ def _each_once(left_out: list[pa.Table]) -> pa.Table | None:
 
 
 def _without(batch: pa.Table, positions: list[int]) -> pa.Table:
-    return batch.take(integers(np.flatnonzero(~np.isin(numbers(batch[POSITION]), positions))))
+    return rows_where(batch, ~np.isin(numbers(batch[POSITION]), positions))

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ...duck.engine import fetch, integers, numbers, registered, scratch, strings
 from ...formats.inference import Observer
-from ...formats.payloads import LINE, TEXT, Payload, Records
+from ...formats.payloads import LINE, TEXT, Payload, Records, readable
 from ..source import Chunk, Source
 
 FILE = "_file"
@@ -67,10 +67,12 @@ class _WithPath:
 
     def records(self, columns: Collection[str]) -> Records:
         records = self.payload.records(columns)
-        if FILE in columns and FILE not in records.table.column_names:
+        own = records.dialect.places([FILE]) if records.dialect else records.table.column_names
+        if FILE in columns and FILE not in own:
             files = np.searchsorted(self.starts[1:], numbers(records.table[LINE]), "right")
             records.table = records.table.append_column(FILE, strings(self.paths).take(integers(files)))
             if self.kind == "json":
+                records = readable(records)
                 records.table = _with_own_values(records.table)
             if records.types:
                 records.types = records.types | {FILE: "VARCHAR"}

@@ -14,7 +14,7 @@ import pyarrow as pa
 from ...duck.engine import integers, numbers, strings
 from ...formats.binary import bad_row
 from ...formats.inference import Observer
-from ...formats.payloads import LINE, TEXT, Records, chosen, json_records, record_offsets, show_json
+from ...formats.payloads import LINE, TEXT, Records, chosen, readable, record_offsets, show_json, with_lines
 from .client import AT_ONCE, Address, Clients, kafka
 
 OFFSET = "__ubik_offset"
@@ -107,7 +107,7 @@ class Messages:
         sizes, is_framed = np.diff(record_offsets(values)), schema_ids(values) >= 0
         filled = np.flatnonzero((sizes > 0) & ~is_framed)
         texts = values if len(filled) == len(values) else values.take(integers(filled))
-        records = json_records(texts, lines[filled], self.end - self.start, allows_cp1252=False)
+        records = Records(with_lines(texts, lines[filled]), self.end - self.start)
         records.tombstones = len(values) - int(np.count_nonzero(sizes))
         for place in np.flatnonzero(is_framed).tolist():
             cause = f"it is not JSON, but has a schema registry's framing, which needs {FRAMED_HINT}"
@@ -126,7 +126,7 @@ class Messages:
         return rows
 
     def texts(self) -> pa.Table:
-        return self.records().table
+        return readable(self.records()).table
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
         show_json(chosen(self.texts(), lines), observer)

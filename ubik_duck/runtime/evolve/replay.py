@@ -18,7 +18,7 @@ from ...checkpoint.store import Store
 from ...checkpoint.transaction import Transaction
 from ...connectors.files.moving import has_rotated
 from ...connectors.source import Chunk
-from ...duck.engine import integers, numbers
+from ...duck.engine import integers, numbers, rows_where
 from ...errors import UbikError, reported_as
 from ...formats.decoder import Decoded
 from ...formats.payloads import LINE, Unreadable
@@ -220,4 +220,4 @@ def _without_late(decoded: Decoded, chunk: Chunk, clock: Clock, late: dict[str, 
     numbered = lines + (places.first_lines - places.starts)[stretches]
     for number, label in enumerate(places.labels):
         is_late |= (stretches == number) & np.isin(numbered, late.get(label, []))
-    return replace(decoded, table=decoded.table.take(integers(np.flatnonzero(~is_late)))), int(is_late.sum())
+    return replace(decoded, table=rows_where(decoded.table, ~is_late)), int(is_late.sum())

@@ -1,0 +1,136 @@
+"""Typed columns straight from the bytes of JSON or CSV, by the compiled module.
+
+It gives only the rows that DuckDB would read alike, and leaves every other record to DuckDB.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..duck import datatypes
+from ..duck.datatypes import Type
+from ..native import compiled
+from .convert import CSV_NULLS
+from .dialect import Dialect
+from .payloads import record_offsets
+from .schema import Field, Schema
+
+if TYPE_CHECKING:
+    from ..native._native import Description, Filled, Span
+
+_Kind = enum.IntEnum(
+    "_Kind", "NOTHING BOOLEAN INTEGER BIGINT DOUBLE DECIMAL DATE TIMESTAMP VARCHAR LIST STRUCT", start=0
+)
+_PLAIN = {  # with the Arrow types that our connections give them
+    datatypes.UNKNOWN: (_Kind.NOTHING, pa.null()),
+    "BOOLEAN": (_Kind.BOOLEAN, pa.bool8()),
+    "INTEGER": (_Kind.INTEGER, pa.int32()),
+    "BIGINT": (_Kind.BIGINT, pa.int64()),
+    "DOUBLE": (_Kind.DOUBLE, pa.float64()),
+    "DATE": (_Kind.DATE, pa.date32()),
+    "TIMESTAMP": (_Kind.TIMESTAMP, pa.timestamp("us")),
+    "TIMESTAMP WITH TIME ZONE": (_Kind.TIMESTAMP, pa.timestamp("us", "UTC")),
+    "VARCHAR": (_Kind.VARCHAR, pa.string()),
+}
+
+
+class Unscannable(Exception):
+    """Says why DuckDB has to read every record."""
+
+
+@dataclass(frozen=True)
+class _Column:
+    kind: _Kind
+    key: str
+    arrow: pa.DataType
+    members: tuple[_Column, ...] = ()
+
+    @staticmethod
+    def of(key: str, kind: Type) -> _Column:
+        if str(kind) in _PLAIN:
+            return _Column(_PLAIN[str(kind)][0], key, _PLAIN[str(kind)][1])
+        if kind.id == "decimal":
+            sizes: dict[str, Any] = dict(kind.children)
+            return _Column(_Kind.DECIMAL, key, pa.decimal128(sizes["precision"], sizes["scale"]))
+        members = [_Column.of(*member) for member in datatypes.fields(kind)]
+        if kind.id == "list":
+            return _Column(_Kind.LIST, key, pa.list_(members[0].arrow), tuple(members))
+        if kind.id == "struct":
+            return _Column.object(key, members)
+        raise Unscannable(f"the scanner does not read {kind}")
+
+    @staticmethod
+    def object(key: str, members: Sequence[_Column]) -> _Column:
+        """The module searches an object's members by key, so it has them sorted."""
+        if len({member.key.lower() for member in members}) < len(members):
+            raise Unscannable("two keys differ only in letter case")
+        ordered = sorted(members, key=lambda member: (len(encoded := member.key.encode()), encoded.lower()))
+        return _Column(_Kind.STRUCT, key, pa.struct([(each.key, each.arrow) for each in members]), tuple(ordered))
+
+    def description(self) -> Description:
+        sizes = (self.arrow.precision, self.arrow.scale) if self.kind is _Kind.DECIMAL else (0, 0)
+        return self.kind, self.key.encode(), *sizes, tuple(member.description() for member in self.members)
+
+    def array(self, owner: object, filled: Filled) -> pa.Array:
+        """Wrap what the module has written, without a copy."""
+        rows, validity, values, text, members = filled
+        if self.kind is _Kind.NOTHING:
+            return pa.nulls(rows)
+        children = {each.key: each.array(owner, own) for each, own in zip(self.members, members, strict=True)}
+        buffers = [_buffer(owner, span) for span in (validity, values, text)[: self.arrow.num_buffers]]
+        ordered = (
+            [children[self.arrow.field(i).name] for i in range(len(children))] if self.kind is _Kind.STRUCT else None
+        )
+        return pa.Array.from_buffers(self.arrow, rows, buffers, children=ordered or list(children.values()))
+
+
+def _buffer(owner: object, span: Span) -> pa.Buffer:
+    return pa.foreign_buffer(*span, owner) if span[1] else pa.py_buffer(b"")
+
+
+def _column(key: str, field: Field) -> _Column:
+    if field.style not in ("", "unpadded"):  # no number with a leading zero is certain
+        raise Unscannable(f"the scanner does not read the notation of {key}")
+    return _Column.of(key, datatypes.parse(field.type))
+
+
+class Scanner:
+    """Reads some columns from JSON, or from CSV of one dialect. Making one raises `Unscannable` if it cannot."""
+
+    def __init__(self, schema: Schema, dialect: Dialect | None = None) -> None:
+        if not compiled:
+            raise Unscannable("the scanner is not installed, or UBIK_NO_SCANNER is set")
+        self._dialect: tuple[Any, ...] = ()
+        if dialect:
+            self._table = self._for_csv(schema, dialect)
+        else:
+            self._keys = {name: field.key or name for name, field in schema.items()}
+            self._table = _Column.object("", [_column(key, schema[name]) for name, key in self._keys.items()])
+        self._description = self._table.description()
+
+    def _for_csv(self, schema: Schema, dialect: Dialect) -> _Column:
+        places = dialect.places(schema)
+        members = tuple(_column(name, schema[name]) for name in sorted(places, key=places.__getitem__))
+        if dialect.spaced or any(member.members for member in members):
+            raise Unscannable("the scanner reads only plain cells of CSV")
+        cells = np.full(len(dialect.header), -1, np.int64)
+        cells[sorted(places.values())] = range(len(places))
+        marks = (
+            ord(mark or "\0") for mark in (dialect.grammar.delimiter, dialect.grammar.quote, dialect.grammar.escape)
+        )
+        self._dialect = ((*marks, cells.tobytes(), "".join(f"{null}\n" for null in CSV_NULLS).encode()),)
+        self._keys = {name: name for name in places}
+        return _Column(_Kind.STRUCT, "", pa.struct([(each.key, each.arrow) for each in members]), members)
+
+    def scan(self, texts: pa.Array) -> tuple[dict[str, pa.Array], np.ndarray]:
+        """Return the columns of the records that are certain, and for each record whether it is."""
+        data = texts.buffers()[2] or b""
+        owner, filled, marks = compiled.scan(self._description, data, record_offsets(texts), *self._dialect)
+        table = self._table.array(owner, filled)
+        return {name: table.field(key) for name, key in self._keys.items()}, np.frombuffer(marks, bool)
