@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN = .venv/bin
 NATIVE = $(wildcard ubik_duck/native/*.[ch])
 
-.PHONY: demo test test-all lint benchmark crashes
+.PHONY: demo test test-no-scanner test-all lint benchmark crashes fuzz
 
 demo: .venv/.demo
 	$(BIN)/python examples/flights.py
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m 'not long'
+
+test-no-scanner: .venv/.dev
+	UBIK_NO_SCANNER=1 $(BIN)/python -m pytest -q -n 2 -m 'not long' $(patsubst %,tests/test_%.py,scanner csv formats values sketches)
+	$(BIN)/python -m pytest -q tests/test_scanner.py -k no_compiler
 
 test-all: .venv/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
@@ -26,6 +30,13 @@ crashes: .venv/.dev
 	cd tests && PYTHONPATH=.. ../$(BIN)/python -m crash.joining && PYTHONPATH=.. ../$(BIN)/python -m crash.on_servers
 	cd tests && PYTHONPATH=.. ../$(BIN)/python -m crash.on_ray
 	cd tests && ../$(BIN)/python -m crash.power  # needs root and loop devices
+
+# Needs clang with libFuzzer. What it learns is kept in .cache/fuzz, and an input that fails is saved beside that.
+SECONDS ?= 1800
+fuzz:
+	mkdir -p .cache/fuzz
+	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -I ubik_duck/native tests/fuzz/scanner.c -o .cache/fuzzer
+	.cache/fuzzer -max_total_time=$(SECONDS) -max_len=2048 -dict=tests/fuzz/tokens -artifact_prefix=.cache/ .cache/fuzz tests/fuzz/seeds
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

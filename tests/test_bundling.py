@@ -15,9 +15,13 @@ from ubik_duck.connectors.files import bundling
 def test_values_that_a_worker_leaves_ungrouped_give_the_same_result(tmp_path, monkeypatch):
     monkeypatch.setattr("ubik_duck.runtime.worker._MANY_ROWS", 0)
     rng = random.Random(0)
-    rows = [{"k": i % 2, "v": i if i < 20 else rng.choice([None, 3, 3, 50])} for i in range(100)]
+    rows = [{"k": i % 19, "nothing": None, "v": i if i < 20 else rng.choice([None, 3, 3, 50])} for i in range(100)]
     source = append(tmp_path / "e.ndjson", rows)
-    sql = "SELECT k, median(v), count(DISTINCT v), entropy(v) FROM {} GROUP BY k ORDER BY k"
+    calls = "count(*), count(v), sum(v), avg(v), min(v::VARCHAR), max(v) FILTER (v < 9), count(*) FILTER (v > 3), sum(v / 3)"
+    calls += (
+        ", sum(v::DECIMAL(9, 2)), sum(v > 3), min(nothing), sum(v::FLOAT), median(v), count(DISTINCT v), entropy(v)"
+    )
+    sql = f"SELECT k, {calls} FROM {{}} GROUP BY k ORDER BY k"
     assert_close(
         run_rows(sql.format("e"), source, batch_rows=20, threads=1), query(oracle(), sql.format(f"'{source}'"))
     )

@@ -6,6 +6,8 @@ import pyarrow as pa
 import pytest
 from support import oracle, query, run_rows
 
+from ubik_duck.udaf import sketches
+
 LEVELS = [0, 0.001, 0.1, 0.25, 0.5, 0.77, 0.9, 0.99, 1]
 
 
@@ -53,3 +55,22 @@ def test_the_extremes_are_exact_even_if_doubles_cannot_hold_them():
     assert run_rows("SELECT approx_quantile(x, [0, 0.5, 1]) FROM t", pa.table({"x": [math.inf, 1, -math.inf]})) == [
         ([-math.inf, 1, math.inf],)
     ]
+
+
+@pytest.mark.skipif(not sketches.compiled, reason="needs the compiled module")
+@pytest.mark.parametrize("distinct", [1, 7, 8, 100, 1535, 1536, 1537, 3073, 50_000])
+def test_a_sketch_from_compiled_coupons_is_datasketches_own(distinct, monkeypatch):
+    rng = random.Random(distinct)
+    values = [0, -1, 2**63 - 1, *(rng.getrandbits(64) - 2**63 for _ in range(distinct))][:distinct]
+    values = pa.array([7, *values, *rng.choices(values, k=2000)])[1:]
+    ours = sketches._hll_update(values)
+    monkeypatch.setattr(sketches, "compiled", None)
+    theirs = sketches._hll_update(values)
+    if distinct > 1536:
+        assert ours[-(2**14) :] == theirs[-(2**14) :]  # the registers
+    else:
+        head = len(theirs) - 4 * distinct
+        assert ours[:head] == theirs[:head]
+        assert sorted(memoryview(ours[head:]).cast("I")) == sorted(memoryview(theirs[head:]).cast("I"))
+    estimates = map(sketches._hll_estimate, (ours, theirs, sketches._hll_merge([ours, theirs])))
+    assert len(set(estimates)) == 1

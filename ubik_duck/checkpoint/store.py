@@ -78,7 +78,7 @@ class Store:
             limit = value(self.con, "SELECT parse_formatted_bytes(current_setting('memory_limit'))")
             run(self.con, f"SET memory_limit = '{limit * 7 // 8}B'")
         # State is written often and read seldom, and choosing among these would cost more than they save.
-        run(self.con, "SET disabled_compression_methods = 'alp,alprd,chimp,patas,zstd,fsst,dict_fsst'")
+        run(self.con, "SET disabled_compression_methods = 'alp,alprd,bitpacking,chimp,patas,zstd,fsst,dict_fsst'")
         run(self.con, "SET checkpoint_threshold = '4MB'")  # the most log that a restart replays
 
     @property

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 from dataclasses import replace
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
 from ..duck import datatypes
 from ..duck.engine import Connection, Slot, numbers, rows_where
 from ..duck.prepared import Prepared
-from ..duck.quoting import commas, ident, literal
+from ..duck.quoting import commas, literal
 from . import convert
 from .payloads import LINE, TEXT, BadRow, Records
 from .schema import Field, Schema
@@ -19,54 +22,60 @@ from .schema import Field, Schema
 NOT_AN_OBJECT = "it is not a JSON object"
 _TEXTS = "__ubik_texts_to_parse"
 _OBJECT, _BLANK, _BROKEN = range(3)
-_PLAINLY_BRACED = f"starts_with({TEXT}, '{{') AND (ends_with({TEXT}, '}}\n') OR ends_with({TEXT}, '}}'))"
-_BRACED = f"CASE WHEN {_PLAINLY_BRACED} THEN true ELSE trim({TEXT}, ' \t\r\n') LIKE '{{%}}' END"
+_OPENS = f"CASE WHEN starts_with({TEXT}, '{{') THEN true ELSE regexp_matches({TEXT}, '^\\s*\\{{') END"
+_CLOSES = f"CASE WHEN ends_with({TEXT}, '}}' || chr(10)) THEN true ELSE regexp_matches({TEXT}, '\\}}\\s*$') END"
+_WARY_CHUNKS = 8  # for so many after one with broken JSON, more is expected
 
 
 class JsonParser:
     def __init__(self, con: Connection, schema: Schema) -> None:
         self._schema, self._prepared, self._texts = schema, Prepared(con), Slot(con, _TEXTS)
-        self._queries: dict[tuple[str, ...], str] = {}
+        self._query = functools.cache(self._new_query)
+        self._wary_chunks = 0
 
     def cells(self, records: Records) -> Records:
         """Add each column that the readable records lack: as JSON if it is nested, and else as text."""
-        table = records.table
-        if (given := tuple(table.column_names)) not in self._queries:
-            self._queries[given] = _query({name: field for name, field in self._schema.items() if name not in given})
+        table, given = records.table, set(records.table.column_names)
+        names = tuple(name for name in self._schema if name not in given)
         with self._texts.holding(table.select([TEXT])):
-            found = self._prepared.carry(self._queries[given])
-        status, names = numbers(found.column(0)), [name for name in self._schema if name not in given]
+            marks, *found = self._parsed(names).columns
+        status = numbers(marks)
         broken = [BadRow(line, NOT_AN_OBJECT) for line in numbers(table[LINE])[status == _BROKEN].tolist()]
-        cells = pa.Table.from_arrays([*table.columns, *found.columns[1:]], [*given, *names]).drop_columns([TEXT])
+        cells = pa.Table.from_arrays([*table.columns, *found], [*table.column_names, *names]).drop_columns([TEXT])
         return replace(records, table=rows_where(cells, np.equal(status, _OBJECT)), bad=records.bad + broken)
 
+    def _parsed(self, names: tuple[str, ...]) -> pa.Table:
+        """Expecting broken JSON costs a sixth more."""
+        if not self._wary_chunks:
+            with contextlib.suppress(duckdb.InvalidInputException):
+                return self._prepared.carry(self._query(names, is_wary=False))
+            self._wary_chunks = _WARY_CHUNKS
+        self._wary_chunks -= 1
+        return self._prepared.carry(self._query(names, is_wary=True))
 
-def _query(schema: Schema) -> str:
-    """Each record's status, and its cells. An error within TRY is slow, so lines that are cut short are spared it."""
-    structure = {name: _parsed_as(field) for name, field in schema.items() if not field.key} or {"_": "BOOLEAN"}
-    fields = f"CASE WHEN {_BRACED} THEN TRY(json_transform({TEXT}, {literal(json.dumps(structure))})) END"
-    status = f"CASE WHEN __fields IS NOT NULL THEN {_OBJECT} WHEN regexp_matches({TEXT}, '\\S') THEN {_BROKEN} ELSE {_BLANK} END"
-    cells = (_cell(name, field) for name, field in schema.items())
-    return f"SELECT {commas([f'{status}::BIGINT'], cells)} FROM (SELECT {TEXT}, {fields} AS __fields FROM {_TEXTS})"
+    def _new_query(self, names: tuple[str, ...], *, is_wary: bool) -> str:
+        """Return SQL for each record's status, and its cells."""
+        fields = [self._schema[name] for name in names]
+        has_nested = any(convert.is_nested(datatypes.parse(field.type)) for field in fields)
+        keys = [field.key or name for name, field in zip(names, fields, strict=True)] or [""]
+        pointers = literal(["/" + key.replace("~", "~0").replace("/", "~1") for key in keys])
+        members = f"json_extract{'' if has_nested else '_string'}({TEXT}, {pointers})"
+        if is_wary:  # an error within TRY is slow, so lines that are cut short are spared it
+            members = f"CASE WHEN {_CLOSES} THEN TRY({members}) END"
+        status = f"""CASE WHEN __members IS NOT NULL AND {_OPENS} THEN {_OBJECT}
+            WHEN regexp_matches({TEXT}, '\\S') THEN {_BROKEN} ELSE {_BLANK} END::BIGINT"""
+        cells = (_cell(f"__members[{i}]", name, self._schema[name], has_nested) for i, name in enumerate(names, 1))
+        return f"SELECT {commas([status], cells)} FROM (SELECT {TEXT}, {members} AS __members FROM {_TEXTS})"
 
 
-def _parsed_as(field: Field) -> str:
-    """DuckDB gives a number as JSON sooner than as text, and spells it alike."""
-    kind = datatypes.parse(field.type)
-    return "JSON" if convert.is_nested(kind) or kind.id in datatypes.NUMBERS else "VARCHAR"
-
-
-def _cell(name: str, field: Field) -> str:
+def _cell(member: str, name: str, field: Field, is_json: bool) -> str:
+    """A column that has no key of its own is found in any letter case."""
     is_nested = convert.is_nested(datatypes.parse(field.type))
     unquote = "" if is_nested else " ->> '$'"
-    if field.key:  # json_transform cannot tell keys apart by their case
-        return (
-            f"CASE WHEN __fields IS NOT NULL THEN nullif({convert.exact_member(TEXT, field.key)}, 'null'){unquote} END"
-        )
-    found = f"__fields.{ident(name)}"
-    if not is_nested and _parsed_as(field) == "JSON":
-        found = f"""CASE WHEN starts_with({found}, '"') THEN {found}{unquote} ELSE {found}::VARCHAR END"""
-    absent = f"__fields IS NOT NULL AND NOT contains({TEXT}, {literal(json.dumps(name) + ':')})"
+    found = f"(nullif({member}, 'null'){unquote})" if is_json else member
+    if field.key:
+        return found
+    absent = f"__members IS NOT NULL AND NOT contains({TEXT}, {literal(json.dumps(name) + ':')})"
     return f"coalesce({found}, CASE WHEN {absent} THEN ({convert.other_case(TEXT, name)}){unquote} END)"
 
 

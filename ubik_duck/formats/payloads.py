@@ -106,7 +106,8 @@ class FileRange:
 def sliced(data: Bytes, ends: np.ndarray) -> pa.Array:
     """The records as Arrow strings, without a copy."""
     has_rest = not len(ends) or ends[-1] < len(data)
-    offsets = np.concatenate([[0], ends, [len(data)] if has_rest else []]).astype(np.int64)
+    offsets = np.empty(1 + len(ends) + has_rest, np.int64)
+    offsets[0], offsets[-1], offsets[1 : 1 + len(ends)] = 0, len(data), ends
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
@@ -158,7 +159,9 @@ def with_lines(texts: pa.Array, lines: np.ndarray) -> pa.Table:
 def readable(records: Records) -> Records:
     """Return records of text as DuckDB and Arrow can take them: in valid UTF-8, and not nested too deep."""
     table, lines = records.table, numbers(records.table[LINE])
-    texts, bad = as_utf8(texts_of(table), lines, records.allows_cp1252)
+    texts, bad = texts_of(table), list[BadRow]()
+    if np.frombuffer(texts.buffers()[2] or b"", np.int8).min(initial=1) <= 0:  # a zero, or a byte beyond ASCII
+        texts, bad = as_utf8(texts if records.dialect else _without_zeros(texts), lines, records.allows_cp1252)
     bad += [] if records.dialect else _too_deep(texts, lines)
     table = table.set_column(table.column_names.index(TEXT), TEXT, texts)
     return replace(records, table=without(table, bad), bad=records.bad + bad)
@@ -174,12 +177,12 @@ def _too_deep(texts: pa.Array, lines: np.ndarray) -> Iterator[BadRow]:
             yield BadRow(int(lines[index]), cause, "LIMIT_EXCEEDED", record.decode())
 
 
-def _without_zeros(data: Bytes, ends: np.ndarray) -> Bytes:
+def _without_zeros(texts: pa.Array) -> pa.Array:
     """Zero bytes before a record, which truncating a log can leave, become space."""
-    codes = np.frombuffer(data, np.uint8)
-    if not len(codes) or (codes[0] and codes.take(ends, mode="clip").all()):
-        return data
-    return re.sub(rb"(?m)^\0+", lambda zeros: b" " * len(zeros[0]), data)
+    data, offsets = texts.buffers()[2] or b"", record_offsets(texts)
+    if np.frombuffer(data, np.uint8).min(initial=1):
+        return texts
+    return sliced(re.sub(rb"(?m)^\0+", lambda zeros: b" " * len(zeros[0]), data)[: offsets[-1]], offsets[1:])
 
 
 def _without_separators(data: Bytes, ends: np.ndarray) -> Bytes:
@@ -222,8 +225,7 @@ class JsonText:
     def records(self, columns: Collection[str] = ()) -> Records:
         data = self.data.read() if isinstance(self.data, FileRange) else self.data
         ends = self.grammar.ends(data, True)
-        data = (_without_zeros if isinstance(self.grammar, Lines) else _without_separators)(data, ends)
-        texts = sliced(data, ends)
+        texts = sliced(data if isinstance(self.grammar, Lines) else _without_separators(data, ends), ends)
         # Objects may share a line, so it is records that are numbered.
         return Records(with_lines(texts, np.arange(len(texts))), len(texts), allows_cp1252=self.allows_cp1252)
 

@@ -62,11 +62,11 @@ class _Column:
         if kind.id == "list":
             return _Column(_Kind.LIST, key, pa.list_(members[0].arrow), tuple(members))
         if kind.id == "struct":
-            return _Column.object(key, members)
+            return _Column.of_members(key, members)
         raise Unscannable(f"the scanner does not read {kind}")
 
     @staticmethod
-    def object(key: str, members: Sequence[_Column]) -> _Column:
+    def of_members(key: str, members: Sequence[_Column]) -> _Column:
         """The module searches an object's members by key, so it has them sorted."""
         if len({member.key.lower() for member in members}) < len(members):
             raise Unscannable("two keys differ only in letter case")
@@ -74,8 +74,8 @@ class _Column:
         return _Column(_Kind.STRUCT, key, pa.struct([(each.key, each.arrow) for each in members]), tuple(ordered))
 
     def description(self) -> Description:
-        sizes = (self.arrow.precision, self.arrow.scale) if self.kind is _Kind.DECIMAL else (0, 0)
-        return self.kind, self.key.encode(), *sizes, tuple(member.description() for member in self.members)
+        precision, scale = (self.arrow.precision, self.arrow.scale) if self.kind is _Kind.DECIMAL else (0, 0)
+        return self.kind, self.key.encode(), precision, scale, tuple(member.description() for member in self.members)
 
     def array(self, owner: object, filled: Filled) -> pa.Array:
         """Wrap what the module has written, without a copy."""
@@ -83,11 +83,9 @@ class _Column:
         if self.kind is _Kind.NOTHING:
             return pa.nulls(rows)
         children = {each.key: each.array(owner, own) for each, own in zip(self.members, members, strict=True)}
+        keys = self.arrow.names if self.kind is _Kind.STRUCT else children
         buffers = [_buffer(owner, span) for span in (validity, values, text)[: self.arrow.num_buffers]]
-        ordered = (
-            [children[self.arrow.field(i).name] for i in range(len(children))] if self.kind is _Kind.STRUCT else None
-        )
-        return pa.Array.from_buffers(self.arrow, rows, buffers, children=ordered or list(children.values()))
+        return pa.Array.from_buffers(self.arrow, rows, buffers, children=[children[key] for key in keys])
 
 
 def _buffer(owner: object, span: Span) -> pa.Buffer:
@@ -111,7 +109,7 @@ class Scanner:
             self._table = self._for_csv(schema, dialect)
         else:
             self._keys = {name: field.key or name for name, field in schema.items()}
-            self._table = _Column.object("", [_column(key, schema[name]) for name, key in self._keys.items()])
+            self._table = _Column.of_members("", [_column(key, schema[name]) for name, key in self._keys.items()])
         self._description = self._table.description()
 
     def _for_csv(self, schema: Schema, dialect: Dialect) -> _Column:

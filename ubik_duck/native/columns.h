@@ -14,6 +14,9 @@
 #error "The scanner needs a little-endian machine."
 #endif
 
+/* For the functions that run for every value. Left to choose, compilers make the scanner up to a quarter slower. */
+#define HOT static inline __attribute__((always_inline))
+
 /* A place in the input. Each reader takes one, and the end that it must not pass. It returns the place after what
  * it has read, or NULL if DuckDB has to decide. Running out of memory is such a doubt too. */
 typedef const unsigned char *Cursor;
@@ -34,7 +37,8 @@ typedef struct Column Column;
 /* What stood before some value of the last object: a comma, a key, a colon and their spaces. */
 typedef struct {
     Text text;
-    Column *member;  /* NULL if the key is not wanted */
+    uint64_t head;    /* its first eight bytes */
+    Column *member;   /* NULL if the key is not wanted */
     bool may_be_twin; /* it may be a wanted key in another letter case */
 } Guess;
 
@@ -56,7 +60,7 @@ struct Column {
     size_t seen_in; /* the last of its STRUCT's objects that had this key */
 };
 
-static inline int32_t *offsets(const Column *column) { return (int32_t *)column->values; }
+HOT int32_t *offsets(const Column *column) { return (int32_t *)column->values; }
 
 static bool resize(unsigned char **buffer, size_t size) {
     unsigned char *moved = realloc(*buffer, size);
@@ -80,7 +84,7 @@ static bool reserve(Column *column, size_t rows) {
 }
 
 /* Return room for `size` bytes of text from `offset` on. */
-static inline unsigned char *reserve_text(Column *column, size_t offset, size_t size) {
+HOT unsigned char *reserve_text(Column *column, size_t offset, size_t size) {
     size_t end = offset + size;
     if (end >= column->text_capacity) {
         if (end > INT32_MAX || !resize(&column->text, 2 * end + 4096)) return NULL;
@@ -90,20 +94,20 @@ static inline unsigned char *reserve_text(Column *column, size_t offset, size_t 
 }
 
 /* Rows are written in order, so the bits above a row's own are free to clear. */
-static inline void set_validity(Column *column, size_t row, bool is_valid) {
+HOT void set_validity(Column *column, size_t row, bool is_valid) {
     unsigned bit = row % 8, earlier = bit ? column->validity[row / 8] & ((1u << bit) - 1) : 0;
     column->validity[row / 8] = (unsigned char)(earlier | (unsigned)is_valid << bit);
 }
 
-static inline bool is_valid(const Column *column, size_t row) { return column->validity[row / 8] >> row % 8 & 1; }
+HOT bool is_valid(const Column *column, size_t row) { return column->validity[row / 8] >> row % 8 & 1; }
 
-static inline void put(Column *column, size_t row, const void *value, size_t width) {
+HOT void put(Column *column, size_t row, const void *value, size_t width) {
     memcpy(column->values + row * width, value, width);
     set_validity(column, row, true);
 }
 
 /* End a VARCHAR of so many bytes, or a LIST of so many elements. */
-static inline void put_size(Column *column, size_t row, size_t size) {
+HOT void put_size(Column *column, size_t row, size_t size) {
     offsets(column)[row + 1] = offsets(column)[row] + (int32_t)size;
     set_validity(column, row, true);
 }

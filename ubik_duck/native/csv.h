@@ -11,14 +11,14 @@ typedef struct {
 } Dialect;
 
 /* Return the first `one` or `other`, or else `end`. Of the control characters, only those in `allowed` may come before. */
-static inline Cursor find_mark(Cursor at, Cursor end, unsigned char one, unsigned char other, const char *allowed) {
+HOT Cursor find_mark(Cursor at, Cursor end, unsigned char one, unsigned char other, const char *allowed) {
     while (at && (at = find_special(at, end, one, other)) < end && *at != one && *at != other)
         at = *at && strchr(allowed, *at) ? at + 1 : read_utf8(at, end);
     return at;
 }
 
 /* Read a cell. `text` is without the quotes around it, but those within are still doubled. */
-static inline Cursor read_cell(const Dialect *dialect, Cursor at, Cursor end, Text *text, bool *has_quotes) {
+HOT Cursor read_cell(const Dialect *dialect, Cursor at, Cursor end, Text *text, bool *has_quotes) {
     bool is_quoted = dialect->quote && is_at(at, end, dialect->quote);
     text->start = at += is_quoted;
     *has_quotes = false;
@@ -52,7 +52,7 @@ static bool put_undoubled(Column *column, size_t row, Text text, unsigned char q
     return true;
 }
 
-static inline bool put_cell(const Dialect *dialect, Column *column, size_t row, Text text, bool has_quotes) {
+HOT bool put_cell(const Dialect *dialect, Column *column, size_t row, Text text, bool has_quotes) {
     Cursor end = text.start + text.size;
     if (text.size && column->kind == VARCHAR)
         return has_quotes ? put_undoubled(column, row, text, dialect->quote) : put_text(column, row, text);
@@ -62,7 +62,7 @@ static inline bool put_cell(const Dialect *dialect, Column *column, size_t row, 
 }
 
 /* Return whether the record is certain. Only then is it a row of `table`, each of whose members has one place. */
-static inline bool put_csv_record(const Dialect *dialect, Column *table, size_t row, Cursor at, Cursor end) {
+HOT bool put_csv_record(const Dialect *dialect, Column *table, size_t row, Cursor at, Cursor end) {
     if (at < end && end[-1] == '\n') end -= 1 + (end - at > 1 && end[-2] == '\r');
     Cursor filled = at;
     while (filled < end && (*filled <= ' ' || *filled == dialect->delimiter)) filled++;

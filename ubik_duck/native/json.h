@@ -6,7 +6,7 @@
 #define MOST_DEPTH 64
 #define UNWANTED_GUESSES 256 /* an object's keys are guessed up to so many more than are wanted */
 
-static inline Cursor skip_space(Cursor at, Cursor end) {
+HOT Cursor skip_space(Cursor at, Cursor end) {
     while (at < end && *at <= ' ' && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) at++;
     return at;
 }
@@ -41,7 +41,7 @@ static Cursor read_escape(Cursor at, Cursor end, uint32_t *code) {
 }
 
 /* Read a string from its opening quote. `text` is what stands between the quotes. */
-static inline Cursor read_string(Cursor at, Cursor end, Text *text, bool *has_escapes) {
+HOT Cursor read_string(Cursor at, Cursor end, Text *text, bool *has_escapes) {
     text->start = ++at;
     *has_escapes = false;
     while (at && (at = find_special(at, end, '"', '\\')) < end) {
@@ -74,7 +74,7 @@ static size_t unescape(Text text, unsigned char *room) {
     return (size_t)(out - room);
 }
 
-static inline Cursor put_string(Column *column, size_t row, Cursor at, Cursor end) {
+HOT Cursor put_string(Column *column, size_t row, Cursor at, Cursor end) {
     if (column->kind != VARCHAR) {
         at = put_spelled(column, row, at + 1, end);
         return at && is_at(at, end, '"') ? at + 1 : NULL;
@@ -92,13 +92,13 @@ static inline Cursor put_string(Column *column, size_t row, Cursor at, Cursor en
 /* Containers */
 
 /* Read up to the next item of an array or object. Every item but the first follows a comma. */
-static inline Cursor read_separator(Cursor at, Cursor end, bool is_first) {
+HOT Cursor read_separator(Cursor at, Cursor end, bool is_first) {
     if (is_first) return at;
     return is_at(at, end, ',') ? skip_space(at + 1, end) : NULL;
 }
 
 /* Read a key and its colon, up to the value. */
-static inline Cursor read_key(Cursor at, Cursor end, Text *key, bool *has_escapes) {
+HOT Cursor read_key(Cursor at, Cursor end, Text *key, bool *has_escapes) {
     if (!is_at(at, end, '"') || !(at = read_string(at, end, key, has_escapes))) return NULL;
     at = skip_space(at, end);
     return is_at(at, end, ':') ? skip_space(at + 1, end) : NULL;
@@ -106,7 +106,7 @@ static inline Cursor read_key(Cursor at, Cursor end, Text *key, bool *has_escape
 
 static Cursor skip_container(Cursor at, Cursor end, int depth);
 
-static inline Cursor skip_value(Cursor at, Cursor end, int depth) {
+HOT Cursor skip_value(Cursor at, Cursor end, int depth) {
     Text text;
     Number number;
     bool has_escapes;
@@ -132,7 +132,7 @@ static Cursor skip_container(Cursor at, Cursor end, int depth) {
 static Cursor put_object(Column *column, size_t row, Cursor at, Cursor end, int depth);
 static Cursor put_array(Column *column, size_t row, Cursor at, Cursor end, int depth);
 
-static inline Cursor put_value(Column *column, size_t row, Cursor at, Cursor end, int depth) {
+HOT Cursor put_value(Column *column, size_t row, Cursor at, Cursor end, int depth) {
     if (at == end) return NULL;
     if (*at == '"') return put_string(column, row, at, end);
     if (*at == '{') return column->kind == STRUCT ? put_object(column, row, at, end, depth + 1) : NULL;
@@ -155,7 +155,7 @@ static Cursor put_array(Column *column, size_t row, Cursor at, Cursor end, int d
 
 /* Keys */
 
-static inline int lower(unsigned char byte) { return byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte; }
+HOT int lower(unsigned char byte) { return byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte; }
 
 /* For bsearch: by size, and then with ASCII letters in lower case. */
 static int compare_keys(const void *sought, const void *member) {
@@ -180,14 +180,15 @@ static Cursor look_up(Column *object, bool is_first, Cursor start, Cursor end, G
     Column *alike = bsearch(&key, object->members, object->member_count, sizeof(Column), compare_keys);
     bool is_wanted = alike && !memcmp(key.start, alike->key.start, key.size), may_be_twin = alike;
     for (size_t i = 0; i < key.size; i++) may_be_twin |= key.start[i] >= 0x80;
-    *found = (Guess){{start, (size_t)(at - start)}, is_wanted ? alike : NULL, may_be_twin && !is_wanted};
+    *found = (Guess){{start, (size_t)(at - start)}, word_within(start, at), is_wanted ? alike : NULL, may_be_twin && !is_wanted};
     return at;
 }
 
 /* Most guesses are one or two words long, for which a call of memcmp would cost more than the comparing. */
-static inline bool starts_with(Cursor at, Cursor end, Text text) {
+HOT bool is_right(const Guess *guess, Cursor at, Cursor end) {
+    Text text = guess->text;
     if (!text.size || (size_t)(end - at) < text.size) return false;
-    if (text.size < 8) return !((word_within(at, end) ^ word_within(text.start, end)) << (64 - 8 * text.size));
+    if (text.size < 8) return !((word_within(at, end) ^ guess->head) << (64 - 8 * text.size));
     for (size_t i = 0; i < text.size - 8; i += 8)
         if (memcmp(at + i, text.start + i, 8)) return false;
     return !memcmp(at + text.size - 8, text.start + text.size - 8, 8);
@@ -205,7 +206,7 @@ static Cursor put_object(Column *column, size_t row, Cursor at, Cursor end, int 
     at++;
     for (size_t place = 0;; place++) {
         Guess *guess = &column->guesses[place < column->guess_count ? place : column->guess_count - 1];
-        if (starts_with(at, end, guess->text))
+        if (is_right(guess, at, end))
             at = skip_space(at + guess->text.size, end);
         else if (is_at(skip_space(at, end), end, '}'))
             break;
@@ -226,7 +227,7 @@ static Cursor put_object(Column *column, size_t row, Cursor at, Cursor end, int 
 }
 
 /* Return whether the record is certain. Only then is it a row of `table`, which is a STRUCT. */
-static inline bool put_json_record(Column *table, size_t row, Cursor at, Cursor end) {
+HOT bool put_json_record(Column *table, size_t row, Cursor at, Cursor end) {
     at = skip_space(at, end);
     if (!is_at(at, end, '{') || !(at = put_object(table, row, at, end, 0))) return false;
     return skip_space(at, end) == end;

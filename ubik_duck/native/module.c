@@ -1,8 +1,9 @@
-/* The compiled module's Python side. formats/scanner.py is its caller, and _native.pyi describes its functions. */
+/* The compiled module's Python side. _native.pyi describes its functions. */
 #define Py_LIMITED_API 0x030B0000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "coupons.h"
 #include "csv.h"
 #include "json.h"
 
@@ -124,7 +125,27 @@ static PyObject *find(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyMethodDef FUNCTIONS[] = {{"scan", scan, METH_VARARGS, NULL}, {"find", find, METH_VARARGS, NULL}, {0}};
+static PyObject *coupons(PyObject *module, PyObject *args) {
+    Py_buffer values;
+    if (!PyArg_ParseTuple(args, "y*", &values)) return NULL;
+    PyObject *runs = PyList_New(0);
+    for (size_t next = 0, count = (size_t)values.len / sizeof(uint64_t); runs && next < count;) {
+        uint32_t found[MOST_COUPONS];
+        size_t size = distinct_coupons(values.buf, count, &next, found) * sizeof *found;
+        PyObject *run = PyBytes_FromStringAndSize((char *)found, (Py_ssize_t)size);
+        if (!run || PyList_Append(runs, run)) Py_CLEAR(runs);
+        Py_XDECREF(run);
+    }
+    PyBuffer_Release(&values);
+    return runs;
+}
+
+static PyMethodDef FUNCTIONS[] = {
+    {"scan", scan, METH_VARARGS, NULL},
+    {"find", find, METH_VARARGS, NULL},
+    {"coupons", coupons, METH_VARARGS, NULL},
+    {0},
+};
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = FUNCTIONS};
 
 PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&MODULE); }

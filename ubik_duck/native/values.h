@@ -5,11 +5,11 @@
 
 #include "columns.h"
 
-static inline bool is_digit(unsigned char byte) { return (unsigned)(byte - '0') < 10; }
+HOT bool is_digit(unsigned char byte) { return (unsigned)(byte - '0') < 10; }
 
-static inline bool is_at(Cursor at, Cursor end, unsigned char byte) { return at < end && *at == byte; }
+HOT bool is_at(Cursor at, Cursor end, unsigned char byte) { return at < end && *at == byte; }
 
-static inline Cursor read_word(Cursor at, Cursor end, const char *word) {
+HOT Cursor read_word(Cursor at, Cursor end, const char *word) {
     size_t size = strlen(word);
     return (size_t)(end - at) >= size && !memcmp(at, word, size) ? at + size : NULL;
 }
@@ -17,7 +17,7 @@ static inline Cursor read_word(Cursor at, Cursor end, const char *word) {
 #define ONES UINT64_C(0x0101010101010101)
 
 /* Return eight bytes as one number, with zeros for those past the end. */
-static inline uint64_t word_within(Cursor at, Cursor end) {
+HOT uint64_t word_within(Cursor at, Cursor end) {
     uint64_t word = 0;
     if (__builtin_expect(end - at >= 8, true))
         memcpy(&word, at, 8);
@@ -27,7 +27,7 @@ static inline uint64_t word_within(Cursor at, Cursor end) {
 }
 
 /* Return the first byte that is `one`, `other`, a control character or not ASCII, or else `end`. */
-static inline Cursor find_special(Cursor at, Cursor end, unsigned char one, unsigned char other) {
+HOT Cursor find_special(Cursor at, Cursor end, unsigned char one, unsigned char other) {
     for (;; at += 8) {
         /* A byte's high bit is set if it was, or if a subtraction wraps. Borrows only reach later bytes. */
         uint64_t word = word_within(at, end);
@@ -49,7 +49,7 @@ static Cursor read_utf8(Cursor at, Cursor end) {
     return code < LEAST[size] || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000) ? NULL : at + size;
 }
 
-static inline bool put_text(Column *column, size_t row, Text text) {
+HOT bool put_text(Column *column, size_t row, Text text) {
     unsigned char *room = reserve_text(column, (size_t)offsets(column)[row], text.size);
     if (!room) return false;
     memcpy(room, text.start, text.size);
@@ -73,7 +73,7 @@ typedef struct {
 } Number;
 
 /* Read digits onto the end of a number. Taking up to eight at once spares a branch that cannot be predicted. */
-static inline Cursor read_digits(Cursor at, Cursor end, uint64_t *digits) {
+HOT Cursor read_digits(Cursor at, Cursor end, uint64_t *digits) {
     static const uint64_t SHIFTS[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
     for (int count = 8; count == 8; at += count) {
         uint64_t word = word_within(at, end) ^ ONES * '0', marks = (word | (word + ONES * 0x76)) & ONES * 0x80;
@@ -87,7 +87,7 @@ static inline Cursor read_digits(Cursor at, Cursor end, uint64_t *digits) {
 }
 
 /* Read a number as JSON spells it. */
-static inline Cursor read_number(Cursor at, Cursor end, Number *number) {
+HOT Cursor read_number(Cursor at, Cursor end, Number *number) {
     *number = (Number){.is_negative = is_at(at, end, '-')};
     Cursor first = number->first = at + number->is_negative;
     at = read_digits(first, end, &number->digits);
@@ -108,14 +108,14 @@ static inline Cursor read_number(Cursor at, Cursor end, Number *number) {
     return number->whole_digits + number->decimals > LONGEST_NUMBER ? NULL : at; /* so none overflows a double */
 }
 
-static inline bool as_integer(const Number *number, int64_t *value) {
+HOT bool as_integer(const Number *number, int64_t *value) {
     if (number->decimals || number->has_exponent || number->whole_digits > MOST_DIGITS) return false;
     if (number->digits > INT64_MAX || (number->is_negative && !number->digits)) return false;
     *value = number->is_negative ? -(int64_t)number->digits : (int64_t)number->digits;
     return true;
 }
 
-static inline bool as_double(const Number *number, double *value) {
+HOT bool as_double(const Number *number, double *value) {
     static const double POWERS[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
                                     1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     int exponent = number->exponent - (int)number->decimals;
@@ -135,7 +135,7 @@ static inline bool as_double(const Number *number, double *value) {
 }
 
 /* The number times 10^scale, if that is whole and has at most `precision` digits. */
-static inline bool as_decimal(const Number *number, int precision, int scale, __int128 *value) {
+HOT bool as_decimal(const Number *number, int precision, int scale, __int128 *value) {
     size_t count = number->whole_digits + number->decimals;
     if (number->has_exponent || count > (number->decimals ? EXACT_DIGITS : MOST_DIGITS)) return false;
     if ((int)number->decimals > scale || (int)number->whole_digits > precision - scale) return false;
@@ -145,7 +145,7 @@ static inline bool as_decimal(const Number *number, int precision, int scale, __
 }
 
 /* Microseconds, from a count of seconds, milliseconds, microseconds or nanoseconds. Its size tells which. */
-static inline bool as_epoch(const Number *number, int64_t *micros) {
+HOT bool as_epoch(const Number *number, int64_t *micros) {
     size_t whole = number->whole_digits;
     __int128 scaled;
     if (number->is_negative || whole < 9) return false;
@@ -157,10 +157,10 @@ static inline bool as_epoch(const Number *number, int64_t *micros) {
 /* Times */
 
 /* The number that two digits spell, or one too large for any part of a time. */
-static inline int two_digits(Cursor at) { return is_digit(at[0]) && is_digit(at[1]) ? at[0] * 10 + at[1] - '0' * 11 : 100; }
+HOT int two_digits(Cursor at) { return is_digit(at[0]) && is_digit(at[1]) ? at[0] * 10 + at[1] - '0' * 11 : 100; }
 
 /* Read 2026-01-31, as days since 1970. */
-static inline Cursor read_date(Cursor at, Cursor end, int32_t *days) {
+HOT Cursor read_date(Cursor at, Cursor end, int32_t *days) {
     static const int BEFORE[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
     if (end - at < 10 || at[4] != '-' || at[7] != '-') return NULL;
     int century = two_digits(at), within = two_digits(at + 2), month = two_digits(at + 5), day = two_digits(at + 8);
@@ -173,7 +173,7 @@ static inline Cursor read_date(Cursor at, Cursor end, int32_t *days) {
 }
 
 /* Read Z, +01, +0130, +01:30 or nothing, as seconds ahead of UTC. */
-static inline Cursor read_offset(Cursor at, Cursor end, int *seconds) {
+HOT Cursor read_offset(Cursor at, Cursor end, int *seconds) {
     *seconds = 0;
     if (is_at(at, end, 'Z')) return at + 1;
     if (end - at < 3 || (*at != '+' && *at != '-')) return at;
@@ -186,7 +186,7 @@ static inline Cursor read_offset(Cursor at, Cursor end, int *seconds) {
 }
 
 /* Read a date, and perhaps a time to the second or finer, as microseconds since 1970 in UTC. */
-static inline Cursor read_timestamp(Cursor at, Cursor end, int64_t *micros) {
+HOT Cursor read_timestamp(Cursor at, Cursor end, int64_t *micros) {
     static const uint64_t TO_NANOS[] = {0, 100000000, 10000000, 1000000, 100000, 10000, 1000, 100, 10, 1};
     int32_t days;
     if (!(at = read_date(at, end, &days))) return NULL;
@@ -208,7 +208,7 @@ static inline Cursor read_timestamp(Cursor at, Cursor end, int64_t *micros) {
 
 /* Values, by the column's kind */
 
-static inline Cursor put_number(Column *column, size_t row, Cursor at, Cursor end) {
+HOT Cursor put_number(Column *column, size_t row, Cursor at, Cursor end) {
     Number number;
     int64_t whole;
     double real;
@@ -233,7 +233,7 @@ static inline Cursor put_number(Column *column, size_t row, Cursor at, Cursor en
 }
 
 /* Read a value that JSON writes without quotes: a number, true or false. */
-static inline Cursor put_bare(Column *column, size_t row, Cursor at, Cursor end) {
+HOT Cursor put_bare(Column *column, size_t row, Cursor at, Cursor end) {
     bool truth = is_at(at, end, 't');
     if (!truth && !is_at(at, end, 'f')) return put_number(column, row, at, end);
     Cursor after = read_word(at, end, truth ? "true" : "false");
@@ -244,7 +244,7 @@ static inline Cursor put_bare(Column *column, size_t row, Cursor at, Cursor end)
 }
 
 /* Read a value that is not text from within quotes, or from a cell. */
-static inline Cursor put_spelled(Column *column, size_t row, Cursor at, Cursor end) {
+HOT Cursor put_spelled(Column *column, size_t row, Cursor at, Cursor end) {
     int64_t micros;
     int32_t days;
     Cursor after;

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ..checkpoint.manifest import StateColumn, StateTable
 from ..checkpoint.transaction import Cause, Transaction
+from ..duck.quoting import commas
 from ..udaf.interface import Steps
 from .base import Delta, Operator, Partials, PartialSql, Relation, ShardKey
 from .groups import Groups
@@ -58,10 +59,12 @@ class GroupAggregate(Operator):
 
     def partial(self) -> PartialSql:
         rows = self._in_panes()
-        ungrouped = zip(self._table_names, self.groups.ungrouped_sql(rows), strict=True)
+        states = dict(zip(self._table_names, self.groups.update_sql(rows, overlaps=self._overlaps), strict=True))
+        ungrouped = zip(states, self.groups.ungrouped_sql(rows), strict=True)
         return PartialSql(
-            states=dict(zip(self._table_names, self.groups.update_sql(rows), strict=True)),
-            ungrouped={name: sql for name, sql in ungrouped if sql},
+            states=states,
+            # The empty side of the union gives the rows the types of the groups.
+            ungrouped={name: f"FROM ({states[name]}) WHERE false UNION ALL {sql}" for name, sql in ungrouped if sql},
             is_read_once=self.trigger is Trigger.AT_ONCE,
         )
 
@@ -71,6 +74,11 @@ class GroupAggregate(Operator):
         groups = self.groups
         in_all_sets = [key for n, key in enumerate(groups.user_keys) if all(n in members for members in groups.sets)]
         return ShardKey.of_tables(self.tables(), in_all_sets)
+
+    @property
+    def _overlaps(self) -> bool:
+        """Whether a row can be in several windows."""
+        return bool(self.shape.window and self.shape.window.kind in ("HOP", "CUMULATE"))
 
     def _in_panes(self) -> str:
         """The input's rows that count, with the first and the last window of each."""
@@ -156,7 +164,8 @@ class GroupAggregate(Operator):
             has_grown = tx.count(table.name) > growth * compacted + _SLACK_ROWS
             is_due = (is_looked_up and is_due_for_sorting(tx, table.name, added)) or has_grown
             if self.groups.parts[number].merges and is_due:
-                tx.rewrite(table.name, self.groups.compact_sql(number, tx.table(table.name)))
+                in_order = f" ORDER BY {commas(self.groups.keys)}" if is_looked_up or self.shape.window else ""
+                tx.rewrite(table.name, self.groups.compact_sql(number, tx.table(table.name)) + in_order)
                 compacted = tx.count(table.name)
             cursor[f"compacted {number}"] = compacted
 

@@ -96,9 +96,13 @@ class Groups:
             columns |= {name: f"column {i}" for i, name in enumerate(own.names)}
             yield tuple(part for table, _, part in parts if table == number), common | columns
 
-    def update_sql(self, rows: str) -> list[str]:
-        """Each table's partial state."""
-        updates = [self._as_stored(part.update_sql(rows, self.keys)) for part in self.parts]
+    def update_sql(self, rows: str, *, overlaps: bool) -> list[str]:
+        """Each table's partial state. Unless a window `overlaps` another, __w1 is __w0, and is not hashed as well."""
+        keys = self.keys if overlaps else [key for key in self.keys if key != "__w1"]
+        updates = [part.update_sql(rows, keys) for part in self.parts]
+        if keys != self.keys:
+            updates = [f"SELECT __w0, __w0 AS __w1, * EXCLUDE (__w0) FROM ({sql})" for sql in updates]
+        updates = list(map(self._as_stored, updates))
         if self._is_one_group and self.parts[0].columns:  # hashing its constant key would cost the most
             total = self.parts[0].update_sql(rows, [])
             updates[0] = f"SELECT 0::BIGINT AS __w0, 0::BIGINT AS __w1, * FROM ({total} HAVING count(*) > 0)"
@@ -109,10 +113,9 @@ class Groups:
         return [(sql := part.ungrouped_sql(rows, self.keys)) and self._as_stored(sql) for part in self.parts]
 
     def compact_sql(self, number: int, table: str) -> str:
-        """A table with one row for each key. A group with no aggregate changes only when it first appears."""
+        """The table with one row for each key. A group with no aggregate changes only when it first appears."""
         batch = f"{'max' if self.measures else 'min'}(__batch) AS __batch"
-        merged = self.parts[number].merge_sql(table, self.keys, [batch])
-        return f"{self._as_stored(merged)} ORDER BY {commas(self.keys)}"
+        return self._as_stored(self.parts[number].merge_sql(table, self.keys, [batch]))
 
     def _as_stored(self, groups: str) -> str:
         return groups if "__w0" in self.keys else f"SELECT 0::BIGINT AS __w0, 0::BIGINT AS __w1, * FROM ({groups})"

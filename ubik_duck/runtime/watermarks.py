@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,7 +38,7 @@ class Timed:
 
     table: pa.Table
     positions: np.ndarray
-    watermarks: np.ndarray | None  # None if no row can be late
+    watermarks: Callable[[], np.ndarray] | None  # each row's, which most chunks do not need; None if no row can be late
     all_timely: bool  # no row is late, too far ahead or without a time
     base: int  # the position of its first line
     places: Places
@@ -75,28 +75,42 @@ def _tell_time(timed: Timed, track: Track, task: Task, closed: int) -> Track:
             timed.positions, times = np.delete(timed.positions, waiting), np.delete(times, waiting)
         times = times.copy()
         times[future] = NO_TIME
-    greatest = np.maximum.accumulate(np.concatenate([[track.greatest], times]))
-    own = np.full(len(greatest), track.watermark)  # the partition's watermark before each row, and after the last
-    if task.delay is not None:
-        own = np.maximum(greatest - task.delay, own)
-    watermarks = np.maximum(own[:-1], closed)
-    timed.floor = closed if closed > own[0] or (closed == own[0] > NO_TIME and task.delay is None) else None
-    timed.all_timely = not len(times) or bool(times.min() > NO_TIME and (times >= watermarks).all())
-    watermarks[future] = FUTURE
+    greatest = np.concatenate([[track.greatest], times])  # before each row, and after the last
+    np.maximum.accumulate(greatest, out=greatest)
+
+    def own(rows: int | slice) -> np.ndarray:
+        """The partition's watermark before these rows."""
+        behind = greatest[rows] - task.delay if task.delay is not None else np.full_like(greatest[rows], NO_TIME)
+        return np.maximum(behind, track.watermark)
+
+    def watermarks() -> np.ndarray:
+        found = np.maximum(own(slice(-1)), closed)
+        found[future] = FUTURE
+        return found
+
+    first = int(own(0))
+    timed.floor = closed if closed > first or (closed == first > NO_TIME and task.delay is None) else None
+    timed.all_timely = _are_timely(times, greatest, max(track.watermark, closed), task.delay)
     timed.watermarks = watermarks
     timed.foreign, writer = _foreign_watermarks(timed, task.chunk, track.writer, greatest, own)
     leap = (task.delay is not None and _last_leap(timed, greatest)) or track.leap
-    return replace(track, greatest=int(greatest[-1]), watermark=int(own[-1]), held=held, writer=writer, leap=leap)
+    return replace(track, greatest=int(greatest[-1]), watermark=int(own(-1)), held=held, writer=writer, leap=leap)
+
+
+def _are_timely(times: np.ndarray, greatest: np.ndarray, floor: int, delay: int | None) -> bool:
+    if not len(times):
+        return True
+    return bool(times.min() >= max(floor, NO_TIME + 1) and (delay is None or (greatest[:-1] - times).max() <= delay))
 
 
 def _foreign_watermarks(
-    timed: Timed, chunk: Chunk, writer: str, greatest: np.ndarray, own: np.ndarray
+    timed: Timed, chunk: Chunk, writer: str, greatest: np.ndarray, own: Callable[[int], np.ndarray]
 ) -> tuple[list[int], str]:
     """Gives `Timed.foreign`, and the writer that has the greatest time after the chunk."""
     firsts = [0, *np.searchsorted(timed.positions, timed.base + timed.places.starts[1:]), len(timed.positions)]
     foreign = []
     for stretch, first, end in zip(chunk.stretches, firsts, firsts[1:], strict=False):
-        foreign.append(NO_TIME if writer in ("", stretch.writer) else int(own[first]))
+        foreign.append(NO_TIME if writer in ("", stretch.writer) else int(own(first)))
         if greatest[end] > greatest[first]:
             writer = stretch.writer
     return foreign, writer

@@ -114,7 +114,8 @@ class Worker:
         batch = timed.table.append_column(POSITION, integers(timed.positions))
         fans_out = bool(self._program.time and self._program.time.fans_out)
         checks = fans_out or not timed.all_timely
-        if checks and (watermarks := timed.watermarks) is not None:
+        if checks and timed.watermarks:
+            watermarks = timed.watermarks()
             if not fans_out:  # most rows need no check
                 watermarks = np.where(numbers(batch[TIME]) < watermarks, watermarks, NO_TIME)
             batch = batch.append_column(WATERMARK, integers(watermarks))

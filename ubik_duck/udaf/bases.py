@@ -11,7 +11,7 @@ from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..duck.quoting import commas, literal
 from ..errors import UbikError
-from .interface import Aggregate, Column, Feed, Part, Recipe, Scope, earliest, kept_rows, order_by, row_count
+from .interface import Aggregate, Column, Feed, Part, Recipe, Scope, counted, earliest, kept_rows, order_by, row_count
 
 Order = tuple[tuple[Type, str], ...]  # a type and a direction for each sort key
 
@@ -85,7 +85,8 @@ class SelfMerging(Base):
 
     def parts(self, feed: Feed) -> list[Part]:
         update = feed.call(self.name, *feed.args, *map(literal, self.parameters))
-        return [Part(feed, (Column(update, f"{self.merger or self.name}({{0}})"),))]
+        alone = feed.alone(feed.args[0]) if self.name in ("sum", "min", "max") else ""
+        return [Part(feed, (Column(update, f"{self.merger or self.name}({{0}})", alone=alone),))]
 
     def value(self, columns: list[list[str]]) -> str:
         return columns[0][0]
@@ -95,7 +96,7 @@ class Count(Base):
     keeps = "a count"
 
     def parts(self, feed: Feed) -> list[Part]:
-        return [Part(feed, (Column(feed.call("count", *feed.args), "sum({0})::BIGINT"),))]
+        return [Part(feed, (counted(feed, 0, *feed.args),))]
 
     def value(self, columns: list[list[str]]) -> str:
         return f"coalesce({columns[0][0]}, 0)"
@@ -105,8 +106,8 @@ class Mean(Base):
     keeps = "a sum and a count"
 
     def parts(self, feed: Feed) -> list[Part]:
-        total = Column(feed.call("sum", *feed.args), "sum({0})")
-        return [Part(feed, (total, Column(feed.call("count", *feed.args), "sum({1})::BIGINT")))]
+        total = Column(feed.call("sum", *feed.args), "sum({0})", alone=feed.alone(*feed.args))
+        return [Part(feed, (total, counted(feed, 1, *feed.args)))]
 
     def value(self, columns: list[list[str]]) -> str:
         total, count = columns[0]

@@ -76,6 +76,10 @@ class Feed:
         call = f"{function}({commas(args)}{order_by(order)})"
         return f"{call} FILTER (WHERE {all_of(self.conditions)})" if self.conditions else call
 
+    def alone(self, value: str) -> str:
+        """A value of one row, or NULL if the row does not reach the aggregate."""
+        return f"CASE WHEN {all_of(self.conditions)} THEN {value} END" if self.conditions else value
+
     def relation(self, source: str) -> str:
         for condition, columns in self.steps:
             source = f"(SELECT {columns} FROM {source} WHERE {condition})"
@@ -89,6 +93,7 @@ class Column:
     update: str
     merge: str = ""
     is_position: bool = False
+    alone: str = ""  # the state of a single row, if an expression gives it
 
 
 @dataclass(frozen=True)
@@ -125,10 +130,10 @@ class Part:
         return f"SELECT {commas(keys, selected)} FROM {self.feed.relation(source)}{grouping}"
 
     def ungrouped_sql(self, source: str, keys: Sequence[str]) -> str | None:
-        """If it only counts rows by hidden keys: each row with a count of 1, which merges to the same."""
-        if not self.feed.keys or self.feed.conditions or self.columns != row_count(self.feed).columns:
+        """A state for each row, which merge to the same as `update_sql`'s, if every column has one."""
+        if not self.merges or not all(column.alone for column in self.columns):
             return None
-        return Part(self.feed, (Column("1::BIGINT"),), merges=False).update_sql(source, keys)
+        return Part(self.feed, tuple(Column(column.alone) for column in self.columns), False).update_sql(source, keys)
 
     def merge_sql(self, source: str, keys: Sequence[str], extra: Sequence[str] = ()) -> str:
         """`extra` are more aggregates to select, by alias, for a part that merges."""
@@ -145,8 +150,14 @@ class Part:
         return f"{sql} QUALIFY {all_of(best)}" if best else sql
 
 
+def counted(feed: Feed, index: int, *args: str) -> Column:
+    """The number of rows in which no argument is NULL, as the part's column number `index`."""
+    counts = all_of([*feed.conditions, *(f"{arg} IS NOT NULL" for arg in args)])
+    return Column(feed.call("count", *args), f"sum({{{index}}})::BIGINT", alone=f"if({counts}, 1, 0)")
+
+
 def row_count(feed: Feed) -> Part:
-    return Part(feed, (Column(feed.call("count", "*"), "sum({0})::BIGINT"),))
+    return Part(feed, (counted(feed, 0),))
 
 
 def kept_rows(feed: Feed) -> Part:

@@ -15,6 +15,7 @@ from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..duck.quoting import commas, literal, same_keys
 from ..errors import UbikError, unsupported
+from ..native import compiled
 from .bases import Base, Call
 from .interface import Column, Feed, Part, Scope
 from .python import Functions, InPython
@@ -25,10 +26,21 @@ _LG_K = 14  # 16,384 registers: a standard error of 0.81%
 def _hll_update(values: pa.Array) -> bytes:
     import datasketches
 
-    sketch = datasketches.hll_sketch(_LG_K, datasketches.HLL_8)
     integers = memoryview(values.buffers()[1]).cast("B").cast("q")[values.offset : values.offset + len(values)]
+    if compiled:
+        return _hll_merge([_hll_image(run) for run in compiled.coupons(integers)])
+    sketch = datasketches.hll_sketch(_LG_K, datasketches.HLL_8)
     collections.deque(map(sketch.update, integers), maxlen=0)
     return bytes(sketch.serialize_compact())
+
+
+def _hll_image(coupons: bytes) -> bytes:
+    """Return DataSketches' compact image of an HLL_8 sketch with these distinct coupons: a list of few, or a set."""
+    count = len(coupons) // 4
+    if count < 8:
+        return bytes([2, 1, 7, _LG_K, 3, 8, count, 8]) + coupons
+    lg_slots = max(5, ((4 * count - 1) // 3).bit_length())  # it is at most three quarters full
+    return bytes([3, 1, 7, _LG_K, lg_slots, 8, 0, 9]) + count.to_bytes(4, "little") + coupons
 
 
 def _hll_union(*states: bytes) -> Any:

@@ -78,11 +78,16 @@ def values_of(messages: pa.Table) -> pa.Array:
     return pa.concat_arrays([strings([]), *messages[TEXT].chunks])
 
 
+def _starts_with_zero(values: pa.Array) -> np.ndarray:
+    offsets, data = record_offsets(values), np.frombuffer(values.buffers()[2] or b"\0", np.uint8)
+    return np.asarray((np.diff(offsets) > 0) & (data.take(offsets[:-1], mode="clip") == 0))
+
+
 def schema_ids(values: pa.Array) -> np.ndarray:
     """Negative for a value that is not framed."""
     offsets, data = record_offsets(values), np.frombuffer(values.buffers()[2] or b"\0", np.uint8)
     starts, ids = offsets[:-1], np.full(len(values), -1)
-    is_framed = (np.diff(offsets) >= HEADER_BYTES) & (data.take(starts, mode="clip") == 0)
+    is_framed = (np.diff(offsets) >= HEADER_BYTES) & _starts_with_zero(values)
     ids[is_framed] = data[starts[is_framed, None] + np.arange(1, HEADER_BYTES)].view(">i4")[:, 0]
     return ids
 
@@ -104,7 +109,7 @@ class Messages:
     def records(self, columns: Collection[str] = ()) -> Records:
         messages = self.messages
         values, lines = values_of(messages), numbers(messages[OFFSET]) - self.start
-        sizes, is_framed = np.diff(record_offsets(values)), schema_ids(values) >= 0
+        sizes, is_framed = np.diff(record_offsets(values)), _starts_with_zero(values)
         filled = np.flatnonzero((sizes > 0) & ~is_framed)
         texts = values if len(filled) == len(values) else values.take(integers(filled))
         records = Records(with_lines(texts, lines[filled]), self.end - self.start)
