@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import UbikError
+from ..native import compiled
 from . import nesting
 from .quoting import commas, ident
 
@@ -158,11 +159,22 @@ def integers(values: Sequence[int] | np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(data), [None, pa.py_buffer(data)])
 
 
-def strings(values: Sequence[bytes]) -> pa.Array:
-    offsets = np.zeros(len(values) + 1, dtype=np.int64)
-    np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
-    return pa.Array.from_buffers(pa.large_string(), len(values), buffers)
+def strings(values: list[bytes]) -> pa.Array:
+    return strings_of(*joined(values))
+
+
+def joined(values: list[Any]) -> tuple[bytes, bytes]:
+    """Return some bytes end to end, and their sizes in 64 bits each. None counts as empty."""
+    if compiled:
+        return compiled.join(values)
+    values = values if all(values) else [value or b"" for value in values]
+    return b"".join(values), np.fromiter(map(len, values), np.int64, len(values)).tobytes()
+
+
+def strings_of(data: bytes, sizes: bytes) -> pa.Array:
+    offsets = np.zeros(len(sizes) // 8 + 1, dtype=np.int64)
+    np.cumsum(np.frombuffer(sizes, np.int64), out=offsets[1:])
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def rows_where(table: pa.Table, is_kept: np.ndarray) -> pa.Table:

@@ -116,8 +116,15 @@ def record_offsets(texts: pa.Array) -> np.ndarray:
 
 
 def texts_of(table: pa.Table) -> pa.Array:
-    """Return TEXT as one array, without a copy if it is one."""
-    return table[TEXT].chunk(0) if table[TEXT].num_chunks == 1 else table[TEXT].combine_chunks()
+    """Return TEXT as one array whose buffers hold nothing else, without a copy if it is one."""
+    for texts in table[TEXT].chunks[:1]:
+        if (
+            len(texts) == len(table)
+            and not texts.offset
+            and record_offsets(texts)[-1] == len(texts.buffers()[2] or b"")
+        ):
+            return texts
+    return table[TEXT].combine_chunks()
 
 
 def split(texts: pa.Array) -> list[bytes]:

@@ -14,5 +14,8 @@ def scan(table: Description, data: Any, bounds: Any, dialect: Dialect = ..., /) 
 def find(data: Any, byte: int, /) -> bytearray:
     """Return the offsets at which a byte occurs, in 64 bits each."""
 
+def join(values: list[bytes | None], /) -> tuple[bytes, bytes]:
+    """Return the values end to end, and their sizes in 64 bits each."""
+
 def coupons(values: Any, /) -> list[bytes]:
     """Return the HyperLogLog coupons of 64-bit integers, in runs that each have up to 1,536 distinct ones."""

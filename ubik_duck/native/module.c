@@ -125,6 +125,22 @@ static PyObject *find(PyObject *module, PyObject *args) {
     return result;
 }
 
+static PyObject *join(PyObject *module, PyObject *values) {
+    Py_ssize_t count = PyList_Size(values), total = 0;
+    PyObject *sizes = count < 0 ? NULL : PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(int64_t));
+    int64_t *size = sizes ? (int64_t *)PyBytes_AsString(sizes) : NULL;
+    for (Py_ssize_t i = 0; sizes && i < count; i++) {
+        PyObject *value = PyList_GetItem(values, i);
+        total += size[i] = value == Py_None ? 0 : PyBytes_Size(value);
+        if (size[i] < 0) Py_CLEAR(sizes);
+    }
+    PyObject *data = sizes ? PyBytes_FromStringAndSize(NULL, total) : NULL;
+    char *room = data ? PyBytes_AsString(data) : NULL;
+    for (Py_ssize_t i = 0; data && i < count; room += size[i++])
+        if (size[i]) memcpy(room, PyBytes_AsString(PyList_GetItem(values, i)), (size_t)size[i]);
+    return Py_BuildValue("NN", data, sizes);
+}
+
 static PyObject *coupons(PyObject *module, PyObject *args) {
     Py_buffer values;
     if (!PyArg_ParseTuple(args, "y*", &values)) return NULL;
@@ -143,6 +159,7 @@ static PyObject *coupons(PyObject *module, PyObject *args) {
 static PyMethodDef FUNCTIONS[] = {
     {"scan", scan, METH_VARARGS, NULL},
     {"find", find, METH_VARARGS, NULL},
+    {"join", join, METH_O, NULL},
     {"coupons", coupons, METH_VARARGS, NULL},
     {0},
 };

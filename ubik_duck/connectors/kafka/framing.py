@@ -14,8 +14,8 @@ from ...duck.engine import integers, numbers
 from ...errors import describe
 from ...formats import binary
 from ...formats.inference import Observer
-from ...formats.payloads import Records, no_rows, record_offsets
-from .messages import HEADER_BYTES, METADATA, OFFSET, Messages, schema_ids, values_of
+from ...formats.payloads import Records, no_rows, record_offsets, texts_of
+from .messages import HEADER_BYTES, METADATA, OFFSET, Messages, schema_ids
 
 _MOST_INDEX_BYTES = 200
 
@@ -83,7 +83,7 @@ class FramedMessages(Messages):
                 places = places[~is_alike]
 
     def records(self, columns: Collection[str] | None = None) -> Records:
-        values, lines = values_of(self.messages).view(pa.large_binary()), numbers(self.messages[OFFSET]) - self.start
+        values, lines = texts_of(self.messages).view(pa.large_binary()), numbers(self.messages[OFFSET]) - self.start
         metadata = self._metadata_among(columns or ())
         fields = None if columns is None else [name for name in columns if name not in metadata]
         tables, causes = [], dict[int, str]()
@@ -107,7 +107,7 @@ class FramedMessages(Messages):
         return binary.as_json(self.records())
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
-        for _, reader, _ in self._groups(values_of(self.messages).view(pa.large_binary())):
+        for _, reader, _ in self._groups(texts_of(self.messages).view(pa.large_binary())):
             if not isinstance(reader, str):
                 binary.show_columns(reader, observer)
         observer.offer(METADATA)

@@ -11,10 +11,20 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from ...duck.engine import integers, numbers, strings
+from ...duck.engine import integers, joined, numbers, strings, strings_of
 from ...formats.binary import bad_row
 from ...formats.inference import Observer
-from ...formats.payloads import LINE, TEXT, Records, chosen, readable, record_offsets, show_json, with_lines
+from ...formats.payloads import (
+    LINE,
+    TEXT,
+    Records,
+    chosen,
+    readable,
+    record_offsets,
+    show_json,
+    texts_of,
+    with_lines,
+)
 from .client import AT_ONCE, Address, Clients, kafka
 
 OFFSET = "__ubik_offset"
@@ -29,14 +39,16 @@ class Fetched:
     def __init__(self, metadata: Collection[str]) -> None:
         self._metadata = metadata
         self._offsets = [np.empty(0, np.int64)]
-        self._values = [strings([])]
+        self._values: list[bytes] = []
+        self._sizes: list[bytes] = []
         self._keys: list[Any] = []
         self._times: list[int | None] = []
 
     def add(self, messages: list[Any]) -> int:
         """Gives the size of their values. A tombstone's is empty."""
-        values: list[Any] = list(map(kafka.Message.value, messages))
-        self._values.append(strings(values if all(values) else [value or b"" for value in values]))
+        values, sizes = joined(list(map(kafka.Message.value, messages)))
+        self._values.append(values)
+        self._sizes.append(sizes)
         offsets = np.arange(messages[0].offset(), messages[0].offset() + len(messages))
         has_gaps = offsets[-1] != messages[-1].offset()
         self._offsets.append(np.fromiter(map(kafka.Message.offset, messages), np.int64) if has_gaps else offsets)
@@ -44,11 +56,11 @@ class Fetched:
             self._keys += map(kafka.Message.key, messages)
         if "_timestamp" in self._metadata:
             self._times += [ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)]
-        return int(self._values[-1].get_total_buffer_size())
+        return len(values) + len(sizes)
 
     def table(self, partition: int) -> pa.Table:
         """OFFSET, TEXT and the metadata."""
-        values = pa.Table.from_batches([pa.RecordBatch.from_arrays([part], [TEXT]) for part in self._values])
+        values = strings_of(b"".join(self._values), b"".join(self._sizes))
         offsets = integers(np.concatenate(self._offsets))
         keys = strings([(key or b"").decode(errors="backslashreplace").encode() for key in self._keys])
         times = integers([time or 0 for time in self._times]).view(pa.timestamp("us"))
@@ -58,13 +70,13 @@ class Fetched:
             "_offset": offsets,
             "_timestamp": _with_nulls(times, self._times),
         }
-        columns = [offsets, values[TEXT], *(metadata[name] for name in self._metadata)]
+        columns = [offsets, values, *(metadata[name] for name in self._metadata)]
         return pa.Table.from_arrays(columns, [OFFSET, TEXT, *self._metadata])
 
 
-def _with_nulls(array: pa.Array, values: list[Any]) -> pa.Array:
+def _with_nulls(column: pa.Array, values: list[Any]) -> pa.Array:
     present = np.packbits(np.array([value is not None for value in values], bool), bitorder="little")
-    return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(present), *array.buffers()[1:]])
+    return pa.Array.from_buffers(column.type, len(column), [pa.py_buffer(present), *column.buffers()[1:]])
 
 
 def table_of(messages: Iterable[Any], partition: int, metadata: Collection[str]) -> pa.Table:
@@ -72,10 +84,6 @@ def table_of(messages: Iterable[Any], partition: int, metadata: Collection[str])
     while some := list(itertools.islice(rest, AT_ONCE)):
         fetched.add(some)
     return fetched.table(partition)
-
-
-def values_of(messages: pa.Table) -> pa.Array:
-    return pa.concat_arrays([strings([]), *messages[TEXT].chunks])
 
 
 def _starts_with_zero(values: pa.Array) -> np.ndarray:
@@ -108,7 +116,7 @@ class Messages:
 
     def records(self, columns: Collection[str] = ()) -> Records:
         messages = self.messages
-        values, lines = values_of(messages), numbers(messages[OFFSET]) - self.start
+        values, lines = texts_of(messages), numbers(messages[OFFSET]) - self.start
         sizes, is_framed = np.diff(record_offsets(values)), _starts_with_zero(values)
         filled = np.flatnonzero((sizes > 0) & ~is_framed)
         texts = values if len(filled) == len(values) else values.take(integers(filled))

@@ -16,19 +16,19 @@ import pyarrow as pa
 
 from ...duck.engine import numbers
 from ...errors import UbikError
-from ...formats.payloads import Payload, Unreadable, record_offsets
+from ...formats.payloads import Payload, Unreadable, record_offsets, texts_of
 from ...formats.text import CHUNK_BYTES
 from ...options import Options
 from ..source import POLL_SECONDS, Chunk, Position, Source, Stretch
 from .client import AT_ONCE, TIMEOUT, Address, Clients, kafka, wind_up
 from .lag import LagGroup
-from .messages import FRAMED_HINT, METADATA, OFFSET, Fetched, Messages, OffsetRange, schema_ids, table_of, values_of
+from .messages import FRAMED_HINT, METADATA, OFFSET, Fetched, Messages, OffsetRange, schema_ids, table_of
 
 if TYPE_CHECKING:
     from .writers import Writers
 
 _CHUNK_MESSAGES = 65_536
-_GATHER_BYTES = 3 * CHUNK_BYTES
+_GATHER_BYTES = 4 * CHUNK_BYTES
 _GATHER_SECONDS = 0.25
 _REFRESH_SECONDS = 1.0
 _OUTAGE_SECONDS = 2.0
@@ -51,7 +51,7 @@ def _writers(topic: str, options: Options) -> Writers | None:
 
 
 def _are_all_framed(peeked: Iterable[Messages]) -> bool:
-    values = values_of(pa.concat_tables(messages.fetched for messages in peeked))
+    values = texts_of(pa.concat_tables(messages.fetched for messages in peeked))
     framed, filled = np.count_nonzero(schema_ids(values) >= 0), np.count_nonzero(np.diff(record_offsets(values)))
     return bool(framed and framed == filled)
 

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from ...duck.engine import integers, strings
 from ...errors import UbikError, describe
-from ...formats.payloads import TEXT
+from ...formats.payloads import TEXT, texts_of
 from ...options import Options
 from ..sink import Unavailable
 from ..source import POLL_SECONDS
 from .framing import AvroWriter, FramedMessages, ProtobufWriter, Writer, header
-from .messages import HEADER_BYTES, OFFSET, Messages, schema_ids, values_of
+from .messages import HEADER_BYTES, OFFSET, Messages, schema_ids
 from .registry import Registry
 
 _PATIENCE = 10.0  # how many seconds a job that is not followed waits for the registry
@@ -36,7 +36,7 @@ class Writers:
 
     def framed(self, messages: Messages) -> FramedMessages:
         """Raises Unavailable if the registry is needed and down."""
-        ids = np.unique(schema_ids(values_of(messages.fetched))).tolist()
+        ids = np.unique(schema_ids(texts_of(messages.fetched))).tolist()
         writers = {number: self._writer(number) for number in ids if number >= 0}
         return FramedMessages(messages.partition, messages.start, messages.end, messages.fetched, writers=writers)
 
