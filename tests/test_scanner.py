@@ -10,7 +10,7 @@ import sys
 
 import pyarrow as pa
 import pytest
-from support import ROOT, every, ubik
+from support import ROOT, append, every, oracle, query, run_rows, ubik
 
 import ubik_duck
 from ubik_duck.duck.engine import open_threadless
@@ -20,7 +20,7 @@ from ubik_duck.formats.csv_text import CsvText
 from ubik_duck.formats.decoder import Decoder
 from ubik_duck.formats.dialect import Dialect
 from ubik_duck.formats.grammar import Delimited
-from ubik_duck.formats.payloads import LINE, JsonText, texts_of
+from ubik_duck.formats.payloads import LINE, FileRange, JsonText, texts_of
 from ubik_duck.formats.scanner import Scanner
 from ubik_duck.formats.schema import Field
 from ubik_duck.native import compiled
@@ -163,6 +163,7 @@ def damaged(rng, line):
         [
             b"",
             b"\xc3",
+            b"\xef\xbb\xbf",
             b"\xed\xa0\x80",
             b"\xc0\xaf",
             b"\xf4\x90\x80\x80",
@@ -196,7 +197,8 @@ def outcome(con, decoded):
 def by_sql_alone(monkeypatch, con, schema, payload):
     with monkeypatch.context() as patch:
         patch.setattr(Conversion, "by_arrow", lambda *_: None)
-        return Decoder(con, schema, explains=True, scans=False).decode(payload)
+        patch.setattr("ubik_duck.native.compiled", None)
+        return Decoder(con, schema, explains=True).decode(payload)
 
 
 @pytest.mark.parametrize("seed", every(10, range(int(os.environ.get("SEEDS", 200)))))
@@ -246,6 +248,37 @@ def test_line_breaks_are_found_at_any_spacing(spacing, module, monkeypatch):
     assert grammar.where(data, 10).tolist() == [at for at, code in enumerate(data) if code == 10]
 
 
+def test_a_number_in_a_text_column_is_spelled_as_read_json_spells_it(tmp_path):
+    numbers = [
+        "0.00001",
+        "0.0001",
+        "1e16",
+        "-1e15",
+        "1e21",
+        "1E-7",
+        "1.50",
+        '"0.00001"',
+        '"1e21"',
+        "12345678901234567.5",
+    ]
+    source = append(tmp_path / "e.ndjson", [f'{{"v": {number}}}' for number in numbers])
+    expected = query(oracle(), f"FROM read_json('{source}', columns = {{v: 'VARCHAR'}})")
+    assert run_rows("FROM e", source, schema="v VARCHAR") == expected
+
+
+@pytest.mark.parametrize("batch_rows", [None, 1])
+def test_a_byte_order_mark_is_dropped_wherever_files_were_joined(tmp_path, batch_rows):
+    source = append(tmp_path / "e.csv", ["a,b", "\ufeff2,y", "3,z", "\ufeff1,x"])
+    assert run_rows("SELECT a FROM e", source, schema="a VARCHAR", batch_rows=batch_rows) == [("2",), ("3",), ("1",)]
+
+
+def test_the_misfits_of_a_chunk_outlast_the_next_read(tmp_path):
+    path = append(tmp_path / "e.ndjson", ['{"a":"x"}', '{"a":123}'])
+    decoder = Decoder(open_threadless(), {"a": Field("BIGINT")})
+    first, _ = (decoder.decode(JsonText(FileRange(path, start, start + 10, b"\n"))) for start in (0, 10))
+    assert first.excerpt.texts().column(1).to_pylist() == ['{"a":"x"}\n']
+
+
 @needs_scanner
 def test_explain_says_which_reader_runs():
     def reader(said):
@@ -258,7 +291,7 @@ def test_explain_says_which_reader_runs():
         == "DuckDB, as the scanner does not read HUGEINT"
     )
     without = ubik("--from", source, sql, "--explain", env=os.environ | {"UBIK_NO_SCANNER": "1"})
-    assert reader(without.stdout).startswith("DuckDB, as the scanner is not installed")
+    assert reader(without.stdout).startswith("DuckDB, as UBIK_NO_SCANNER is set")
 
 
 @pytest.mark.skipif(not shutil.which("cc") or bool(os.environ.get("UBIK_NO_SCANNER")), reason="needs a C compiler")
@@ -285,5 +318,5 @@ def test_an_install_with_no_compiler_gives_the_same_result(tmp_path):
     ]
     subprocess.run(install, check=True, env=os.environ | {"CC": "no-such-compiler"})
     job = ["--from", ROOT / "examples/sales.ndjson", "SELECT region, sum(amount) FROM sales GROUP BY 1"]
-    assert "the scanner is not installed" in ubik(*job, "--explain", cwd=tmp_path / "site").stdout
+    assert "the scanner is not built" in ubik(*job, "--explain", cwd=tmp_path / "site").stdout
     assert ubik(*job, cwd=tmp_path / "site").stdout == ubik(*job).stdout != ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from .. import native
 from ..duck.quoting import commas
 from ..formats.scanner import Scanner, Unscannable
 from ..runtime.inputs import Input
@@ -55,6 +56,8 @@ def _columns(columns: Iterable[tuple[str, str]]) -> str:
 
 def _reader(job: PlannedJob, stream: Input) -> str:
     sample, schema = job.fitter.samplers[stream.key].first_sample(), job.schemas[stream.key]
+    if not sample and native.compiled:
+        return "not known until the source has a record"
     if sample and sample.kind == "typed":
         return "Arrow, as there is no JSON or CSV to parse"
     columns = {name: schema[name] for name in job.plan.programs[stream.key].columns}

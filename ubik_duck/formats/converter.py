@@ -63,9 +63,9 @@ class Conversion(NamedTuple):
     def by_arrow(self, cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
         """Return the values, if Arrow's much quicker cast takes every cell as the SQL would."""
         wanted = ARROW_TYPES.get(self.field.type)
-        if self.given:
-            is_ready = cells.type in (wanted, pa.large_string()) and wanted and self.given == self.field.type
-            return cells if is_ready else None
+        if self.given:  # other Arrow types, such as a dictionary, would differ from chunk to chunk
+            is_usual = cells.type == wanted or (self.given, cells.type) == ("VARCHAR", pa.large_string())
+            return cells if is_usual and self.given == self.field.type else None
         if cells.type == wanted:
             return cells
         if not wanted or self.style not in ("", "unpadded") or self._has_codes(cells):
@@ -142,7 +142,9 @@ class Converter:
             return str(value(self._con, f"SELECT cell::VARCHAR FROM ({_cells(conversion, relation)})"))
 
     def _slot(self, arrow: pa.DataType) -> Slot:
-        return self._slots.setdefault(arrow, Slot(self._con, f"__ubik_cells_{len(self._slots)}"))
+        if arrow not in self._slots:
+            self._slots[arrow] = Slot(self._con, f"__ubik_cells_{len(self._slots)}")
+        return self._slots[arrow]
 
 
 def _cells(conversion: Conversion, relation: str) -> str:

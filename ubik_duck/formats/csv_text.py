@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -73,6 +74,8 @@ def cells(records: Records, columns: Collection[str]) -> Records:
     if not len(table):
         return replace(records, table=table.drop_columns([TEXT]))
     texts, lines = texts_of(table), numbers(table[LINE])
+    if _starts_any(texts, codecs.BOM_UTF8[:1]):  # as where files were joined; Arrow would drop only the first
+        texts = strings([record.removeprefix(codecs.BOM_UTF8) for record in split(texts)])
     if grammar.escape != grammar.quote:
         texts = strings(list(map(grammar.doubled, split(texts))))
     found, uneven = _split(texts, grammar, list(places.values()), width)
@@ -134,10 +137,16 @@ def _filled(table: pa.Table, grammar: Delimited) -> pa.Table:
         codes = codes.copy()
         codes[grammar.unquoted(codes.data, lone)] = ord(" ")
         table = table.set_column(table.column_names.index(TEXT), TEXT, sliced(codes.data, offsets[1:]))
-    blank = list(f" \t\r\n{grammar.delimiter}".encode())
-    if len(codes) and not np.isin(codes.take(offsets[:-1], mode="clip"), blank, kind="table").any():
+    blank = f" \t\r\n{grammar.delimiter}".encode()
+    if len(codes) and not _starts_any(texts_of(table), blank):
         return table
-    return rows_where(table, np.diff(np.searchsorted(np.flatnonzero(~np.isin(codes, blank)), offsets)) > 0)
+    return rows_where(table, np.diff(np.searchsorted(np.flatnonzero(~np.isin(codes, list(blank))), offsets)) > 0)
+
+
+def _starts_any(texts: pa.Array, codes: bytes) -> bool:
+    """Whether some record starts with one of these bytes."""
+    firsts = np.frombuffer(texts.buffers()[2], np.uint8).take(record_offsets(texts)[:-1], mode="clip")
+    return bool(np.isin(firsts, list(codes), kind="table").any())
 
 
 def _unspaced(cells: pa.ChunkedArray) -> pa.ChunkedArray:

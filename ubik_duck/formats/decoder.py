@@ -32,9 +32,9 @@ class Decoded:
 class Decoder:
     """The scanner reads the records of text that it is certain of. The others are split into cells, and converted."""
 
-    def __init__(self, con: Connection, schema: Schema, *, explains: bool = False, scans: bool = True) -> None:
-        """If it `explains`, the cause of a chunk's first bad row quotes what is wrong with it."""
-        self._schema, self._explains, self._scans = schema, explains, scans
+    def __init__(self, con: Connection, schema: Schema, *, explains: bool = False) -> None:
+        """If it `explains`, the cause of a chunk's first bad row of each kind quotes what is wrong with it."""
+        self._schema, self._explains = schema, explains
         self._parser, self._converter = JsonParser(con, schema), Converter(con, schema)
         self._scanner = functools.lru_cache(16)(self._new_scanner)
         self._last: tuple[Payload, Records] | None = None
@@ -49,19 +49,24 @@ class Decoder:
     def decode(self, payload: Payload) -> Decoded:
         records = payload.records(self._schema)
         self._last = payload, records
-        decoded = Decoded(records.table, records.span, list(records.bad), records.tombstones)
-        decoded.table = _in_line_order(
-            [self._typed(*part, decoded) for part in self._parts(payload.kind, records, decoded)]
+        parts = [self._typed(*each) for each in self._cells(payload.kind, records)]
+        decoded = Decoded(
+            _in_line_order([part.table for part in parts]), records.span, [*records.bad], records.tombstones
         )
+        for part in parts:
+            decoded.bad += part.bad
+            for name, lines in part.misfits.items():
+                decoded.misfits.setdefault(name, []).extend(lines)
         if payload.kind == "json" and decoded.misfits:
             decoded.excerpt = JsonExcerpt(self.texts(payload, np.concatenate(list(decoded.misfits.values()))))
         return decoded
 
-    def _parts(self, kind: str, records: Records, decoded: Decoded) -> Iterator[tuple[pa.Table, dict[str, Conversion]]]:
-        """Yield the records as tables of cells, each with the conversions that its columns still need."""
+    def _cells(self, kind: str, records: Records) -> Iterator[tuple[Records, dict[str, Conversion]]]:
+        """Yield the records in parts that have a column for each field, with the conversions that those still need."""
+        records = replace(records, bad=[])
         if kind == "typed":
-            for table in (records.table, *records.others):
-                yield table, self._converter.conversions(kind, replace(records, table=table))
+            for part in (replace(records, table=table) for table in (records.table, *records.others)):
+                yield part, self._converter.conversions(kind, part)
             return
         conversions = self._converter.conversions(kind, records)
         given = records.table.drop_columns([TEXT])
@@ -69,18 +74,19 @@ class Decoder:
             columns, is_certain = scanner.scan(texts_of(records.table))
             given = rows_where(given, is_certain)
             scanned = pa.Table.from_arrays([*given.columns, *columns.values()], [*given.column_names, *columns])
-            yield scanned, {name: each for name, each in conversions.items() if name not in columns}
+            yield (
+                replace(records, table=scanned),
+                {name: conversions[name] for name in conversions if name not in columns},
+            )
             if is_certain.all():
                 return
             records = replace(records, table=rows_where(records.table, ~is_certain))
-        cells = self._split(readable(replace(records, bad=[])))
-        decoded.bad += cells.bad
-        yield cells.table, conversions
+        yield self._split(readable(records)), conversions
 
     def _new_scanner(self, given: tuple[str, ...], dialect: Dialect | None) -> Scanner | None:
         try:
             wanted = {name: column for name, column in self._schema.items() if name not in given}
-            return Scanner(wanted, dialect) if self._scans else None
+            return Scanner(wanted, dialect)
         except Unscannable:
             return None
 
@@ -93,8 +99,9 @@ class Decoder:
             cells.bad[first] = cells.bad[first]._replace(cause=json_parser.complaint(text))
         return cells
 
-    def _typed(self, cells: pa.Table, conversions: dict[str, Conversion], decoded: Decoded) -> pa.Table:
-        """Return the good rows. Each other is a bad row, for the first column that cannot take its value."""
+    def _typed(self, records: Records, conversions: dict[str, Conversion]) -> Decoded:
+        """Convert the cells. A row is bad for the first column that cannot take its value."""
+        cells, bad, misfit_lines = records.table, list(records.bad), {}
         converted = {each.name: each for each in self._converter.convert(cells, conversions)}
         columns = [converted[name].values if name in converted else cells[name] for name in self._schema]
         is_good = np.ones(len(cells), bool)
@@ -102,21 +109,21 @@ class Decoder:
             if misfits is None or not len(rows := np.flatnonzero(misfits & is_good)):
                 continue
             is_good[rows] = False
-            lines = numbers(cells[LINE])[rows].tolist()
-            decoded.misfits.setdefault(name, []).extend(lines)
+            misfit_lines[name] = lines = numbers(cells[LINE])[rows].tolist()
             values = ["its value"] * len(lines)
             if self._explains:
                 values[0] = (
                     f"the value {self._converter.spelled(cells[name].slice(rows[0], 1), conversions[name])[:200]!r}"
                 )
             cause = f"column {name} is {self._schema[name].type} and cannot take"
-            decoded.bad += [BadRow(line, f"{cause} {value}") for line, value in zip(lines, values, strict=True)]
-        return rows_where(pa.Table.from_arrays([cells[LINE], *columns], [LINE, *self._schema]), is_good)
+            bad += [BadRow(line, f"{cause} {value}") for line, value in zip(lines, values, strict=True)]
+        table = pa.Table.from_arrays([cells[LINE], *columns], [LINE, *self._schema])
+        return Decoded(rows_where(table, is_good), records.span, bad, records.tombstones, misfit_lines)
 
 
 def _in_line_order(tables: list[pa.Table]) -> pa.Table:
-    first, *others = [table for table in tables if len(table)] or tables
-    if not any(others):
+    first, *others = [table for table in tables if len(table)] or tables[:1]
+    if not others:
         return first
     rows = pa.concat_tables(
         [first, *(each if each.schema == first.schema else each.cast(first.schema) for each in others)]

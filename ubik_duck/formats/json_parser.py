@@ -14,7 +14,7 @@ import pyarrow as pa
 from ..duck import datatypes
 from ..duck.engine import Connection, Slot, numbers, rows_where
 from ..duck.prepared import Prepared
-from ..duck.quoting import commas, literal
+from ..duck.quoting import commas, ident, literal
 from . import convert
 from .payloads import LINE, TEXT, BadRow, Records
 from .schema import Field, Schema
@@ -24,6 +24,7 @@ _TEXTS = "__ubik_texts_to_parse"
 _OBJECT, _BLANK, _BROKEN = range(3)
 _OPENS = f"CASE WHEN starts_with({TEXT}, '{{') THEN true ELSE regexp_matches({TEXT}, '^\\s*\\{{') END"
 _CLOSES = f"CASE WHEN ends_with({TEXT}, '}}' || chr(10)) THEN true ELSE regexp_matches({TEXT}, '\\}}\\s*$') END"
+_EXTREME = r"^-?(0\.0000|\d{16,}\.|[\d.]+e-?\d+$)"
 _WARY_CHUNKS = 8  # for so many after one with broken JSON, more is expected
 
 
@@ -75,6 +76,10 @@ def _cell(member: str, name: str, field: Field, is_json: bool) -> str:
     found = f"(nullif({member}, 'null'){unquote})" if is_json else member
     if field.key:
         return found
+    if field.type == "VARCHAR":  # a very large or small fraction is spelled as DuckDB spells a DOUBLE
+        respelled = f"json_transform({TEXT}, {literal(json.dumps({name: 'VARCHAR'}))}).{ident(name)}"
+        is_extreme = f"CASE WHEN {found} < ':' THEN regexp_matches({found}, {literal(_EXTREME)}) END"
+        found = f"CASE WHEN {is_extreme} THEN {respelled} ELSE {found} END"
     absent = f"__members IS NOT NULL AND NOT contains({TEXT}, {literal(json.dumps(name) + ':')})"
     return f"coalesce({found}, CASE WHEN {absent} THEN ({convert.other_case(TEXT, name)}){unquote} END)"
 

@@ -204,7 +204,8 @@ def _without_separators(data: Bytes, ends: np.ndarray) -> Bytes:
 
 
 def on_lines(table: pa.Table, lines: np.ndarray) -> pa.Table:
-    return rows_where(table, np.isin(numbers(table[LINE]), lines))
+    """Return a copy, as the table may be in a buffer that the next read fills again."""
+    return table.take(integers(np.flatnonzero(np.isin(numbers(table[LINE]), lines))))
 
 
 def chosen(table: pa.Table, lines: Collection[int] | None) -> list[str]:

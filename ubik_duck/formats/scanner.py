@@ -13,31 +13,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from .. import native
 from ..duck import datatypes
 from ..duck.datatypes import Type
-from ..native import compiled
 from .convert import CSV_NULLS
+from .converter import ARROW_TYPES
 from .dialect import Dialect
 from .payloads import record_offsets
 from .schema import Field, Schema
 
 if TYPE_CHECKING:
-    from ..native._native import Description, Filled, Span
+    from ..native._native import CsvDialect, Description, Filled, Span
 
 _Kind = enum.IntEnum(
     "_Kind", "NOTHING BOOLEAN INTEGER BIGINT DOUBLE DECIMAL DATE TIMESTAMP VARCHAR LIST STRUCT", start=0
 )
-_PLAIN = {  # with the Arrow types that our connections give them
-    datatypes.UNKNOWN: (_Kind.NOTHING, pa.null()),
-    "BOOLEAN": (_Kind.BOOLEAN, pa.bool8()),
-    "INTEGER": (_Kind.INTEGER, pa.int32()),
-    "BIGINT": (_Kind.BIGINT, pa.int64()),
-    "DOUBLE": (_Kind.DOUBLE, pa.float64()),
-    "DATE": (_Kind.DATE, pa.date32()),
-    "TIMESTAMP": (_Kind.TIMESTAMP, pa.timestamp("us")),
-    "TIMESTAMP WITH TIME ZONE": (_Kind.TIMESTAMP, pa.timestamp("us", "UTC")),
-    "VARCHAR": (_Kind.VARCHAR, pa.string()),
+_KINDS = {kind.name: kind for kind in _Kind} | {
+    datatypes.UNKNOWN: _Kind.NOTHING,
+    "TIMESTAMP WITH TIME ZONE": _Kind.TIMESTAMP,
 }
+_PLAIN = ARROW_TYPES | {datatypes.UNKNOWN: pa.null(), "BOOLEAN": pa.bool8()}  # as our connections give them
 
 
 class Unscannable(Exception):
@@ -54,7 +49,7 @@ class _Column:
     @staticmethod
     def of(key: str, kind: Type) -> _Column:
         if str(kind) in _PLAIN:
-            return _Column(_PLAIN[str(kind)][0], key, _PLAIN[str(kind)][1])
+            return _Column(_KINDS[str(kind)], key, _PLAIN[str(kind)])
         if kind.id == "decimal":
             sizes: dict[str, Any] = dict(kind.children)
             return _Column(_Kind.DECIMAL, key, pa.decimal128(sizes["precision"], sizes["scale"]))
@@ -72,6 +67,13 @@ class _Column:
             raise Unscannable("two keys differ only in letter case")
         ordered = sorted(members, key=lambda member: (len(encoded := member.key.encode()), encoded.lower()))
         return _Column(_Kind.STRUCT, key, pa.struct([(each.key, each.arrow) for each in members]), tuple(ordered))
+
+    @staticmethod
+    def of_cells(members: Sequence[_Column]) -> _Column:
+        """The module takes a row's members in the order of their cells."""
+        if any(member.members for member in members):
+            raise Unscannable("the scanner does not read JSON within CSV")
+        return _Column(_Kind.STRUCT, "", pa.struct([(each.key, each.arrow) for each in members]), tuple(members))
 
     def description(self) -> Description:
         precision, scale = (self.arrow.precision, self.arrow.scale) if self.kind is _Kind.DECIMAL else (0, 0)
@@ -98,37 +100,34 @@ def _column(key: str, field: Field) -> _Column:
     return _Column.of(key, datatypes.parse(field.type))
 
 
+def _described(dialect: Dialect, wanted: list[int]) -> CsvDialect:
+    if dialect.spaced:
+        raise Unscannable("a space follows each delimiter")
+    places, grammar = np.full(len(dialect.header), -1, np.int64), dialect.grammar
+    places[wanted] = range(len(wanted))
+    delimiter, quote, escape = (ord(mark or "\0") for mark in (grammar.delimiter, grammar.quote, grammar.escape))
+    return delimiter, quote, escape, places.tobytes(), "".join(f"{null}\n" for null in CSV_NULLS).encode()
+
+
 class Scanner:
     """Reads some columns from JSON, or from CSV of one dialect. Making one raises `Unscannable` if it cannot."""
 
     def __init__(self, schema: Schema, dialect: Dialect | None = None) -> None:
-        if not compiled:
-            raise Unscannable("the scanner is not installed, or UBIK_NO_SCANNER is set")
-        self._dialect: tuple[Any, ...] = ()
+        if not native.compiled:
+            raise Unscannable(native.absence)
         if dialect:
-            self._table = self._for_csv(schema, dialect)
+            places = dialect.places(schema)
+            self._keys = {name: name for name in sorted(places, key=places.__getitem__)}
         else:
             self._keys = {name: field.key or name for name, field in schema.items()}
-            self._table = _Column.of_members("", [_column(key, schema[name]) for name, key in self._keys.items()])
+        columns = [_column(key, schema[name]) for name, key in self._keys.items()]
+        self._table = _Column.of_cells(columns) if dialect else _Column.of_members("", columns)
         self._description = self._table.description()
-
-    def _for_csv(self, schema: Schema, dialect: Dialect) -> _Column:
-        places = dialect.places(schema)
-        members = tuple(_column(name, schema[name]) for name in sorted(places, key=places.__getitem__))
-        if dialect.spaced or any(member.members for member in members):
-            raise Unscannable("the scanner reads only plain cells of CSV")
-        cells = np.full(len(dialect.header), -1, np.int64)
-        cells[sorted(places.values())] = range(len(places))
-        marks = (
-            ord(mark or "\0") for mark in (dialect.grammar.delimiter, dialect.grammar.quote, dialect.grammar.escape)
-        )
-        self._dialect = ((*marks, cells.tobytes(), "".join(f"{null}\n" for null in CSV_NULLS).encode()),)
-        self._keys = {name: name for name in places}
-        return _Column(_Kind.STRUCT, "", pa.struct([(each.key, each.arrow) for each in members]), members)
+        self._dialect = [_described(dialect, sorted(places.values()))] if dialect else []
 
     def scan(self, texts: pa.Array) -> tuple[dict[str, pa.Array], np.ndarray]:
         """Return the columns of the records that are certain, and for each record whether it is."""
         data = texts.buffers()[2] or b""
-        owner, filled, marks = compiled.scan(self._description, data, record_offsets(texts), *self._dialect)
+        owner, filled, marks = native.compiled.scan(self._description, data, record_offsets(texts), *self._dialect)
         table = self._table.array(owner, filled)
         return {name: table.field(key) for name, key in self._keys.items()}, np.frombuffer(marks, bool)

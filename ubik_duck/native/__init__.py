@@ -1,15 +1,18 @@
-"""The optional compiled module. `compiled` is None where it was not built, or UBIK_NO_SCANNER is set."""
+"""The optional compiled module. Where `compiled` is None, `absence` says why."""
 
 import importlib
-import importlib.util
 import os
 from typing import TYPE_CHECKING
 
+__all__ = ["absence", "compiled"]
+
+absence = ""
 if TYPE_CHECKING:
     from . import _native as compiled
-elif importlib.util.find_spec(f"{__name__}._native") and not os.environ.get("UBIK_NO_SCANNER"):
-    compiled = importlib.import_module(f"{__name__}._native")
+elif os.environ.get("UBIK_NO_SCANNER", "0") not in ("", "0"):
+    compiled, absence = None, "UBIK_NO_SCANNER is set"
 else:
-    compiled = None
-
-__all__ = ["compiled"]
+    try:
+        compiled = importlib.import_module("._native", __name__)
+    except ImportError:
+        compiled, absence = None, "the scanner is not built: install a C compiler, and then ubik-duck again"

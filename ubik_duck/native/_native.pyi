@@ -3,9 +3,9 @@ from typing import Any
 Description = tuple[int, bytes, int, int, tuple["Description", ...]]  # kind, key, precision, scale, members
 Span = tuple[int, int]  # an address and a size
 Filled = tuple[int, Span, Span, Span, list["Filled"]]  # rows, validity, values or offsets, text, members
-Dialect = tuple[int, int, int, bytes, bytes]  # delimiter, quote, escape, places, nulls: see csv.h
+CsvDialect = tuple[int, int, int, bytes, bytes]  # delimiter, quote, escape, places, nulls: see csv.h
 
-def scan(table: Description, data: Any, bounds: Any, dialect: Dialect = ..., /) -> tuple[object, Filled, bytes]:
+def scan(table: Description, data: Any, bounds: Any, dialect: CsvDialect = ..., /) -> tuple[object, Filled, bytes]:
     """Read the records between 64-bit `bounds`, as CSV if there is a dialect and else as JSON.
 
     Return the owner of the memory, the table, and for each record whether it was certain and so is in the table.

@@ -64,6 +64,7 @@ HOT bool put_cell(const Dialect *dialect, Column *column, size_t row, Text text,
 /* Return whether the record is certain. Only then is it a row of `table`, each of whose members has one place. */
 HOT bool put_csv_record(const Dialect *dialect, Column *table, size_t row, Cursor at, Cursor end) {
     if (at < end && end[-1] == '\n') end -= 1 + (end - at > 1 && end[-2] == '\r');
+    if (read_word(at, end, "\xEF\xBB\xBF")) return false; /* a byte order mark */
     Cursor filled = at;
     while (filled < end && (*filled <= ' ' || *filled == dialect->delimiter)) filled++;
     if (filled == end) return false; /* an empty row is no row */

@@ -36,11 +36,11 @@ def _hll_update(values: pa.Array) -> bytes:
 
 def _hll_image(coupons: bytes) -> bytes:
     """Return DataSketches' compact image of an HLL_8 sketch with these distinct coupons: a list of few, or a set."""
-    count = len(coupons) // 4
-    if count < 8:
-        return bytes([2, 1, 7, _LG_K, 3, 8, count, 8]) + coupons
-    lg_slots = max(5, ((4 * count - 1) // 3).bit_length())  # it is at most three quarters full
-    return bytes([3, 1, 7, _LG_K, lg_slots, 8, 0, 9]) + count.to_bytes(4, "little") + coupons
+    count, version, family, is_compact, hll_8 = len(coupons) // 4, 1, 7, 0b1000, 0b1000
+    is_set = count >= 8
+    lg_slots = max(5, ((4 * count - 1) // 3).bit_length()) if is_set else 3  # a set is at most three quarters full
+    preamble = bytes([2 + is_set, version, family, _LG_K, lg_slots, is_compact, 0 if is_set else count, hll_8 | is_set])
+    return preamble + (count.to_bytes(4, "little") if is_set else b"") + coupons
 
 
 def _hll_union(*states: bytes) -> Any:

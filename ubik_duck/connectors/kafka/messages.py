@@ -117,13 +117,13 @@ class Messages:
     def records(self, columns: Collection[str] = ()) -> Records:
         messages = self.messages
         values, lines = texts_of(messages), numbers(messages[OFFSET]) - self.start
-        sizes, is_framed = np.diff(record_offsets(values)), _starts_with_zero(values)
-        filled = np.flatnonzero((sizes > 0) & ~is_framed)
+        sizes, is_binary = np.diff(record_offsets(values)), _starts_with_zero(values)
+        filled = np.flatnonzero((sizes > 0) & ~is_binary)
         texts = values if len(filled) == len(values) else values.take(integers(filled))
         records = Records(with_lines(texts, lines[filled]), self.end - self.start)
         records.tombstones = len(values) - int(np.count_nonzero(sizes))
-        for place in np.flatnonzero(is_framed).tolist():
-            cause = f"it is not JSON, but has a schema registry's framing, which needs {FRAMED_HINT}"
+        for place in np.flatnonzero(is_binary).tolist():
+            cause = f"it is not JSON, but starts like a schema registry's framing, which needs {FRAMED_HINT}"
             records.bad.append(bad_row(lines[place], cause, values.view(pa.large_binary())[place].as_py()))
         records.table = self._with_metadata(records.table, lines, self._metadata_among(columns))
         return records
