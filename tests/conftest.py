@@ -1,8 +1,10 @@
 import dataclasses
+import signal
 
 import pytest
 
 pytest.register_assert_rewrite("support", "plain_text", "crash")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
 
 
 def pytest_addoption(parser):

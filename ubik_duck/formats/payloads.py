@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 import threading
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -185,11 +184,10 @@ def _too_deep(texts: pa.Array, lines: np.ndarray) -> Iterator[BadRow]:
 
 
 def _without_zeros(texts: pa.Array) -> pa.Array:
-    """Zero bytes before a record, which truncating a log can leave, become space."""
-    data, offsets = texts.buffers()[2] or b"", record_offsets(texts)
-    if np.frombuffer(data, np.uint8).min(initial=1):
+    """Drop the zero bytes before a record, which truncating a log can leave."""
+    if np.frombuffer(texts.buffers()[2], np.uint8).min():
         return texts
-    return sliced(re.sub(rb"(?m)^\0+", lambda zeros: b" " * len(zeros[0]), data)[: offsets[-1]], offsets[1:])
+    return strings([record.lstrip(b"\0") for record in split(texts)])
 
 
 def _without_separators(data: Bytes, ends: np.ndarray) -> Bytes:
