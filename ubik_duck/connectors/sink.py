@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -43,6 +43,7 @@ class Delivery:
     ends_commit: bool = True  # if not, another delivery follows, which may have more of the same commit
     steps: pa.ChunkedArray | None = None  # for each row, a number that is greater if it was emitted later
     deletes: pa.ChunkedArray | None = None  # for each row, 1 if it retracts an earlier one and else 0
+    has_refused: bool = False  # whether an earlier result was `Refused`, so that a change may find no row to change
     superseded: frozenset[int] = frozenset()  # for a topic: the numbers of deletes whose key gets a row in their step
 
     @property
@@ -88,6 +89,18 @@ class Holding(enum.Enum):
 
 class Unavailable(UbikError):
     """A server or file cannot be reached for now. A delivery may or may not have been made, and is offered again."""
+
+
+class Refused(Exception):
+    """The sink can never take some rows of a delivery, for their values. It holds nothing of that delivery.
+
+    `causes` has a clause for each, such as "its column name has a NUL character", by its place in `results`.
+    It need not have them all: the delivery is offered again without these.
+    """
+
+    def __init__(self, causes: Mapping[int, str], hint: str = "") -> None:
+        super().__init__(causes, hint)
+        self.causes, self.hint = causes, hint  # the hint says how the sink or the query could take such a row
 
 
 class Sink:
