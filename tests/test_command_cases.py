@@ -2,12 +2,15 @@
 
 import base64
 import json
+import re
 import shutil
 
 import pytest
 from support import CASES, assert_close, every, ubik
 
-ALL = [case for name in ("queries.json", "files.json") for case in json.loads((CASES / name).read_text())]
+ALL = [
+    case for name in ("queries.json", "files.json", "readers.json") for case in json.loads((CASES / name).read_text())
+]
 
 
 def flags(options):
@@ -47,6 +50,8 @@ def test_case(case, tmp_path):
             change(tmp_path, *action)
         runs.append(ubik("--from", case["source"], case["sql"], *flags(case.get("options", {})), cwd=tmp_path))
     failed, said = any(done.returncode for done in runs), "".join(done.stderr for done in runs)
+    if case.get("options", {}).get("on_error") == "skip":
+        said = re.sub(r".*were bad and skipped.*\n", "", said)
     if case["expect"] is None:
         assert failed and case["or_message"] in said
     elif case.get("or_message", "\0") not in said:

@@ -1,11 +1,12 @@
 """CSV and plain text as they are really written."""
 
+import encodings.aliases
 import gzip
 import io
 import random
 
 import pytest
-from support import every, oracle, refusal, run_rows, ubik
+from support import every, oracle, refusal, run_rows
 
 import ubik_duck
 from ubik_duck.formats import csv_text, text
@@ -34,6 +35,18 @@ FILES = {
     "single quotes": ("a,b\n1,'x,y'\n2,'z'\n", [{"a": 1, "b": "x,y"}, {"a": 2, "b": "z"}]),
     "apostrophes": ("a,b\n1,'tis\n2,dogs'\n", [{"a": 1, "b": "'tis"}, {"a": 2, "b": "dogs'"}]),
     "commas between pipes": ("a|b\n1|x,y,z\n2|x,y,z\n", [{"a": 1, "b": "x,y,z"}, {"a": 2, "b": "x,y,z"}]),
+    "comments among the rows": ("# logger 7\na,b\n1,x\n# paused, resumed\n#it's \"on\n2,y\n#\n", AB),
+    "a comment only among the rows": ("a,b\n1,x\n# paused\n2,y\n", AB),
+    "rows that start like comments": ("# colours\nb,a\n#f00,1\n", [{"b": "#f00", "a": 1}]),
+    "a space before a quote": ('a, b\n1, "x, y"\n2, "z\n""w"""\n', [{"a": 1, "b": "x, y"}, {"a": 2, "b": 'z\n"w"'}]),
+    "a space only before a quote": ('a,b\n1, "x, y"\n2,y\n', [{"a": 1, "b": "x, y"}, AB[1]]),
+    "stray quotes between tabs": (
+        'a\tb\n1\t"Go" home\n2\t"y\n3\t5"\n',
+        [{"a": 1, "b": '"Go" home'}, {"a": 2, "b": '"y'}, {"a": 3, "b": '5"'}],
+    ),
+    "a line break between tabs": ('a\tb\n1\t"x\ny"\n2\t"y"\n', [{"a": 1, "b": "x\ny"}, AB[1]]),
+    "no header": ("1,x\n2,y\n", [{"column0": 1, "column1": "x"}, {"column0": 2, "column1": "y"}]),
+    "years in the header": ("city,2025\nOslo,1\n", [{"city": "Oslo", "2025": 1}]),
     "a line break in the header": ('"a\nb",c\n1,2\n', [{"a\nb": 1, "c": 2}]),
     "mixed line ends": ("a,b\r\n1,x\n2,y\r\n", AB),
     "many blank lines": ("\n" * 300_000 + "a,b\n1,x\n2,y\n", AB),
@@ -57,6 +70,7 @@ def test_a_file_is_read_as_it_was_meant(name, tmp_path):
         ("n s\n1 ~a b~\n2 ~c!~d~\n", {"delim": " ", "quote": "~", "escape": "!"}),
         ('n,s\n1,"a"\n', {"quote": ""}),
         ("n;s,t\n1;a,b\n", {"delim": ";"}),
+        ("n,s\n%1,a\n2,b\n", {"comment": "%"}),
         (",".join("1" * 12), {"header": False}),
     ],
 )
@@ -79,11 +93,38 @@ def test_a_wrong_setting_is_refused(settings):
     assert "csv" in refusal("USAGE", run_rows, "FROM t", "t.csv", csv=settings).message
 
 
-def test_a_header_that_reads_like_a_row_is_warned_of(tmp_path):
-    (path := tmp_path / "t.csv").write_text("city,2025\nOslo,1\n")
-    done = ubik("--from", path, 'SELECT "2025" AS n FROM t')
-    assert (done.stdout, "taken as its header" in done.stderr) == ('{"n":1}\n', True)
-    assert not ubik("--from", path, "--csv", '{"header": true}', "FROM t").stderr
+def test_a_first_row_that_reads_like_the_others_is_a_header_if_the_job_names_it(tmp_path):
+    (path := tmp_path / "t.csv").write_text("city,7\nOslo,1\n")
+    assert run_rows("FROM t", path) == [("city", 7), ("Oslo", 1)]
+    assert run_rows("SELECT city FROM t", path) == [("Oslo",)]
+    assert run_rows("FROM t", path, csv={"header": True}, checkpoint=tmp_path / "job") == [("Oslo", 1)]
+    path.write_text("city,7\nOslo,1\nRome,2\n")
+    assert run_rows("FROM t", path, checkpoint=tmp_path / "job") == [("Rome", 2)]
+
+
+def test_a_header_that_is_too_short_is_no_title(tmp_path):
+    (path := tmp_path / "t.csv").write_text("name,city\nann,Oslo,x\nbob,Rome,y\n")
+    assert "line 2: it has 3 fields, and the header 2" in refusal("BAD_ROW", run_rows, "FROM t", path).message
+    assert run_rows("SELECT c FROM t", path, csv={"names": ["a", "b", "c"]}) == [("x",), ("y",)]
+
+
+def test_a_broken_character_in_a_log_spoils_nothing_else(tmp_path):
+    (path := tmp_path / "t.log").write_bytes("café\n".encode() + b"cut \xe2\x82\n" + "€\n".encode())
+    assert run_rows("FROM t", path, format="lines") == [("café",), ("cut \ufffd",), ("€",)]
+
+
+@pytest.mark.parametrize(
+    "encoding",
+    every(8, sorted({*encodings.aliases.aliases.values(), "idna", "punycode", "unicode_escape", "undefined"})),
+)
+def test_no_encoding_gives_a_traceback(tmp_path, encoding):
+    (path := tmp_path / "t.csv").write_bytes(b"a,b\n1,x\n2," + bytes(range(128, 256)) + b"\\u\x1b$+\x81")
+    try:
+        rows = run_rows("SELECT count(*) FROM t", path, csv={"encoding": encoding}, on_error="skip")
+    except ubik_duck.UbikError as error:
+        assert error.code in ("USAGE", "SOURCE_ERROR")
+    else:
+        assert len(rows) == 1
 
 
 def test_a_bad_row_near_the_top_costs_no_other(tmp_path):

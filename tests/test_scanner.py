@@ -22,7 +22,7 @@ from ubik_duck.formats.dialect import Dialect
 from ubik_duck.formats.grammar import Delimited
 from ubik_duck.formats.payloads import LINE, FileRange, JsonText, texts_of
 from ubik_duck.formats.scanner import Scanner
-from ubik_duck.formats.schema import Field
+from ubik_duck.formats.schema import RECORD, Field, Wanted, paths
 from ubik_duck.native import compiled
 
 needs_scanner = pytest.mark.skipif(not compiled, reason="needs the scanner, and so a C compiler")
@@ -93,7 +93,7 @@ def plain(rng, kind):
             "DATE": [moment(rng)[:10], "2000-02-29"],
             "DECIMAL(9,2)": [rng.randrange(-(10**8), 10**8) / 100, size, "1.50"],
             "DECIMAL(38,10)": [rng.randrange(1, 10**8) / 10**4, 2**62],
-        }.get(kind, [moment(rng), moment(rng)[:10], rng.randrange(10**8, 10 ** rng.randint(9, 18)), 1767225600.125])
+        }.get(kind, [moment(rng), moment(rng)[:10], rng.randrange(-(10**13), 10**14), 1767225600.125])
     )
 
 
@@ -188,6 +188,15 @@ def chunk(rng, kinds, marks, oddness):
     return CsvText(data, Dialect(marks, ("unread", *kinds), 1)) if marks else JsonText(data)
 
 
+def wanted(con, kinds, epoch, *, is_closed):
+    schema, closed = {}, {RECORD: frozenset([""])}
+    for key, kind in kinds.items():
+        within = dict(paths(parsed := con.sqltype(type_of(kind))))
+        schema[key] = Field(str(parsed), epochs=tuple((path, epoch) for path in within if epoch is not None))
+        closed[key] = frozenset(within)
+    return Wanted(schema, closed if is_closed else {})
+
+
 def outcome(con, decoded):
     con.register("decoded", decoded.table)
     rows = con.sql("SELECT COLUMNS(*)::VARCHAR FROM decoded").fetchall()
@@ -206,12 +215,12 @@ def test_every_way_gives_the_same_rows_and_rejects(seed, monkeypatch):
     rng, con = random.Random(seed), open_threadless()
     marks = Delimited(rng.choice(",;\t-"), '"', rng.choice('""\\')) if seed % 3 == 2 else None
     kinds = {key: rng.choice(LEAVES) for key in KEYS[:3]} if marks else kinds_of(rng, rng.choice([1, 1, 2]))
-    schema = {key: Field(str(con.sqltype(type_of(kind)))) for key, kind in kinds.items()}
+    schema = wanted(con, kinds, rng.choice([None, 0, 3, 6, 9]), is_closed=seed % 4 == 1)
     for oddness in (0, 0.4):
         payload = chunk(rng, kinds, marks, oddness)
         decoded = Decoder(con, schema, explains=True).decode(payload)
         assert outcome(con, decoded) == outcome(con, by_sql_alone(monkeypatch, con, schema, payload))
-        assert len(decoded.table) > 20
+        assert len(decoded.table) + len(decoded.bad) > 100
 
 
 @needs_scanner
@@ -220,8 +229,8 @@ def test_the_scanner_is_certain_of_what_logs_hold(seed):
     rng, con = random.Random(seed), open_threadless()
     marks = Delimited(",") if seed % 3 == 2 else None
     kinds = {key: rng.choice(LEAVES) for key in KEYS[:3]} if marks else kinds_of(rng, 2)
-    schema = {key: Field(str(con.sqltype(type_of(kind)))) for key, kind in kinds.items()}
-    records = chunk(rng, kinds, marks, 0).records(schema)
+    schema = wanted(con, kinds, 3, is_closed=False)
+    records = chunk(rng, kinds, marks, 0).records(kinds)
     columns, is_certain = Scanner(schema, records.dialect).scan(texts_of(records.table))
     assert is_certain.all()
     pa.table(columns).validate(full=True)
@@ -231,7 +240,7 @@ def test_the_scanner_is_certain_of_what_logs_hold(seed):
 def test_what_arrow_casts_the_sql_reads_alike(kind, monkeypatch):
     cells, con, field = [*MOMENTS, *filter(None, WORDS), *NUMBERS, "1"], open_threadless(), Field(kind)
     payload = CsvText("\n".join(cells).encode(), Dialect(Delimited(","), ("v",), 1))
-    expected = by_sql_alone(monkeypatch, con, {"v": field}, payload).table
+    expected = by_sql_alone(monkeypatch, con, Wanted({"v": field}), payload).table
     expected = dict(zip(expected[LINE].to_pylist(), expected["v"].cast(pa.string()).to_pylist(), strict=True))
     cast = {line: Conversion(field, "csv").by_arrow(pa.chunked_array([[cell]])) for line, cell in enumerate(cells)}
     got = {line: values.cast(pa.string())[0].as_py() for line, values in cast.items() if values is not None}
@@ -274,7 +283,7 @@ def test_a_byte_order_mark_is_dropped_wherever_files_were_joined(tmp_path, batch
 
 def test_the_misfits_of_a_chunk_outlast_the_next_read(tmp_path):
     path = append(tmp_path / "e.ndjson", ['{"a":"x"}', '{"a":123}'])
-    decoder = Decoder(open_threadless(), {"a": Field("BIGINT")})
+    decoder = Decoder(open_threadless(), Wanted({"a": Field("BIGINT")}))
     first, _ = (decoder.decode(JsonText(FileRange(path, start, start + 10, b"\n"))) for start in (0, 10))
     assert first.excerpt.texts().column(1).to_pylist() == ['{"a":"x"}\n']
 

@@ -132,7 +132,7 @@ def _csv_settings(given: Any) -> dict[str, Any]:
 
 
 def _is_encoding(name: str) -> bool:
-    with contextlib.suppress(LookupError):
+    with contextlib.suppress(LookupError, ValueError):
         return not "".encode(name).decode(name)
     return False
 
@@ -149,6 +149,8 @@ _CSV_SETTINGS: dict[str, tuple[type, Callable[[Any], object], str]] = {
     "delim": (str, lambda text: text == "\\t" or _CHARACTER.fullmatch(text), "one ASCII character"),
     "quote": _CHARACTER_OR_NONE,
     "escape": _CHARACTER_OR_NONE,
+    "comment": _CHARACTER_OR_NONE,
+    "union_by_name": (bool, lambda _: True, "true or false"),
     "skip": (int, lambda lines: lines >= 0, "a number of lines"),
     "names": (list, lambda names: all(isinstance(name, str) and name for name in names), "a list of names"),
     "encoding": (str, _is_encoding, "an encoding that Python knows, such as 'shift_jis'"),

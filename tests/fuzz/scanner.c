@@ -18,7 +18,8 @@ static Column every_kind(int depth) {
     Column table = {.kind = STRUCT, .members = calloc(count, sizeof(Column)), .member_count = count};
     for (size_t i = 0; i < count; i++) {
         Column *member = &table.members[i];
-        *member = i == STRUCT ? every_kind(depth - 1) : (Column){.kind = (Kind)i, .precision = 38, .scale = 4};
+        *member = i == STRUCT ? every_kind(depth - 1) : (Column){.kind = (Kind)i, .precision = 38, .scale = 3 * (depth + 1)};
+        member->is_closed = depth == 1;
         member->key = (Text){KEYS + i, 1};
         if (i == LIST) {
             member->members = calloc(member->member_count = 1, sizeof(Column));

@@ -55,15 +55,14 @@ def _columns(columns: Iterable[tuple[str, str]]) -> str:
 
 
 def _reader(job: PlannedJob, stream: Input) -> str:
-    sample, schema = job.fitter.samplers[stream.key].first_sample(), job.schemas[stream.key]
+    sample, wanted = job.fitter.samplers[stream.key].first_sample(), job.wanted[stream.key]
     if not sample and native.compiled:
         return "not known until the source has a record"
     if sample and sample.kind == "typed":
         return "Arrow, as there is no JSON or CSV to parse"
-    columns = {name: schema[name] for name in job.plan.programs[stream.key].columns}
-    dialect = sample.records(columns).dialect if sample else None
+    dialect = sample.records(wanted.schema).dialect if sample else None
     try:
-        Scanner(columns, dialect)
+        Scanner(wanted, dialect)
     except Unscannable as reason:
         return f"{'Arrow and DuckDB' if dialect else 'DuckDB'}, as {reason}"
     return "the compiled scanner, and DuckDB for the records that it leaves"

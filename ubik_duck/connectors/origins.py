@@ -65,7 +65,7 @@ def _open_address(name: str, options: Options, own_files: Collection[str], named
         from .pipe import Pipe
 
         _refuse_file_options(options)
-        return Pipe(path, options)
+        return Pipe(path, options, named)
     if name.startswith("file://") and not os.path.exists(path) and os.path.exists(unquote(path)):
         path = unquote(path)
     return Files(path, options, own_files, named)

@@ -18,9 +18,9 @@ from .source import Chunk, Position, Source, Stretch
 class Pipe(Source):
     replayable = finite = False
 
-    def __init__(self, name: str, options: Options) -> None:
+    def __init__(self, name: str, options: Options, named: Collection[str] = ()) -> None:
         self.name = "stdin" if name == "-" else name
-        self._options = options
+        self._options, self._named = options, named
         self._layout: text.Layout | None = None
         self._pump = Pump(self._raw_blocks(name), 64)
         self._stream = Sequential(self._blocks())
@@ -39,7 +39,9 @@ class Pipe(Source):
             message = f"{binary.title()} cannot be read from a pipe."
             raise UbikError("SOURCE_ERROR", message, "Give the file's path as the source.")
         if self._stream.ended or len(head) == text.HEAD_BYTES or b"\n" in head.lstrip():
-            self._layout = text.sniff(self.name, self._stream, self._options, whole=self._stream.ended)
+            self._layout = text.sniff(
+                self.name, self._stream, self._options, whole=self._stream.ended, known=self._named
+            )
         return head
 
     def sample(self) -> Iterator[Payload]:
@@ -58,8 +60,6 @@ class Pipe(Source):
             self._sniff()
         if not (layout := self._layout):
             return
-        if doubt := layout.doubt(self.name):
-            self.warn(doubt)
         offset, first_line = layout.start, layout.first_line
         while True:
             ending: text.Ending = "take" if self._stream.ended else "wait"

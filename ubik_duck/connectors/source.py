@@ -10,6 +10,7 @@ from ..formats.payloads import Payload
 
 Position = dict[str, Any]  # JSON; a chunk's position holds only the entries that it changes
 
+STAR = "*"  # among the names that a query has, if it takes every column
 POLL_SECONDS = 0.02
 MOST_PARTITIONS = 2**15  # a row's position is its partition and then 48 bits
 

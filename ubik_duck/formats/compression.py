@@ -12,6 +12,9 @@ from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
 
+from ..errors import UbikError
+from .encoding import MARK_ERRORS, UTF_8, WINDOWS, encoding_of
+
 COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$")  # the ending of a file's name
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _COMPRESSIONS |= {bytes([first]) + b"\x2a\x4d\x18": "zstd" for first in range(0x50, 0x60)}  # a skippable frame
@@ -99,26 +102,11 @@ def _compression(head: bytes) -> str | None:
 
 
 def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if re.match(rb"([^\0]\0){2}", head):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\0[^\0]){2}", head) else None
+    return None if (encoding := encoding_of(head)) in (UTF_8, WINDOWS) else encoding
 
 
 def _ends_lines_with_return(head: bytes) -> bool:
     return b"\r" in head[:-1] and b"\n" not in head and not head.startswith(AVRO_MAGIC)
-
-
-def recoded(record: bytes, errors: str = "strict") -> bytes:
-    """As UTF-8, from Windows-1252 if need be. One with a surrogate was decoded already, and is broken."""
-    try:
-        text = record.decode(errors="surrogatepass")
-    except UnicodeDecodeError:
-        text = record.decode("cp1252", errors)
-    return text.encode(errors=errors)
 
 
 def _is_plain(head: bytes) -> bool:
@@ -134,17 +122,22 @@ def decoded_blocks(read: Callable[[int], bytes], encoding: str | None = None) ->
     blocks: Iterator[bytes] = iter(lambda: reader.read(_BLOCK), b"")
     if not (first := next(blocks, b"")):
         return
-    # What cannot be decoded becomes a surrogate, which is invalid UTF-8 and so makes one bad row.
-    errors = "surrogateescape" if encoding else "surrogatepass"
-    encoding = encoding or _wide_encoding(first)
-    decoder = codecs.getincrementaldecoder(encoding)(errors) if encoding else None
+    blocks = itertools.chain([first], blocks)
     has_returns = None
-    for raw in itertools.chain([first], blocks):
-        block = decoder.decode(raw).encode(errors="surrogatepass") if decoder else raw
+    for block in _transcoded(blocks, encoding) if (encoding := encoding or _wide_encoding(first)) else blocks:
         if has_returns is None:
             has_returns = _ends_lines_with_return(block[:65536])
         if block:
             yield block.replace(b"\r", b"\n") if has_returns else block
+
+
+def _transcoded(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    """What cannot be decoded is marked, and so makes one bad row."""
+    try:
+        yield from (text.encode(errors="surrogatepass") for text in codecs.iterdecode(blocks, encoding, MARK_ERRORS))
+    except UnicodeError as error:  # some codecs call no handler
+        hint = "Name the encoding that it is in, such as 'utf-16-le' where there is no byte order mark."
+        raise UbikError("SOURCE_ERROR", f"The source is not in the encoding {encoding}: {error}.", hint) from None
 
 
 def file_stream(raw: Seekable, encoding: str | None = None) -> Seekable | Sequential:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+
 from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..duck.quoting import commas, ident, literal, struct
+from .epochs import END_SECOND, FIRST_SECOND
+from .schema import path_to
 
 JSON_NULLS = ("", "NA")
 CSV_NULLS = (*JSON_NULLS, "N/A", "n/a", "#N/A", "NULL", "null", "\\N")
@@ -24,6 +29,15 @@ _SPELLINGS = {
 _OTHER_FORMATS = ("%d/%b/%Y:%H:%M:%S %z", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p")
 # ISO 8601 in upper case, basic or extended, to the hour or finer.
 ISO_TIME = r"(\d{4})-?(\d\d)-?(\d\d)[T ](\d\d)(?::?(\d\d)(?::?(\d\d)(?:[.,](\d+))?)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?"
+_ZONES = {  # the abbreviations that name one offset
+    name: offset
+    for offset, names in {
+        "-10": "HST", "-07": "PDT", "-06": "MDT", "-05": "EST", "-04": "EDT", "+00": "UTC GMT WET", "+01": "CET WEST",
+        "+02": "CEST EET SAST", "+03": "EEST", "+08": "HKT SGT AWST", "+09": "JST KST", "+10": "AEST", "+11": "AEDT",
+        "+12": "NZST", "+13": "NZDT",
+    }.items()
+    for name in names.split()
+}  # fmt: skip
 GUESSED_STYLES = (*GROUPED, "dmy", "mdy")  # the others hold for CSV alone
 DECIMAL_COMMA = "decimal comma"  # unlike 'comma', it takes no decimal point
 
@@ -60,8 +74,8 @@ def _as_time(moment: str, kind: Type) -> str:
     return f"CASE WHEN TRY_CAST({moment} AS {kind}) = {moment} THEN TRY_CAST({moment} AS {kind}) END"
 
 
-def from_text(text: str, kind: Type, style: str = "", *, dots_group: bool = True) -> str:
-    """Without `dots_group`, a number that has no comma is not read in the comma style."""
+def from_text(text: str, kind: Type, style: str = "", *, dots_group: bool = True, epoch: int | None = None) -> str:
+    """Without `dots_group`, a number that has no comma is not read in the comma style. Without `epoch`, none is a time."""
     if datatypes.is_unknown(kind):
         return "NULL"
     if str(kind) == "VARCHAR":
@@ -70,7 +84,7 @@ def from_text(text: str, kind: Type, style: str = "", *, dots_group: bool = True
         parsed = (f"try_strptime(trim({text}), {literal(written)})" for written in style.split("\n"))
         return f"coalesce({commas(_as_time(each, kind) for each in parsed)})"
     if is_time(kind):
-        return f"coalesce({_plain_time(text, kind)}, {_as_time(moment(f'trim({text})', style), kind)})"
+        return f"coalesce({_plain_time(text, kind)}, {_as_time(moment(f'trim({text})', style, epoch), kind)})"
     if kind.id not in datatypes.NUMBERS | {"bignum"}:
         return f"TRY_CAST(trim({text}) AS {kind})"
     if style.startswith(DECIMAL_COMMA):
@@ -98,22 +112,33 @@ def _iso_in_full(text: str) -> str:
     return f"CASE WHEN regexp_full_match(upper({text}), {literal(ISO_TIME)}) THEN {full} END"
 
 
-def moment(text: str, style: str) -> str:
+def _from_epoch(text: str, digits: int | None) -> str:
+    """Microseconds, from a number in the unit with so many decimal digits."""
+    if digits is None:
+        return "NULL"
+    micros = f"floor(TRY(TRY_CAST({text} AS DECIMAL(30, 9))::DECIMAL(27, 6) * {Decimal(10) ** (6 - digits):f}::DECIMAL(10, 3)))"
+    return f"CASE WHEN {micros} BETWEEN {FIRST_SECOND * 10**6} AND {END_SECOND * 10**6 - 1} THEN {micros}::BIGINT END"
+
+
+def _with_offset(text: str) -> str:
+    """The text with an offset for an abbreviated zone, or NULL if that may be several. DuckDB would pick one."""
+    zone = f"upper(regexp_extract({text}, '(?i)\\d ?([a-z]{{2,5}})$', 1))"
+    offset = f"{literal(list(_ZONES.values()))}[list_position({literal(list(_ZONES))}, {zone})]"
+    return f"CASE WHEN {zone} IN ('', 'AM', 'PM') THEN {text} ELSE regexp_replace({text}, ' ?[A-Za-z]+$', '') || {offset} END"
+
+
+def moment(text: str, style: str, epoch: int | None = None) -> str:
     """A TIMESTAMP in UTC, from any spelling that is known or from an epoch."""
     days = _SPELLINGS[""] + (_SPELLINGS[style] if style in ("dmy", "mdy") else ())
     formats = literal([*(day + clock for day in days for clock in _CLOCKS), *_OTHER_FORMATS])
     tidied = f"regexp_replace(replace({text}, ',', ''), ' (GMT|UTC)$', '')"
     spelled = f"CASE WHEN regexp_matches({text}, '\\d{{4}}') THEN try_strptime({tidied}, {formats}) END"
-    unspaced = f"regexp_replace({text}, ' ([-+]\\d\\d(:?\\d\\d)?)$', '\\1')"
+    unspaced = f"regexp_replace({_with_offset(text)}, ' ([-+]\\d\\d(:?\\d\\d)?)$', '\\1')"
     unspaced = f"regexp_replace({unspaced}, '(:\\d\\d),', '\\1.')"
     year_first = f"regexp_matches({text}, '^\\d{{4}}') AND NOT regexp_matches({text}, ' [AP]M$', 'i')"
     iso = f"CASE WHEN {year_first} THEN TRY_CAST({unspaced} AS TIMESTAMPTZ) END"
-    # Seconds, milliseconds, microseconds and nanoseconds since 1970 differ in size for any time after 1973.
-    number = f"TRY_CAST({text} AS DECIMAL(30, 9))"
-    scale = f"CASE WHEN {number} < 1e11 THEN 1000000 WHEN {number} < 1e14 THEN 1000 WHEN {number} < 1e17 THEN 1 ELSE 0.001 END"
-    epoch = f"CASE WHEN {number} >= 1e8 THEN TRY_CAST(floor(TRY({number}::DECIMAL(25, 6) * ({scale})::DECIMAL(10, 3))) AS BIGINT) END"
     rewritten = f"TRY_CAST({_iso_in_full(text)} AS TIMESTAMPTZ)"
-    return f"make_timestamp(coalesce(epoch_us({iso}), {epoch}, epoch_us({rewritten}), epoch_us({spelled})))"
+    return f"make_timestamp(coalesce(epoch_us({iso}), {_from_epoch(text, epoch)}, epoch_us({rewritten}), epoch_us({spelled})))"
 
 
 def misfit(text: str, value: str, nulls: tuple[str, ...]) -> str:
@@ -121,37 +146,47 @@ def misfit(text: str, value: str, nulls: tuple[str, ...]) -> str:
     return f"CASE WHEN {value} IS NULL AND {text} IS NOT NULL THEN trim({text}) NOT IN ({commas(map(literal, nulls))}) ELSE false END"
 
 
-def from_json(document: str, kind: Type, depth: int = 0) -> tuple[str, str]:
-    """The value of a JSON expression, and whether any part of it does not fit."""
-    if str(kind) == "JSON":
-        return document, "false"
-    if not is_nested(kind):
-        text = f"({document} ->> '$')"
-        value = from_text(text, kind)
-        return value, misfit(text, value, JSON_NULLS)
-    item = f"j{depth}"
-    shape = f"json_type({document})"
-    if kind.id in datatypes.LISTS:
-        value, bad = from_json(item, datatypes.element(kind), depth + 1)
-        items, expected = f"json_extract({document}, '$[*]')", "ARRAY"
-        value, bad = (f"list_transform({items}, lambda {item}: {part})" for part in (value, bad))
-    elif kind.id == "map":
-        value, bad = from_json(item, datatypes.fields(kind)[1][1], depth + 1)
-        items, expected = f"json_extract({document}, '$.*')", "OBJECT"
-        value = f"TRY(map(json_keys({document}), list_transform({items}, lambda {item}: {value})))"
-        bad = f"list_transform({items}, lambda {item}: {bad})"
-    else:
-        members = datatypes.fields(kind)
-        parts = [from_json(f"{item}[{i}]", child, depth + 1) for i, (_, child) in enumerate(members, 1)]
-        items, expected = f"[[{commas(member(document, name) for name, _ in members)}]]", "OBJECT"
-        packed = struct((name, value) for (name, _), (value, _) in zip(members, parts, strict=True))
-        value = f"list_transform({items}, lambda {item}: {packed})[1]"
-        bad = f"list_transform({items}, lambda {item}: {' OR '.join(bad for _, bad in parts)})"
-    value = f"CASE WHEN {shape} = '{expected}' THEN TRY_CAST({value} AS {kind}) END"
-    wrong = (
-        f"CASE WHEN {shape} = '{expected}' THEN list_contains({bad}, true) ELSE coalesce({shape} <> 'NULL', false) END"
-    )
-    return value, f"({wrong})"
+def from_json(document: str, kind: Type, epochs: Mapping[str, int], closed: Collection[str]) -> tuple[str, str]:
+    """Return SQL for the value of a JSON expression, and for whether any part of it does not fit.
+
+    `epochs` and `closed` go by path, as in a `Field` and in `Wanted`.
+    """
+
+    def read(document: str, kind: Type, path: str, depth: int) -> tuple[str, str]:
+        if str(kind) == "JSON":
+            return document, "false"
+        if not is_nested(kind):
+            text = f"({document} ->> '$')"
+            value = from_text(text, kind, epoch=epochs.get(path))
+            return value, misfit(text, value, JSON_NULLS)
+        item, members = f"j{depth}", datatypes.fields(kind)
+        if kind.id in datatypes.STRUCTS:
+            parts = [
+                read(f"{item}[{i}]", inner, path_to(path, kind, name), depth + 1)
+                for i, (name, inner) in enumerate(members, 1)
+            ]
+            items = f"[[{commas(member(document, name) for name, _ in members)}]]"
+            packed = struct((name, value) for (name, _), (value, _) in zip(members, parts, strict=True))
+            value, bad = f"list_transform({items}, lambda {item}: {packed})[1]", " OR ".join(bad for _, bad in parts)
+            bad += f" OR len({unknown_keys(document, [name for name, _ in members])}) > 0" if path in closed else ""
+        else:
+            each, bad = read(item, members[-1][1], path, depth + 1)
+            items = f"json_extract({document}, '{'$.*' if kind.id == 'map' else '$[*]'}')"
+            value = f"list_transform({items}, lambda {item}: {each})"
+            value = f"TRY(map(json_keys({document}), {value}))" if kind.id == "map" else value
+        fits = f"json_type({document}) = '{'ARRAY' if kind.id in datatypes.LISTS else 'OBJECT'}'"
+        within = f"list_contains(list_transform({items}, lambda {item}: {bad}), true)"
+        wrong = f"(CASE WHEN {fits} THEN {within} ELSE coalesce(json_type({document}) <> 'NULL', false) END)"
+        return f"CASE WHEN {fits} THEN TRY_CAST({value} AS {kind}) END", wrong
+
+    return read(document, kind, "", 0)
+
+
+def unknown_keys(document: str, known: Collection[str]) -> str:
+    """The keys of an object that have a value, and are not among these in any letter case."""
+    keys, folded = f"json_keys({document})", literal([key.lower() for key in known])
+    is_unknown = f"CASE WHEN NOT list_contains({folded}::VARCHAR[], lower(k)) THEN ({document} ->> ({_pointer('k')})) IS NOT NULL END"
+    return f"list_filter({keys}, lambda k: {is_unknown})"
 
 
 def member(document: str, name: str) -> str:

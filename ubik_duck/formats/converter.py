@@ -17,7 +17,7 @@ from ..duck.prepared import Prepared
 from ..duck.typed_table import duckdb_types
 from . import convert
 from .payloads import LINE, TEXT, Records
-from .schema import Field, Schema
+from .schema import Field, Wanted, path_to
 
 # Unlike DuckDB's, Arrow's casts to these refuse to round a number or to drop an offset.
 ARROW_TYPES = {
@@ -39,6 +39,7 @@ class Conversion(NamedTuple):
     kind: str  # of the payload
     given: str | None = None  # the cells' own type, unless they are text or JSON from a record
     dots_group: bool = False
+    closed: frozenset[str] = frozenset()  # as in `Wanted`
 
     @property
     def style(self) -> str:
@@ -46,18 +47,20 @@ class Conversion(NamedTuple):
 
     def sql(self) -> tuple[str, str]:
         """Return SQL for the value of `cell`, and for whether `value` has lost anything of it."""
-        wanted = datatypes.parse(self.field.type)
+        wanted, epochs = datatypes.parse(self.field.type), dict(self.field.epochs)
         if self.given == str(wanted):
             return "cell", "false"
         if not convert.is_nested(wanted):
             nulls = convert.CSV_NULLS if self.kind == "csv" else convert.JSON_NULLS
-            converted = convert.from_text("cell::VARCHAR", wanted, self.style, dots_group=self.dots_group)
+            converted = convert.from_text(
+                "cell::VARCHAR", wanted, self.style, dots_group=self.dots_group, epoch=epochs.get("")
+            )
             return converted, convert.misfit("cell::VARCHAR", "value", nulls)
         if self.given or self.kind == "typed":
             return f"TRY_CAST(cell AS {wanted})", "cell IS NOT NULL AND TRY(cell = value) IS NOT TRUE"
         if self.kind == "json":
-            return convert.from_json("cell", wanted)
-        converted, misfit = convert.from_json("TRY_CAST(cell AS JSON)", wanted)
+            return convert.from_json("cell", wanted, epochs, self.closed)
+        converted, misfit = convert.from_json("TRY_CAST(cell AS JSON)", wanted, epochs, self.closed)
         return converted, f"{misfit} OR (cell IS NOT NULL AND NOT json_valid(cell))"
 
     def by_arrow(self, cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
@@ -95,8 +98,8 @@ class Converted(NamedTuple):
 
 
 class Converter:
-    def __init__(self, con: Connection, schema: Schema) -> None:
-        self._con, self._schema, self._prepared = con, schema, Prepared(con)
+    def __init__(self, con: Connection, wanted: Wanted) -> None:
+        self._con, self._wanted, self._prepared = con, wanted, Prepared(con)
         self._slots: dict[pa.DataType, Slot] = {}
         self._types: dict[pa.Schema, dict[str, str]] = {}
         self._query = functools.cache(_query)
@@ -105,11 +108,11 @@ class Converter:
         """Return each column's, for records that have not been split into cells yet."""
         given = records.types or self._own_types(kind, records.table)
         found = {}
-        for name, field in self._schema.items():
-            own = given.get(name)
-            if own and records.may_gain_fields:
-                own = _known_part(datatypes.parse(own), datatypes.parse(field.type))
-            found[name] = Conversion(field, kind, own, records.dots_group)
+        for name, field in self._wanted.schema.items():
+            own, closed = given.get(name), self._wanted.closed.get(name, frozenset())
+            if own and convert.is_nested(datatypes.parse(own)):
+                own = _known_part(datatypes.parse(own), datatypes.parse(field.type), closed)
+            found[name] = Conversion(field, kind, own, records.dots_group, closed)
         return found
 
     def _own_types(self, kind: str, table: pa.Table) -> dict[str, str]:
@@ -157,11 +160,13 @@ def _query(conversion: Conversion, relation: str) -> str:
     return f"SELECT value, coalesce({misfit}, false)::BIGINT FROM ({rows})"
 
 
-def _known_part(given: Type, wanted: Type) -> str:
-    """The given type, without the fields of its structs that the wanted one lacks."""
+def _known_part(given: Type, wanted: Type, closed: frozenset[str], path: str = "") -> str:
+    """The given type, without the fields that the wanted one lacks, unless their struct is closed."""
+    if path in closed:
+        return str(given)
     known = {name.lower(): member for name, member in nesting.members(wanted)} if given.id == wanted.id else {}
     kept = [
-        (name, _known_part(member, known[name.lower()]))
+        (name, _known_part(member, known[name.lower()], closed, path_to(path, given, name)))
         for name, member in nesting.members(given)
         if name.lower() in known
     ]

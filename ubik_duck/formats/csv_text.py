@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ..duck.engine import fetch, numbers, registered, rows_where, scratch, strings
 from .dialect import Dialect
+from .encoding import UTF_8
 from .grammar import Bytes, Delimited, where
 from .inference import Observer
 from .payloads import (
@@ -31,6 +32,7 @@ from .payloads import (
 
 _Split = tuple[list[pa.ChunkedArray], dict[int, int]]  # some columns, and the number of fields in each row left out
 _BLOCK = 2**19  # what Arrow parses at once, which stays in the processor's cache
+_UNEVEN = "(the csv option sets names, comment and delim)"
 _UNCLOSED = "a quoted field does not close at a delimiter or the end of the line (the csv option sets quote and escape)"
 
 
@@ -39,20 +41,28 @@ class CsvText:
     kind: ClassVar[str] = "csv"
     data: Bytes
     dialect: Dialect
-    allows_cp1252: bool = False
+    encoding: str = UTF_8
 
     def records(self, columns: Collection[str] = ()) -> Records:
         ends, stray, breaks = self.dialect.grammar.scan(self.data, True)
         texts = sliced(self.data, ends)
         offsets = record_offsets(texts)
         lines = np.arange(len(texts)) if len(ends) == len(breaks) else np.searchsorted(breaks, offsets[:-1])
-        bad = [
-            BadRow(int(lines[i]), _UNCLOSED, raw=str(self.data[offsets[i] : offsets[i + 1]], errors="backslashreplace"))
-            for i in sorted(set(np.searchsorted(offsets, stray, "right") - 1))
-        ]
+
+        def text(row: int | np.integer) -> str:
+            return str(self.data[offsets[row] : offsets[row + 1]], errors="backslashreplace")
+
+        marked = (
+            np.flatnonzero(_start_with(texts, mark)) if (mark := self.dialect.comment.encode()) and self.data else ()
+        )
+        comments = [row for row in marked if self.dialect.is_comment(text(row))]
+        unclosed = sorted(set(np.searchsorted(offsets, stray, "right") - 1).difference(comments))
+        bad = [BadRow(int(lines[row]), _UNCLOSED, raw=text(row)) for row in unclosed]
         span = len(breaks) if self.data[-1:] == b"\n" else len(breaks) + 1
-        table = without(with_lines(texts, lines), bad)
-        return Records(table, span, bad, dialect=self.dialect, allows_cp1252=self.allows_cp1252)
+        is_row = np.ones(len(lines), bool)
+        is_row[comments + unclosed] = False
+        table = rows_where(with_lines(texts, lines), is_row)
+        return Records(table, span, bad, dialect=self.dialect, encoding=self.encoding)
 
     def texts(self) -> pa.Table:
         return readable(self.records()).table
@@ -60,7 +70,7 @@ class CsvText:
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
         header, grammar = self.dialect.header, self.dialect.grammar
         observer.see_header(header)
-        for row in map(grammar.cells, chosen(self.texts(), lines)):
+        for row in map(grammar.cells, chosen(self.texts(), lines) if lines != () else []):
             if len(row) >= len(header) and row[len(header) :] in ([], [""]):
                 observer.see_cells(zip(header, row, strict=False), grammar.delimiter)
 
@@ -74,12 +84,15 @@ def cells(records: Records, columns: Collection[str]) -> Records:
     if not len(table):
         return replace(records, table=table.drop_columns([TEXT]))
     texts, lines = texts_of(table), numbers(table[LINE])
-    if _starts_any(texts, codecs.BOM_UTF8[:1]):  # as where files were joined; Arrow would drop only the first
+    if _start_with(texts, codecs.BOM_UTF8[:1]).any():  # as where files were joined; Arrow would drop only the first
         texts = strings([record.removeprefix(codecs.BOM_UTF8) for record in split(texts)])
-    if grammar.escape != grammar.quote:
-        texts = strings(list(map(grammar.doubled, split(texts))))
+    if not grammar.is_standard and len(where(texts.buffers()[2], ord(grammar.quote))):
+        texts = strings(list(map(grammar.standard, split(texts))))
     found, uneven = _split(texts, grammar, list(places.values()), width)
-    bad = [BadRow(int(lines[row]), f"it has {count} fields, and the header {width}") for row, count in uneven.items()]
+    bad = [
+        BadRow(int(lines[row]), f"it has {count} fields, and the header {width} {_UNEVEN}")
+        for row, count in uneven.items()
+    ]
     table = without(table.drop_columns([TEXT]), bad)
     arrays = [*table.columns, *(map(_unspaced, found) if dialect.spaced else found)]
     return replace(records, table=pa.Table.from_arrays(arrays, [*table.column_names, *places]), bad=records.bad + bad)
@@ -138,17 +151,17 @@ def _filled(table: pa.Table, grammar: Delimited) -> pa.Table:
         codes[grammar.unquoted(codes.data, lone)] = ord(" ")
         table = table.set_column(table.column_names.index(TEXT), TEXT, sliced(codes.data, offsets[1:]))
     blank = f" \t\r\n{grammar.delimiter}".encode()
-    if len(codes) and not _starts_any(texts_of(table), blank):
+    if len(codes) and not _start_with(texts_of(table), blank).any():
         return table
     return rows_where(table, np.diff(np.searchsorted(np.flatnonzero(~np.isin(codes, list(blank))), offsets)) > 0)
 
 
-def _starts_any(texts: pa.Array, codes: bytes) -> bool:
-    """Whether some record starts with one of these bytes."""
+def _start_with(texts: pa.Array, codes: bytes) -> np.ndarray:
+    """Return whether each record starts with one of these bytes."""
     firsts = np.frombuffer(texts.buffers()[2], np.uint8).take(record_offsets(texts)[:-1], mode="clip")
-    return bool(np.isin(firsts, list(codes), kind="table").any())
+    return np.isin(firsts, list(codes), kind="table")
 
 
 def _unspaced(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     with registered(scratch(), TEXT, pa.Table.from_arrays([cells], ["cell"])) as con:
-        return fetch(con, f"""SELECT nullif(regexp_replace(cell, '^ "(.*)"$|^ ', '\\1'), '') FROM {TEXT}""").column(0)
+        return fetch(con, f"""SELECT nullif(regexp_replace(cell, '^ ', ''), '') FROM {TEXT}""").column(0)

@@ -16,7 +16,9 @@ from .dialect import Dialect
 from .json_parser import JsonParser
 from .payloads import LINE, TEXT, BadRow, JsonExcerpt, Payload, Records, chosen, on_lines, readable, texts_of
 from .scanner import Scanner, Unscannable
-from .schema import Schema
+from .schema import RECORD, Wanted
+
+_UNION_BY_NAME = """(csv={"union_by_name": true} reads it as NULL)"""
 
 
 @dataclass
@@ -25,17 +27,19 @@ class Decoded:
     span: int
     bad: list[BadRow]
     tombstones: int
-    misfits: dict[str, list[int]] = field(default_factory=dict)  # lines, by the column that was too narrow
+    misfits: dict[str, list[int]] = field(
+        default_factory=dict
+    )  # lines, by the column that was too narrow, or by RECORD
     excerpt: Payload | None = None  # has those lines, and spares reading the whole payload again
 
 
 class Decoder:
     """The scanner reads the records of text that it is certain of. The others are split into cells, and converted."""
 
-    def __init__(self, con: Connection, schema: Schema, *, explains: bool = False) -> None:
+    def __init__(self, con: Connection, wanted: Wanted, *, explains: bool = False) -> None:
         """If it `explains`, the cause of a chunk's first bad row of each kind quotes what is wrong with it."""
-        self._schema, self._explains = schema, explains
-        self._parser, self._converter = JsonParser(con, schema), Converter(con, schema)
+        self._wanted, self._schema, self._explains = wanted, wanted.schema, explains
+        self._parser, self._converter = JsonParser(con, wanted), Converter(con, wanted)
         self._scanner = functools.lru_cache(16)(self._new_scanner)
         self._last: tuple[Payload, Records] | None = None
 
@@ -69,6 +73,7 @@ class Decoder:
                 yield part, self._converter.conversions(kind, part)
             return
         conversions = self._converter.conversions(kind, records)
+        records = self._with_whole_header(records)
         given = records.table.drop_columns([TEXT])
         if scanner := self._scanner(tuple(given.column_names), records.dialect):
             columns, is_certain = scanner.scan(texts_of(records.table))
@@ -80,13 +85,26 @@ class Decoder:
             )
             if is_certain.all():
                 return
-            records = replace(records, table=rows_where(records.table, ~is_certain))
+            records = replace(records, table=rows_where(records.table, ~is_certain), bad=[])
         yield self._split(readable(records)), conversions
+
+    def _with_whole_header(self, records: Records) -> Records:
+        """A column that was renamed or dropped would be NULL in silence, so each row under such a header is bad."""
+        if not (dialect := records.dialect) or dialect.union_by_name:
+            return records
+        present = {*dialect.places(self._schema), *records.table.column_names}
+        if not (
+            lacking := [name for name, column in self._schema.items() if name not in present and not column.is_optional]
+        ):
+            return records
+        cause = f"the header ({', '.join(dialect.header[:10])}) lacks the column {lacking[0]} {_UNION_BY_NAME}"
+        table = records.table
+        return replace(records, table=table[:0], bad=[BadRow(line, cause) for line in numbers(table[LINE]).tolist()])
 
     def _new_scanner(self, given: tuple[str, ...], dialect: Dialect | None) -> Scanner | None:
         try:
-            wanted = {name: column for name, column in self._schema.items() if name not in given}
-            return Scanner(wanted, dialect)
+            schema = {name: column for name, column in self._schema.items() if name not in given}
+            return Scanner(replace(self._wanted, schema=schema), dialect)
         except Unscannable:
             return None
 
@@ -117,6 +135,14 @@ class Decoder:
                 )
             cause = f"column {name} is {self._schema[name].type} and cannot take"
             bad += [BadRow(line, f"{cause} {value}") for line, value in zip(lines, values, strict=True)]
+        if RECORD in cells.column_names and cells[RECORD].null_count < len(cells):
+            keys = cells[RECORD].to_pylist()
+            rows = np.array([row for row in np.flatnonzero(is_good) if keys[row] is not None], np.int64)
+            is_good[rows], misfit_lines[RECORD] = False, numbers(cells[LINE])[rows].tolist()
+            bad += [
+                BadRow(line, f"it has a new field, {keys[row]!r}")
+                for row, line in zip(rows, misfit_lines[RECORD], strict=True)
+            ]
         table = pa.Table.from_arrays([cells[LINE], *columns], [LINE, *self._schema])
         return Decoded(rows_where(table, is_good), records.span, bad, records.tombstones, misfit_lines)
 

@@ -5,21 +5,23 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Set
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import duckdb
 
 from ..duck import datatypes
+from ..duck.datatypes import Type
 from ..duck.engine import scratch, value
 from ..duck.quoting import commas, literal
-from . import convert
+from . import convert, epochs
 from .notation import Notation
-from .schema import Field
+from .schema import Field, Use, path_to
 
 _MAX_DEPTH = 6  # deeper values, and objects with more keys, are JSON
 _MAX_KEYS = 200
+_KEPT_NUMBERS = 1000  # to tell an epoch's unit by
 _CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?"
 _ZONE = r"(?P<zone>Z| ?[-+]\d\d(:?\d\d)?| UTC| GMT| [A-Z][a-z]+/[\w/]+)"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -44,15 +46,6 @@ _FAMILIES = (_NUMBERS, _TIMES, ("BOOLEAN",))
 _DAY_ORDERS = frozenset({"dmy", "mdy", "either order"})
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What a job asks of a source. Names are in lower case."""
-
-    named: Set[str]  # of columns and fields
-    whole: Set[str]  # those that are used otherwise than to pick a field
-    notation: Notation
-
-
 class Evidence:
     """What one column, field or list element has held.
 
@@ -62,22 +55,24 @@ class Evidence:
         marker              a text for NULL, such as NA
         whole, padded       an integer in text; one like a code, such as 007 or +441234567890
         long                an integer past 2^53
-        not an epoch        a number that is no recent time in any unit
         point, dot groups   a dot that must mark decimals, as in 1.5; one that may not, as in 1.234
         comma, thousands    1.234,5 and 1,234.5. 1,234 is `either`
         dmy, mdy            13/01/2026 and 01/13/2026. 01/02/2026 is `either order`
         spelled, version    another date that is not ISO 8601; one such as 2025.1.2
     """
 
-    def __init__(self, reading: Reading, table: Evidence | None = None, *, is_whole: bool = False) -> None:
-        self._reading, self._notation, self._table, self._is_whole = reading, reading.notation, table, is_whole
+    def __init__(self, use: Use, notation: Notation, name: str = "", table: Evidence | None = None) -> None:
+        """`table` is the record, object or list that it is in."""
+        self._use, self._notation, self._name, self._table = use, notation, name.lower(), table
+        self._is_whole: bool = use.takes_whole(name) or bool(table and table._is_whole)
+        self._numbers: list[float] = []
         self.kinds: Counter[str] = Counter()
         self.members: dict[str, tuple[str, Evidence]] = {}  # by lower-case name, with the first spelling
         self.element: Evidence | None = None
         self.typed: list[str] = []
         self.signs: set[str] = set()
         self.example = ""
-        self.key = ""  # as in a Field
+        self.key, self.is_optional = "", False  # as in a Field
         self._twins: set[str] = set()  # members that one object has had in two letter cases
         self._zones: set[str] = set()  # abbreviations such as CEST
         self._uncounted: list[str] = []
@@ -85,8 +80,7 @@ class Evidence:
 
     def member(self, name: str) -> Evidence:
         if name.lower() not in self.members:
-            is_whole = self._is_whole or name.lower() in self._reading.whole
-            self.members[name.lower()] = name, Evidence(self._reading, self, is_whole=is_whole)
+            self.members[name.lower()] = name, Evidence(self._use, self._notation, name, self)
         return self.members[name.lower()][1]
 
     def add(self, item: Any, depth: int = 0) -> None:
@@ -99,13 +93,13 @@ class Evidence:
             self.kinds["STRUCT"] += 1
             if twins := twins_among(item):
                 self._twins |= twins
-                if self._is_whole or not twins.isdisjoint(self._reading.named):
+                if self._is_whole or not twins.isdisjoint(self._use.named):
                     self.kinds["JSON"] += 1
             for name, child in itertools.islice(item.items(), _MAX_KEYS + 1):
                 self.member(name).add(child, depth + 1)
         elif isinstance(item, list):
             self.kinds["LIST"] += 1
-            self.element = self.element or Evidence(self._reading, is_whole=self._is_whole)
+            self.element = self.element or Evidence(self._use, self._notation, table=self)
             for child in item[:1000]:
                 self.element.add(child, depth + 1)
         elif isinstance(item, bool):
@@ -120,8 +114,25 @@ class Evidence:
         self.kinds[whole if isinstance(number, int) else "DOUBLE"] += 1
         if isinstance(number, int) and abs(number) > 2**53:
             self.signs.add("long")
-        if not any(6e8 * scale <= number < 4.2e9 * scale for scale in (1, 1e3, 1e6, 1e9)):
-            self.signs.add("not an epoch")
+        self.add_epoch(number)
+
+    def add_epoch(self, number: float) -> None:
+        """A number that may count time. Zero is the same in every unit, and tells nothing."""
+        if len(self._numbers) < _KEPT_NUMBERS and 0 < abs(number) < 1e30:
+            self._numbers.append(number)
+
+    def _epochs(self, kind: Type, path: str = "") -> Iterator[tuple[str, int]]:
+        """Yield the unit of each time in a type, where the numbers tell it."""
+        if convert.is_time(kind) and (digits := epochs.unit_of(self._numbers)) is not None:
+            yield path, digits
+        for name, inner in datatypes.fields(kind):
+            evidence = self.element if kind.id in datatypes.LISTS else self.members.get(name.lower(), ("", None))[1]
+            yield from evidence._epochs(inner, path_to(path, kind, name)) if evidence else ()
+
+    def completed(self, field: Field) -> Field:
+        """Return the field with what its type and style do not say."""
+        units = tuple(self._epochs(datatypes.parse(field.type)))
+        return replace(field, key=self.key, epochs=units, is_optional=self.is_optional)
 
     def add_cell(self, written: str, delimiter: str) -> None:
         """A value from CSV."""
@@ -151,7 +162,7 @@ class Evidence:
         elif time := _ISO_TIME.fullmatch(text):
             self.kinds["TIMESTAMP WITH TIME ZONE" if time[8] else "TIMESTAMP"] += 1
         elif styles := [style for style in _STYLES[decimal_separator] if _GROUPED[style].fullmatch(text)]:
-            self.signs |= {"not an epoch", styles[0] if len(styles) == 1 or "," not in text else "either"}
+            self.signs.add(styles[0] if len(styles) == 1 or "," not in text else "either")
             marks = decimal_separator or ("." if styles == ["thousands"] else ".,")
             self.kinds["DOUBLE" if any(mark in text for mark in marks) else "BIGINT"] += 1
             self.example = text
@@ -192,7 +203,7 @@ class Evidence:
         """The field for a type that the user has declared."""
         formats = [each for each in self._notation.formats if self._formats()[each] or not self.kinds]
         is_formatted = formats and convert.is_time(datatypes.parse(kind))
-        return Field(kind, "\n".join(formats) if is_formatted else self.style or "", self.key)
+        return self.completed(Field(kind, "\n".join(formats) if is_formatted else self.style or ""))
 
     @property
     def style(self) -> str | None:
@@ -242,7 +253,7 @@ class Evidence:
         found = self._with_formats(self._from_values())
         if self.typed:
             found = [Field(_common([*self.typed, found[0].type] if self.kinds else self.typed), found[0].style)]
-        return [replace(field, key=self.key) for field in found]
+        return list(map(self.completed, found))
 
     def _with_formats(self, guesses: list[Field]) -> list[Field]:
         """A format of the user's that reads any cell overrules the guesses about times."""
@@ -256,14 +267,16 @@ class Evidence:
     def _from_values(self) -> list[Field]:
         if not self.kinds:
             unknown = Field(datatypes.UNKNOWN)
-            return [Field("VARCHAR"), unknown] if "marker" in self.signs else [unknown]
+            first = Field("VARCHAR" if "marker" in self.signs else self._unseen(self._name))
+            return list(dict.fromkeys([first, unknown]))
         families = [family for family in _FAMILIES if self.kinds.keys() & set(family)]
         nested = [kind for kind in ("STRUCT", "LIST") if kind in self.kinds]
         narrow = [(sum(self.kinds[kind] for kind in family), self._widest(family)) for family in families]
-        narrow += [(self.kinds[kind], Field(self._nested(kind))) for kind in nested]
+        narrow += [(self.kinds[kind], Field(self._nested(kind)[0])) for kind in nested]
         ranked = [field for _, field in sorted(narrow, key=lambda pair: -pair[0]) if field]
-        if ranked and ranked[0].type in _NUMBERS and "not an epoch" not in self.signs:
+        if ranked and ranked[0].type in _NUMBERS and epochs.unit_of(self._numbers) is not None:
             ranked.append(Field("TIMESTAMP"))
+        ranked += [Field(other) for kind in nested for other in self._nested(kind)[1:]]
         text = Field("JSON" if nested or "JSON" in self.kinds else "VARCHAR")
         as_written = "padded" in self.signs or ("quoted" in self.signs and "bare" not in self.signs)
         uniform = len(narrow) == 1 and not self.kinds.keys() & {"VARCHAR", "JSON"}
@@ -279,18 +292,35 @@ class Evidence:
         is_unpadded = kind == "BIGINT" and self._is_from_csv and "padded" not in self.signs
         return Field(kind, f"{style} unpadded".strip() if is_unpadded and style not in _GROUPED else style)
 
-    def _nested(self, kind: str) -> str:
-        def inner(evidence: Evidence) -> str:
-            field = evidence.choices()[0]
-            return "VARCHAR" if field.style else field.type
+    def _unseen(self, name: str, depth: int = 0) -> str:
+        """Return the type of a field that has only been NULL: an object, if the query picks fields of it."""
+        picked = self._use.fields.get(name.lower(), ()) if depth < _MAX_DEPTH else ()
+        members = [(each, self._unseen(each, depth + 1)) for each in picked]
+        return datatypes.struct_type(members) if members else datatypes.UNKNOWN
 
+    @property
+    def _inner_types(self) -> list[str]:
+        """Its choices as a part of a nested value, which has no style."""
+        return ["VARCHAR" if field.style else field.type for field in self._from_values()]
+
+    def _nested(self, kind: str) -> list[str]:
+        """Return the type that takes every value, and then those with another type for one field that the query names."""
         if kind == "LIST":
             assert self.element
-            return inner(self.element) + "[]"
-        members = [member for key, member in self.members.items() if key not in self._twins]
-        if not members or len(self.members) > _MAX_KEYS or "" in self.members:
-            return "JSON"
-        return datatypes.struct_type([(name, inner(child)) for name, child in members])
+            return [f"{inner}[]" for inner in self.element._inner_types]
+        members = {name: child._inner_types for key, (name, child) in self.members.items() if key not in self._twins}
+        if not members or len(self.members) > _MAX_KEYS or not all(map(is_name, self.members)):
+            return ["JSON"]
+        first = {name: kinds[0] for name, kinds in members.items()}
+        others = (
+            {name: other} for name, kinds in members.items() if name.lower() in self._use.named for other in kinds[1:]
+        )
+        return [datatypes.struct_type(list((first | other).items())) for other in [{}, *itertools.islice(others, 20)]]
+
+
+def is_name(key: str) -> bool:
+    """Whether a column or a field can be called so."""
+    return bool(key) and "\0" not in key and not re.search("[\ud800-\udfff]", key)
 
 
 def twins_among(keys: Collection[str]) -> set[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import functools
-import itertools
 import re
 from dataclasses import dataclass
 
@@ -99,12 +98,14 @@ class Delimited:
     delimiter: str
     quote: str = '"'  # or empty
     escape: str = '"'  # what stands before a quote within quotes
+    allows_space: bool = False  # whether one may stand between a delimiter and a quote
+    is_lenient: bool = False  # whether a record is a line, in which a quote that does not close is text
 
     def ends(self, data: Bytes, final: bool) -> np.ndarray:
         return self.scan(data, final)[0]
 
     def ends_at_each_line(self, data: bytes) -> bool:
-        return not self.quote or self.quote.encode() not in data
+        return not self.quote or self.is_lenient or self.quote.encode() not in data
 
     def scan(self, data: Bytes, final: bool) -> tuple[np.ndarray, list[int], np.ndarray]:
         """The ends of records, the quotes that open a field but never close it properly, and all line breaks."""
@@ -118,7 +119,7 @@ class Delimited:
         return _outside(places, self._quotes(data, True)[0])
 
     def _quotes(self, data: Bytes, final: bool) -> tuple[np.ndarray, list[int]]:
-        quotes = where(data, ord(self.quote)) if self.quote else np.empty(0, np.int64)
+        quotes = where(data, ord(self.quote)) if self.quote and not self.is_lenient else np.empty(0, np.int64)
         if len(quotes) and (self.escape != self.quote or not self._all_paired(data, quotes, final)):
             return self._field_quotes(bytes(data), final)
         return quotes, []
@@ -136,7 +137,10 @@ class Delimited:
         edge, quote, escape = map(re.escape, (self.delimiter, self.quote, self.escape))
         escaped, plain = quote * 2 + (f"|{escape}.?" if escape != quote else ""), f"[^{quote}{escape}]*+"
         field = rf"{quote}{plain}(?:(?:{escaped}){plain})*+(?:({quote})(?=[\r\n{edge}]|\Z)|(\Z))"
-        return re.compile(rf"{quote}(?<![^\n{edge}]{quote})".encode()), re.compile(field.encode(), re.DOTALL)
+        spaced = rf"|(?<= {quote})(?<![^\n{edge}] {quote})" if self.allows_space else ""
+        return re.compile(rf"{quote}(?:(?<![^\n{edge}]{quote}){spaced})".encode()), re.compile(
+            field.encode(), re.DOTALL
+        )
 
     def _field_quotes(self, data: bytes, final: bool) -> tuple[np.ndarray, list[int]]:
         """The slower way, for escapes, and for text with quotes inside plain fields, as in 5" nail."""
@@ -155,19 +159,35 @@ class Delimited:
                 at = data.find(b"\n", start.start()) + 1 or len(data)
         return np.array(quotes, np.int64), stray
 
-    def doubled(self, record: bytes) -> bytes:
-        """The record with its escaped quotes written in the standard way. An escape before anything else is text."""
-        quote, escape = self.quote.encode(), self.escape.encode()
-        if escape == quote or not quote or escape not in record:
+    @property
+    def is_standard(self) -> bool:
+        """Whether a quoted field is just as RFC 4180 has it."""
+        return not self.quote or not (self.escape != self.quote or self.allows_space or self.is_lenient)
+
+    def standard(self, record: bytes) -> bytes:
+        """Return the record with its fields quoted in the standard way. An escape before anything else is text."""
+        quote = self.quote.encode()
+        if self.is_standard or quote not in record:
             return record
-        edges = [0, *self._field_quotes(record, True)[0].tolist(), len(record)]
-        pieces = [record[begin:end] for begin, end in itertools.pairwise(edges)]
-        for i in range(1, len(pieces), 2):
-            pieces[i] = escape.join(part.replace(escape + quote, quote * 2) for part in pieces[i].split(escape * 2))
-        return b"".join(pieces)
+        (opening, field), pieces, at = self._patterns, [], 0
+        while start := opening.search(record, at):
+            pieces.append(record[at : start.start()].removesuffix(b" " * self.allows_space))
+            if (match := field.match(record, start.start())) and match[1]:
+                at, text = match.end(), self._unescaped(record[start.end() : match.start(1)])
+            elif self.is_lenient:
+                text = record[start.start() :].rstrip(b"\r\n").partition(self.delimiter.encode())[0]
+                at = start.start() + len(text)
+            else:
+                return b"".join([*pieces, record[start.start() :]])
+            pieces.append(quote + text.replace(quote, quote * 2) + quote)
+        return b"".join([*pieces, record[at:]])
+
+    def _unescaped(self, text: bytes) -> bytes:
+        pairs = (self.quote * 2, self.escape + self.quote, self.escape * 2)
+        return re.sub("|".join(map(re.escape, pairs)).encode(), lambda pair: pair[0][1:], text)
 
     def cells(self, record: str) -> list[str]:
-        text = self.doubled(record.removeprefix("\ufeff").encode()).decode()
+        text = self.standard(record.removeprefix("\ufeff").encode()).decode()
         try:
             return next(csv.reader([text], delimiter=self.delimiter, quotechar=self.quote or None), [])
         except csv.Error:

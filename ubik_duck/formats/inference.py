@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .evidence import Evidence, Reading, twins_among
+from .evidence import Evidence, is_name, twins_among
 from .notation import Notation
-from .schema import MAX_COLUMNS
+from .schema import MAX_COLUMNS, Use
 
 
 class Observer:
     """Gathers evidence on a source's columns. Those that the query does not name get only a glance."""
 
-    def __init__(
-        self, named: Set[str], takes_all: bool, whole: Set[str] = frozenset(), notation: Notation | None = None
-    ) -> None:
-        self._reading = Reading(named, whole, notation or Notation())
-        self.columns = Evidence(self._reading, is_whole=takes_all)
+    def __init__(self, use: Use, notation: Notation | None = None) -> None:
+        self._use, self._notation = use, notation or Notation()
+        self.columns = self.unseen()
+        self.supplied: set[str] = set()  # the columns that come from elsewhere than the records, in lower case
         self.rows = 0
         self.closed = False  # whether the source lists its columns, as CSV and Parquet do
         self.is_too_wide = False  # whether a record, or all of them together, passed MAX_COLUMNS
         self._renamed: dict[str, str] = {}  # the columns of keys whose own name is taken
-        self._named, self._takes_all = named, takes_all
+        self._named, self._takes_all = use.named, use.takes_all
+
+    @staticmethod
+    def of_names(named: Iterable[str]) -> Observer:
+        return Observer(Use(frozenset(named)))
 
     def _looks_at(self, name: str) -> bool:
         wanted = self._takes_all or name.lower() in self._named
@@ -31,7 +34,7 @@ class Observer:
         if is_new and len(self.columns.members) >= MAX_COLUMNS and name.lower() not in self._named:
             self.is_too_wide |= self._takes_all
             return False
-        return bool(name) and (wanted or self.rows < 50 or is_new)
+        return is_name(name) if is_new else wanted or self.rows < 50
 
     def see_object(self, record: Mapping[str, Any]) -> None:
         self.rows += 1
@@ -58,12 +61,13 @@ class Observer:
 
     def unseen(self) -> Evidence:
         """For a column that no record has had."""
-        return Evidence(self._reading)
+        return Evidence(self._use, self._notation)
 
     def see_header(self, names: Iterable[str]) -> None:
-        self.closed = True
+        is_later, self.closed = bool(self.columns.members), True
         for name in names:
-            self.columns.member(name)
+            if name.lower() not in self.columns.members:
+                self.columns.member(name).is_optional = is_later
 
     def see_cells(self, cells: Iterable[tuple[str, str]], delimiter: str) -> None:
         self.rows += 1
@@ -76,6 +80,13 @@ class Observer:
         for name in [name for name in types if name in self._named]:
             self.columns.members[name] = name, self.unseen()
             self.columns.member(name).typed = [types[name]]
+
+    def supply(self, name: str, kind: str) -> None:
+        """A value for the records that lack such a field. Where one has had it, that gives the type."""
+        if name.lower() in self.supplied or name.lower() not in self.columns.members:
+            self.supplied.add(name.lower())
+            evidence = self.columns.member(name)
+            evidence.typed, evidence.is_optional = list(dict.fromkeys([*evidence.typed, kind])), True
 
     def see_types(self, types: Mapping[str, str]) -> None:
         self.rows += 1

@@ -17,7 +17,7 @@ from ..duck.prepared import Prepared
 from ..duck.quoting import commas, ident, literal
 from . import convert
 from .payloads import LINE, TEXT, BadRow, Records
-from .schema import Field, Schema
+from .schema import RECORD, Field, Wanted
 
 NOT_AN_OBJECT = "it is not a JSON object"
 _TEXTS = "__ubik_texts_to_parse"
@@ -29,20 +29,26 @@ _WARY_CHUNKS = 8  # for so many after one with broken JSON, more is expected
 
 
 class JsonParser:
-    def __init__(self, con: Connection, schema: Schema) -> None:
-        self._schema, self._prepared, self._texts = schema, Prepared(con), Slot(con, _TEXTS)
+    def __init__(self, con: Connection, wanted: Wanted) -> None:
+        self._is_closed = RECORD in wanted.closed
+        self._schema, self._prepared, self._texts = wanted.schema, Prepared(con), Slot(con, _TEXTS)
         self._query = functools.cache(self._new_query)
         self._wary_chunks = 0
 
     def cells(self, records: Records) -> Records:
-        """Add each column that the readable records lack: as JSON if it is nested, and else as text."""
+        """Add each column that the readable records lack: as JSON if it is nested, and else as text.
+
+        Where records are closed, the column RECORD has each one's first unknown key.
+        """
         table, given = records.table, set(records.table.column_names)
         names = tuple(name for name in self._schema if name not in given)
         with self._texts.holding(table.select([TEXT])):
             marks, *found = self._parsed(names).columns
         status = numbers(marks)
         broken = [BadRow(line, NOT_AN_OBJECT) for line in numbers(table[LINE])[status == _BROKEN].tolist()]
-        cells = pa.Table.from_arrays([*table.columns, *found], [*table.column_names, *names]).drop_columns([TEXT])
+        cells = pa.Table.from_arrays(
+            [*table.columns, *found], [*table.column_names, *names, *[RECORD] * self._is_closed]
+        ).drop_columns([TEXT])
         return replace(records, table=rows_where(cells, np.equal(status, _OBJECT)), bad=records.bad + broken)
 
     def _parsed(self, names: tuple[str, ...]) -> pa.Table:
@@ -65,7 +71,10 @@ class JsonParser:
             members = f"CASE WHEN {_CLOSES} THEN TRY({members}) END"
         status = f"""CASE WHEN __members IS NOT NULL AND {_OPENS} THEN {_OBJECT}
             WHEN regexp_matches({TEXT}, '\\S') THEN {_BROKEN} ELSE {_BLANK} END::BIGINT"""
-        cells = (_cell(f"__members[{i}]", name, self._schema[name], has_nested) for i, name in enumerate(names, 1))
+        cells = [_cell(f"__members[{i}]", name, self._schema[name], has_nested) for i, name in enumerate(names, 1)]
+        if self._is_closed:
+            unknown = convert.unknown_keys(TEXT, [field.key or name for name, field in self._schema.items()])
+            cells.append(f"CASE WHEN __members IS NOT NULL THEN {unknown}[1] END")
         return f"SELECT {commas([status], cells)} FROM (SELECT {TEXT}, {members} AS __members FROM {_TEXTS})"
 
 

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import datetime
-import re
-import urllib.parse
 from collections.abc import Collection, Iterator
 from typing import Any, BinaryIO
 
@@ -21,13 +17,13 @@ def _open(file: BinaryIO) -> Any:
     return parquet.ParquetFile(file, coerce_int96_timestamp_unit="us")  # nanoseconds would wrap in the year 2262
 
 
-def columns_of(file: BinaryIO, path: str) -> Payload:
+def columns_of(file: BinaryIO) -> Payload:
     reader = _open(file)
-    return _completed(pa.Table.from_batches([], reader.schema_arrow), reader, path)
+    return _completed(pa.Table.from_batches([], reader.schema_arrow), reader)
 
 
 def batches(
-    file: BinaryIO, path: str, offset: int, columns: Collection[str] | None, most_rows: int | None
+    file: BinaryIO, offset: int, columns: Collection[str] | None, most_rows: int | None
 ) -> Iterator[tuple[Payload, int]]:
     """Rows from the offset on, each batch with the number of rows up to its end."""
     reader = _open(file)
@@ -43,11 +39,11 @@ def batches(
             end += len(batch)
             if end > offset:
                 table = pa.Table.from_batches([batch.slice(max(0, offset - end + len(batch)))])
-                yield _completed(table, reader, path), end
+                yield _completed(table, reader), end
 
 
-def _completed(table: pa.Table, reader: Any, path: str) -> Payload:
-    """With intervals as such, half-precision numbers as FLOAT, and a column for each folder named key=value."""
+def _completed(table: pa.Table, reader: Any) -> Payload:
+    """With intervals as such, and half-precision numbers as FLOAT."""
     for number, column in enumerate(table.schema):
         is_interval = column.type == pa.binary(12) and any(
             stored.path == column.name and stored.converted_type == "INTERVAL" for stored in reader.schema
@@ -56,11 +52,6 @@ def _completed(table: pa.Table, reader: Any, path: str) -> Payload:
             table = table.set_column(number, column.name, intervals(table.column(number).combine_chunks()))
         elif (readable := _without_halves(column.type)) != column.type:
             table = table.set_column(number, column.name, table.column(number).cast(readable))
-    for key, written in dict(re.findall(r"/([^/=]+)=([^/]*)(?=/)", path)).items():
-        name, value = urllib.parse.unquote(key), urllib.parse.unquote(written)
-        is_null = written in ("NULL", "__HIVE_DEFAULT_PARTITION__")
-        if not is_null and name.lower() not in map(str.lower, reader.schema_arrow.names):
-            table = table.append_column(name, pa.repeat(_typed(value), len(table)))
     return TypedRows(table)
 
 
@@ -77,15 +68,6 @@ def _without_halves(kind: pa.DataType) -> pa.DataType:
     if kind.num_fields:
         return pa.large_list(inner(kind.value_field))
     return pa.float32() if pa.types.is_float16(kind) else kind
-
-
-def _typed(value: str) -> object:
-    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value):
-        return int(value)
-    with contextlib.suppress(ValueError):
-        if re.fullmatch(r"\d{4}-\d\d-\d\d", value):
-            return datetime.date.fromisoformat(value)
-    return value
 
 
 def intervals(packed: pa.Array) -> pa.Array:

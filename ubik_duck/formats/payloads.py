@@ -17,8 +17,8 @@ from ..duck.engine import fetch, integers, numbers, registered, rows_where, scra
 from ..duck.quoting import ident
 from ..duck.typed_table import TypedTable, duckdb_types
 from ..errors import UbikError
-from .compression import recoded
 from .dialect import Dialect
+from .encoding import UTF_8
 from .grammar import MAX_NESTING, SEPARATES, Bytes, Lines, Objects, nesting, where
 from .inference import Observer
 
@@ -50,9 +50,8 @@ class Records:
     tombstones: int = 0
     types: dict[str, str] = field(default_factory=dict)  # what to cast columns to, where Arrow does not tell
     dialect: Dialect | None = None  # of CSV
-    allows_cp1252: bool = False
+    encoding: str = UTF_8  # of the records that are not UTF-8
     others: list[pa.Table] = field(default_factory=list)  # more typed rows, whose writers had other schemas
-    may_gain_fields: bool = False  # whether a struct's fields that the job does not know are passed over
 
     @property
     def dots_group(self) -> bool:
@@ -130,22 +129,21 @@ def split(texts: pa.Array) -> list[bytes]:
     return list(texts.view(pa.large_binary()).to_pylist())
 
 
-def as_utf8(texts: pa.Array, lines: np.ndarray, allows_cp1252: bool) -> tuple[pa.Array, list[BadRow]]:
-    """Valid strings, and the bad rows, which are left blank."""
-    data = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
-    if not len(data) or data.max() < 128:
-        return texts, []
+def as_utf8(texts: pa.Array, lines: np.ndarray, encoding: str, errors: str = "strict") -> tuple[pa.Array, list[BadRow]]:
+    """Decode the records that are not UTF-8 already. Those that cannot be are bad rows, and are left blank."""
     try:
         texts.validate(full=True)
         return texts, []
     except pa.ArrowInvalid:
         records, bad = split(texts), []
-    for index in np.unique(np.searchsorted(record_offsets(texts), np.flatnonzero(data > 127), "right") - 1):
-        record = records[index]
+    for index, record in enumerate(records):
+        if record.isascii() or record.decode(errors="ignore").encode() == record:
+            continue
         try:
-            records[index] = recoded(record) if allows_cp1252 else record.decode().encode()
+            records[index] = record.decode(encoding, errors).encode()
         except UnicodeError:
-            bad.append(BadRow(int(lines[index]), "it is not valid UTF-8", raw=record.decode(errors="backslashreplace")))
+            cause = "it is not valid UTF-8, or not in the file's encoding, which the csv option can name"
+            bad.append(BadRow(int(lines[index]), cause, raw=record.decode(errors="backslashreplace")))
             records[index] = b""
     return strings(records), bad
 
@@ -167,7 +165,7 @@ def readable(records: Records) -> Records:
     table, lines = records.table, numbers(records.table[LINE])
     texts, bad = texts_of(table), list[BadRow]()
     if np.frombuffer(texts.buffers()[2] or b"", np.int8).min(initial=1) <= 0:  # a zero, or a byte beyond ASCII
-        texts, bad = as_utf8(texts if records.dialect else _without_zeros(texts), lines, records.allows_cp1252)
+        texts, bad = as_utf8(texts if records.dialect else _without_zeros(texts), lines, records.encoding)
     bad += [] if records.dialect else _too_deep(texts, lines)
     table = table.set_column(table.column_names.index(TEXT), TEXT, texts)
     return replace(records, table=without(table, bad), bad=records.bad + bad)
@@ -226,14 +224,14 @@ class JsonText:
     kind: ClassVar[str] = "json"
     data: Bytes | FileRange
     grammar: Lines | Objects = field(default_factory=Lines)
-    allows_cp1252: bool = False
+    encoding: str = UTF_8
 
     def records(self, columns: Collection[str] = ()) -> Records:
         data = self.data.read() if isinstance(self.data, FileRange) else self.data
         ends = self.grammar.ends(data, True)
         texts = sliced(data if isinstance(self.grammar, Lines) else _without_separators(data, ends), ends)
         # Objects may share a line, so it is records that are numbered.
-        return Records(with_lines(texts, np.arange(len(texts))), len(texts), allows_cp1252=self.allows_cp1252)
+        return Records(with_lines(texts, np.arange(len(texts))), len(texts), encoding=self.encoding)
 
     def texts(self) -> pa.Table:
         return readable(self.records()).table
@@ -261,11 +259,11 @@ class JsonExcerpt:
 
 @dataclass(frozen=True)
 class PlainLines:
-    """Each line that is not blank is a row, with the one column `line`."""
+    """Each line that is not blank is a row, with the one column `line`. A broken character becomes U+FFFD."""
 
     kind: ClassVar[str] = "typed"
     data: Bytes | FileRange
-    allows_cp1252: bool = False
+    encoding: str = UTF_8
 
     def records(self, columns: Collection[str] = ()) -> Records:
         from pyarrow import compute
@@ -273,11 +271,11 @@ class PlainLines:
         data = self.data.read() if isinstance(self.data, FileRange) else self.data
         texts = sliced(data, Lines().ends(data, True))
         lines = np.arange(len(texts))
-        texts, bad = as_utf8(texts, lines, self.allows_cp1252)
+        texts, _ = as_utf8(texts, lines, self.encoding, "replace")
         texts = compute.ascii_ltrim(compute.ascii_rtrim(texts, "\r\n"), "\0")
         is_filled = compute.not_equal(compute.ascii_ltrim_whitespace(texts), "")
         table = pa.Table.from_arrays([integers(lines), texts], [LINE, "line"]).filter(is_filled)
-        return Records(table, len(lines), bad)
+        return Records(table, len(lines))
 
     def texts(self) -> pa.Table:
         return self.records().table.rename_columns([LINE, TEXT])

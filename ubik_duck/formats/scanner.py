@@ -6,7 +6,7 @@ It gives only the rows that DuckDB would read alike, and leaves every other reco
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from .convert import CSV_NULLS
 from .converter import ARROW_TYPES
 from .dialect import Dialect
 from .payloads import record_offsets
-from .schema import Field, Schema
+from .schema import RECORD, Field, Wanted, path_to
 
 if TYPE_CHECKING:
     from ..native._native import CsvDialect, Description, Filled, Span
@@ -45,39 +45,46 @@ class _Column:
     key: str
     arrow: pa.DataType
     members: tuple[_Column, ...] = ()
+    precision: int = 0  # of a DECIMAL
+    scale: int = -1  # of a DECIMAL; for a time, the decimal digits from its epoch's unit to nanoseconds
+    is_closed: bool = False  # as in `Wanted`
 
     @staticmethod
-    def of(key: str, kind: Type) -> _Column:
+    def of(key: str, kind: Type, field: Field, closed: Collection[str], path: str = "") -> _Column:
+        """Describe a column, or the place within it at a path."""
         if str(kind) in _PLAIN:
-            return _Column(_KINDS[str(kind)], key, _PLAIN[str(kind)])
+            digits = dict(field.epochs).get(path)
+            return _Column(_KINDS[str(kind)], key, _PLAIN[str(kind)], scale=-1 if digits is None else 9 - digits)
         if kind.id == "decimal":
             sizes: dict[str, Any] = dict(kind.children)
-            return _Column(_Kind.DECIMAL, key, pa.decimal128(sizes["precision"], sizes["scale"]))
-        members = [_Column.of(*member) for member in datatypes.fields(kind)]
+            return _Column(_Kind.DECIMAL, key, pa.decimal128(**sizes), **sizes)
+        members = [
+            _Column.of(name, inner, field, closed, path_to(path, kind, name)) for name, inner in datatypes.fields(kind)
+        ]
         if kind.id == "list":
             return _Column(_Kind.LIST, key, pa.list_(members[0].arrow), tuple(members))
         if kind.id == "struct":
-            return _Column.of_members(key, members)
+            return _Column.of_members(key, members, is_closed=path in closed)
         raise Unscannable(f"the scanner does not read {kind}")
 
     @staticmethod
-    def of_members(key: str, members: Sequence[_Column]) -> _Column:
+    def of_members(key: str, members: Sequence[_Column], *, is_closed: bool) -> _Column:
         """The module searches an object's members by key, so it has them sorted."""
         if len({member.key.lower() for member in members}) < len(members):
             raise Unscannable("two keys differ only in letter case")
         ordered = sorted(members, key=lambda member: (len(encoded := member.key.encode()), encoded.lower()))
-        return _Column(_Kind.STRUCT, key, pa.struct([(each.key, each.arrow) for each in members]), tuple(ordered))
+        return _Column(_Kind.STRUCT, key, _struct_of(members), tuple(ordered), is_closed=is_closed)
 
     @staticmethod
     def of_cells(members: Sequence[_Column]) -> _Column:
         """The module takes a row's members in the order of their cells."""
         if any(member.members for member in members):
             raise Unscannable("the scanner does not read JSON within CSV")
-        return _Column(_Kind.STRUCT, "", pa.struct([(each.key, each.arrow) for each in members]), tuple(members))
+        return _Column(_Kind.STRUCT, "", _struct_of(members), tuple(members))
 
     def description(self) -> Description:
-        precision, scale = (self.arrow.precision, self.arrow.scale) if self.kind is _Kind.DECIMAL else (0, 0)
-        return self.kind, self.key.encode(), precision, scale, tuple(member.description() for member in self.members)
+        members = tuple(member.description() for member in self.members)
+        return self.kind, self.key.encode(), self.precision, self.scale, self.is_closed, members
 
     def array(self, owner: object, filled: Filled) -> pa.Array:
         """Wrap what the module has written, without a copy."""
@@ -90,14 +97,18 @@ class _Column:
         return pa.Array.from_buffers(self.arrow, rows, buffers, children=[children[key] for key in keys])
 
 
+def _struct_of(members: Sequence[_Column]) -> pa.DataType:
+    return pa.struct([(member.key, member.arrow) for member in members])
+
+
 def _buffer(owner: object, span: Span) -> pa.Buffer:
     return pa.foreign_buffer(*span, owner) if span[1] else pa.py_buffer(b"")
 
 
-def _column(key: str, field: Field) -> _Column:
+def _column(key: str, field: Field, closed: Collection[str]) -> _Column:
     if field.style not in ("", "unpadded"):  # no number with a leading zero is certain
         raise Unscannable(f"the scanner does not read the notation of {key}")
-    return _Column.of(key, datatypes.parse(field.type))
+    return _Column.of(key, datatypes.parse(field.type), field, closed)
 
 
 def _described(dialect: Dialect, wanted: list[int]) -> CsvDialect:
@@ -112,16 +123,19 @@ def _described(dialect: Dialect, wanted: list[int]) -> CsvDialect:
 class Scanner:
     """Reads some columns from JSON, or from CSV of one dialect. Making one raises `Unscannable` if it cannot."""
 
-    def __init__(self, schema: Schema, dialect: Dialect | None = None) -> None:
+    def __init__(self, wanted: Wanted, dialect: Dialect | None = None) -> None:
         if not native.compiled:
             raise Unscannable(native.absence)
+        schema, closed = wanted.schema, wanted.closed
         if dialect:
             places = dialect.places(schema)
             self._keys = {name: name for name in sorted(places, key=places.__getitem__)}
         else:
             self._keys = {name: field.key or name for name, field in schema.items()}
-        columns = [_column(key, schema[name]) for name, key in self._keys.items()]
-        self._table = _Column.of_cells(columns) if dialect else _Column.of_members("", columns)
+        columns = [_column(key, schema[name], closed.get(name, ())) for name, key in self._keys.items()]
+        self._table = (
+            _Column.of_cells(columns) if dialect else _Column.of_members("", columns, is_closed=RECORD in closed)
+        )
         self._description = self._table.description()
         self._dialect = [_described(dialect, sorted(places.values()))] if dialect else []
 

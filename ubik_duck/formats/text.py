@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
@@ -16,6 +15,7 @@ from . import dialect
 from .compression import AVRO_MAGIC, COMPRESSED, ByteStream, Seekable
 from .csv_text import CsvText
 from .dialect import Dialect
+from .encoding import UTF_8, encoding_of
 from .grammar import MAX_RECORD_BYTES, Bytes, Delimited, Grammar, Lines, Objects
 from .payloads import BadRow, FileRange, JsonText, Payload, PlainLines, Unreadable
 from .schema import MAX_COLUMNS
@@ -24,7 +24,6 @@ CHUNK_BYTES = 8 * 2**20
 HEAD_BYTES = 2**18
 _SAMPLES = 8
 _SAMPLE_BYTES = 2**14
-_BEYOND_ASCII = re.compile("[\x80-\udc7f\udd00-\U0010ffff]")  # and valid UTF-8
 _FORMATS = {name: name for name in ("ndjson", "json", "csv", "parquet", "avro")} | {"jsonl": "ndjson", "tsv": "csv"}
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a\x1c-\x1f]")  # neither space nor the escape that colours a log
 _MOST_DELIMITERS = 4  # such characters may delimit fields and their items, as in Hive's text
@@ -58,6 +57,8 @@ class Settings(Protocol):
     @property
     def csv(self) -> Mapping[str, Any] | None: ...
     @property
+    def encoding(self) -> str | None: ...
+    @property
     def on_error(self) -> str: ...
 
 
@@ -66,7 +67,7 @@ class Layout:
     grammar: Grammar
     start: int  # the offset of the first record
     first_line: int
-    allows_cp1252: bool  # a record that is not UTF-8 is Windows-1252
+    encoding: str  # of the records that are not UTF-8
     skips_bad_rows: bool
     dialect: Dialect | None = None
     is_plain: bool = False  # lines of text
@@ -75,13 +76,6 @@ class Layout:
     @property
     def header(self) -> tuple[str, ...]:
         return self.dialect.header if self.dialect else ()
-
-    def doubt(self, name: str) -> str | None:
-        """A warning, if a guess may have cost a row."""
-        if not self.dialect or not self.dialect.header_is_doubtful:
-            return None
-        fix = """Say which it is with csv={"header": false} or true (--csv '{"header": false}')."""
-        return f"The first row of {name} was taken as its header, though it reads like the rows below it. {fix}"
 
     def label(self, name: str) -> str:
         return f"{name}, record " if isinstance(self.grammar, Objects) else f"{name}, line "
@@ -93,17 +87,18 @@ class Layout:
 
     def payload(self, data: Bytes | FileRange) -> Payload:
         if not isinstance(self.grammar, Delimited):
-            return (
-                PlainLines(data, self.allows_cp1252)
-                if self.is_plain
-                else JsonText(data, self.grammar, self.allows_cp1252)
-            )
+            return PlainLines(data, self.encoding) if self.is_plain else JsonText(data, self.grammar, self.encoding)
         assert self.dialect and not isinstance(data, FileRange)
-        return CsvText(data, self.dialect, self.allows_cp1252)
+        return CsvText(data, self.dialect, self.encoding)
 
 
-def sniff(name: str, stream: ByteStream, options: Settings, *, whole: bool) -> Layout | None:
-    """None while there is too little to tell. `whole` says that the last line needs no line break."""
+def sniff(
+    name: str, stream: ByteStream, options: Settings, *, whole: bool, known: Collection[str] = ()
+) -> Layout | None:
+    """None while there is too little to tell. `whole` says that the last line needs no line break.
+
+    `known` are names that the source's columns may have, which tell a header from a row.
+    """
     lead, head = _head(name, stream, keeps_blank_lines="skip" in (options.csv or {}))
     for magic, what in _OTHER_FILES.items():
         if head.startswith(magic):
@@ -115,8 +110,8 @@ def sniff(name: str, stream: ByteStream, options: Settings, *, whole: bool) -> L
     is_enough = whole or "\n" in start or len(head) >= HEAD_BYTES or start.startswith(("[", "{"))
     if not start or not is_enough:
         return None
-    allows_cp1252 = not lead.startswith(codecs.BOM_UTF8) and (text.isascii() or not _BEYOND_ASCII.search(text))
-    layout = Layout(Lines(), len(lead), 1 + lead.count(b"\n"), allows_cp1252, options.on_error == "skip")
+    encoding = UTF_8 if options.encoding else encoding_of(lead[:3] + head)
+    layout = Layout(Lines(), len(lead), 1 + lead.count(b"\n"), encoding, options.on_error == "skip")
     looks_like_json = re.match(r"\s*(\{|\[\s*(\{|\]|$))", text) or re.search(r'^\{\s*"', text[:4096], re.MULTILINE)
     declared = options.format or format_by_name(name)
     kind = declared or ("json" if looks_like_json else "csv")
@@ -128,8 +123,8 @@ def sniff(name: str, stream: ByteStream, options: Settings, *, whole: bool) -> L
         return replace(layout, grammar=Objects(), first_line=1, is_array=start.startswith("["))
     if text.count("\0", 0, 1024) > 20:
         raise _not_text(name)
-    found = dialect.sniff(head, whole and len(head) < HEAD_BYTES, options.csv or {})
-    _check_header(name, found.header, is_csv=bool(declared or options.csv))
+    found = dialect.sniff(head, encoding, whole and len(head) < HEAD_BYTES, options.csv or {}, known)
+    _check_header(name, found, is_csv=bool(declared or options.csv))
     below = b"".join(head.split(b"\n", found.lines_above)[found.lines_above :])
     above = len(head) - len(below)
     if above == HEAD_BYTES:
@@ -175,15 +170,16 @@ def _head(name: str, stream: ByteStream, *, keeps_blank_lines: bool) -> tuple[by
         size = 2 * lead + HEAD_BYTES
 
 
-def _check_header(name: str, header: tuple[str, ...], *, is_csv: bool) -> None:
+def _check_header(name: str, found: Dialect, *, is_csv: bool) -> None:
+    header = found.header
     if len(header) > MAX_COLUMNS:
         message = f"{name} has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}."
         raise UbikError("LIMIT_EXCEEDED", message, "Check its delimiter, or leave columns out of the file.")
-    is_sentence = len(header) == 1 and len(header[0].split()) > (1 if ".log" in os.path.basename(name) else 4)
-    if not is_csv and (is_sentence or re.search(r"\d:\d\d:\d\d", header[0] if header else "")):
+    is_sentence = len(header) == 1 and len(found.first_cell.split()) > (1 if ".log" in os.path.basename(name) else 4)
+    if not is_csv and (is_sentence or re.search(r"\d:\d\d:\d\d", found.first_cell)):
         hint = (
             "To read it as one column, line, use format='lines' (--format lines). "
-            """For CSV, use format='csv', and csv={"header": false} if it has no header."""
+            """For CSV, use format='csv'."""
         )
         raise UbikError("SOURCE_ERROR", f"{name} is neither JSON nor a table with a header.", hint)
 

@@ -1,6 +1,8 @@
 from typing import Any
 
-Description = tuple[int, bytes, int, int, tuple["Description", ...]]  # kind, key, precision, scale, members
+Description = tuple[
+    int, bytes, int, int, bool, tuple["Description", ...]
+]  # kind, key, precision, scale, is_closed, members
 Span = tuple[int, int]  # an address and a size
 Filled = tuple[int, Span, Span, Span, list["Filled"]]  # rows, validity, values or offsets, text, members
 CsvDialect = tuple[int, int, int, bytes, bytes]  # delimiter, quote, escape, places, nulls: see csv.h

@@ -45,7 +45,8 @@ typedef struct {
 struct Column {
     Kind kind;
     Text key;
-    int precision, scale; /* of a DECIMAL */
+    int precision, scale; /* of a DECIMAL. A TIMESTAMP's scale turns its epochs into nanoseconds, or is negative */
+    bool is_closed;       /* in a STRUCT, whether a key that is not wanted must be null */
     Column *members;      /* a LIST's element, or a STRUCT's fields in the order of `compare_keys` */
     size_t member_count;
 

@@ -214,7 +214,7 @@ static Cursor put_object(Column *column, size_t row, Cursor at, Cursor end, int 
             return NULL;
         may_have_twin |= guess->may_be_twin;
         Column *member = guess->member;
-        if (member && member->seen_in == object) return NULL;
+        if (member ? member->seen_in == object : column->is_closed && !is_at(at, end, 'n')) return NULL;
         if (member) member->seen_in = object, present++;
         if (!(at = member ? put_value(member, row, at, end, depth) : skip_value(at, end, depth))) return NULL;
     }

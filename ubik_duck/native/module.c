@@ -7,21 +7,23 @@
 #include "csv.h"
 #include "json.h"
 
-/* Build a column from (kind, key, precision, scale, members). Its key stays in the tuple, which is immutable. */
+/* Build a column from (kind, key, precision, scale, is_closed, members). Its key stays in the tuple, which is immutable. */
 static bool describe(PyObject *description, Column *column) {
-    int kind;
+    int kind, is_closed;
     const char *key;
     Py_ssize_t key_size;
     PyObject *members;
-    if (!PyArg_Parse(description, "(iy#iiO!)", &kind, &key, &key_size, &column->precision, &column->scale,
-                     &PyTuple_Type, &members))
+    if (!PyArg_Parse(description, "(iy#iipO!)", &kind, &key, &key_size, &column->precision, &column->scale,
+                     &is_closed, &PyTuple_Type, &members))
         return false;
     size_t count = (size_t)PyTuple_Size(members);
-    if (kind < 0 || kind >= KINDS || (kind != STRUCT && count != (kind == LIST)) || column->precision > 38) {
+    if (kind < 0 || kind >= KINDS || (kind != STRUCT && count != (kind == LIST)) || column->precision > 38 ||
+        (kind == TIMESTAMP && column->scale > 9)) {
         PyErr_SetString(PyExc_ValueError, "not a column that the scanner can fill");
         return false;
     }
     column->kind = (Kind)kind;
+    column->is_closed = is_closed;
     column->key = (Text){(Cursor)key, (size_t)key_size};
     if (!(column->members = calloc(count + 1, sizeof(Column)))) return PyErr_NoMemory();
     column->member_count = count;

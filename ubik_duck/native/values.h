@@ -144,14 +144,13 @@ HOT bool as_decimal(const Number *number, int precision, int scale, __int128 *va
     return true;
 }
 
-/* Microseconds, from a count of seconds, milliseconds, microseconds or nanoseconds. Its size tells which. */
-HOT bool as_epoch(const Number *number, int64_t *micros) {
-    size_t whole = number->whole_digits;
-    __int128 scaled;
-    if (number->is_negative || whole < 9) return false;
-    if (!as_decimal(number, 38, whole < 12 ? 9 : whole < 15 ? 6 : whole < 18 ? 3 : 0, &scaled)) return false;
-    *micros = (int64_t)(scaled / 1000);
-    return true;
+/* Microseconds since 1970 within the years 1 to 9999, from a number that has nanoseconds at `scale` decimals. */
+HOT bool as_epoch(const Number *number, int scale, int64_t *micros) {
+    __int128 nanos;
+    if (number->decimals > 6 || !as_decimal(number, 38, scale, &nanos)) return false;
+    __int128 floored = (nanos < 0 ? nanos - 999 : nanos) / 1000;
+    *micros = (int64_t)floored;
+    return floored >= INT64_C(-62135596800000000) && floored < INT64_C(253402300800000000);
 }
 
 /* Times */
@@ -221,7 +220,7 @@ HOT Cursor put_number(Column *column, size_t row, Cursor at, Cursor end) {
         put(column, row, &whole, sizeof whole);
     else if (column->kind == INTEGER && as_integer(&number, &whole) && whole == (int32_t)whole)
         put(column, row, &whole, sizeof(int32_t));
-    else if (column->kind == TIMESTAMP && as_epoch(&number, &whole))
+    else if (column->kind == TIMESTAMP && as_epoch(&number, column->scale, &whole))
         put(column, row, &whole, sizeof whole);
     else if (column->kind == DECIMAL && as_decimal(&number, column->precision, column->scale, &scaled))
         put(column, row, &scaled, sizeof scaled);

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import duckdb
@@ -13,6 +15,7 @@ from ..duck import datatypes
 from ..duck.engine import scratch
 from ..duck.quoting import commas, fold
 from ..duck.typed_table import TypedTable
+from ..formats.schema import Use
 from ..operators.graph import Graph
 from ..operators.program import Program
 from . import blocks, calls, chains, rewrite, tracing, tree, version1, windows
@@ -85,6 +88,15 @@ class Query:
         """Every name that may be a source column, in lower case, or None if the query may take them all."""
         names = self.names if len(self.streams) == 1 else self._names_for(stream)
         return names if all(_names_its_columns(tables) for key, tables in self._uses if key == stream) else None
+
+    def use(self, stream: str) -> Use:
+        """Return what the query takes of a stream's records."""
+        whole = {path[-1].lower() for path in self.paths} | {name.lower() for name in self._listed() if name}
+        fields = collections.defaultdict[str, dict[str, str]](dict)
+        for outer, inner in (pair for path in self.paths for pair in itertools.pairwise(path)):
+            fields[outer.lower()].setdefault(inner.lower(), inner)
+        picked = {name: tuple(inner.values()) for name, inner in fields.items()}
+        return Use(frozenset(self.names), frozenset(whole), self.mentioned(stream) is None, picked)
 
     def _names_for(self, stream: str) -> set[str]:
         """Less those that only ever follow the name of another stream."""

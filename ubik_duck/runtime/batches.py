@@ -127,7 +127,7 @@ class Batcher:
     def _start_workers(self) -> None:
         job, programs = self._job, self._job.plan.programs
         skipping = frozenset(key for key, stream in job.inputs.items() if stream.options.on_error == "skip")
-        factory = WorkerFactory(programs, job.schemas, skipping)
+        factory = WorkerFactory(programs, job.wanted, skipping)
         store = self._run.store
         self._sequential: dict[str, Worker] = {
             key: factory.worker(key, store.beside())

@@ -12,7 +12,7 @@ from typing import Protocol
 from ..checkpoint.clock import Clock
 from ..checkpoint.store import Store
 from ..formats.decoder import Decoded
-from ..formats.schema import Schemas
+from ..formats.schema import Wanted
 from ..operators.program import Program
 from .watermarks import Task, Timed, advance
 from .worker import ChunkResult, Worker
@@ -26,14 +26,14 @@ class WorkerFactory:
     """All that it takes to make a worker for any stream, here or on another machine."""
 
     programs: Mapping[str, Program]
-    schemas: Schemas
+    wanted: Mapping[str, Wanted]
     skipping: frozenset[str]  # the streams whose bad rows are set aside
 
     def worker(self, stream: str, store: Store | None = None) -> Worker:
         program = self.programs[stream]
         if store:  # its database has the functions already
             program = replace(program, functions=())
-        return Worker(program, self.schemas[stream], skips=stream in self.skipping, store=store)
+        return Worker(program, self.wanted[stream], skips=stream in self.skipping, store=store)
 
 
 class Executor(Protocol):

@@ -134,9 +134,9 @@ class Fitter:
         """A plan for those of the stream's wider types that the user has not fixed and the query can take."""
         choices = _only(schemas)
         for name, column in wider.items():
-            if column != (old := schemas[stream][name]):
-                offered = self.samplers[stream].choices_for(name)
-                choices[stream, name] = offered if old in offered else [*offered, old]
+            if column != (old := schemas[stream].get(name)):
+                offered = self.samplers[stream].choices_for(name, old)
+                choices[stream, name] = offered if not old or old in offered else [*offered, old]
         with contextlib.suppress(UbikError):
             fit = self._first_that_binds(choices)
             return fit if fit[0] != schemas else None

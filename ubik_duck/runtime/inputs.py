@@ -14,7 +14,7 @@ import duckdb
 
 from ..checkpoint.progress import SOURCE
 from ..connectors.origins import open_source
-from ..connectors.source import Source
+from ..connectors.source import STAR, Source
 from ..duck.quoting import commas, fold
 from ..duck.typed_table import collated_columns, collation_refusal
 from ..errors import UbikError
@@ -101,7 +101,8 @@ def open_inputs(
             name, own = given[key].name or spelling, dataclasses.replace(common, **given[key].overrides)
             with about(label := name if is_one_of_several else ""):
                 _refuse_collations(given[key].origin, query.mentioned(key))
-                source = open_source(given[key].origin, own, own_files, query.names)
+                star = {STAR} if query.mentioned(key) is None else set()
+                source = open_source(given[key].origin, own, own_files, query.names | star)
                 opened.callback(source.close)
                 _check_replayable(source, own)
             inputs[key] = Input(key, name, source, own, shared_types, _delay(source, own, relation), label)

@@ -17,7 +17,7 @@ from ..connectors.targets import parse_target
 from ..duck import datatypes
 from ..duck.typed_table import TypedTable, collation_refusal
 from ..errors import UbikError, reported_as
-from ..formats.schema import Schemas, types_by_stream
+from ..formats.schema import Schemas, Wanted, types_by_stream
 from ..operators.changes import Changes
 from ..operators.over import Over
 from ..options import Options
@@ -80,6 +80,14 @@ class PlannedJob:
     @property
     def sources(self) -> list[Source]:
         return [stream.source for stream in self.inputs.values()]
+
+    @property
+    def wanted(self) -> dict[str, Wanted]:
+        """What is read of each stream."""
+        return {
+            key: self.fitter.samplers[key].wanted({name: self.schemas[key][name] for name in program.columns})
+            for key, program in self.plan.programs.items()
+        }
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -199,13 +207,19 @@ class PlannedJob:
         else:
             keeps_values = bool(plan.aggregate or plan.operators(Over) or plan.graph.combines or self.emission.retains)
         for key in old:
-            program, label = plan.programs[key], self.inputs[key].label
+            program, label, closed = (
+                plan.programs[key],
+                self.inputs[key].label,
+                () if progress else self.wanted[key].closed,
+            )
             for name in (name for name in program.columns if name in old[key] and name in new[key]):
                 was, now = old[key][name].type, new[key][name].type
                 if was == now:
                     continue
                 rests = keeps_values or (program.is_sequential and not usage.is_only_selected(tree, name))
-                if harm := widening.harm(was, now, usage.operations(tree, name) if rests else None):
+                if harm := widening.harm(
+                    was, now, usage.operations(tree, name) if rests else None, was_closed=name in closed
+                ):
                     return f"the column {f'{label}.{name}' if label else name} was {was}, and {harm}"
         return None
 
@@ -236,11 +250,17 @@ class PlannedJob:
         if self.target:
             options = dataclasses.replace(self.options, partition_by=None) if self._awaits_columns else self.options
             self.target.check(plan.names, plan.types, options)
-        into_table = bool(self.target and self.target.is_table)
-        live = functools.partial(self.query.plan, types_by_stream(self.schemas))
-        self.emission = Emission(plan, live, self.options, self.relation, into_table, self.stored_emit)
+        self.emission = self.emission_of(fit)
         self.plan = self.emission.plan
         self.identity = dataclasses.replace(self.identity, emit=self.emission.emit)
+
+    def emission_of(self, fit: Fit) -> Emission:
+        schemas, plan = fit
+        live, into_table = (
+            functools.partial(self.query.plan, types_by_stream(schemas)),
+            self.target and self.target.is_table,
+        )
+        return Emission(plan, live, self.options, self.relation, bool(into_table), self.stored_emit)
 
     def restates(self, progress: Progress) -> bool:
         """Whether a run begins with the whole result: for a followed relation, or if it has just become live."""

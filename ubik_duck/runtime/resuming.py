@@ -28,12 +28,19 @@ def resume(job: PlannedJob, store: Store) -> None:
     """Afterwards the job's plan finds its state in the store."""
     job.evolution = None
     difference = replace(job.identity, emit=store.job.emit).difference(store.job)
-    if not difference:
+    if not difference and not (job.options.evolve and _star_gains_columns(job, store)):
         _resume_unchanged(job, store)
     elif job.options.evolve:
         job.evolution = _evolution(job, store)
     else:
         raise mismatch(store.path, difference, _verdict(job, store))
+
+
+def _star_gains_columns(job: PlannedJob, store: Store) -> bool:
+    in_use = _schemas_in_use(store.progress)
+    starred = [key for key in in_use if job.query.mentioned(key) is None]
+    now = _with_new_columns(job, in_use) if starred else {}
+    return any(now[key].keys() != in_use[key].keys() for key in starred)
 
 
 def _verdict(job: PlannedJob, store: Store) -> str:
@@ -73,7 +80,8 @@ def _evolution(job: PlannedJob, store: Store) -> change.Evolution:
     if cause := replace(job.identity, emit=stored.emit).difference(stored, evolves=True):
         raise refusal(store.path, cause)
     change.move_sources(job, store)
-    if job.identity.has_query_of(stored) and is_same_place(job.identity.to, stored.to):
+    is_same = job.identity.has_query_of(stored) and is_same_place(job.identity.to, stored.to)
+    if is_same and not _star_gains_columns(job, store):
         store.job = replace(stored, sources=job.identity.sources)
         _resume_unchanged(job, store)
         return change.Evolution(stored)
@@ -136,8 +144,9 @@ def _with_declared_types(job: PlannedJob, store: Store, in_use: Schemas) -> Sche
 
 def _with_new_columns(job: PlannedJob, settled: Schemas) -> Schemas:
     """By a fitter of its own, since the job's would take a source with no row left for one whose types are open."""
-    schemas, _ = Fitter(job.query, job.inputs).fit(kept=settled, surveyed=job.small_streams)
-    return {key: schemas[key] for key in settled}
+    fitter = Fitter(job.query, job.inputs)
+    schemas, _ = fitter.fit(kept=settled, surveyed=job.small_streams)
+    return {key: fitter.samplers[key].with_epochs(schemas[key]) for key in settled}
 
 
 def _conform_tables(job: PlannedJob, store: Store, *, has_changed: bool) -> None:

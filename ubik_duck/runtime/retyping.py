@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..checkpoint import manifest
+from ..checkpoint.manifest import Manifest
+from ..checkpoint.store import Store
 from ..connectors.source import Chunk
-from ..duck import datatypes
+from ..duck import datatypes, nesting
+from ..duck.engine import run
 from ..duck.quoting import ident
 from ..errors import UbikError
-from ..formats.schema import Schema
+from ..formats.schema import RECORD, Schema
 from ..planner import usage
 from .fitting import Fit
 from .inputs import Input, labelled
 from .job import PlannedJob
-from .widening import harm, is_widening
+from .widening import changes, harm, is_widening
 from .worker import ChunkResult
 
 
@@ -23,6 +28,7 @@ class Replan:
     from_start: bool  # the state is built again; else it is cast
     warning: str = ""
     first_rows_of: Input | None = None  # the stream whose types had been guessed
+    to_double: tuple[tuple[str, str], ...] = ()  # the streams' columns in which integers become DOUBLE
 
 
 def first_types(job: PlannedJob, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | None:
@@ -30,6 +36,38 @@ def first_types(job: PlannedJob, stream: Input, chunk: Chunk, result: ChunkResul
     is_first = job.fitter.samplers[stream.key].has_no_sample and result.rows
     fit = job.fitter.afresh(job.schemas, stream.key, chunk.payload) if is_first else None
     return fit and Replan(fit, from_start=False, first_rows_of=stream)
+
+
+def first_epochs(job: PlannedJob, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | None:
+    """For a column of times whose first numbers have come. No type changes, and no earlier row."""
+    schema, payload = job.schemas[stream.key], result.excerpt or chunk.payload
+    timed = job.fitter.samplers[stream.key].with_epochs(schema, payload, result.misfits)
+    return (
+        None if timed == schema else Replan((job.schemas | {stream.key: timed}, job.emission.waiting), from_start=False)
+    )
+
+
+def new_columns(
+    job: PlannedJob, stream: Input, chunk: Chunk, can_start_over: Callable[[], bool]
+) -> Replan | UbikError | None:
+    """For a header or a writer's schema that has more columns than a star has taken so far."""
+    schema, sampler = job.schemas[stream.key], job.fitter.samplers[stream.key]
+    if not (names := sampler.new_columns(schema, chunk.payload)):
+        return None
+    if can_start_over() and (
+        fit := job.fitter.refit(job.schemas, stream.key, sampler.with_new_columns(schema, chunk.payload))
+    ):
+        return Replan(fit, from_start=True)
+    message = f"{chunk.stretches[0].label.rpartition(', ')[0] or stream.source.name} has a new column, {names[0]}."
+    return UbikError("SOURCE_CHANGED", labelled(stream.label, message), f"{_star_advice(job)}.")
+
+
+def _star_advice(job: PlannedJob) -> str:
+    if not job.options.checkpoint:
+        return "The query takes every column, so name those that it needs, or give the new one in schema"
+    return (
+        "The query takes every column. Run it with evolve=True (--evolve), as it is or naming only those that it needs"
+    )
 
 
 def wider_types(
@@ -41,27 +79,35 @@ def wider_types(
         return None
     if can_start_over:
         return Replan(fit, from_start=True)
-    changes = {
-        name: (schema[name].type, column.type)
-        for name, column in fit[0][stream.key].items()
-        if column != schema[name] and not datatypes.has_unknown(schema[name].type)
-    }
-    can_be_cast = all(new != "VARCHAR" and is_widening(old, new) for old, new in changes.values())
-    if not can_be_cast or job.harm_of_casting(job.schemas, fit[0]):
+    if fit[0][stream.key].keys() != schema.keys():
         return None
-    if not has_shown or not changes:
-        return Replan(fit, from_start=False)
-    for name, (old, new) in changes.items():
-        is_respelled = old == new  # earlier text might have been read otherwise
-        if is_respelled or ("DOUBLE" in new and sampler.has_long_integers(name, chunk.payload)):
-            return None
-    if not _keeps_results(job, stream, fit):
+    changed = {
+        name: (old.type, new.type)
+        for name, old in schema.items()
+        if (new := fit[0][stream.key][name]) != old and (new.type == old.type or any(_changes(old.type, new.type)))
+    }
+    leaves = [(name, str(was), str(now)) for name, pair in changed.items() for was, now in _changes(*pair) if was]
+    to_double = tuple(dict.fromkeys((stream.key, name) for name, _, now in leaves if now == "DOUBLE"))
+    if not all(now != "VARCHAR" and is_widening(was, now) for _, was, now in leaves):
+        return None
+    if job.harm_of_casting(job.schemas, fit[0]) or any(
+        sampler.has_long_integers(name, chunk.payload) for _, name in to_double
+    ):
+        return None
+    if not has_shown or not changed:
+        return Replan(fit, from_start=False, to_double=to_double)
+    is_respelled = any(old == new for old, new in changed.values())  # earlier text might have been read otherwise
+    if is_respelled or not _keeps_results(job, stream, fit):
         return None
     said = (
-        f"The column {name} was {old} and is now {new}, to take a new value." for name, (old, new) in changes.items()
+        f"The column {name} was {old} and is now {new}, to take a new value." for name, (old, new) in changed.items()
     )
     warning = labelled(stream.label, f"{' '.join(said)} Earlier results keep their values.")
-    return Replan(fit, from_start=False, warning=warning)
+    return Replan(fit, from_start=False, warning=warning, to_double=to_double)
+
+
+def _changes(old: str, new: str) -> list[tuple[datatypes.Type | None, datatypes.Type]]:
+    return list(changes(datatypes.parse(old), datatypes.parse(new)))
 
 
 def _keeps_results(job: PlannedJob, stream: Input, fit: Fit) -> bool:
@@ -69,12 +115,31 @@ def _keeps_results(job: PlannedJob, stream: Input, fit: Fit) -> bool:
     schemas, plan = fit
     for name in job.plan.programs[stream.key].columns:
         old, new = job.schemas[stream.key][name].type, schemas[stream.key][name].type
-        if old != new and harm(old, new, usage.operations(job.query.tree, name)):
+        if old != new and harm(old, new, usage.operations(job.query.tree, name), was_closed=True):
             return False
     if plan.names != job.plan.names:
         return False
     retyped = {i for i, (old, new) in enumerate(zip(job.plan.types, plan.types, strict=True)) if old != new}
     return not job.target or job.target.can_retype(retyped, plan.key_columns or ())
+
+
+def would_round(store: Store, wanted: Manifest) -> bool:
+    """Whether the state holds an integer past 2^53 in a column that is to become DOUBLE."""
+    for table in wanted:
+        if not (source := manifest.source_of(table, store.manifest)):
+            continue
+        stored = source.by_meaning()
+        tests = [
+            nesting.any_leaf(
+                old.name, datatypes.parse(old.type), leaf, lambda value: f"{value} NOT BETWEEN -{2**53} AND {2**53}"
+            )
+            for means, column in table.by_meaning().items()
+            if (old := stored.get(means)) and column.type.count("DOUBLE") > old.type.count("DOUBLE")
+            for leaf in ("bigint", "ubigint", "hugeint", "uhugeint", "bignum")
+        ]
+        if tests and run(store.con, f"SELECT 1 FROM {store.table(source.name)} WHERE {' OR '.join(tests)} LIMIT 1"):
+            return True
+    return False
 
 
 def bad_row_error(job: PlannedJob, stream: Input, result: ChunkResult, wider: Schema) -> UbikError:
@@ -83,9 +148,11 @@ def bad_row_error(job: PlannedJob, stream: Input, result: ChunkResult, wider: Sc
     narrow = [
         name
         for name, lines in result.misfits.items()
-        if row.line in lines and wider[name].type != job.schemas[stream.key][name].type
+        if name != RECORD and row.line in lines and wider[name].type != job.schemas[stream.key][name].type
     ]
     advice = _advice(job, stream, narrow[0], wider) if narrow else None
+    if row.line in result.misfits.get(RECORD, ()):
+        advice = _star_advice(job)
     fix = f"{advice}. Or use" if advice else "Fix the row, or use"
     message = labelled(stream.label, f"{place}: {row.cause}")
     return UbikError(row.code, message, f"{fix} on_error='skip' (--on-error skip) to set it aside.")

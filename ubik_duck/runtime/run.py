@@ -74,6 +74,10 @@ class Run:
         job, may_retype = self.job, not self._reader.knows_types
         if may_retype and (replan := retyping.first_types(job, stream, chunk, result)):
             return replan
+        if drift := retyping.new_columns(job, stream, chunk, lambda: may_retype and self._can_start_over):
+            return drift
+        if result.misfits and (replan := retyping.first_epochs(job, stream, chunk, result)):
+            return replan
         wider = schema = job.schemas[stream.key]
         if result.misfits:
             wider = job.fitter.samplers[stream.key].wider(schema, result.excerpt or chunk.payload, result.misfits)
@@ -91,6 +95,10 @@ class Run:
         return not self.delivery.has_shown and self.job.can_read_again(self.store.progress)
 
     def adopt(self, replan: Replan) -> None:
+        if replan.to_double and self._would_round(replan):
+            for stream, name in replan.to_double:  # the chunk comes again, and its fraction is then a bad row
+                self.job.fitter.samplers[stream].note_long_integers(name)
+            return
         self.job.adopt(replan.fit)
         if replan.first_rows_of:
             self._check_state_fits(replan.first_rows_of)
@@ -98,6 +106,10 @@ class Run:
         self._fit_checkpoint(from_start=replan.from_start)
         if replan.warning:
             self.warn(replan.warning)
+
+    def _would_round(self, replan: Replan) -> bool:
+        with self.state.held_still(), self.state.show_shards(self.store):
+            return retyping.would_round(self.store, self.job.emission_of(replan.fit).plan.manifest)
 
     def _check_state_fits(self, stream: Input) -> None:
         """The other streams' rows were stored under a plan that guessed at this one's types."""

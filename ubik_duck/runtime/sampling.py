@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import re
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..duck import datatypes
+import pyarrow as pa
+
+from ..duck import datatypes, nesting
+from ..duck.datatypes import Type
 from ..duck.engine import fetch, registered, scratch
 from ..duck.quoting import fold
 from ..errors import UbikError
+from ..formats import convert
 from ..formats.decoder import Decoder
 from ..formats.inference import Observer
 from ..formats.notation import Notation
 from ..formats.payloads import LINE, TEXT, Payload, show_json
-from ..formats.schema import MAX_COLUMNS, Field, Schema
+from ..formats.schema import MAX_COLUMNS, RECORD, Field, Schema, Wanted, paths
 from ..planner.query import Query
 from .inputs import Input, about
 from .widening import is_widening
@@ -33,13 +37,13 @@ class Sampler:
         self._required = {name.lower(): (name, kind) for name, kind in (stream.options.schema or {}).items()}
         self._declared = {name.lower(): (name, kind) for name, kind in stream.shared_types.items()} | self._required
         self._mentioned = query.mentioned(stream.key)
+        self._use = use = query.use(stream.key)
+        self._new_observer = functools.partial(
+            Observer, replace(use, named=use.named.union(self._declared)), self._notation
+        )
         self._observer = self._new_observer()
         self._sampled = self.is_surveyed = False
         self._first: Payload | None = None
-
-    def _new_observer(self) -> Observer:
-        named, whole = self._query.names | self._declared.keys(), {path[-1].lower() for path in self._query.paths}
-        return Observer(named, self._mentioned is None, whole, self._notation)
 
     def _sample(self) -> None:
         if not self._sampled:
@@ -103,18 +107,54 @@ class Sampler:
                 found = [evidence.as_type(self._declared[key][1])]
             elif self.has_no_sample and key in self._query.times and found[0].type == datatypes.UNKNOWN:
                 found.insert(0, Field("TIMESTAMP"))
-            elif found[-1].type == datatypes.UNKNOWN:
-                found += map(Field, _GUESSES)
-            elif self.has_no_sample:
-                kind = found[0].type
-                blanks = re.finditer(datatypes.UNKNOWN, kind)
-                found += [Field(kind[: at.start()] + guess + kind[at.end() :]) for at in blanks for guess in _GUESSES]
-            choices[name] = [replace(field, key=evidence.key) for field in found]
+            elif self.is_read(name):
+                kinds = [
+                    datatypes.parse(field.type) for field in (found[0], found[-1]) if datatypes.has_unknown(field.type)
+                ]
+                found += map(Field, dict.fromkeys(guess for kind in kinds for guess in self._guesses(kind)))
+            choices[name] = list(map(evidence.completed, found))
         absent = (pair for key, pair in self._required.items() if not self.has(key))
         return choices | {name: [self._observer.unseen().as_type(kind)] for name, kind in absent}
 
-    def choices_for(self, name: str) -> list[Field]:
-        return self.choices()[self._observer.columns.members[name.lower()][0]]
+    def _guesses(self, kind: Type) -> Iterator[str]:
+        """Yield the type with each guess in each place that the query names, and that has only been NULL."""
+        if datatypes.is_unknown(kind):
+            yield from _GUESSES
+        members = nesting.members(kind)
+        for place, (member, inner) in enumerate(members):
+            for guess in self._guesses(inner) if kind.id != "struct" or member.lower() in self._use.named else ():
+                yield nesting.spelled(kind, [guess if i == place else str(each) for i, (_, each) in enumerate(members)])
+
+    def choices_for(self, name: str, old: Field | None) -> list[Field]:
+        """Return those of one column, as successors of the field that it has."""
+        found = self.choices()[self._observer.columns.members[name.lower()][0]]
+        return [self._succeeding(name, old, field) for field in found] if old else found
+
+    def _succeeding(self, name: str, old: Field, new: Field) -> Field:
+        """What the query does not read may change freely, and stays as it is."""
+        kind = self._use.changed(name, datatypes.parse(old.type), datatypes.parse(new.type))
+        return replace(new, type=kind, epochs=old.with_epochs_of(new).epochs, is_optional=old.is_optional)
+
+    def wanted(self, schema: Schema) -> Wanted:
+        """Return what a decoder must read of these columns. A declared type says all that is wanted of an object."""
+        kinds = {name: datatypes.parse(field.type) for name, field in schema.items()}
+        closed = {
+            name: self._use.whole_objects(name, kind)
+            for name, kind in kinds.items()
+            if name.lower() not in self._declared
+        }
+        return Wanted(
+            {name: replace(schema[name], type=self._use.narrowed(name, kind)) for name, kind in kinds.items()},
+            closed | ({RECORD: frozenset([""])} if self._use.takes_all else {}),
+        )
+
+    def new_columns(self, schema: Schema, payload: Payload) -> list[str]:
+        """Return those that a star would take of a header or a writer's schema, and that the job lacks."""
+        if not self._use.takes_all or payload.kind == "json":
+            return []
+        payload.show(observer := self._new_observer(), ())
+        known = {name.lower() for name in schema} | observer.supplied
+        return [name for key, (name, _) in observer.columns.members.items() if key not in known]
 
     def _check_width(self) -> None:
         if self._observer.is_too_wide:
@@ -124,6 +164,7 @@ class Sampler:
 
     def may_lack(self, name: str, kind: str) -> bool:
         """Whether the samples may have missed what the query would see: a type, or a field of an object taken whole."""
+        kind = self._use.narrowed(name, datatypes.parse(kind))
         objects = {inner or name.lower() for inner in datatypes.names_of_structs(datatypes.parse(kind))}
         is_inferred = not self._observer.closed and name.lower() not in self._declared
         return datatypes.has_unknown(kind) or (is_inferred and any(p[-1].lower() in objects for p in self._query.paths))
@@ -176,11 +217,31 @@ class Sampler:
                 payload.show(self._observer, [])
             schema = {name: found[0] for name, found in self.choices().items() if self.is_read(name)}
             if payload.kind != "typed":
-                self._observe(payload, Decoder(con, schema).decode(payload).misfits)
+                self._observe(payload, Decoder(con, Wanted(schema)).decode(payload).misfits)
 
     def _observe(self, payload: Payload, misfits: Mapping[str, list[int]]) -> None:
         if misfits:
             payload.show(self._observer, {line for lines in misfits.values() for line in lines[:200]})
+
+    def with_epochs(
+        self, schema: Schema, payload: Payload | None = None, misfits: Mapping[str, list[int]] = {}
+    ) -> Schema:
+        """Return the schema with the units that are known by now. A payload with types is asked for its numbers."""
+        self._sample()
+        timed = [
+            name
+            for name, field in schema.items()
+            if any(convert.is_time(kind) for _, kind in paths(datatypes.parse(field.type)))
+        ]
+        if payload:
+            self._observe(payload, misfits)
+        if payload and payload.kind == "typed" and (asked := [name for name in timed if name in misfits]):
+            rows = payload.records(asked).table[:1000]
+            for name in (name for name in asked if name in rows.column_names and _is_number(rows[name].type)):
+                for number in rows[name].drop_null().to_pylist():
+                    self._observer.columns.member(name).add_epoch(float(number))
+        known = {name: self._observer.columns.member(name).completed(schema[name]) for name in timed if self.has(name)}
+        return schema | {name: schema[name].with_epochs_of(field) for name, field in known.items()}
 
     def start_from(self, payload: Payload) -> bool:
         """Forgets all that was assumed, if this payload has a row. Gives whether it has."""
@@ -194,14 +255,25 @@ class Sampler:
         """The schema with types that take these values too, whether or not the query does."""
         self._sample()
         self._observe(payload, misfits)
-        members = self._observer.columns.members
-        for name in misfits:
-            if name.lower() in members and (evidence := members[name.lower()][1]).choices()[0] == schema[name]:
+        members, wider = self._observer.columns.members, dict(schema)
+        for name in (name for name in misfits if name.lower() in members):
+            evidence, old = members[name.lower()][1], schema[name]
+            if self._succeeding(name, old, evidence.choices()[0]) == old:
                 evidence.kinds["VARCHAR"] += 1  # it only looks like its type, as 0000-00-00 does
-        return schema | {name: members[name.lower()][1].choices()[0] for name in misfits if name.lower() in members}
+            wider[name] = self._succeeding(name, old, evidence.choices()[0])
+        return self.with_new_columns(wider, payload) if RECORD in misfits else wider
+
+    def with_new_columns(self, schema: Schema, payload: Payload) -> Schema:
+        """Return the schema with the columns that have been seen since, in this payload too."""
+        payload.show(self._observer, range(2000))
+        known = {name.lower() for name in schema}
+        return schema | {name: found[0] for name, found in self.choices().items() if name.lower() not in known}
+
+    def note_long_integers(self, name: str) -> None:
+        self._observer.columns.member(name).signs.add("long")
 
     def has_long_integers(self, name: str, payload: Payload) -> bool:
-        """Whether the samples or this payload give the column an integer that a DOUBLE may round."""
+        """Whether the column is known to have had an integer that a DOUBLE may round, or has one in this payload."""
         payload.show(self._observer, range(2000))
         return self._observer.columns.member(name).has_long_integers
 
@@ -215,6 +287,10 @@ class Sampler:
             if old:
                 schema[names[key]] = replace(old, type=kind)
         return schema
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def _nested(keys: Collection[str]) -> Any:

@@ -23,6 +23,23 @@ _NEUTRAL = frozenset(
     row_number rank dense_rank lag lead first_value last_value
     """.split()  # noqa: SIM905
 )
+# These tell an object with a NULL field from one without that field.
+_SEES_FIELDS = frozenset(
+    [
+        "a cast to text",
+        "to_json",
+        "row_to_json",
+        "hash",
+        "typeof",
+        "concat",
+        "concat_ws",
+        "||",
+        "format",
+        "printf",
+        "approx_count_distinct",
+        "string_agg",
+    ]
+)
 _TIMES = ("date", "timestamp_s", "timestamp_ms", "timestamp", datatypes.ZONED)  # each holds all before it
 
 
@@ -45,16 +62,20 @@ def common_type(old: str, new: str) -> str | None:
         return None
 
 
-def harm(old: str, new: str, operations: Set[str] | None) -> str | None:
+def harm(old: str, new: str, operations: Set[str] | None, *, was_closed: bool = False) -> str | None:
     """Why casting the state would not give what the rows give when read as `new`, or None if it would.
 
     `operations` are those that lead from the column to stored state, or None if no state rests on it.
+    If it `was_closed`, no row so far has had a field that `old` lacks.
     """
     if operations is None:
         return None
-    for was, now in _changes(datatypes.parse(old), datatypes.parse(new)):
+    for was, now in changes(datatypes.parse(old), datatypes.parse(new)):
         if was is None:
-            if WHOLE in operations and not datatypes.has_unknown(old):
+            is_seen = (
+                operations & _SEES_FIELDS if was_closed else WHOLE in operations and not datatypes.has_unknown(old)
+            )
+            if is_seen:
                 return "the stored values lack the new fields"
         elif not _keeps_values(was, now):
             return f"values stored as {was} do not compare or read as they would in {now}"
@@ -63,7 +84,7 @@ def harm(old: str, new: str, operations: Set[str] | None) -> str | None:
     return None
 
 
-def _changes(old: Type, new: Type) -> Iterator[tuple[Type | None, Type]]:
+def changes(old: Type, new: Type) -> Iterator[tuple[Type | None, Type]]:
     """Each plain type that differs, with None for a new field. What was only ever NULL is NULL in any type."""
     if str(old) == str(new) or datatypes.is_unknown(old):
         return
@@ -73,7 +94,7 @@ def _changes(old: Type, new: Type) -> Iterator[tuple[Type | None, Type]]:
         return
     for name, kind in now.items():
         if name in was:
-            yield from _changes(was[name], kind)
+            yield from changes(was[name], kind)
         else:
             yield None, kind
 

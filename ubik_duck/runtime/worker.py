@@ -22,7 +22,7 @@ from ..duck.quoting import commas, ident
 from ..errors import UbikError, translate
 from ..formats.decoder import Decoded, Decoder
 from ..formats.payloads import LINE, BadRow, Payload
-from ..formats.schema import Schema
+from ..formats.schema import Wanted
 from ..operators import windows
 from ..operators.base import PartialSql, Relation
 from ..operators.columns import POSITION, TIME, WATERMARK
@@ -63,7 +63,7 @@ class ChunkResult:
 
 
 class Worker:
-    def __init__(self, program: Program, schema: Schema, *, skips: bool, store: Store | None = None) -> None:
+    def __init__(self, program: Program, wanted: Wanted, *, skips: bool, store: Store | None = None) -> None:
         """A program that `is_sequential` reads its state from the store, and from what it is told to `remember`."""
         self._program, self._skips, self._store = program, skips, store
         self._con = store.con if store else open_threadless()
@@ -72,7 +72,7 @@ class Worker:
         self._uncommitted: list[Mapping[str, pa.Table]] = []
         self._ungrouped = collections.Counter[str]()  # for how many more chunks each state is not grouped
         program.prepare(self._con)
-        self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns}, explains=not skips)
+        self._decoder = Decoder(self._con, wanted, explains=not skips)
 
     def close(self) -> None:
         self._con.close()

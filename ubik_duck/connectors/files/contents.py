@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import BinaryIO, TypeVar
 
 from ...errors import UbikError, describe
 from ...formats import parquet, text
-from ...formats.compression import Seekable, file_stream
+from ...formats.compression import ByteStream, Seekable, file_stream
 from ...formats.payloads import Payload
 from ...options import Options
 
@@ -31,7 +31,7 @@ def typed_rows(
     """Those of a Parquet or Avro file, each batch with the number of rows up to its end. None for text."""
     match text.binary_format(name, raw.peek(0, 4), options.format):
         case "parquet":
-            return parquet.batches(file, name, offset, columns, most_rows)
+            return parquet.batches(file, offset, columns, most_rows)
         case "avro":
             from ...formats.avro import container
 
@@ -46,18 +46,25 @@ def to_sample(files: Sequence[_File]) -> dict[_File, bool]:
 
 
 def samples(
-    file: BinaryIO, raw: Seekable, name: str, options: Options, ending: text.Ending, *, rows: bool
+    file: BinaryIO,
+    raw: Seekable,
+    name: str,
+    options: Options,
+    ending: text.Ending,
+    *,
+    rows: bool,
+    named: Collection[str],
 ) -> Iterator[Payload]:
     match text.binary_format(name, raw.peek(0, 4), options.format):
         case "parquet":
-            yield parquet.columns_of(file, name)
+            yield parquet.columns_of(file)
         case "avro":
             from ...formats.avro import container
 
             yield container.columns_of(raw, name)
         case _:
             stream = file_stream(raw, options.encoding)
-            if layout := text.sniff(name, stream, options, whole=ending != "wait"):
+            if layout := text.sniff(name, stream, options, whole=ending != "wait", known=named):
                 yield from text.samples(stream, layout, ending) if rows else [layout.payload(b"")]
 
 
@@ -66,21 +73,22 @@ def unreadable(path: str, error: Exception) -> UbikError:
     return UbikError("SOURCE_ERROR", message, "It may be cut short or in another format.")
 
 
-class Headers:
-    """The CSV headers of one source's files."""
+class Layouts:
+    """Tells how each of a source's text files is laid out."""
 
-    def __init__(self) -> None:
-        self._names: set[str] = set()
-        self._has_doubted = False
+    def __init__(self, options: Options, named: Collection[str]) -> None:
+        self._options, self._named = options, named
+        self._names: set[str] = set()  # in the headers so far
 
-    def check(self, path: str, layout: text.Layout, warn: Callable[[str], None] | None) -> None:
-        """Most likely, a file that shares no column with the others has no header, and its first row would be lost."""
-        names = {name.lower() for name in layout.header}
-        if names and self._names and not names & self._names:
-            shown = ", ".join(layout.header[:10])
-            message = f"The header of {path} ({shown}) shares no column with the files before it."
+    def of(self, name: str, stream: ByteStream, columns: Collection[str] | None, *, whole: bool) -> text.Layout | None:
+        """Most likely, a file that shares no column with the others has no header, and its columns would be NULL."""
+        known = {*self._named, *self._names, *(columns or ())}
+        layout = text.sniff(name, stream, self._options, whole=whole, known=known)
+        names = {column.lower() for column in layout.header} if layout else set()
+        if layout and names and self._names and not names & self._names:
+            message = (
+                f"The header of {name} ({', '.join(layout.header[:10])}) shares no column with the files before it."
+            )
             raise UbikError("SOURCE_ERROR", message, "Give it a header, or move it out of the source.")
         self._names |= names
-        if warn and not self._has_doubted and (doubt := layout.doubt(path)):
-            self._has_doubted = True
-            warn(doubt)
+        return layout

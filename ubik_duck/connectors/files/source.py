@@ -20,7 +20,7 @@ from ...formats.grammar import Delimited, Lines, Objects
 from ...formats.payloads import Payload, Unfinished, Unreadable
 from ...options import Options
 from ..source import Chunk, Position, Stretch
-from . import contents, path_column
+from . import contents, path_columns
 from .bundling import bundled
 from .entry import Entry, TruncatedError, changed, checksum, locate
 from .interleaving import interleave
@@ -34,7 +34,7 @@ _RANGES_FOR_SHARDS = (12, 3, 1)  # longer first, as each costs the driver some m
 _FRESH_SECONDS = 1.0  # for so long after a look, a file that had nothing new counts as read to its end
 
 
-class Files(path_column.NamedFiles):
+class Files(path_columns.NamedFiles):
     def __init__(self, path: str, options: Options, ignored: Collection[str], named: Collection[str] = ()) -> None:
         super().__init__(named)
         self._pattern = Pattern(path, ignored)
@@ -45,7 +45,7 @@ class Files(path_column.NamedFiles):
         self._looked = 0.0
         self._copies: dict[str, str] = {}
         self._waiting: set[str] = set()
-        self._headers = contents.Headers()
+        self._layouts = contents.Layouts(options, named)
         self.name = "file://" + self._pattern.path
         missing = not self._pattern.has_files() if self._pattern.is_glob else not os.path.exists(self._pattern.path)
         may_come = options.follow and self._pattern.is_glob
@@ -53,13 +53,16 @@ class Files(path_column.NamedFiles):
         if missing and not may_come and not is_resuming:
             raise self._pattern.not_found()
 
-    def _samples(self) -> Iterator[Payload]:
+    def _samples(self) -> Iterator[tuple[Payload, str]]:
         files = [path for path, (_, size, _) in self._pattern.files().items() if size]
         for path, rows in contents.to_sample(files).items():
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
                 try:
                     raw, ending = Seekable(file.fileno()), self._ending(False)
-                    yield from contents.samples(file, raw, log_of(path), self._options, ending, rows=rows)
+                    payloads = contents.samples(
+                        file, raw, log_of(path), self._options, ending, rows=rows, named=self._names
+                    )
+                    yield from ((payload, path) for payload in payloads)
                 except (pa.ArrowException, OSError) as error:
                     self._unreadable(path, error)
 
@@ -183,16 +186,22 @@ class Files(path_column.NamedFiles):
                 return
             label, first_line, seeks = f"{entry.path}, row ", 1, False
             pieces = contents.typed_rows(
-                file, raw, entry.name, self._options, entry.offset, columns, most_rows, is_complete=ending == "take"
+                file,
+                raw,
+                entry.name,
+                self._options,
+                entry.offset,
+                self._of_typed(columns),
+                most_rows,
+                is_complete=ending == "take",
             )
             if pieces:
                 self._waiting.discard(entry.path)
             else:
                 stream = file_stream(raw, self._options.encoding)
-                layout = text.sniff(entry.name, stream, self._options, whole=ending != "wait")
+                layout = self._layouts.of(entry.name, stream, columns, whole=ending != "wait")
                 if not layout:
                     return
-                self._headers.check(entry.path, layout, self.warn if tracker else None)
                 label, first_line, seeks = layout.label(entry.path), layout.first_line, isinstance(stream, Seekable)
                 if tracker and not seeks and not entry.offset:
                     entry.offset = tracker.already_read(entry, raw)

@@ -101,7 +101,7 @@ class FramedMessages(Messages):
         ]
         first, *others = tables or [no_rows()]
         tombstones = len(values) - sum(map(len, tables)) - len(bad)
-        return Records(first, self.end - self.start, bad, tombstones, others=others, may_gain_fields=True)
+        return Records(first, self.end - self.start, bad, tombstones, others=others)
 
     def texts(self) -> pa.Table:
         return binary.as_json(self.records())

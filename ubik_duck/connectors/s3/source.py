@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,7 +15,7 @@ from ...formats import text
 from ...formats.compression import file_stream
 from ...formats.payloads import Payload, Unreadable
 from ...options import Options
-from ..files import contents, path_column
+from ..files import contents, path_columns
 from ..files.bundling import bundled
 from ..sink import Unavailable
 from ..source import Chunk, Position, Stretch
@@ -39,13 +39,13 @@ class _Opened(NamedTuple):
     pieces: Iterator[_Piece]
 
 
-class Objects(path_column.NamedFiles):
+class Objects(path_columns.NamedFiles):
     def __init__(self, url: str, options: Options, ignored: Collection[str], named: Collection[str]) -> None:
         super().__init__(named)
         self._client = Client("SOURCE_ERROR")
         self._prefix = Prefix(url, self._client, ignored)
         self._options = options
-        self._headers = contents.Headers()
+        self._layouts = contents.Layouts(options, named)
         self._listed: list[Listed] = []  # at the last look
         self._extent: int | None = None  # the bytes that will have been read once all of those are
         self._failing_since: float | None = None
@@ -87,14 +87,15 @@ class Objects(path_column.NamedFiles):
         self._extent = ledger.bytes + sum(listed.size for listed in due)
         return due
 
-    def _samples(self) -> Iterator[Payload]:
+    def _samples(self) -> Iterator[tuple[Payload, str]]:
         chosen = contents.to_sample(self._listed)
         with self._unless_followed_through_outage():
             for listed, raw in opened_ahead(self._client, chosen):
                 with contextlib.suppress(Superseded), _decoding(listed):
-                    yield from contents.samples(
-                        raw.as_file(), raw, listed.url, self._options, "take", rows=chosen[listed]
+                    payloads = contents.samples(
+                        raw.as_file(), raw, listed.url, self._options, "take", rows=chosen[listed], named=self._names
                     )
+                    yield from ((payload, listed.url) for payload in payloads)
 
     def survey(self) -> Iterator[Payload]:
         with self._unless_followed_through_outage():
@@ -153,7 +154,7 @@ class Objects(path_column.NamedFiles):
             if ledger.finished < len(ledger) and ledger.number_of(listed) != ledger.finished:
                 break
             with _decoding(listed):
-                opened = self._open(listed.url, raw, ledger.offset, columns, self._options.batch_rows, self.warn)
+                opened = self._open(listed.url, raw, ledger.offset, columns, self._options.batch_rows)
                 for (payload, offset), is_last in _with_last(opened.pieces):
                     _admit(ledger, listed, raw.etag)
                     first_line = None if ledger.offset else opened.first_line
@@ -170,17 +171,15 @@ class Objects(path_column.NamedFiles):
         offset: int,
         columns: Collection[str] | None,
         most_rows: int | None,
-        warn: Callable[[str], None] | None = None,
     ) -> _Opened:
         """An object never grows, so its last line needs no line break."""
         if typed := contents.typed_rows(
-            raw.as_file(), raw, url, self._options, offset, columns, most_rows, is_complete=True
+            raw.as_file(), raw, url, self._options, offset, self._of_typed(columns), most_rows, is_complete=True
         ):
             return _Opened(f"{url}, row ", 1, typed)
         stream = file_stream(raw, self._options.encoding)
-        if not (layout := text.sniff(url, stream, self._options, whole=True)):
+        if not (layout := self._layouts.of(url, stream, columns, whole=True)):
             return _Opened("", 1, iter(()))
-        self._headers.check(url, layout, warn)
         pieces = text.cut(stream, layout, max(offset, layout.start), most_rows, "take")
         return _Opened(layout.label(url), layout.first_line, pieces)
 

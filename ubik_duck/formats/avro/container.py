@@ -79,7 +79,7 @@ class Blocks:
             table, bad = self._salvage(lines, columns)
         if span < len(lines):
             table, bad = on_lines(table, np.arange(span)), [row for row in bad if 0 <= row.line < span]
-        return Records(table, span, bad, may_gain_fields=True)
+        return Records(table, span, bad)
 
     def _salvage(self, lines: np.ndarray, columns: Collection[str] | None) -> tuple[pa.Table, list[BadRow]]:
         """A block that is not made of whole records gives none, as nothing tells where it went wrong."""

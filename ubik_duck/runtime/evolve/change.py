@@ -12,8 +12,9 @@ from ...checkpoint.manifest import Manifest, StateTable
 from ...checkpoint.store import Store
 from ...connectors.files.moving import moved
 from ...connectors.targets import parse_target
+from ...duck import datatypes
 from ...errors import UbikError
-from ...formats.schema import types_by_stream
+from ...formats.schema import paths, types_by_stream
 from ...operators.aggregate import GroupAggregate
 from ...planner import steps
 from ...planner.plan import Plan
@@ -75,7 +76,7 @@ def plan_evolution(job: PlannedJob, store: Store, old: Plan) -> Evolution:
     """It leaves the store describing its tables in the terms of the new plan, which finds its state by meaning."""
     snapshot.describe(store, old)
     progress, new = store.progress, job.plan
-    if cause := steps.difference(old, new) or _held_row_conflict(store, old, new):
+    if cause := steps.difference(old, new) or _held_row_conflict(store, old, new) or _unread_fields(job, store, old):
         raise refusal(store.path, cause)
     kept = steps.stateful(new)
     others = {name for name, step in kept.items() if not isinstance(step, GroupAggregate)}
@@ -116,6 +117,21 @@ def _tables_of(operator: str, tables: Manifest) -> Manifest:
 def _dropped(stored: Manifest, carried: list[StateTable]) -> Manifest:
     names = {table.name for table in carried}
     return tuple(replace(table, holds=(manifest.UNUSED,)) for table in stored if table.name not in names)
+
+
+def _unread_fields(job: PlannedJob, store: Store, old: Plan) -> str | None:
+    """An object is stored with NULL for the fields that were not read."""
+    query, progress = snapshot.stored_query(store), store.progress
+    kept = {column.type for table in store.manifest if progress.state_rows.get(table.name) for column in table.columns}
+    for key, program in old.programs.items():
+        kinds = {name: datatypes.parse(kind) for name, kind in program.columns.items()}
+        for name, kind in ((name, kind) for name, kind in kinds.items() if str(kind) in kept):
+            before, now = (
+                dict(paths(datatypes.parse(each.use(key).narrowed(name, kind)))) for each in (query, job.query)
+            )
+            if new := now.keys() - before.keys():
+                return f"the rows that it keeps lack {name}{min(new).replace('/', '.')}, which was not read"
+    return None
 
 
 def _held_row_conflict(store: Store, old: Plan, new: Plan) -> str | None:

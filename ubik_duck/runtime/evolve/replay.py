@@ -98,7 +98,7 @@ class Replay:
         stored, progress = self._stored.progress.streams[key], self.store.progress.streams[key]
         program = job.plan.programs[key]
         skips = stream.options.on_error == "skip" or "bad_row" in stored.counts
-        factory = WorkerFactory(job.plan.programs, job.schemas, frozenset([key] if skips else []))
+        factory = WorkerFactory(job.plan.programs, job.wanted, frozenset([key] if skips else []))
         worker = factory.worker(key, self.store.beside() if program.is_sequential else None)
         partitions = frozenset(stored.clock.tracks)
         delay = None if self._goes_by_rejects else _delay(stored.clock)
