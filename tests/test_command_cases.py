@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import shutil
 
 import pytest
@@ -50,10 +49,9 @@ def test_case(case, tmp_path):
             change(tmp_path, *action)
         runs.append(ubik("--from", case["source"], case["sql"], *flags(case.get("options", {})), cwd=tmp_path))
     failed, said = any(done.returncode for done in runs), "".join(done.stderr for done in runs)
-    if case.get("options", {}).get("on_error") == "skip":
-        said = re.sub(r".*were bad and skipped.*\n", "", said)
     if case["expect"] is None:
         assert failed and case["or_message"] in said
     elif case.get("or_message", "\0") not in said:
-        assert (failed, said) == (False, "")
+        assert not failed, said
+        assert case["warns"] in said if "warns" in case else not said
         assert_close([json.loads(line) for done in runs for line in done.stdout.splitlines()], case["expect"])

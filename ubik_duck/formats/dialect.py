@@ -237,7 +237,7 @@ def _is_under_title(below: _Reading, above: _Reading, is_caption: bool) -> bool:
 def _is_short_header(above: _Reading, below: _Reading) -> bool:
     """Whether a line of several names stands right above rows that are longer, and of which none looks like a header."""
     names, (first, *rows) = above.rows[0], below.rows
-    is_list = len(names) > 1 and not _numbers(names) and all(name[:1].isalpha() for name in names)
+    is_list = 1 < len(names) < len(first) and not _numbers(names) and all(name[:1].isalpha() for name in names)
     is_next = above.grammar.delimiter == below.grammar.delimiter and below.skipped == above.skipped + above.first_span
     return is_list and is_next and bool(_numbers(first) or not any(map(_numbers, rows)))
 
