@@ -132,10 +132,11 @@ class DDSketch(Base):
     def parts(self, feed: Feed) -> list[Part]:
         (value,) = feed.args
         x = f"{value}::DOUBLE"
-        # The smallest doubles lie further apart than a bucket is wide, so each is a bucket.
-        bucket = f"""CASE WHEN isnan({x}) THEN 100001 ELSE sign({x}) * CASE WHEN isinf({x}) THEN 100000
-            WHEN abs({x}) < 2e-320 THEN abs({x}) / 5e-324
-            ELSE 45000 + ceil(ln(abs({x})) / {literal(_LOG_GAMMA)}) END END::INTEGER"""
+        # The smallest doubles lie further apart than a bucket is wide, so each is a bucket. Most values take the first branch.
+        usual = f"45000 + ceil(ln(abs({x})) / {literal(_LOG_GAMMA)})"
+        bucket = f"""CASE WHEN {x} BETWEEN 2e-320 AND 1e308 THEN {usual} WHEN isnan({x}) THEN 100001
+            ELSE sign({x}) * CASE WHEN isinf({x}) THEN 100000 WHEN abs({x}) < 2e-320 THEN abs({x}) / 5e-324 ELSE {usual} END
+            END::INTEGER"""
         feed = feed.without_nulls().keyed(" ".join(bucket.split()))
         count = Column(feed.call("count", "*"), "sum({0})::BIGINT")
         least, most = Column(feed.call("min", value), "min({1})"), Column(feed.call("max", value), "max({2})")
