@@ -13,6 +13,7 @@ from ..formats.payloads import Payload
 from ..formats.schema import Field, Schema, Schemas, types_by_stream
 from ..planner.plan import Plan
 from ..planner.query import Query
+from . import drift
 from .inputs import Input
 from .sampling import Sampler
 
@@ -135,8 +136,7 @@ class Fitter:
         choices = _only(schemas)
         for name, column in wider.items():
             if column != (old := schemas[stream].get(name)):
-                offered = self.samplers[stream].choices_for(name, old)
-                choices[stream, name] = offered if not old or old in offered else [*offered, old]
+                choices[stream, name] = drift.successors(self.samplers[stream], name, old)
         with contextlib.suppress(UbikError):
             fit = self._first_that_binds(choices)
             return fit if fit[0] != schemas else None
@@ -162,14 +162,14 @@ class _Guesser:
             owner = _OWNER.search(message)
             return self._find(missing[1], owner[1] if owner else "")
         if table := _MISSING_TABLE.search(message):
-            return self._find(table[1], "", is_object=True)
+            return self._find(table[1], "")
         if ambiguous := _AMBIGUOUS.search(message):
             return self._retract(ambiguous[1])
         if _NO_COLUMNS.search(message):
             return self._fill_in()
         return "Could not find key" in message and self._survey(self._samplers)
 
-    def _find(self, name: str, alias: str, *, is_object: bool = False) -> bool:
+    def _find(self, name: str, alias: str) -> bool:
         """In a stream that has rows, or else by assuming it for one stream after another."""
         owners = {key: each for key, each in self._samplers.items() if fold(alias) in self._query.aliases[key]}
         suspects = owners or self._samplers
@@ -178,10 +178,7 @@ class _Guesser:
         for key, sampler in suspects.items():
             if sampler.may_gain(name) and (key, name.lower()) not in self._tried:
                 self._tried.add((key, name.lower()))
-                if owners:
-                    sampler.assume_fields(alias, name)
-                else:
-                    sampler.assume(name, is_object=is_object)
+                sampler.assume(name)
                 return True
         return self._survey(suspects)
 

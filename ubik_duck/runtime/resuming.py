@@ -15,7 +15,7 @@ from ..formats.schema import Schemas
 from ..options import Options
 from ..planner import usage
 from ..planner.plan import Plan
-from . import snapshot, static_tables, widening
+from . import drift, snapshot, static_tables, widening
 from .evolve import change
 from .fitting import Fitter
 from .inputs import about
@@ -146,7 +146,7 @@ def _with_new_columns(job: PlannedJob, settled: Schemas) -> Schemas:
     """By a fitter of its own, since the job's would take a source with no row left for one whose types are open."""
     fitter = Fitter(job.query, job.inputs)
     schemas, _ = fitter.fit(kept=settled, surveyed=job.small_streams)
-    return {key: fitter.samplers[key].with_epochs(schemas[key]) for key in settled}
+    return {key: drift.with_epochs(fitter.samplers[key], schemas[key]) for key in settled}
 
 
 def _conform_tables(job: PlannedJob, store: Store, *, has_changed: bool) -> None:

@@ -15,6 +15,7 @@ from ..duck.quoting import ident
 from ..errors import UbikError
 from ..formats.schema import RECORD, Schema
 from ..planner import usage
+from . import drift
 from .fitting import Fit
 from .inputs import Input, labelled
 from .job import PlannedJob
@@ -38,13 +39,10 @@ def first_types(job: PlannedJob, stream: Input, chunk: Chunk, result: ChunkResul
     return fit and Replan(fit, from_start=False, first_rows_of=stream)
 
 
-def first_epochs(job: PlannedJob, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | None:
+def first_epochs(job: PlannedJob, stream: Input) -> Replan | None:
     """For a column of times whose first numbers have come. No type changes, and no earlier row."""
-    schema, payload = job.schemas[stream.key], result.excerpt or chunk.payload
-    timed = job.fitter.samplers[stream.key].with_epochs(schema, payload, result.misfits)
-    return (
-        None if timed == schema else Replan((job.schemas | {stream.key: timed}, job.emission.waiting), from_start=False)
-    )
+    timed = job.schemas | {stream.key: drift.with_epochs(job.fitter.samplers[stream.key], job.schemas[stream.key])}
+    return None if timed == job.schemas else Replan((timed, job.emission.waiting), from_start=False)
 
 
 def new_columns(
@@ -52,12 +50,12 @@ def new_columns(
 ) -> Replan | UbikError | None:
     """For a header or a writer's schema that has more columns than a star has taken so far."""
     schema, sampler = job.schemas[stream.key], job.fitter.samplers[stream.key]
-    if not (names := sampler.new_columns(schema, chunk.payload)):
+    if not (names := drift.new_columns(sampler, schema, chunk.payload)):
         return None
-    if can_start_over() and (
-        fit := job.fitter.refit(job.schemas, stream.key, sampler.with_new_columns(schema, chunk.payload))
-    ):
-        return Replan(fit, from_start=True)
+    if can_start_over():
+        chunk.payload.show(sampler.observer, range(2000))
+        if fit := job.fitter.refit(job.schemas, stream.key, drift.with_new_columns(sampler, schema)):
+            return Replan(fit, from_start=True)
     message = f"{chunk.stretches[0].label.rpartition(', ')[0] or stream.source.name} has a new column, {names[0]}."
     return UbikError("SOURCE_CHANGED", labelled(stream.label, message), f"{_star_advice(job)}.")
 
@@ -91,7 +89,7 @@ def wider_types(
     if not all(now != "VARCHAR" and is_widening(was, now) for _, was, now in leaves):
         return None
     if job.harm_of_casting(job.schemas, fit[0]) or any(
-        sampler.has_long_integers(name, chunk.payload) for _, name in to_double
+        drift.has_long_integers(sampler, name, chunk.payload) for _, name in to_double
     ):
         return None
     if not has_shown or not changed:

@@ -12,7 +12,7 @@ from ..connectors.source import Chunk
 from ..duck.results import Results
 from ..errors import UbikError, reported_as
 from ..options import Options
-from . import cautions, retyping
+from . import cautions, drift, retyping
 from .delivery import Deliverer, Reader
 from .evolve.commit import evolve
 from .inputs import Input
@@ -74,13 +74,14 @@ class Run:
         job, may_retype = self.job, not self._reader.knows_types
         if may_retype and (replan := retyping.first_types(job, stream, chunk, result)):
             return replan
-        if drift := retyping.new_columns(job, stream, chunk, lambda: may_retype and self._can_start_over):
-            return drift
-        if result.misfits and (replan := retyping.first_epochs(job, stream, chunk, result)):
-            return replan
+        if more := retyping.new_columns(job, stream, chunk, lambda: may_retype and self._can_start_over):
+            return more
         wider = schema = job.schemas[stream.key]
         if result.misfits:
-            wider = job.fitter.samplers[stream.key].wider(schema, result.excerpt or chunk.payload, result.misfits)
+            drift.observe(sampler := job.fitter.samplers[stream.key], result.excerpt or chunk.payload, result.misfits)
+            if replan := retyping.first_epochs(job, stream):
+                return replan
+            wider = drift.wider(sampler, schema, result.misfits)
         if may_retype and wider != schema:
             replan = retyping.wider_types(
                 job, stream, chunk, wider, has_shown=self.delivery.has_shown, can_start_over=self._can_start_over
@@ -97,7 +98,7 @@ class Run:
     def adopt(self, replan: Replan) -> None:
         if replan.to_double and self._would_round(replan):
             for stream, name in replan.to_double:  # the chunk comes again, and its fraction is then a bad row
-                self.job.fitter.samplers[stream].note_long_integers(name)
+                drift.note_long_integers(self.job.fitter.samplers[stream], name)
             return
         self.job.adopt(replan.fit)
         if replan.first_rows_of:

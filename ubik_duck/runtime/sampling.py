@@ -5,21 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
-
-import pyarrow as pa
 
 from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
 from ..duck.engine import fetch, registered, scratch
-from ..duck.quoting import fold
 from ..errors import UbikError
-from ..formats import convert
 from ..formats.decoder import Decoder
 from ..formats.inference import Observer
 from ..formats.notation import Notation
 from ..formats.payloads import LINE, TEXT, Payload, show_json
-from ..formats.schema import MAX_COLUMNS, RECORD, Field, Schema, Wanted, paths
+from ..formats.schema import MAX_COLUMNS, RECORD, Field, Schema, Wanted
 from ..planner.query import Query
 from .inputs import Input, about
 from .widening import is_widening
@@ -37,34 +32,35 @@ class Sampler:
         self._required = {name.lower(): (name, kind) for name, kind in (stream.options.schema or {}).items()}
         self._declared = {name.lower(): (name, kind) for name, kind in stream.shared_types.items()} | self._required
         self._mentioned = query.mentioned(stream.key)
-        self._use = use = query.use(stream.key)
-        self._new_observer = functools.partial(
+        self.use = use = query.use(stream.key)
+        self.new_observer = functools.partial(
             Observer, replace(use, named=use.named.union(self._declared)), self._notation
         )
-        self._observer = self._new_observer()
+        self.observer = self.new_observer()
         self._sampled = self.is_surveyed = False
         self._first: Payload | None = None
 
-    def _sample(self) -> None:
+    def sample(self) -> None:
+        """Show the source's samples to the observer, once."""
         if not self._sampled:
             self._sampled = True
             for payload in self._source.sample():
                 self._first = self._first or payload
-                payload.show(self._observer)
+                payload.show(self.observer)
 
     def first_sample(self) -> Payload | None:
         """Return a payload that shows the source's format, if it has any record or header yet."""
-        self._sample()
+        self.sample()
         return self._first
 
     def look(self, *, thorough: bool) -> None:
         """`thorough` reads the whole source."""
         with about(self._label):
-            self._sample()
+            self.sample()
             self._check_width()
-        if thorough or (self._mentioned is None and not self._observer.closed):
+        if thorough or (self._mentioned is None and not self.observer.closed):
             self.survey()
-        if self._observer.closed and (absent := self._required.keys() - self._observer.columns.members.keys()):
+        if self.observer.closed and (absent := self._required.keys() - self.observer.columns.members.keys()):
             with about(self._label):
                 message = f"schema names {min(absent)}, which the source lacks."
                 raise UbikError("USAGE", message, f"Its columns are: {', '.join(self.names)}.")
@@ -72,25 +68,25 @@ class Sampler:
     @property
     def names(self) -> list[str]:
         """Of the columns that have been seen or assumed."""
-        return [name for name, _ in self._observer.columns.members.values()]
+        return [name for name, _ in self.observer.columns.members.values()]
 
     def has(self, name: str) -> bool:
-        return name.lower() in self._observer.columns.members
+        return name.lower() in self.observer.columns.members
 
     @property
     def has_no_sample(self) -> bool:
         """Whether the types were chosen without a row to go by."""
-        return self._sampled and not self._observer.rows
+        return self._sampled and not self.observer.rows
 
     @property
     def lists_columns(self) -> bool:
         """Whether the source does, as CSV and Parquet do."""
-        return self._observer.closed
+        return self.observer.closed
 
     @property
     def is_blank(self) -> bool:
         """Whether nothing tells what columns it has."""
-        return not self._observer.rows and not self.lists_columns
+        return not self.observer.rows and not self.lists_columns
 
     def has_guessed(self, columns: Collection[str]) -> bool:
         return self.has_no_sample and any(name.lower() not in self._declared for name in columns)
@@ -101,7 +97,7 @@ class Sampler:
     def choices(self) -> dict[str, list[Field]]:
         """For each column, the widest first."""
         choices = {}
-        for key, (name, evidence) in self._observer.columns.members.items():
+        for key, (name, evidence) in self.observer.columns.members.items():
             found = evidence.choices()
             if key in self._declared:
                 found = [evidence.as_type(self._declared[key][1])]
@@ -114,7 +110,7 @@ class Sampler:
                 found += map(Field, dict.fromkeys(guess for kind in kinds for guess in self._guesses(kind)))
             choices[name] = list(map(evidence.completed, found))
         absent = (pair for key, pair in self._required.items() if not self.has(key))
-        return choices | {name: [self._observer.unseen().as_type(kind)] for name, kind in absent}
+        return choices | {name: [self.observer.unseen().as_type(kind)] for name, kind in absent}
 
     def _guesses(self, kind: Type) -> Iterator[str]:
         """Yield the type with each guess in each place that the query names, and that has only been NULL."""
@@ -122,51 +118,33 @@ class Sampler:
             yield from _GUESSES
         members = nesting.members(kind)
         for place, (member, inner) in enumerate(members):
-            for guess in self._guesses(inner) if kind.id != "struct" or member.lower() in self._use.named else ():
+            for guess in self._guesses(inner) if kind.id != "struct" or member.lower() in self.use.named else ():
                 yield nesting.spelled(kind, [guess if i == place else str(each) for i, (_, each) in enumerate(members)])
-
-    def choices_for(self, name: str, old: Field | None) -> list[Field]:
-        """Return those of one column, as successors of the field that it has."""
-        found = self.choices()[self._observer.columns.members[name.lower()][0]]
-        return [self._succeeding(name, old, field) for field in found] if old else found
-
-    def _succeeding(self, name: str, old: Field, new: Field) -> Field:
-        """What the query does not read may change freely, and stays as it is."""
-        kind = self._use.changed(name, datatypes.parse(old.type), datatypes.parse(new.type))
-        return replace(new, type=kind, epochs=old.with_epochs_of(new).epochs, is_optional=old.is_optional)
 
     def wanted(self, schema: Schema) -> Wanted:
         """Return what a decoder must read of these columns. A declared type says all that is wanted of an object."""
         kinds = {name: datatypes.parse(field.type) for name, field in schema.items()}
         closed = {
-            name: self._use.whole_objects(name, kind)
+            name: self.use.whole_objects(name, kind)
             for name, kind in kinds.items()
             if name.lower() not in self._declared
         }
         return Wanted(
-            {name: replace(schema[name], type=self._use.narrowed(name, kind)) for name, kind in kinds.items()},
-            closed | ({RECORD: frozenset([""])} if self._use.takes_all else {}),
+            {name: replace(schema[name], type=self.use.narrowed(name, kind)) for name, kind in kinds.items()},
+            closed | ({RECORD: frozenset([""])} if self.use.takes_all else {}),
         )
 
-    def new_columns(self, schema: Schema, payload: Payload) -> list[str]:
-        """Return those that a star would take of a header or a writer's schema, and that the job lacks."""
-        if not self._use.takes_all or payload.kind == "json":
-            return []
-        payload.show(observer := self._new_observer(), ())
-        known = {name.lower() for name in schema} | observer.supplied
-        return [name for key, (name, _) in observer.columns.members.items() if key not in known]
-
     def _check_width(self) -> None:
-        if self._observer.is_too_wide:
+        if self.observer.is_too_wide:
             message = f"{self._source.name} has more than the limit of {MAX_COLUMNS:,} columns."
             hint = "Nest the keys in one object, or read the text with format='lines' and use the JSON functions."
             raise UbikError("LIMIT_EXCEEDED", message, hint)
 
     def may_lack(self, name: str, kind: str) -> bool:
         """Whether the samples may have missed what the query would see: a type, or a field of an object taken whole."""
-        kind = self._use.narrowed(name, datatypes.parse(kind))
+        kind = self.use.narrowed(name, datatypes.parse(kind))
         objects = {inner or name.lower() for inner in datatypes.names_of_structs(datatypes.parse(kind))}
-        is_inferred = not self._observer.closed and name.lower() not in self._declared
+        is_inferred = not self.observer.closed and name.lower() not in self._declared
         return datatypes.has_unknown(kind) or (is_inferred and any(p[-1].lower() in objects for p in self._query.paths))
 
     def may_gain(self, name: str) -> bool:
@@ -174,26 +152,16 @@ class Sampler:
         is_declared = name.lower() in self._declared and not self.lists_columns
         return not self.has(name) and (self.is_blank or is_declared)
 
-    def assume(self, name: str, *, is_object: bool = False) -> None:
-        """A column that is all NULL so far. An object has the fields that the query names."""
-        evidence = self._observer.columns.member(name)
-        for path in self._query.paths if is_object else ():
-            if fold(path[0]) == fold(name):
-                evidence.add(_nested(path[1:]))
-
-    def assume_fields(self, alias: str, name: str) -> None:
-        """A column, with any fields of it that the query names after the alias of the stream."""
-        evidence = self._observer.columns.member(name)
-        for path in self._query.paths:
-            if len(path) > 2 and (fold(path[0]), fold(path[1])) == (fold(alias), fold(name)):
-                evidence.add(_nested(path[2:]))
+    def assume(self, name: str) -> None:
+        """A column that is all NULL so far."""
+        self.observer.columns.member(name)
 
     def retract(self, name: str) -> None:
         """Takes an assumption back."""
-        del self._observer.columns.members[name.lower()]
+        del self.observer.columns.members[name.lower()]
 
     def doubts(self) -> list[str]:
-        members = self._observer.columns.members.values()
+        members = self.observer.columns.members.values()
         return [doubt for name, evidence in members if self.is_read(name) and (doubt := evidence.doubt(name))]
 
     def survey(self) -> None:
@@ -211,71 +179,25 @@ class Sampler:
                     shape: text for shape, text in zip(*found.to_pydict().values(), strict=True) if shape not in shapes
                 }
                 shapes.update(new)
-                show_json(list(new.values()), self._observer)
+                show_json(list(new.values()), self.observer)
                 self._check_width()
             else:
-                payload.show(self._observer, [])
+                payload.show(self.observer, ())
             schema = {name: found[0] for name, found in self.choices().items() if self.is_read(name)}
             if payload.kind != "typed":
-                self._observe(payload, Decoder(con, Wanted(schema)).decode(payload).misfits)
+                self.show_misfits(payload, Decoder(con, Wanted(schema)).decode(payload).misfits)
 
-    def _observe(self, payload: Payload, misfits: Mapping[str, list[int]]) -> None:
+    def show_misfits(self, payload: Payload, misfits: Mapping[str, list[int]]) -> None:
         if misfits:
-            payload.show(self._observer, {line for lines in misfits.values() for line in lines[:200]})
-
-    def with_epochs(
-        self, schema: Schema, payload: Payload | None = None, misfits: Mapping[str, list[int]] = {}
-    ) -> Schema:
-        """Return the schema with the units that are known by now. A payload with types is asked for its numbers."""
-        self._sample()
-        timed = [
-            name
-            for name, field in schema.items()
-            if any(convert.is_time(kind) for _, kind in paths(datatypes.parse(field.type)))
-        ]
-        if payload:
-            self._observe(payload, misfits)
-        if payload and payload.kind == "typed" and (asked := [name for name in timed if name in misfits]):
-            rows = payload.records(asked).table[:1000]
-            for name in (name for name in asked if name in rows.column_names and _is_number(rows[name].type)):
-                for number in rows[name].drop_null().to_pylist():
-                    self._observer.columns.member(name).add_epoch(float(number))
-        known = {name: self._observer.columns.member(name).completed(schema[name]) for name in timed if self.has(name)}
-        return schema | {name: schema[name].with_epochs_of(field) for name, field in known.items()}
+            payload.show(self.observer, {line for lines in misfits.values() for line in lines[:200]})
 
     def start_from(self, payload: Payload) -> bool:
         """Forgets all that was assumed, if this payload has a row. Gives whether it has."""
-        observer = self._new_observer()
+        observer = self.new_observer()
         payload.show(observer, range(2000))
         if observer.rows:
-            self._observer, self._sampled, self.is_surveyed = observer, not self._source.replayable, False
+            self.observer, self._sampled, self.is_surveyed = observer, not self._source.replayable, False
         return bool(observer.rows)
-
-    def wider(self, schema: Schema, payload: Payload, misfits: Mapping[str, list[int]]) -> Schema:
-        """The schema with types that take these values too, whether or not the query does."""
-        self._sample()
-        self._observe(payload, misfits)
-        members, wider = self._observer.columns.members, dict(schema)
-        for name in (name for name in misfits if name.lower() in members):
-            evidence, old = members[name.lower()][1], schema[name]
-            if self._succeeding(name, old, evidence.choices()[0]) == old:
-                evidence.kinds["VARCHAR"] += 1  # it only looks like its type, as 0000-00-00 does
-            wider[name] = self._succeeding(name, old, evidence.choices()[0])
-        return self.with_new_columns(wider, payload) if RECORD in misfits else wider
-
-    def with_new_columns(self, schema: Schema, payload: Payload) -> Schema:
-        """Return the schema with the columns that have been seen since, in this payload too."""
-        payload.show(self._observer, range(2000))
-        known = {name.lower() for name in schema}
-        return schema | {name: found[0] for name, found in self.choices().items() if name.lower() not in known}
-
-    def note_long_integers(self, name: str) -> None:
-        self._observer.columns.member(name).signs.add("long")
-
-    def has_long_integers(self, name: str, payload: Payload) -> bool:
-        """Whether the column is known to have had an integer that a DOUBLE may round, or has one in this payload."""
-        payload.show(self._observer, range(2000))
-        return self._observer.columns.member(name).has_long_integers
 
     def resumed(self, stored: Schema) -> Schema | str:
         """The stored schema with the declared types, or else what keeps them from being a widening."""
@@ -287,15 +209,3 @@ class Sampler:
             if old:
                 schema[names[key]] = replace(old, type=kind)
         return schema
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-
-
-def _nested(keys: Collection[str]) -> Any:
-    """NULL within an object for each key."""
-    nested: Any = None
-    for key in reversed(list(keys)):
-        nested = {key: nested}
-    return nested
