@@ -99,6 +99,8 @@ class StandIn(http.server.ThreadingHTTPServer):
                 self.schemas.append(body)
             self.subjects.setdefault(path[1], []).append(number := self.schemas.index(body) + 1)
             return {"id": number}
+        if path[1] == "guids":
+            path[2] = uuid.UUID(path[2]).int
         versions = self.subjects[path[1]] if path[0] == "subjects" else None
         number = versions[-1 if path[3] == "latest" else int(path[3]) - 1] if versions else int(path[2])
         found = dict(enumerate(self.schemas, 1))[number]

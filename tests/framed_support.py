@@ -23,6 +23,7 @@ class Topic:
     def register(self, schema, subject=None, **references):
         """References are subjects, by name."""
         text, kind = (schema, "PROTOBUF") if isinstance(schema, str) else (json.dumps(schema), "AVRO")
+        kind = "JSON" if "properties" in schema else kind
         listed = [SchemaReference(name, each, 1) for name, each in references.items()]
         return self.client.register_schema(subject or uuid.uuid4().hex, Schema(text, kind, listed))
 

@@ -16,9 +16,10 @@ from support import append, oracle, query, read_ndjson, refusal, rows_of, run_ro
 
 import ubik_duck
 
-for module in ("fastavro", "pyruhvro", "ptars", "grpc_tools", "confluent_kafka.schema_registry"):
+for module in ("fastavro", "pyruhvro", "grpc_tools", "confluent_kafka.schema_registry"):
     pytest.importorskip(module)
 from avro_support import BATCHED, ONE_BY_ONE, StandIn, encoded, framed, logical, of_every_type, record  # noqa: E402
+from confluent_kafka.schema_registry.common.serde import SchemaId  # noqa: E402
 from framed_support import Topic, message_class  # noqa: E402
 from google.protobuf import descriptor_pb2, json_format  # noqa: E402
 
@@ -243,6 +244,47 @@ def test_protobuf_with_imports_indexes_and_well_known_types(topic):
     assert stream.stats.bad_row == len(spoiled)
     sql = "SELECT fees['k'].cents, epoch(took) FROM e WHERE v = 2"
     assert topic.rows(sql, format="protobuf", on_error="skip") == [(6, 1.5)]
+
+
+def proto(fields, more=""):
+    return f'syntax = "proto3"; import "google/type/date.proto"; message M {{ {fields} }} {more}'
+
+
+@pytest.mark.long
+def test_a_protobuf_field_is_known_by_its_number(mocked, tmp_path):
+    old = mocked.register(proto("int32 amt = 1; N at = 2; int32 gone = 3;", "message N { int32 x = 1; }"))
+    new = mocked.register(proto("int64 amount = 1; N place = 2; string note = 3;", "message N { int32 lat = 1; }"))
+    by_old, options = 'SELECT sum(amt), sum("at".x), count(gone) FROM e', {"checkpoint": tmp_path / "job.duckdb"}
+    mocked.send(framed(old, b"\0\x08\x05\x12\x02\x08\x01"))
+    mocked.rows(by_old, format="protobuf", flush=False, **options)
+    mocked.send(framed(new, b"\0\x08\x07\x12\x02\x08\x02"))
+    assert mocked.rows(by_old, format="protobuf", **options) == [(12, 3, 1)]
+    assert mocked.rows("SELECT sum(amount), sum(place.lat), count(note) FROM e", format="protobuf") == [(12, 3, 1)]
+
+
+@pytest.mark.long
+def test_a_date_that_lacks_a_part_is_text(mocked):
+    number = mocked.register(proto("google.type.Date day = 1;"))
+    whole, birthday = b"\0\x0a\x07\x08\xea\x0f\x10\x03\x18\x0e", b"\0\x0a\x04\x10\x03\x18\x0e"
+    mocked.send(*(framed(number, each) for each in (whole, birthday, b"\0\x0a\0")))
+    assert mocked.rows(format="protobuf") == [("2026-03-14",), ("XXXX-03-14",), (None,)]
+    assert "XXXX-03-14" in refusal("BAD_ROW", mocked.rows, format="protobuf", schema="day DATE").message
+
+
+@pytest.mark.parametrize("format", ["avro", "json", pytest.param("protobuf", marks=pytest.mark.long)])
+def test_an_id_is_a_number_or_a_guid_before_the_value_or_in_a_header(mocked, format):
+    schema, body, indexes = {
+        "avro": (V, encoded(V, {"v": 1}), b""),
+        "json": ({"properties": {"v": {"type": "integer"}}}, b'{"v": 1}', b""),
+        "protobuf": (proto("int32 v = 1;"), b"\x08\x01", b"\0"),
+    }[format]
+    number = mocked.register(schema)
+    for written in (SchemaId("", number).id_to_bytes(), SchemaId("", guid=str(uuid.UUID(int=number))).guid_to_bytes()):
+        mocked.send(written + indexes + body)
+        mocked.send(body, None, headers=[("other", b"x"), ("__value_schema_id", written + indexes)])
+    stream = mocked.stream("FROM e", format=format)
+    assert (stream.rows(), stream.stats.tombstones) == ([{"v": 1}] * 4, 2)
+    assert not list(about_options(stream._job))
 
 
 def test_serialized_descriptors_need_no_compiler(mocked, monkeypatch):

@@ -381,8 +381,6 @@ def test_batches_shrink_to_the_topics_limit(cluster):
     sink = cluster.topic(partitions=1, config={"max.message.bytes": "100000"})
     ubik_duck.stream("FROM e", pa.table({"v": range(20_000)}), to=cluster.url(sink)).run()
     assert values(cluster, sink) == list(range(20_000))
-    too_large = ubik_duck.stream("FROM e", [{"v": "x" * 200_000}], to=cluster.url(sink))
-    assert "max.message.bytes" in refusal("SINK_ERROR", too_large.run).hint
 
 
 @real

@@ -73,10 +73,10 @@ class Results:
         table = self.table if is_plain else self.query(commas(sql for sql, _ in self.columns()), lossless=False)
         return table.rename_columns(list(self.names))
 
-    def json_objects(self, only: Sequence[int] | None = None) -> str:
-        """SQL for a row as a JSON object, of all columns or of those in these places."""
+    def json_objects(self) -> str:
+        """SQL for a row as a JSON object."""
         columns, names = self.columns(), unique(self.names)
-        return _object([(names[i], as_json(*columns[i])) for i in (range(len(names)) if only is None else only)])
+        return _object([(names[i], as_json(*columns[i])) for i in range(len(names))])
 
     def ndjson(self) -> bytes:
         return self.lines(self.json_objects())

@@ -15,6 +15,7 @@ from ..duck.quoting import unique
 from ..duck.typed_table import duckdb_types
 from ..errors import describe
 from .inference import Observer
+from .lineage import Shape
 from .payloads import LINE, TEXT, BadRow, Records, TypedRows, with_lines
 
 _PIECES = 16  # into which a batch that fails is split
@@ -24,19 +25,15 @@ _RAW_BYTES = 1000
 class Reader(Protocol):
     """Of one schema."""
 
+    shape: Shape
+
     def read(self, values: pa.Array, columns: Collection[str] | None) -> pa.Table:
         """A row for each value, with these columns or all. Raises ValueError if any value is not a whole record."""
 
 
 def show_columns(reader: Reader, observer: Observer) -> None:
-    observer.see_types(duckdb_types(reader.read(strings([]).view(pa.large_binary()), None)))
-
-
-def selected(names: Sequence[str], columns: Collection[str] | None) -> dict[str, int]:
-    """The place of each field that is wanted, under the name that it is wanted by."""
-    places = {name.lower(): place for place, name in enumerate(unique(names))}
-    wanted = unique(names) if columns is None else columns
-    return {name: places[name.lower()] for name in wanted if name.lower() in places}
+    observer.see_types(types := duckdb_types(reader.read(strings([]).view(pa.large_binary()), None)))
+    observer.lineage.see(reader.shape, types)
 
 
 def numbered(table: pa.Table, lines: np.ndarray) -> pa.Table:
@@ -51,8 +48,11 @@ def bad_row(line: int, cause: str, value: bytes) -> BadRow:
 
 def salvage(
     reader: Reader, values: pa.Array, lines: np.ndarray, columns: Collection[str] | None
-) -> tuple[pa.Table, dict[int, str]]:
-    """The rows that can be read, with LINE, and by line why each other cannot. A library fails a batch as a whole."""
+) -> tuple[list[pa.Table], dict[int, str]]:
+    """The rows that can be read, with LINE, and by line why each other cannot. A library fails a batch as a whole.
+
+    There is one table, unless the values decide a column's type.
+    """
     tables, causes = [numbered(reader.read(values[:0], columns), lines[:0])], {}
     waiting = [(0, len(values))]
     while waiting:
@@ -65,7 +65,8 @@ def salvage(
             else:
                 step = math.ceil((end - start) / _PIECES)
                 waiting += [(at, min(at + step, end)) for at in reversed(range(start, end, step))]
-    return pa.concat_tables(tables).combine_chunks(), causes
+    schemas = dict.fromkeys(table.schema for table in tables)
+    return [pa.concat_tables(t for t in tables if t.schema == each).combine_chunks() for each in schemas], causes
 
 
 def as_json(records: Records) -> pa.Table:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from .evidence import Evidence, Reading, twins_among
+from .lineage import Lineage
 from .notation import Notation
 from .schema import MAX_COLUMNS
 
@@ -19,6 +20,7 @@ class Observer:
     ) -> None:
         self._reading = Reading(named, whole, notation or Notation())
         self.columns = Evidence(self._reading, is_whole=takes_all)
+        self.lineage = Lineage(named)
         self.rows = 0
         self.closed = False  # whether the source lists its columns, as CSV and Parquet do
         self.is_too_wide = False  # whether a record, or all of them together, passed MAX_COLUMNS

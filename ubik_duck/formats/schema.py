@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 MAX_COLUMNS = 32_768
 
@@ -14,6 +14,7 @@ class Field:
     # Times: 'dmy', 'mdy', or formats of strptime, one a line.
     style: str = ""
     key: str = ""  # in JSON, the one key that it is read from; without it, its name in any letter case
+    marks: dict[str, list[str]] = field(default_factory=dict, compare=False)  # for Avro and Protobuf: see lineage.py
 
 
 Schema = dict[str, Field]

@@ -42,10 +42,6 @@ def _takes_format(job: PlannedJob, stream: Input) -> bool:
     return _reads_bytes(stream)
 
 
-def _is_framed(job: PlannedJob, stream: Input) -> bool:
-    return _is_topic(job, stream) and stream.options.format in ("avro", "protobuf")
-
-
 def _takes_csv_settings(job: PlannedJob, stream: Input) -> bool:
     settings = (stream.options.csv or {}).keys()
     if settings & {"dateformat", "timestampformat", "decimal_separator"}:  # these are for text of any origin
@@ -94,9 +90,7 @@ _NEEDS = {
     "csv": _Need("no CSV is read", by_stream=_takes_csv_settings),
     "start": _Need("it is for Kafka, and any other source is read from its beginning", by_stream=_is_topic),
     "kafka_config": _Need("no Kafka topic uses it", by_job=_writes("kafka"), by_stream=_is_topic),
-    "schema_registry": _Need(
-        "no topic is written, or read with format='avro' or 'protobuf'", by_job=_writes("kafka"), by_stream=_is_framed
-    ),
+    "schema_registry": _Need("no Kafka topic uses it", by_job=_writes("kafka"), by_stream=_is_topic),
     "partition_by": _MANY_FILES,
     "roll_rows": _MANY_FILES,
     "roll_age": _MANY_FILES,

@@ -147,7 +147,8 @@ class Deliverer:
         if self._is_new and not receipt:
             receipt = {"new": True}  # which spares a sink the search for earlier deliveries
         if not job.target or job.target.only_appends(keys):
-            return Delivery(progress.id, first, self._as_read(page), receipt).counted_from(job.identity.sink_from)
+            appended = Delivery(progress.id, first, self._as_read(page), receipt, revision=job.emission.revision)
+            return appended.counted_from(job.identity.sink_from)
         end = first + len(page.results.table)
         has_tombstones = job.plan.retracts and not job.emission.into_table and first < end
         return Delivery(

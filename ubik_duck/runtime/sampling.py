@@ -109,6 +109,8 @@ class Sampler:
                 kind = found[0].type
                 blanks = re.finditer(datatypes.UNKNOWN, kind)
                 found += [Field(kind[: at.start()] + guess + kind[at.end() :]) for at in blanks for guess in _GUESSES]
+            if self.is_read(name):
+                found = self._observer.lineage.choices(name, found, is_declared=key in self._declared)
             choices[name] = [replace(field, key=evidence.key) for field in found]
         absent = (pair for key, pair in self._required.items() if not self.has(key))
         return choices | {name: [self._observer.unseen().as_type(kind)] for name, kind in absent}

@@ -134,8 +134,13 @@ class Clients:
         settings = {"group.id": group, **_TUNING, **self._settings(), **_EXACT, **(insisted or {})}
         return self._made(kafka.Consumer, settings)
 
-    def producer(self, insisted: Mapping[str, Any]) -> Any:
-        return self._made(kafka.Producer, {"linger.ms": 2} | self._settings() | _NO_REBOOTSTRAP | {**insisted})
+    def producer(self, defaults: Mapping[str, Any], insisted: Mapping[str, Any]) -> Any:
+        settings = {"linger.ms": 2, **defaults, **self._settings(), **_NO_REBOOTSTRAP, **insisted}
+        return self._made(kafka.Producer, settings)
+
+    @property
+    def compresses(self) -> bool:
+        return any(self._config.get(name, "none") != "none" for name in ("compression.type", "compression.codec"))
 
     def admin(self) -> Any:
         from confluent_kafka.admin import AdminClient

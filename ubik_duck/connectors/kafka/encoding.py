@@ -1,20 +1,32 @@
-"""A result's rows as the values and keys of messages."""
+"""A delivery's rows as the values and keys of messages."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
+
+from ...duck.engine import numbers, rows_where
 from ...duck.results import Results
+from ..sink import Delivery, Refused
+from .keys import key_columns, normalized
+
+Message = tuple[bytes | None, bytes | None]  # a value and a key
 
 
 class JsonEncoding:
     format: ClassVar[str] = "json"
 
-    def encode(self, results: Results, places: Sequence[int], part: str) -> Iterable[bytes]:
-        """The columns in these places. `part` is 'key' or 'value'."""
-        return list(results.query(f"encode({results.json_objects(places)})").column(0).to_pylist())
+    def refusals(self, results: Results) -> dict[int, str]:
+        """Return why it cannot hold some rows, by their places."""
+        return {}
+
+    def encode(self, results: Results, part: str) -> list[bytes]:
+        """`part` is 'key' or 'value'."""
+        return list(results.query(f"encode({results.json_objects()})").column(0).to_pylist())
 
 
 class AvroEncoding:
@@ -28,10 +40,40 @@ class AvroEncoding:
         self._topic = topic
         self._registry = Registry(settings, self.format, "SINK_ERROR")
 
-    def encode(self, results: Results, places: Sequence[int], part: str) -> Iterable[bytes]:
+    def refusals(self, results: Results) -> dict[int, str]:
+        from ...formats.avro import writer
+
+        return writer.refusals(results)
+
+    def encode(self, results: Results, part: str) -> list[bytes]:
         from ...formats.avro import writer
         from .framing import header
 
-        schema = writer.schema_of(part.title(), [results.names[i] for i in places], [results.types[i] for i in places])
+        schema = writer.schema_of(part.title(), results.names, results.types)
         number = self._registry.register(f"{self._topic}-{part}", json.dumps(schema))
-        return list(writer.encoded(results, places, schema, header(number)))
+        return list(writer.encoded(results, schema, header(number)))
+
+
+def messages(delivery: Delivery, encoding: JsonEncoding | AvroEncoding, *, normalizes_keys: bool) -> dict[int, Message]:
+    """Return the messages, by the places of their rows. A delete is a tombstone, unless its key gets a new row."""
+    results, rows = delivery.results, len(delivery.results.table)
+    inserts = numbers(delivery.deletes) == 0 if delivery.deletes else np.ones(rows, bool)
+    keys = key_columns(results, delivery.keys) if delivery.keys else None
+    causes = {place: cause for place, cause in encoding.refusals(results).items() if inserts[place]}
+    if causes := causes | (encoding.refusals(keys) if keys else {}):
+        raise Refused(causes, "Cast the column to VARCHAR in the query, or leave such rows out.")
+    values = iter(encoding.encode(replace(results, table=rows_where(results.table, inserts)), "value"))
+    if not keys:
+        return {place: (value, None) for place, value in enumerate(values)}
+    spelled = encoding.encode(normalized(keys) if normalizes_keys else keys, "key")
+    found: dict[int, Message] = {
+        place: (next(values) if inserts[place] else None, key) for place, key in enumerate(spelled)
+    }
+    if delivery.superseded:
+        steps = numbers(delivery.steps).tolist() if delivery.steps else [0] * rows
+        written = {(steps[place], key) for place, (value, key) in found.items() if value}
+        for place in (number - delivery.first for number in delivery.superseded):
+            # A new row replaces the old only under the very same bytes. It may be in the next delivery.
+            if (steps[place], spelled[place]) in written or (steps[place] == steps[-1] and not delivery.ends_commit):
+                del found[place]
+    return found

@@ -1,7 +1,8 @@
-"""Confluent's framing: a zero byte, the id of the writer's schema, for Protobuf the message's indexes, and the record."""
+"""Confluent's framing: the id of the writer's schema, for Protobuf the message's indexes, and then the record."""
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -15,13 +16,19 @@ from ...errors import describe
 from ...formats import binary
 from ...formats.inference import Observer
 from ...formats.payloads import Records, no_rows, record_offsets, texts_of
-from .messages import HEADER_BYTES, METADATA, OFFSET, Messages, schema_ids
+from .messages import ID_BYTES, METADATA, OFFSET, Messages, schema_ids
 
 _MOST_INDEX_BYTES = 200
 
 
 def header(schema_id: int) -> bytes:
     return b"\0" + schema_id.to_bytes(4)
+
+
+def id_in(framing: bytes) -> int | str:
+    """Return the number or the GUID by which a registry knows the schema."""
+    written = framing[1 : ID_BYTES[framing[0]]]
+    return str(uuid.UUID(bytes=written)) if framing[0] else int.from_bytes(written)
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class AvroWriter:
         """For a message, and the length of its framing. Raises ValueError if there is none."""
         from ...formats.avro.reader import reader_of
 
-        return reader_of(self.texts), HEADER_BYTES
+        return reader_of(self.texts), ID_BYTES[value[0]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class ProtobufWriter:
 
         indexes, lead = list[int](), value[:_MOST_INDEX_BYTES]
         try:
-            count, end = binary.read_long(lead, HEADER_BYTES)
+            count, end = binary.read_long(lead, ID_BYTES[value[0]])
             while len(indexes) != count:
                 index, end = binary.read_long(lead, end)
                 indexes.append(index)
@@ -59,15 +66,14 @@ Writer = AvroWriter | ProtobufWriter | str  # a schema that can be sent to a wor
 @dataclass(frozen=True)
 class FramedMessages(Messages):
     kind: ClassVar[str] = "typed"
-    writers: Mapping[int, Writer] = field(kw_only=True, repr=False)  # for each id among them
+    writers: Mapping[bytes, Writer] = field(kw_only=True, repr=False)  # for each id among them
 
     def _groups(self, values: pa.Array) -> Iterator[tuple[np.ndarray, binary.Reader | str, int]]:
         """The places of messages that are framed alike, their reader or why there is none, and the framing's length."""
-        ids, filled = schema_ids(values), np.diff(record_offsets(values)) > 0
-        for number in np.unique(ids[filled]).tolist():
-            places = np.flatnonzero(filled & (ids == number))
-            writer = self.writers[number] if number >= 0 else "it lacks a schema registry's framing"
-            if isinstance(writer, str):
+        is_unframed = np.diff(record_offsets(values)) > 0
+        for schema, places in schema_ids(values).items():
+            is_unframed[places] = False
+            if isinstance(writer := self.writers[schema], str):
                 yield places, writer, 0
                 continue
             while len(places):
@@ -75,25 +81,26 @@ class FramedMessages(Messages):
                 try:
                     reader, length = writer.reader(first)
                 except ValueError as error:
-                    yield places[:1], f"its schema {number} cannot be used ({describe(error)})", 0
+                    yield places[:1], f"its schema {id_in(schema)} cannot be used ({describe(error)})", 0
                     places = places[1:]
                     continue
                 is_alike = _start_with(values, places, first[:length])
                 yield places[is_alike], reader, length
                 places = places[~is_alike]
+        yield np.flatnonzero(is_unframed), "it lacks a schema registry's framing", 0
 
     def records(self, columns: Collection[str] | None = None) -> Records:
         values, lines = texts_of(self.messages).view(pa.large_binary()), numbers(self.messages[OFFSET]) - self.start
         metadata = self._metadata_among(columns or ())
-        fields = None if columns is None else [name for name in columns if name not in metadata]
+        fields = columns and _without(columns, metadata)
         tables, causes = [], dict[int, str]()
         for places, reader, length in self._groups(values):
             if isinstance(reader, str):
                 causes |= dict.fromkeys(lines[places].tolist(), reader)
                 continue
             group = values if len(places) == len(values) else values.take(integers(places))
-            table, failed = binary.salvage(reader, compute.binary_slice(group, length, 2**31), lines[places], fields)
-            tables.append(self._with_metadata(table, lines, metadata))
+            found, failed = binary.salvage(reader, compute.binary_slice(group, length, 2**31), lines[places], fields)
+            tables += [self._with_metadata(table, lines, metadata) for table in found]
             causes |= failed
         bad = [
             binary.bad_row(line, cause, values[int(np.searchsorted(lines, line))].as_py())
@@ -113,11 +120,17 @@ class FramedMessages(Messages):
         observer.offer(METADATA)
 
 
+def _without(columns: Collection[str], names: Collection[str]) -> Collection[str]:
+    """Return the other columns, as a Schema if they came as one."""
+    kept = [name for name in columns if name not in names]
+    return {name: columns[name] for name in kept} if isinstance(columns, Mapping) else kept
+
+
 def _start_with(values: pa.Array, places: np.ndarray, framing: bytes) -> np.ndarray:
     """Whether the values in these places, which are known to have its id, start with the framing."""
     offsets, data = record_offsets(values), np.frombuffer(values.buffers()[2], np.uint8)
     starts = offsets[places]
     is_alike = offsets[places + 1] - starts >= len(framing)
-    for at in range(HEADER_BYTES, len(framing)):
+    for at in range(ID_BYTES[framing[0]], len(framing)):
         is_alike &= data.take(starts + at, mode="clip") == framing[at]
     return np.asarray(is_alike)

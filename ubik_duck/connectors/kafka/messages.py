@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -29,15 +30,42 @@ from .client import AT_ONCE, Address, Clients, kafka
 
 OFFSET = "__ubik_offset"
 METADATA = {"_key": "VARCHAR", "_partition": "BIGINT", "_offset": "BIGINT", "_timestamp": "TIMESTAMP"}
-HEADER_BYTES = 5  # of a schema registry's framing: a zero, and a schema's id
-FRAMED_HINT = "format='avro' or format='protobuf', and schema_registry"
+# A schema registry's framing starts with a schema's id: a zero and a number, or a one and a GUID.
+ID_BYTES = {0: 5, 1: 17}
+FRAMED_HINT = "schema_registry, and format='avro' or format='protobuf' unless they are JSON"
+_ID_HEADER = "__value_schema_id"
+_BEFORE_JSON = re.compile(rb"(\x00.{4}|\x01.{16})(?=\s*\{)", re.DOTALL)
+
+
+def with_framing(message: Any) -> bytes | None:
+    """Return a message's value, after its framing if that came in a header."""
+    value: bytes | None = message.value()
+    for name, framing in reversed(message.headers() or ()):
+        if name == _ID_HEADER and framing and value is not None:
+            return bytes(framing + value)
+    return value
+
+
+def without_framing(message: Any) -> bytes | None:
+    """Return a message's value, less any framing before a JSON object, which needs no schema to be read."""
+    value: bytes | None = message.value()
+    framing = value and value[0] in ID_BYTES and _BEFORE_JSON.match(value)
+    return value[framing.end() :] if value and framing else value
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What a job takes of each message."""
+
+    metadata: Collection[str]
+    value: Callable[[Any], bytes | None] | None = None  # unless it is taken as it is
 
 
 class Fetched:
     """One partition's messages, taken apart as they come. Kept whole, they would keep the garbage collector busy."""
 
-    def __init__(self, metadata: Collection[str]) -> None:
-        self._metadata = metadata
+    def __init__(self, parts: Parts) -> None:
+        self._metadata, self._value = parts.metadata, parts.value or kafka.Message.value
         self._offsets = [np.empty(0, np.int64)]
         self._values: list[bytes] = []
         self._sizes: list[bytes] = []
@@ -46,7 +74,7 @@ class Fetched:
 
     def add(self, messages: list[Any]) -> int:
         """Gives the size of their values. A tombstone's is empty."""
-        values, sizes = joined(list(map(kafka.Message.value, messages)))
+        values, sizes = joined(list(map(self._value, messages)))
         self._values.append(values)
         self._sizes.append(sizes)
         offsets = np.arange(messages[0].offset(), messages[0].offset() + len(messages))
@@ -79,25 +107,30 @@ def _with_nulls(column: pa.Array, values: list[Any]) -> pa.Array:
     return pa.Array.from_buffers(column.type, len(column), [pa.py_buffer(present), *column.buffers()[1:]])
 
 
-def table_of(messages: Iterable[Any], partition: int, metadata: Collection[str]) -> pa.Table:
-    fetched, rest = Fetched(metadata), iter(messages)
+def table_of(messages: Iterable[Any], partition: int, parts: Parts) -> pa.Table:
+    fetched, rest = Fetched(parts), iter(messages)
     while some := list(itertools.islice(rest, AT_ONCE)):
         fetched.add(some)
     return fetched.table(partition)
 
 
-def _starts_with_zero(values: pa.Array) -> np.ndarray:
+def _first_bytes(values: pa.Array) -> np.ndarray:
+    """Return each value's first byte, or 255 if it is empty."""
     offsets, data = record_offsets(values), np.frombuffer(values.buffers()[2] or b"\0", np.uint8)
-    return np.asarray((np.diff(offsets) > 0) & (data.take(offsets[:-1], mode="clip") == 0))
+    return np.where(np.diff(offsets) > 0, data.take(offsets[:-1], mode="clip"), 255)
 
 
-def schema_ids(values: pa.Array) -> np.ndarray:
-    """Negative for a value that is not framed."""
+def schema_ids(values: pa.Array) -> dict[bytes, np.ndarray]:
+    """Return the places of the values that are framed, by their schema's id."""
     offsets, data = record_offsets(values), np.frombuffer(values.buffers()[2] or b"\0", np.uint8)
-    starts, ids = offsets[:-1], np.full(len(values), -1)
-    is_framed = (np.diff(offsets) >= HEADER_BYTES) & _starts_with_zero(values)
-    ids[is_framed] = data[starts[is_framed, None] + np.arange(1, HEADER_BYTES)].view(">i4")[:, 0]
-    return ids
+    found, first_bytes = {}, _first_bytes(values)
+    for first, length in ID_BYTES.items():
+        places = np.flatnonzero((first_bytes == first) & (np.diff(offsets) >= length))
+        ids = data[offsets[places, None] + np.arange(length)].view(f"V{length}")[:, 0]
+        while len(places):
+            is_same = ids == ids[0]
+            found[ids[0].tobytes()], places, ids = places[is_same], places[~is_same], ids[~is_same]
+    return found
 
 
 @dataclass(frozen=True)
@@ -117,13 +150,13 @@ class Messages:
     def records(self, columns: Collection[str] = ()) -> Records:
         messages = self.messages
         values, lines = texts_of(messages), numbers(messages[OFFSET]) - self.start
-        sizes, is_binary = np.diff(record_offsets(values)), _starts_with_zero(values)
+        sizes, is_binary = np.diff(record_offsets(values)), _first_bytes(values) < len(ID_BYTES)
         filled = np.flatnonzero((sizes > 0) & ~is_binary)
         texts = values if len(filled) == len(values) else values.take(integers(filled))
         records = Records(with_lines(texts, lines[filled]), self.end - self.start)
         records.tombstones = len(values) - int(np.count_nonzero(sizes))
         for place in np.flatnonzero(is_binary).tolist():
-            cause = f"it is not JSON, but starts like a schema registry's framing, which needs {FRAMED_HINT}"
+            cause = f"it is not JSON, but starts like a schema registry's framing, and such messages need {FRAMED_HINT}"
             records.bad.append(bad_row(lines[place], cause, values.view(pa.large_binary())[place].as_py()))
         records.table = self._with_metadata(records.table, lines, self._metadata_among(columns))
         return records
@@ -150,7 +183,7 @@ class Messages:
 class OffsetRange(Messages):
     """Messages that the worker fetches for itself."""
 
-    metadata: Collection[str] = field(kw_only=True)
+    parts: Parts = field(kw_only=True)
     address: Address = field(kw_only=True)
     config: tuple[tuple[str, Any], ...] = field(kw_only=True, repr=False)
 
@@ -159,7 +192,7 @@ class OffsetRange(Messages):
         clients, consumer = _reader(self.address, self.config)
         with clients.reporting():
             messages = clients.read_range(consumer, self.partition, self.start, self.end, patience=600)
-            return table_of(messages, self.partition, self.metadata)
+            return table_of(messages, self.partition, self.parts)
 
 
 @functools.lru_cache(maxsize=1)

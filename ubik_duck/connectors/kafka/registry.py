@@ -60,8 +60,8 @@ class Registry:
         hint = "It takes the settings of Confluent's Python client. What may be a secret is shown as ***."
         raise UbikError("USAGE", f"Invalid schema_registry: {cause}.", hint)
 
-    def schemas(self, number: int) -> Schemas | None:
-        """Those that the schema with this id is made of, or None if the registry lacks any."""
+    def schemas(self, schema_id: int | str) -> Schemas | None:
+        """Those that the schema with this number or GUID is made of, or None if the registry lacks any."""
         texts: dict[str, str] = {}
 
         def add(name: str, schema: Any) -> None:
@@ -72,7 +72,11 @@ class Registry:
             texts[name] = schema.schema_str
 
         try:
-            add(f"schema {number}", schema := self._ask(self._client.get_schema, number, None, self._form))
+            if isinstance(schema_id, str):
+                schema = self._ask(self._client.get_schema_by_guid, schema_id, self._form)
+            else:
+                schema = self._ask(self._client.get_schema, schema_id, None, self._form)
+            add(f"schema {schema_id}", schema)
         except _NotFound:
             return None
         return Schemas((schema.schema_type or "avro").lower(), texts)

@@ -8,10 +8,17 @@ from ..sink import Delivery
 from .client import Clients, failure, kafka
 
 _HEADER = "ubik-delivery"
+_JAVA_KEYS = "ubik-java-keys"  # on a job's first delivery, for a run that finds it there and has no receipt
 
 
-def header(delivery: Delivery) -> tuple[str, bytes]:
-    return _HEADER, f"{delivery.job}:{delivery.end}".encode()
+def headers(delivery: Delivery) -> list[tuple[str, bytes]]:
+    count = _HEADER, f"{delivery.job}:{delivery.end}".encode()
+    return [count] if delivery.first else [count, (_JAVA_KEYS, delivery.job.encode())]
+
+
+def began_with_java_keys(clients: Clients, uncommitted: Any, partitions: list[int], job: str) -> bool:
+    ranges = (clients.read_range(uncommitted, number, *clients.bounds(uncommitted, number)) for number in partitions)
+    return any((_JAVA_KEYS, job.encode()) in (message.headers() or ()) for messages in ranges for message in messages)
 
 
 def search(clients: Clients, committed: Any, uncommitted: Any, partitions: list[int], delivery: Delivery) -> int:

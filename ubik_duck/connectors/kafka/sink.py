@@ -1,7 +1,7 @@
 """A Kafka topic. Each delivery is one transaction, which also records how many results have been sent.
 
 That count is a consumer group's offset. Brokers forget those after some days, so messages carry it too.
-A receipt has the topic's id, the format and, as "since", offsets that every later delivery lies beyond.
+A receipt has the topic's id, the format, the partitioner and, as "since", offsets that every later delivery lies beyond.
 """
 
 from __future__ import annotations
@@ -12,21 +12,25 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ...duck.results import OP
 from ...errors import UbikError, missing_extra
 from ...options import Options
-from ..sink import RESULTS_KEPT, Delivery, Holding, OwnFile, Receipt, Sink, Target, Unavailable
+from ..sink import RESULTS_KEPT, Delivery, Holding, OwnFile, Receipt, Refused, Revision, Sink, Target, Unavailable
 from .client import TIMEOUT, Address, Clients, kafka, wind_up
-from .encoding import AvroEncoding, JsonEncoding
-from .search import header, search
-from .transactions import Transactions
+from .encoding import AvroEncoding, JsonEncoding, Message, messages
+from .search import began_with_java_keys, headers, search
+from .transactions import ANY_PARTITION, TOO_LARGE, TooLarge, Transactions
 
 _SINCE_SECONDS = 60
 # Asking for a topic's limit would need one more ACL, so batches shrink when the broker refuses them.
 _BATCHING: tuple[dict[str, int], ...] = ({}, {"batch.size": 16_384}, {"batch.num.messages": 1})
-_TOO_LARGE = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE")
+_TOO_LARGE_HINT = "Raise max.message.bytes of the topic, and message.max.bytes in kafka_config."
+# A key must keep its bytes and its partition. So a job that began with librdkafka's partitioner, whose receipts name
+# none, goes on with that, and with keys as its rows spell them.
+_JAVA, _LIBRDKAFKA = "murmur2_random", "consistent_random"
 _FENCED = "Another run of this job, from a copy of its checkpoint, has taken over. Run only one."
 _FINAL = {
-    **dict.fromkeys(_TOO_LARGE, "Raise max.message.bytes of the topic, and message.max.bytes in kafka_config."),
+    **dict.fromkeys(TOO_LARGE, _TOO_LARGE_HINT),
     **dict.fromkeys(("_FENCED", "PRODUCER_FENCED"), _FENCED),
     "TOPIC_AUTHORIZATION_FAILED": "The job needs Write and Read on the topic.",
     "GROUP_AUTHORIZATION_FAILED": "The job needs Read on the groups that start with ubik-sink-.",
@@ -43,17 +47,13 @@ class _BatchTooLarge(Exception):
     pass
 
 
-def _messages(delivery: Delivery, encoding: JsonEncoding | AvroEncoding) -> list[tuple[bytes | None, bytes | None]]:
-    """Values and keys. A delete is a tombstone, unless its key gets a new row."""
-    results = delivery.results
-    values = encoding.encode(results, range(len(results.names)), "value")
-    keys = encoding.encode(results, delivery.keys, "key") if delivery.keys else [None] * len(results.table)
-    deletes = delivery.deletes.to_pylist() if delivery.deletes else [0] * len(results.table)
-    return [
-        (None if is_delete else value, key)
-        for number, (value, key, is_delete) in enumerate(zip(values, keys, deletes, strict=True), delivery.first)
-        if number not in delivery.superseded
-    ]
+def _size(message: Message) -> int:
+    return sum(len(part or b"") for part in message)
+
+
+def _revises(delivery: Delivery) -> bool:
+    """Whether a result may replace or delete an earlier one, so that their order matters."""
+    return delivery.revision is not Revision.NONE or delivery.results.names[0] == OP
 
 
 class TopicSink(Sink):
@@ -68,7 +68,8 @@ class TopicSink(Sink):
         self._transactions: Transactions | None = None
         self._count: int | None = None  # once other producers are fenced, only this one changes it
         self._batching = 0
-        self._is_new = False
+        self._partitioner = _JAVA
+        self._is_new = self._has_written = False
         self._has_ids: bool | None = None  # None until the broker has answered
         self._topic_id: str | None = None
         self._since: dict[str, int] = {}
@@ -99,7 +100,7 @@ class TopicSink(Sink):
         causes = [*(self._transactions.causes() if self._transactions else ()), error, clients.complaint]
         for cause in causes:
             if cause is not None and cause.name() in _FINAL:
-                if cause.name() in _TOO_LARGE and self._batching + 1 < len(_BATCHING):
+                if cause.name() in TOO_LARGE and self._batching + 1 < len(_BATCHING):
                     return _BatchTooLarge()
                 return clients.error(cause.str(), f"{_FINAL[cause.name()]} {RESULTS_KEPT}")
         # Settings that have never worked are more likely wrong than the broker away.
@@ -112,6 +113,7 @@ class TopicSink(Sink):
     def holding(self, delivery: Delivery) -> Holding:
         self._is_new = bool(delivery.receipt.get("new")) and not delivery.first
         self._require_same_format(delivery)
+        self._use(delivery.receipt.get("partitioner", _LIBRDKAFKA if delivery.first else _JAVA))
         before = self._topic_id
         partitions = self._find_topic()
         is_replaced = self._topic_id is not None and delivery.receipt.get("topic_id") not in (None, self._topic_id)
@@ -131,6 +133,11 @@ class TopicSink(Sink):
             self._since = {str(number): self._clients.bounds(consumer, number)[1] for number in partitions}
             self._since_time = time.monotonic()
         return Holding.of(self._count, delivery)
+
+    def _use(self, partitioner: str) -> None:
+        if partitioner != self._partitioner:
+            self._partitioner = partitioner
+            self.close()
 
     def _require_same_format(self, delivery: Delivery) -> None:
         was, now = delivery.receipt.get("format", JsonEncoding.format), self._encoding.format
@@ -169,14 +176,14 @@ class TopicSink(Sink):
 
     def _settled_count(self, delivery: Delivery, partitions: list[int]) -> int:
         group = self._consumer(delivery.job)
-        self._transactions = Transactions(self._clients, delivery.job, _BATCHING[self._batching])
+        self._transactions = Transactions(self._clients, delivery.job, self._partitioner, _BATCHING[self._batching])
         self._transactions.fence()
         if (count := self._recorded(delivery.job, "read_committed")) >= 0:
             return count
         uncommitted = self._consumer(delivery.job, "read_uncommitted")
         count = 0 if self._is_new else search(self._clients, group, uncommitted, partitions, delivery)
         if count in (delivery.first, delivery.end):
-            self._transactions.commit((), header(delivery), group, count)  # so that the next run need not search
+            self._transactions.commit((), [], group, count)  # so that the next run need not search
         return count
 
     def way_out(self, holding: Holding, delivery: Delivery) -> str:
@@ -186,12 +193,40 @@ class TopicSink(Sink):
         if delivery.end == delivery.first:
             return
         assert self._transactions is not None
-        messages = _messages(delivery, self._encoding)
-        self._transactions.commit(messages, header(delivery), self._consumer(delivery.job), delivery.end)
-        self._count = delivery.end
+        sent = messages(delivery, self._encoding, normalizes_keys=self._partitioner == _JAVA)
+        partition = 0 if not delivery.keys and _revises(delivery) else ANY_PARTITION  # no key keeps them in order
+        try:
+            self._transactions.commit(
+                sent.values(), headers(delivery), self._consumer(delivery.job), delivery.end, partition
+            )
+        except TooLarge as error:
+            raise self._refusal(sent, {error.message}, by_size=True) from None
+        except kafka.KafkaException:
+            if self._batching + 1 < len(_BATCHING) or not (refused := self._transactions.too_large()):
+                raise
+            raise self._refusal(sent, refused, by_size=not self._clients.compresses) from None
+        self._count, self._has_written = delivery.end, True
+
+    def _refusal(self, sent: Mapping[int, Message], refused: set[Message], *, by_size: bool) -> Refused:
+        """Abort the transaction, and name the rows of these messages. `by_size` adds all that are no smaller."""
+        self._batching = 0
+        self.close()
+        least = min(map(_size, refused)) if by_size else math.inf
+        sizes = {place: _size(each) for place, each in sent.items() if each in refused or _size(each) >= least}
+        causes = {place: f"its message of {size:,} bytes is over Kafka's limit" for place, size in sizes.items()}
+        return Refused(causes, _TOO_LARGE_HINT)
 
     def receipt(self, delivery: Delivery) -> Receipt:
-        return {"topic_id": self._topic_id, "since": self._since, "format": self._encoding.format}
+        was_found = not delivery.first and delivery.end and not (self._is_new or self._has_written)
+        if was_found and delivery.keys and "partitioner" not in delivery.receipt:
+            consumer, partitions = self._consumer(delivery.job, "read_uncommitted"), list(map(int, self._since))
+            self._use(_JAVA if began_with_java_keys(self._clients, consumer, partitions, delivery.job) else _LIBRDKAFKA)
+        return {
+            "topic_id": self._topic_id,
+            "since": self._since,
+            "format": self._encoding.format,
+            "partitioner": self._partitioner,
+        }
 
     def close(self) -> None:
         clients = [*self._consumers.values(), *filter(None, [self._transactions])]

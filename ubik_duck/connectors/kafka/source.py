@@ -22,7 +22,19 @@ from ...options import Options
 from ..source import POLL_SECONDS, Chunk, Position, Source, Stretch
 from .client import AT_ONCE, TIMEOUT, Address, Clients, kafka, wind_up
 from .lag import LagGroup
-from .messages import FRAMED_HINT, METADATA, OFFSET, Fetched, Messages, OffsetRange, schema_ids, table_of
+from .messages import (
+    FRAMED_HINT,
+    METADATA,
+    OFFSET,
+    Fetched,
+    Messages,
+    OffsetRange,
+    Parts,
+    schema_ids,
+    table_of,
+    with_framing,
+    without_framing,
+)
 
 if TYPE_CHECKING:
     from .writers import Writers
@@ -52,17 +64,18 @@ def _writers(topic: str, options: Options) -> Writers | None:
 
 def _are_all_framed(peeked: Iterable[Messages]) -> bool:
     values = texts_of(pa.concat_tables(messages.fetched for messages in peeked))
-    framed, filled = np.count_nonzero(schema_ids(values) >= 0), np.count_nonzero(np.diff(record_offsets(values)))
+    framed, filled = sum(map(len, schema_ids(values).values())), np.count_nonzero(np.diff(record_offsets(values)))
     return bool(framed and framed == filled)
 
 
 class Topic(Source):
     def __init__(self, url: str, options: Options, named: Collection[str]) -> None:
         self._options = options
-        self._metadata = tuple(name for name in METADATA if name in named)
         self._clients = Clients(Address.parse(url), options.kafka_config or {}, "SOURCE_ERROR")
         self.name = self._clients.address.url
         self._writers = _writers(self._clients.address.topic, options)
+        value = with_framing if self._writers else without_framing if options.schema_registry else None
+        self._parts = Parts(tuple(name for name in METADATA if name in named), value)
         self._rows = min(options.batch_rows or _CHUNK_MESSAGES, _CHUNK_MESSAGES)
         named_group = (options.kafka_config or {}).get("group.id")
         group = named_group or "ubik-" + os.path.basename(options.checkpoint or "duck")
@@ -99,7 +112,7 @@ class Topic(Source):
         if self._writers:
             return self._writers.samples([*oldest, *self._peek(most, newest=True)], is_running=is_running)
         if not is_running and _are_all_framed(oldest) and _are_all_framed(self._peek(most, newest=True)):
-            message = f"The messages of {self.name} are not JSON: they have a schema registry's framing."
+            message = f"The messages of {self.name} are not plain JSON: they have a schema registry's framing."
             raise UbikError("SOURCE_ERROR", message, f"Give {FRAMED_HINT}.")
         return iter(oldest)
 
@@ -137,7 +150,7 @@ class Topic(Source):
                         del waiting[number]
                         consumer.pause([clients.at(number)])
         for number, messages in (found or {0: []}).items():
-            yield Messages(number, 0, 0, table_of(messages, number, self._metadata))
+            yield Messages(number, 0, 0, table_of(messages, number, self._parts))
 
     def check(self, position: Position) -> None:
         if self._id and position.get("topic_id") not in (None, self._id):
@@ -225,7 +238,7 @@ class Topic(Source):
 
     def _gather(self) -> tuple[dict[int, Fetched], dict[int, int]]:
         """Messages by partition, and the offset at which each partition was found to end."""
-        gathered: dict[int, Fetched] = collections.defaultdict(lambda: Fetched(self._metadata))
+        gathered: dict[int, Fetched] = collections.defaultdict(lambda: Fetched(self._parts))
         reached: dict[int, int] = {}
         deadline, size = time.monotonic() + _GATHER_SECONDS, 0
         patience = self.patience if self._is_reachable and self._has_read_all() else POLL_SECONDS
@@ -280,9 +293,7 @@ class Topic(Source):
             self._caught_up = {number: number not in behind for number in self._next}
             for number in behind:
                 start, end = self._next[number], min(self._next[number] + self._rows, self._ends[number])
-                yield self._chunk(
-                    OffsetRange(number, start, end, metadata=self._metadata, address=address, config=config)
-                )
+                yield self._chunk(OffsetRange(number, start, end, parts=self._parts, address=address, config=config))
             next_look = time.monotonic() + 5 * POLL_SECONDS
             while not behind and time.monotonic() < next_look:
                 yield None

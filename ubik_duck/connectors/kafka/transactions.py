@@ -7,35 +7,53 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .client import TIMEOUT, Clients, failure, kafka, within
+from .encoding import Message
 
 _SECONDS = 1.6 * TIMEOUT  # a cluster's first transaction also waits for its internal topics to be made
+ANY_PARTITION = -1
+TOO_LARGE = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE")
+
+
+class TooLarge(Exception):
+    """The producer has refused a message that is over its own limit."""
+
+    def __init__(self, message: Message) -> None:
+        self.message = message
 
 
 class Transactions:
-    def __init__(self, clients: Clients, job: str, settings: Mapping[str, Any]) -> None:
+    def __init__(self, clients: Clients, job: str, partitioner: str, settings: Mapping[str, Any]) -> None:
         self._clients = clients
         refusals: list[Any] = []  # the callback must not hold `self`, or the producer would outlive it
         self._refusals, self._is_open = refusals, False
-        reports = {"delivery.report.only.error": True, "on_delivery": lambda error, _: refusals.append(error)}
-        self._producer = clients.producer({"transactional.id": f"ubik-{job}", **reports, **settings})
+        reports = {"delivery.report.only.error": True, "on_delivery": lambda _, message: refusals.append(message)}
+        insisted = {"transactional.id": f"ubik-{job}", **reports, **settings}
+        self._producer = clients.producer({"partitioner": partitioner}, insisted)
 
     def fence(self) -> None:
         """Ends what an earlier producer of the job left open, and keeps it from writing again."""
         within(_SECONDS, self._producer.init_transactions)
 
     def commit(
-        self, messages: Iterable[tuple[bytes | None, bytes | None]], header: tuple[str, bytes], group: Any, count: int
+        self,
+        messages: Iterable[Message],
+        headers: list[tuple[str, bytes]],
+        group: Any,
+        count: int,
+        partition: int = ANY_PARTITION,
     ) -> None:
         """The messages, and `count` as the offset of the consumer `group`, or neither."""
-        producer, topic, headers = self._producer, self._clients.address.topic, [header]
+        producer, topic = self._producer, self._clients.address.topic
         within(_SECONDS, lambda _: producer.begin_transaction())
         self._is_open = True
         for value, key in messages:
             try:
-                producer.produce(topic, value, key, headers=headers)
+                producer.produce(topic, value, key, partition, headers=headers)
             except BufferError:
                 self._flush()
-                producer.produce(topic, value, key, headers=headers)
+                producer.produce(topic, value, key, partition, headers=headers)
+            except kafka.KafkaException as caught:
+                raise TooLarge((value, key)) if caught.args[0].name() in TOO_LARGE else caught from None
         self._flush()
         offsets = [self._clients.at(0, count)]
         within(_SECONDS, producer.send_offsets_to_transaction, offsets, group.consumer_group_metadata())
@@ -51,7 +69,7 @@ class Transactions:
             if time.monotonic() > deadline:
                 raise failure(kafka.KafkaError._TIMED_OUT, "the broker does not take the results")
         if self._refusals:
-            raise kafka.KafkaException(self._refusals[0])
+            raise kafka.KafkaException(self._refusals[0].error())
 
     def causes(self) -> list[Any]:
         """Why the transaction failed. The call that finds it out may report only a consequence."""
@@ -60,8 +78,13 @@ class Transactions:
             if self._is_open:  # this is refused, with the error that spoiled the open one
                 within(0.5, lambda _: self._producer.begin_transaction())
         except kafka.KafkaException as caught:
-            return [*self._refusals, caught.args[0]]
-        return self._refusals
+            return [*map(kafka.Message.error, self._refusals), caught.args[0]]
+        return list(map(kafka.Message.error, self._refusals))
+
+    def too_large(self) -> set[Message]:
+        """Return the messages that were refused for their size, or for that of their batch."""
+        self._producer.poll(0)
+        return {(each.value(), each.key()) for each in self._refusals if each.error().name() in TOO_LARGE}
 
     def close(self) -> None:
         """An open transaction would hold up the topic's readers until it timed out."""

@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from ...duck.engine import integers, strings
@@ -16,8 +15,8 @@ from ...formats.payloads import TEXT, texts_of
 from ...options import Options
 from ..sink import Unavailable
 from ..source import POLL_SECONDS
-from .framing import AvroWriter, FramedMessages, ProtobufWriter, Writer, header
-from .messages import HEADER_BYTES, OFFSET, Messages, schema_ids
+from .framing import AvroWriter, FramedMessages, ProtobufWriter, Writer, header, id_in
+from .messages import ID_BYTES, OFFSET, Messages, schema_ids
 from .registry import Registry
 
 _PATIENCE = 10.0  # how many seconds a job that is not followed waits for the registry
@@ -31,19 +30,18 @@ class Writers:
             message = f"format='{self._format}' on a Kafka topic needs schema_registry."
             raise UbikError("USAGE", message, "Give its URL, as in schema_registry='http://localhost:8081'.")
         self._registry = Registry(options.schema_registry, self._format, "SOURCE_ERROR")
-        self._known: dict[int, Writer] = {}
+        self._known: dict[bytes, Writer] = {}
         self.is_waiting = False
 
     def framed(self, messages: Messages) -> FramedMessages:
         """Raises Unavailable if the registry is needed and down."""
-        ids = np.unique(schema_ids(texts_of(messages.fetched))).tolist()
-        writers = {number: self._writer(number) for number in ids if number >= 0}
+        writers = {schema: self._writer(schema) for schema in schema_ids(texts_of(messages.fetched))}
         return FramedMessages(messages.partition, messages.start, messages.end, messages.fetched, writers=writers)
 
-    def _writer(self, number: int) -> Writer:
-        if number in self._known:
-            return self._known[number]
-        if not (schemas := self._registry.schemas(number)):
+    def _writer(self, schema: bytes) -> Writer:
+        if schema in self._known:
+            return self._known[schema]
+        if not (schemas := self._registry.schemas(number := id_in(schema))):
             return f"the registry lacks its schema {number}, or one that this refers to"
         writer: Writer = AvroWriter(tuple(schemas.texts.values()))
         if schemas.format != self._format:
@@ -55,7 +53,7 @@ class Writers:
                 writer = ProtobufWriter(described(schemas.texts))
             except ValueError as error:
                 writer = f"its schema {number} cannot be used ({describe(error)})"
-        return self._known.setdefault(number, writer)
+        return self._known.setdefault(schema, writer)
 
     def awaited(self, messages: Messages, warn: Callable[[str], None]) -> Generator[None, None, FramedMessages]:
         """Yields for as long as the registry is down, so that the job can commit, read other streams, or stop."""
@@ -104,7 +102,9 @@ class Writers:
     def _stand_in(self, number: int, peeked: Sequence[Messages]) -> Messages:
         """A message by this schema. For Protobuf it has the indexes of the newest one, or else names the first type."""
         newest = [messages.fetched[TEXT].cast(pa.large_binary())[-1].as_py() for messages in peeked if messages.fetched]
-        rest = next((value[HEADER_BYTES:] for value in reversed(newest) if value.startswith(b"\0")), b"\0")
+        rest = next(
+            (value[ID_BYTES[value[0]] :] for value in reversed(newest) if value and value[0] in ID_BYTES), b"\0"
+        )
         return Messages(
             0, 0, 0, pa.Table.from_arrays([integers([0]), strings([header(number) + rest])], [OFFSET, TEXT])
         )

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import decimal
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from ...duck.quoting import unique
 from ..binary import struct_of, with_items
+from ..lineage import Shape
 from ..parquet import intervals
-from .schema import Node
+from .schema import RECURSION, Node
 
 _PLAIN = {
     "null": pa.null(),
@@ -55,11 +58,33 @@ def plain_type(node: Node) -> pa.DataType:
     return _PLAIN[node.kind]
 
 
+def record_shape(record: Node) -> Shape:
+    """Return the shape of a record's columns. One that holds a recursive type is JSON text."""
+    members = []
+    for name, (own, node) in zip(unique([name for name, _ in record.members]), record.members, strict=True):
+        marks = frozenset([name.lower(), *record.aliases.get(own, ())])
+        members.append(replace(Shape() if node.holds(RECURSION) else _shape(node), name=name, marks=marks))
+    return Shape("record", tuple(members), label=record.label)
+
+
+def _shape(node: Node) -> Shape:
+    match node.kind:
+        case "record" if node.members:
+            return record_shape(node)
+        case "union" if len(node.branches) > 1:
+            return Shape("union", tuple(replace(_shape(branch), name=name) for name, branch in node.branches))
+        case "union" if node.branches:
+            return _shape(node.branches[0][1])
+        case "array" | "map":
+            return Shape("list" if node.kind == "array" else "map", (_shape(node.item),), label=node.label)
+    return Shape(label=node.label)
+
+
 def typed(array: pa.Array, node: Node) -> pa.Array:
     """Raises ValueError if a value is beyond its type."""
     match node.kind:
         case "record":
-            return _struct(list(node.members), array.flatten(), array.is_null())
+            return _struct(list(node.members), _fields(array), array.is_null())
         case "union":
             return _union(array, node)
         case "array" | "map":
@@ -74,6 +99,11 @@ def typed(array: pa.Array, node: Node) -> pa.Array:
     return array
 
 
+def _fields(struct: pa.Array) -> list[pa.Array]:
+    """Return its members as they are. `flatten` aborts the process if it has to put a NULL into a union."""
+    return [struct.field(place) for place in range(struct.type.num_fields)]
+
+
 def _struct(members: list[tuple[str, Node]], arrays: list[pa.Array], nulls: pa.Array) -> pa.Array:
     converted = [typed(array, member) for array, (_, member) in zip(arrays, members, strict=True)]
     return struct_of([name for name, _ in members], converted, nulls)
@@ -83,7 +113,7 @@ def _union(array: pa.Array, node: Node) -> pa.Array:
     """Several branches become a struct in which one member is set."""
     if not pa.types.is_union(array.type):
         if len(node.branches) > 1:
-            return _struct(node.branches, array.flatten(), array.is_null())
+            return _struct(node.branches, _fields(array), array.is_null())
         return typed(array, node.branches[0][1]) if node.branches else array
     if len(node.members) == 1:
         return typed(array.field(0), node.item)

@@ -95,7 +95,7 @@ class Blocks:
             else:
                 values += found
                 kept += own.tolist()
-        table, causes = binary.salvage(
+        (table,), causes = binary.salvage(
             reader, strings(values).view(pa.large_binary()), np.array(kept, np.int64), columns
         )
         pairs = zip(kept, values, strict=True)

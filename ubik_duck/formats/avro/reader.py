@@ -15,10 +15,10 @@ from pyarrow import compute
 
 from ...duck.engine import strings
 from ...errors import missing_extra
-from ..binary import checked, selected
 from ..payloads import record_offsets
+from ..resolution import resolved
 from . import schema
-from .columns import plain_type, typed
+from .columns import plain_type, record_shape, typed
 from .schema import RECURSION, Node
 
 try:
@@ -63,6 +63,7 @@ class AvroReader:
     def __init__(self, texts: tuple[str, ...]) -> None:
         root = schema.parse(texts)
         self._root = root if root.kind == "record" and root.members else _record(value=root)
+        self.shape = record_shape(self._root)
         self._sealed = _batch_schema(_record(record=self._root, seal=Node("long")))
         self._unsealed = _batch_schema(self._root)
         self._is_batched = False
@@ -117,19 +118,15 @@ class AvroReader:
             raise _wrong_length()
         return records
 
-    def _wanted(self, columns: Collection[str] | None) -> dict[str, int]:
-        return selected([name for name, _ in self._root.members], columns)
-
     def _of_arrays(self, records: pa.Array, columns: Collection[str] | None) -> pa.Table:
-        places, members = self._wanted(columns), self._root.members
-        return checked({name: typed(records.field(place), members[place][1]) for name, place in places.items()})
+        return resolved(self.shape, columns, lambda place: typed(records.field(place), self._root.members[place][1]))
 
     def _of_objects(self, records: list[Any], columns: Collection[str] | None) -> pa.Table:
-        arrays = {}
-        for name, place in self._wanted(columns).items():
+        def values_of(place: int) -> pa.Array:
             key, node = self._root.members[place]
-            arrays[name] = _column([record[key] for record in records], node)
-        return checked(arrays)
+            return _column([record[key] for record in records], node)
+
+        return resolved(self.shape, columns, values_of)
 
 
 def _column(values: list[Any], node: Node) -> pa.Array:

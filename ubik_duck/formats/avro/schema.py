@@ -20,6 +20,7 @@ class Node:
     name: str = ""  # in full
     members: tuple[tuple[str, Node], ...] = ()  # fields, branches, or the one kind of item
     attributes: Mapping[str, Any] = field(default_factory=dict, repr=False)  # for RECURSION, all named types
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of a record's fields
 
     def holds(self, *kinds: str) -> bool:
         return self.kind in kinds or any(member.holds(*kinds) for _, member in self.members)
@@ -27,6 +28,11 @@ class Node:
     @property
     def item(self) -> Node:
         return self.members[0][1]
+
+    @property
+    def label(self) -> str:
+        """Its name as a branch of a union."""
+        return self.name.rpartition(".")[2] or self.kind
 
     @property
     def branches(self) -> list[tuple[str, Node]]:
@@ -46,7 +52,7 @@ def parse(texts: Sequence[str]) -> Node:
 def _node(schema: Any, namespace: str, named: dict[str, Node]) -> Node:
     if isinstance(schema, list):
         branches = [_node(branch, namespace, named) for branch in schema]
-        labels = unique([each.name.rpartition(".")[2] or each.kind for each in branches])
+        labels = unique([each.label for each in branches])
         return Node("union", members=tuple(zip(labels, branches, strict=True)))
     if isinstance(schema, str):
         return Node(schema) if schema in _PRIMITIVES else named.get(f"{namespace}.{schema}") or named[schema]
@@ -65,7 +71,8 @@ def _node(schema: Any, namespace: str, named: dict[str, Node]) -> Node:
     else:
         named[name], inner = Node(RECURSION, name, attributes=named), name.rpartition(".")[0]
         fields = tuple((each["name"], _node(each["type"], inner, named)) for each in schema["fields"])
-        named[name] = Node("record", name, fields)
+        aliases = {each["name"]: [alias.lower() for alias in each.get("aliases") or ()] for each in schema["fields"]}
+        named[name] = Node("record", name, fields, aliases=aliases)
     return named[name]
 
 

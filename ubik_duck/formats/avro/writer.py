@@ -7,10 +7,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from ...duck import datatypes
+from ...duck import datatypes, nesting
 from ...duck.datatypes import Type
+from ...duck.engine import numbers
 from ...duck.quoting import commas, ident
 from ...duck.results import Results
 from ...errors import unsupported
@@ -42,6 +44,12 @@ _CASTS = {
     "hugeint": "DECIMAL(38, 0)",
     **dict.fromkeys(("varchar", "enum", "uuid", "null"), "VARCHAR"),
     **dict.fromkeys(("timestamp_s", "timestamp_ms"), "TIMESTAMP"),
+}
+# By type, the values that Avro has no place for, and SQL that finds them.
+_BEYOND = {
+    "hugeint": ("a number of more than 38 digits", "{0} IS NOT NULL AND TRY_CAST({0} AS DECIMAL(38, 0)) IS NULL"),
+    "time": ("the time 24:00:00", "{0} >= TIME '24:00:00'"),
+    **dict.fromkeys(("date", *sorted(datatypes.TIMESTAMPS)), ("an infinite time", "isinf({0})")),
 }
 
 
@@ -100,10 +108,25 @@ def _with_numbers_for_times(array: pa.Array) -> pa.Array:
     return array
 
 
-def encoded(results: Results, places: Sequence[int], schema: dict[str, Any], header: bytes) -> Iterator[bytes]:
-    """For each row, the header and then the columns in these places, which are the schema's fields."""
-    parsed, columns = fastavro.parse_schema(schema), results.columns()
-    casts = (f"({columns[i][0]})::{datatypes.map_leaves(columns[i][1], _cast)}" for i in places)
+def refusals(results: Results) -> dict[int, str]:
+    """Return why Avro cannot hold some rows, by their places."""
+    tests = [
+        (f"its column {name} has {what}, which Avro cannot hold", nesting.any_leaf(f"({sql})", kind, leaf, test.format))
+        for name, (sql, kind) in zip(results.names, results.columns(), strict=True)
+        for leaf, (what, test) in _BEYOND.items()
+        if nesting.holds(kind, [leaf])
+    ]
+    if not tests:
+        return {}
+    cases = " ".join(f"WHEN {test} THEN {number}" for number, (_, test) in enumerate(tests))
+    failed = numbers(results.query(f"(CASE {cases} ELSE -1 END)::BIGINT").column(0))
+    return {place: tests[failed[place]][0] for place in np.flatnonzero(failed >= 0).tolist()}
+
+
+def encoded(results: Results, schema: dict[str, Any], header: bytes) -> Iterator[bytes]:
+    """For each row, the header and then its columns, which are the schema's fields."""
+    parsed = fastavro.parse_schema(schema)
+    casts = (f"({sql})::{datatypes.map_leaves(kind, _cast)}" for sql, kind in results.columns())
     names = [field["name"] for field in schema["fields"]]
     for batch in results.query(commas(casts), lossless=False).to_batches():
         arrays = [_with_numbers_for_times(column) for column in batch.columns]
