@@ -54,7 +54,7 @@ class ProtobufReader:
 
     def read(self, values: pa.Array, columns: Collection[str] | None) -> pa.Table:
         try:
-            messages = list(self._parse(_as_batch(values)).items)
+            messages = self._parse(_as_batch(values)).items  # a list of them would keep the garbage collector busy
             return resolved(self.shape, columns, lambda place: _field(messages, self._fields[place], self._enclosing))
         except (message.Error, OverflowError) as error:
             raise ValueError(str(error)) from None
