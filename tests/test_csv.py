@@ -46,6 +46,7 @@ FILES = {
     ),
     "a line break between tabs": ('a\tb\n1\t"x\ny"\n2\t"y"\n', [{"a": 1, "b": "x\ny"}, AB[1]]),
     "no header": ("1,x\n2,y\n", [{"column0": 1, "column1": "x"}, {"column0": 2, "column1": "y"}]),
+    "groups above the header": ("Key,,Value,\na,b,c,d\n1,x,2,y\n", [{"a": 1, "b": "x", "c": 2, "d": "y"}]),
     "years in the header": ("city,2025\nOslo,1\n", [{"city": "Oslo", "2025": 1}]),
     "a line break in the header": ('"a\nb",c\n1,2\n', [{"a\nb": 1, "c": 2}]),
     "mixed line ends": ("a,b\r\n1,x\n2,y\r\n", AB),

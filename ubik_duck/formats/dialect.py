@@ -217,7 +217,7 @@ def _may_be_caption(cells: list[str]) -> bool:
         len(cells) > 1
         and bool(cells[0])
         and not _numbers(cells[:1])
-        and (is_prose or 2 * _filled_width(cells) <= len(cells))
+        and (is_prose or 2 * sum(map(bool, cells)) <= len(cells))
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .evidence import Evidence, is_name, twins_among
+from .lineage import Lineage
 from .notation import Notation
 from .schema import MAX_COLUMNS, Use
 
@@ -17,6 +18,7 @@ class Observer:
     def __init__(self, use: Use, notation: Notation | None = None) -> None:
         self._use, self._notation = use, notation or Notation()
         self.columns = self.unseen()
+        self.lineage = Lineage(use.named)
         self.supplied: set[str] = set()  # the columns that come from elsewhere than the records, in lower case
         self.rows = 0
         self.closed = False  # whether the source lists its columns, as CSV and Parquet do

@@ -64,7 +64,11 @@ def _succeeding(sampler: Sampler, name: str, old: Field, new: Field) -> Field:
     kind = sampler.use.changed(name, datatypes.parse(old.type), datatypes.parse(new.type))
     is_same = kind == str(datatypes.parse(old.type))
     return replace(
-        new, type=old.type if is_same else kind, epochs=old.with_epochs_of(new).epochs, is_optional=old.is_optional
+        new,
+        type=old.type if is_same else kind,
+        epochs=old.with_epochs_of(new).epochs,
+        is_optional=old.is_optional,
+        marks=old.marks | new.marks,
     )
 
 

@@ -108,6 +108,8 @@ class Sampler:
                     datatypes.parse(field.type) for field in (found[0], found[-1]) if datatypes.has_unknown(field.type)
                 ]
                 found += map(Field, dict.fromkeys(guess for kind in kinds for guess in self._guesses(kind)))
+            if self.is_read(name):
+                found = self.observer.lineage.choices(name, found, is_declared=key in self._declared)
             choices[name] = list(map(evidence.completed, found))
         absent = (pair for key, pair in self._required.items() if not self.has(key))
         return choices | {name: [self.observer.unseen().as_type(kind)] for name, kind in absent}
