@@ -59,6 +59,17 @@ def s3(s3_server, monkeypatch):
     return s3_server
 
 
+@pytest.fixture
+def memory_s3(monkeypatch):
+    from memory_s3 import MemoryS3
+
+    with MemoryS3() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+        server.shutdown()
+
+
 @pytest.fixture(scope="session")
 def postgres():
     pytest.importorskip("psycopg")

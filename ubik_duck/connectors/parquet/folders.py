@@ -13,12 +13,17 @@ from pyarrow import parquet
 from ... import disk
 from ...errors import UbikError
 from ..s3.client import Client, path_of
+from ..s3.object_file import ObjectBytes
+
+_LONGEST_KEY = 1024
+_LONGEST_PATH = os.pathconf("/", "PC_PATH_MAX") - 1
 
 
 class Folder(Protocol):
     """Files go by their paths within it."""
 
     name: str
+    longest_path: int  # in bytes
 
     def locked(self) -> contextlib.AbstractContextManager[object]:
         """Against other writers, where that can be done."""
@@ -44,7 +49,7 @@ def _is_hidden(name: str) -> bool:
 
 class LocalFolder:
     def __init__(self, path: str) -> None:
-        self.name = path
+        self.name, self.longest_path = path, _LONGEST_PATH - len(os.fsencode(f"{path}/"))
 
     def locked(self) -> contextlib.AbstractContextManager[object]:
         disk.make_folder(self.name)
@@ -85,27 +90,25 @@ class LocalFolder:
 class S3Folder:
     def __init__(self, url: str) -> None:
         self.name, self._path, self._client = url, path_of(url), Client("SINK_ERROR")
+        self.longest_path = _LONGEST_KEY - len(f"{self._path}/".partition("/")[2].encode())
 
     def locked(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
     def files(self) -> Iterator[tuple[str, int]]:
-        for info in self._client.objects_under(self._path):
-            file = info.path.removeprefix(f"{self._path}/")
-            # An upload that Ctrl-C interrupts may be completed with no bytes.
-            if info.size and not any(map(_is_hidden, file.split("/"))):
-                yield file, info.size
+        for listed in self._client.objects_under(self._path):
+            file = listed.path.removeprefix(f"{self._path}/")
+            if listed.size and not any(map(_is_hidden, file.split("/"))):  # an empty object is a placeholder
+                yield file, listed.size
 
     def signature(self, newest: str) -> object:
         return self._client.find(f"{self._path}/{newest}") is not None
 
     def count_rows(self, file: str) -> int:
-        opened = self._client.open(path := f"{self._path}/{file}")
-        with self._client.asking_for(path):
-            return int(parquet.read_metadata(opened).num_rows)
+        return int(parquet.read_metadata(ObjectBytes(self._client, f"{self._path}/{file}").as_file()).num_rows)
 
     def add(self, file: str, data: pa.Buffer) -> None:
-        self._client.put(f"{self._path}/{file}", data)
+        self._client.put(f"{self._path}/{file}", data.to_pybytes())
 
     def sync(self, files: Collection[str]) -> None:
         pass

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
-
-import pyarrow as pa
-from pyarrow import fs
+from typing import Any, NamedTuple
 
 from ...errors import UbikError, describe
 from ..sink import Unavailable
 
-# pyarrow gives every failure as an OSError, with the AWS client's name for it in the text.
-_PASSING = re.compile(
-    r"AWS Error (NETWORK_CONNECTION|SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT"
-    r"|NO_SUCH_UPLOAD|UNKNOWN \(HTTP status (5\d\d|408|429)\))"
-)
-_GONE = re.compile(r"AWS Error (NO_SUCH_KEY|RESOURCE_NOT_FOUND|UNKNOWN \(HTTP status 416\))")
+_PASSING = frozenset({"RequestTimeout", "NoSuchUpload", "ConditionalRequestConflict", "OperationAborted"})
+_BAD_TOKEN = frozenset({"ExpiredToken", "InvalidToken", "TokenRefreshRequired"})
 _SETTINGS = "Check the address, AWS_REGION and AWS_ENDPOINT_URL."
 _RIGHTS = (
     "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. "
@@ -28,81 +22,149 @@ _RIGHTS = (
 )
 
 
+class Listed(NamedTuple):
+    """One version of an object."""
+
+    path: str
+    size: int
+    etag: str
+
+    @property
+    def url(self) -> str:
+        return f"s3://{self.path}"
+
+
+class Archived(UbikError):
+    """An object is in a storage class, such as GLACIER, from which it must be restored before it can be read."""
+
+
 def path_of(url: str) -> str:
-    """BUCKET/KEY, with no slash at its end."""
+    """Return BUCKET/KEY, with no slash at its end."""
     path = url.removeprefix("s3://").rstrip("/")
-    if not re.fullmatch(r"[\w.-]+(/[^/]+)*", path, re.ASCII):  # it may hold a secret, so it is not repeated
+    if not re.fullmatch(r"[\w.-]+(/[^/]*)*", path, re.ASCII):  # it may hold a secret, so it is not repeated
         hint = "Keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and another server in AWS_ENDPOINT_URL."
-        raise UbikError("USAGE", "An address on S3 is s3://BUCKET/PREFIX, with no empty part and no keys.", hint)
+        raise UbikError("USAGE", "An address on S3 is s3://BUCKET/PREFIX, with no keys.", hint)
     return path
 
 
 def other_endpoint() -> str | None:
-    """The URL of a server that takes the place of AWS's."""
+    """Return the URL of a server that takes the place of AWS's."""
     return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
-def _connect() -> fs.S3FileSystem:
-    """The AWS client finds the credentials itself."""
-    settings: dict[str, Any] = {"region": os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")}
-    if endpoint := other_endpoint():
-        scheme, _, host = endpoint.rstrip("/").rpartition("://")
-        settings |= {"scheme": scheme or "https", "endpoint_override": host}
-    if pa.cpp_version_info.major >= 21:
-        settings["allow_delayed_open"] = True  # a small object takes one request in place of three
-    retries = fs.AwsDefaultS3RetryStrategy(3)  # within a moment; a longer outage is the caller's to wait out
-    return fs.S3FileSystem(connect_timeout=3, request_timeout=10, retry_strategy=retries, **settings)
+def _connect() -> Any:
+    """Return a client of boto3, which finds the credentials itself. With none, it can read public buckets."""
+    import boto3
+    import botocore.config
+
+    session, endpoint = boto3.Session(region_name=os.environ.get("AWS_REGION") or None), other_endpoint()
+    config = botocore.config.Config(
+        signature_version="s3v4" if session.get_credentials() else botocore.UNSIGNED,
+        connect_timeout=3,
+        read_timeout=10,
+        retries={"mode": "standard", "total_max_attempts": 2},  # a longer outage is the caller's to wait out
+        request_checksum_calculation="when_required",  # not every server takes the newer checksums
+        response_checksum_validation="when_required",
+    )
+    if endpoint and "://" not in endpoint:
+        endpoint = f"https://{endpoint}"
+    return session.client("s3", endpoint_url=endpoint or None, config=config)
+
+
+def _named(path: str) -> dict[str, str]:
+    bucket, _, key = path.partition("/")
+    return {"Bucket": bucket, "Key": key}
 
 
 class Client:
-    """Paths are BUCKET/KEY. A request raises `Unavailable` if it may succeed later, and else an error of this code."""
+    """Makes requests for paths of the form BUCKET/KEY.
+
+    A request raises `Unavailable` if it may succeed later, FileNotFoundError if the object is not there,
+    and else an error with the given code.
+    """
 
     def __init__(self, code: str) -> None:
         self._code = code
 
     @functools.cached_property
-    def _files(self) -> fs.S3FileSystem:
-        return _connect()
+    def _s3(self) -> Any:
+        try:
+            return _connect()
+        except ValueError:  # its text has the URL, which may hold a password
+            raise UbikError(self._code, "The endpoint for S3 is not a valid URL.", _SETTINGS) from None
 
     @contextlib.contextmanager
-    def asking_for(self, path: str) -> Iterator[None]:
-        """An object that is not there raises FileNotFoundError."""
+    def _asking_for(self, path: str) -> Iterator[None]:
+        from botocore import exceptions
+
         try:
             yield
-        except FileNotFoundError:
-            raise
-        except (OSError, pa.ArrowException) as error:
-            raise self._explained(describe(error), path) from None
+        except exceptions.ClientError as error:
+            status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code", "")
+            raise self._explained(status, code, path) from None
+        except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
+            raise self._unavailable(type(error).__name__, path) from None
+        except exceptions.BotoCoreError as error:
+            raise UbikError(self._code, f"A request for s3://{path} failed: {describe(error)}", _RIGHTS) from None
 
-    def _explained(self, failure: str, path: str) -> Exception:
-        cause = failure.rpartition("AWS Error ")[2].rstrip(".")
-        if _PASSING.search(failure):
-            return Unavailable(self._code, f"s3://{path} cannot be reached ({cause}).", _SETTINGS)
-        if _GONE.search(failure):
-            return FileNotFoundError(f"s3://{path} is gone")
-        if "NO_SUCH_BUCKET" in failure:
+    def _unavailable(self, cause: str, path: str) -> Unavailable:
+        return Unavailable(self._code, f"s3://{path} cannot be reached ({cause}).", _SETTINGS)
+
+    def _explained(self, status: int, code: str, path: str) -> Exception:
+        """Return the error for a server's answer. Its own words are left out, as they may repeat a session token."""
+        answer = f"{status} {code}" if code != str(status) else code
+        if (status >= 500 and status != 501) or status in (408, 429) or code in _PASSING:
+            return self._unavailable(answer, path)
+        if code == "NoSuchBucket":
             return UbikError(self._code, f"There is no bucket {path.partition('/')[0]}.", f"Create it. {_SETTINGS}")
-        if re.search(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE|Token|status 40[13]", failure):
-            return UbikError(self._code, f"Access to s3://{path} is denied ({cause}).", _RIGHTS)
-        return UbikError(self._code, f"A request for s3://{path} failed: {cause}.", _SETTINGS)
+        if code == "InvalidObjectState":
+            return Archived(self._code, f"s3://{path} is archived, and cannot be read.", "Restore it, and run again.")
+        if status in (404, 416):
+            return FileNotFoundError(f"s3://{path} is gone")
+        if status == 412:
+            return FileExistsError(f"s3://{path} is there already")
+        if status in (401, 403) or code in _BAD_TOKEN:
+            return UbikError(self._code, f"Access to s3://{path} is denied ({answer}).", _RIGHTS)
+        return UbikError(self._code, f"A request for s3://{path} failed ({answer}).", _SETTINGS)
 
-    def objects_under(self, folder: str, *, recursive: bool = True) -> list[fs.FileInfo]:
-        # With allow_not_found, a missing bucket would pass for an empty folder.
-        with contextlib.suppress(FileNotFoundError), self.asking_for(folder):
-            listed = self._files.get_file_info(fs.FileSelector(folder, recursive=recursive))
-            return [info for info in listed if info.is_file]
+    def objects_under(self, folder: str, *, recursive: bool = True) -> list[Listed]:
+        bucket, _, prefix = f"{folder}/".partition("/")
+        depth = {} if recursive else {"Delimiter": "/"}
+        with contextlib.suppress(FileNotFoundError), self._asking_for(folder):
+            pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, **depth)
+            return [
+                Listed(f"{bucket}/{each['Key']}", each["Size"], each.get("ETag", ""))
+                for page in pages
+                for each in page.get("Contents", ())
+                if not each["Key"].endswith("/")
+            ]
         return []
 
-    def find(self, path: str) -> fs.FileInfo | None:
-        with self.asking_for(path):
-            info = self._files.get_file_info(path)
-        return info if info.is_file else None
+    def find(self, path: str) -> Listed | None:
+        if "/" not in path:
+            return None
+        with contextlib.suppress(FileNotFoundError), self._asking_for(path):
+            answer = self._s3.head_object(**_named(path))
+            return Listed(path, answer["ContentLength"], answer.get("ETag", ""))
+        return None
 
-    def open(self, path: str) -> pa.NativeFile:
-        """Its reads are requests too."""
-        with self.asking_for(path):
-            return self._files.open_input_file(path)
+    def read(self, path: str, offset: int, size: int) -> tuple[bytes, Listed]:
+        """Return a range of an object's bytes, and the version that they are of."""
+        with self._asking_for(path):
+            answer = self._s3.get_object(**_named(path), Range=f"bytes={offset}-{offset + size - 1}")
+            data = answer["Body"].read()
+        if "ContentRange" not in answer:  # a server may send the whole
+            return data[offset : offset + size], Listed(path, len(data), answer.get("ETag", ""))
+        return data, Listed(path, int(answer["ContentRange"].rpartition("/")[2]), answer.get("ETag", ""))
 
-    def put(self, path: str, data: pa.Buffer) -> None:
-        with self.asking_for(path), self._files.open_output_stream(path, compression=None) as stream:
-            stream.write(data)
+    def put(self, path: str, data: bytes) -> None:
+        """Store an object whole or not at all, in parts if it is large."""
+        from boto3.s3.transfer import TransferConfig
+
+        with self._asking_for(path):
+            self._s3.upload_fileobj(io.BytesIO(data), **_named(path), Config=TransferConfig(use_threads=False))
+
+    def put_new(self, path: str, data: bytes) -> None:
+        """Store an object, or raise FileExistsError if its key is taken."""
+        with self._asking_for(path):
+            self._s3.put_object(**_named(path), Body=data, IfNoneMatch="*")

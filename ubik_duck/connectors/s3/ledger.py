@@ -11,24 +11,21 @@ import re
 from typing import NamedTuple
 
 from ..source import Position
-from .listing import Listed
+from .client import Listed
+from .object_file import ObjectBytes
 
 _PAGE = 128  # entries under one key of the position, so that a chunk carries few of them
 _ENTRY = re.compile(r"(.{12})(.{6})(.{6})")
-_NO_STAMP = "------"
+_UNREAD = "======"  # for the content of an object that was left out, which no digest can equal
 
 
 def _digest(text: str, length: int) -> str:
     return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()[:length]
 
 
-def _stamp(listed: Listed) -> str:
-    return _digest(listed.stamp, 6) if listed.stamp else _NO_STAMP
-
-
 class _Entry(NamedTuple):
     key: str
-    stamp: str
+    content: str  # of all its bytes; for an unfinished object, of those that were fetched
     etag: str
 
 
@@ -40,8 +37,9 @@ class Ledger:
         self._changed_pages: set[int] = set()
         self.finished: int = position.get("finished", 0)  # how many objects
         self.bytes: int = position.get("bytes", 0)  # in those
-        self.url: str = position.get("last", {}).get("path", "")  # of the object that was read last
+        self.last: Position = position.get("last", {})  # the path of the object that was read last, and the offset
         self.offset: int = position.get("offset", 0)  # in the first unfinished one, in decoded bytes or in rows
+        self._extent: int = position.get("extent", 0)  # how many bytes of that one its `content` covers
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -49,33 +47,57 @@ class Ledger:
     @staticmethod
     def rewound(position: Position) -> Position:
         """For reading the same objects again, in the same order."""
-        return position | {"finished": 0, "bytes": 0, "offset": 0}
+        return position | {"finished": 0, "bytes": 0, "offset": 0, "extent": 0}
 
     def number_of(self, listed: Listed) -> int | None:
         return self._numbers.get(_digest(listed.path, 12))
 
-    def looks_unchanged(self, number: int, listed: Listed) -> bool:
-        return self._entries[number].stamp == _stamp(listed) != _NO_STAMP
+    def has_version(self, listed: Listed) -> bool:
+        """Return whether nothing was read of the object under another ETag."""
+        if (number := self.number_of(listed)) is None:
+            return True
+        entry = self._entries[number]
+        return entry.etag == _digest(listed.etag, 6) or entry.content == _UNREAD
 
-    def admit(self, listed: Listed, etag: str) -> bool:
-        """Takes note of the object, unless it is another version of one that was begun."""
-        entry = _Entry(_digest(listed.path, 12), _stamp(listed), _digest(etag, 6))
-        number = self._numbers.setdefault(entry.key, len(self))
-        if number < len(self) and self._entries[number].etag != entry.etag:
+    def accept_version(self, raw: ObjectBytes) -> bool:
+        """Take note of an object's new ETag, if its bytes are those that were read. Return whether they are."""
+        if (number := self.number_of(raw.version)) is None or self.has_version(raw.version):
+            return True
+        entry, is_partial = self._entries[number], number == self.finished and self._extent
+        # The ETag of an object that was put in one piece is the digest of its content too.
+        if _digest(raw.digest(self._extent if is_partial else raw.size()), 6) not in (entry.content, entry.etag):
             return False
-        self._entries[number : number + 1] = [entry]
-        self._changed_pages.add(number // _PAGE)
+        self._store(number, entry._replace(etag=_digest(raw.version.etag, 6)))
         return True
 
-    def advance(self, listed: Listed, offset: int, *, is_last: bool) -> Position:
-        """Through the first unfinished object. Gives the entries of the position that have changed."""
-        self.url, self.offset = listed.url, offset
+    def advance(self, listed: Listed, raw: ObjectBytes | None, offset: int, *, is_last: bool) -> None:
+        """Move on through the first unfinished object. `raw` is None if it cannot be read."""
+        if raw:
+            extent = raw.size() if is_last else raw.extent
+            content, self._extent = _digest(raw.digest(extent), 6), extent
+        else:
+            content = self._entries[self.finished].content if self.offset else _UNREAD
+        etag = raw.version.etag if raw else listed.etag
+        self._store(self.finished, _Entry(_digest(listed.path, 12), content, _digest(etag, 6)))
+        self.last, self.offset = {"path": listed.url, "offset": offset}, offset
         if is_last:
-            self.finished, self.bytes, self.offset = self.finished + 1, self.bytes + listed.size, 0
+            self.finished, self.bytes, self.offset, self._extent = self.finished + 1, self.bytes + listed.size, 0, 0
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changed_pages)
+
+    def take_changes(self) -> Position:
+        """Return the entries of the position that have changed since the last call."""
         pages = {str(page): self._page(page) for page in self._changed_pages}
         self._changed_pages.clear()
-        last = {"path": self.url, "offset": offset}
-        return pages | {"finished": self.finished, "bytes": self.bytes, "offset": self.offset, "last": last}
+        counts = {"finished": self.finished, "bytes": self.bytes, "offset": self.offset, "extent": self._extent}
+        return pages | counts | {"last": self.last}
+
+    def _store(self, number: int, entry: _Entry) -> None:
+        self._entries[number : number + 1] = [entry]
+        self._numbers[entry.key] = number
+        self._changed_pages.add(number // _PAGE)
 
     def _page(self, page: int) -> str:
         return "".join(map("".join, self._entries[page * _PAGE : (page + 1) * _PAGE]))

@@ -5,27 +5,12 @@ from __future__ import annotations
 import fnmatch
 import glob
 import itertools
-import time
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
-
-from pyarrow import fs
 
 from ..files.pattern import ASIDE, DELTA_LOG, refused_as_delta
-from .client import Client, path_of
+from .client import Client, Listed, path_of
 
 _PAGE = 1000  # keys in the answer to one request
-_SETTLING_SECONDS = 2  # S3 gives times in whole seconds, so an object younger than this may change and keep its time
-
-
-class Listed(NamedTuple):
-    path: str
-    size: int
-    stamp: str  # changes if the object does; empty if it is too young for that
-
-    @property
-    def url(self) -> str:
-        return f"s3://{self.path}"
 
 
 class Prefix:
@@ -41,22 +26,17 @@ class Prefix:
 
     def objects(self) -> list[Listed]:
         """In the order of their keys. An empty one is a placeholder, and is left out."""
-        settled = time.time() - _SETTLING_SECONDS
-        return sorted(
-            Listed(info.path, info.size, f"{info.size} {info.mtime_ns}" if info.mtime_ns / 1e9 < settled else "")
-            for info in self._candidates()
-            if info.size
-        )
+        return sorted(listed for listed in self._candidates() if listed.size)
 
-    def _candidates(self) -> list[fs.FileInfo]:
+    def _candidates(self) -> list[Listed]:
         is_deep = len(self._glob) != 1 or self._glob == ["**"]
         found = self._client.objects_under(self._folder, recursive=is_deep)
         self.requests = 1 + len(found) // _PAGE
         if not found and not self._glob and (only := self._client.find(self.path)):
             return [only]
-        if not self._glob and any(info.path.startswith(f"{self.path}/{DELTA_LOG}/") for info in found):
+        if not self._glob and any(listed.path.startswith(f"{self.path}/{DELTA_LOG}/") for listed in found):
             raise refused_as_delta(f"s3://{self.path}")
-        return [info for info in found if self._is_data(info.path)]
+        return [listed for listed in found if self._is_data(listed.path)]
 
     def _is_data(self, path: str) -> bool:
         """By the rules for a folder on disk."""

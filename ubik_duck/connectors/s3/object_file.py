@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import hashlib
 import io
 import itertools
 import os
@@ -11,32 +11,25 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, cast
 
-import pyarrow as pa
-
 from ...formats.compression import Seekable
-from .client import Client
-from .listing import Listed
+from .client import Archived, Client, Listed
 
 _LEAST_RANGE = 2**19
 _MOST_AHEAD = 2**23
 _OPENED_AHEAD = 8
 
 
-def etag_of(opened: pa.NativeFile) -> str:
-    return str(opened.metadata().get("ETag", b"").decode())
-
-
 class ObjectBytes(Seekable):
     """One version of an object. Once that is deleted or replaced, a read raises `Superseded`."""
 
     def __init__(self, client: Client, path: str) -> None:
-        self._client, self._path = client, path
-        self._opened = client.open(path)
-        self.etag = etag_of(self._opened)
-        self._start, self._held = 0, b""
+        self._client, self._start = client, 0
+        self._held, self.version = client.read(path, 0, _LEAST_RANGE)
+        self._hash, self._hashed = hashlib.md5(self._held, usedforsecurity=False), len(self._held)
+        self.extent = len(self._held)  # where the furthest range that was read ends
 
     def size(self) -> int:
-        return int(self._opened.size())
+        return self.version.size
 
     def as_file(self) -> BinaryIO:
         return cast(BinaryIO, _File(self))
@@ -53,16 +46,27 @@ class ObjectBytes(Seekable):
             self._start, self._held = offset, self._held[offset - self._start :] + more
         return self._held[offset - self._start : end - self._start]
 
+    def digest(self, length: int) -> str:
+        """Return the MD5 of the first bytes, spelled as an ETag. What was read in order is not fetched again."""
+        length = min(length, self.size())
+        if length < self._hashed:
+            self._hash, self._hashed = hashlib.md5(usedforsecurity=False), 0
+        while self._hashed < length:
+            self._fetch(self._hashed, min(length - self._hashed, _MOST_AHEAD))
+        return f'"{self._hash.hexdigest()}"'
+
     def _fetch(self, offset: int, size: int) -> bytes:
-        """pyarrow cannot ask for a range of one version, so the version is looked at afterwards."""
         try:
-            with self._client.asking_for(self._path):
-                data: bytes = self._opened.read_at(min(size, self.size() - offset), offset)
-            if etag_of(self._client.open(self._path)) == self.etag:
-                return data
+            data, version = self._client.read(self.version.path, offset, min(size, self.size() - offset))
         except FileNotFoundError:
-            pass
-        raise Superseded
+            raise Superseded from None
+        if version != self.version:
+            raise Superseded
+        if offset <= self._hashed < offset + len(data):
+            self._hash.update(data[self._hashed - offset :])
+            self._hashed = offset + len(data)
+        self.extent = max(self.extent, offset + len(data))
+        return data
 
 
 class Superseded(Exception):
@@ -89,14 +93,17 @@ class _File(io.RawIOBase):
         return data
 
 
-def opened_ahead(client: Client, objects: Iterable[Listed]) -> Iterator[tuple[Listed, ObjectBytes]]:
-    """In order, but for those that are gone. The next few are begun meanwhile, as each request waits for a round trip."""
+def opened_ahead(client: Client, objects: Iterable[Listed]) -> Iterator[tuple[Listed, ObjectBytes | None]]:
+    """Yield the objects that are still there, in order, with None for the bytes of one that is archived.
 
-    def begin(listed: Listed) -> ObjectBytes:
-        raw = ObjectBytes(client, listed.path)
-        with contextlib.suppress(Superseded):  # its reader will meet that too
-            raw.peek(0, 1)
-        return raw
+    The next few are begun meanwhile, as each request waits for a round trip.
+    """
+
+    def begin(listed: Listed) -> ObjectBytes | None:
+        try:
+            return ObjectBytes(client, listed.path)
+        except Archived:
+            return None
 
     with ThreadPoolExecutor(_OPENED_AHEAD, "ubik-s3") as pool:
         begun = ((listed, pool.submit(begin, listed)) for listed in objects)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,21 +13,22 @@ import pyarrow as pa
 from ...errors import UbikError
 from ...formats import text
 from ...formats.compression import file_stream
-from ...formats.payloads import Payload, Unreadable
+from ...formats.payloads import BadRow, Payload, Unreadable
 from ...options import Options
 from ..files import contents, path_column
 from ..files.bundling import bundled
 from ..sink import Unavailable
 from ..source import Chunk, Position, Stretch
-from .client import Client
+from .client import Client, Listed
 from .ledger import Ledger
-from .listing import Listed, Prefix
-from .object_file import ObjectBytes, Superseded, etag_of, opened_ahead
+from .listing import Prefix
+from .object_file import ObjectBytes, Superseded, opened_ahead
 
 _SECONDS_A_REQUEST = 1.0  # listings are paid for by the request
 _LONGEST_QUIET_REST = 10.0
 _RETRY_SECONDS = 1.0
 _PATIENCE_SECONDS = 10.0  # for an outage, if the source is not followed
+_ARCHIVED = Unreadable((BadRow(0, "the object is archived, as in GLACIER, and cannot be read until it is restored"),))
 
 
 _Piece = tuple[Payload, int]  # with the offset after it
@@ -69,18 +70,18 @@ class Objects(path_column.NamedFiles):
     def _look(self, ledger: Ledger) -> list[Listed]:
         """What there is to read, in order. Objects that were begun must be as they were."""
         self._listed = self._prefix.objects()
+        retagged = [listed for listed in self._listed if not ledger.has_version(listed)]
+        for listed, raw in opened_ahead(self._client, retagged):
+            with contextlib.suppress(Superseded):
+                _require_same_bytes(ledger, listed, raw)
         unfinished, new = dict[int, Listed](), list[Listed]()
         for listed in self._listed:
             if (number := ledger.number_of(listed)) is None:
                 new.append(listed)
-                continue
-            if not ledger.looks_unchanged(number, listed):
-                with contextlib.suppress(FileNotFoundError):
-                    _admit(ledger, listed, etag_of(self._client.open(listed.path)))
-            if number >= ledger.finished:
+            elif number >= ledger.finished:
                 unfinished[number] = listed
         if len(unfinished) < len(ledger) - ledger.finished:
-            lost = ledger.url if ledger.offset else f"An object of {self.name}"
+            lost = ledger.last["path"] if ledger.offset else f"An object of {self.name}"
             hint = "Put it back, or start a new job with another checkpoint."
             raise UbikError("SOURCE_CHANGED", f"{lost} was deleted before it was read to its end.", hint)
         due = [unfinished[number] for number in sorted(unfinished)] + new
@@ -90,7 +91,7 @@ class Objects(path_column.NamedFiles):
     def _samples(self) -> Iterator[Payload]:
         chosen = contents.to_sample(self._listed)
         with self._unless_followed_through_outage():
-            for listed, raw in opened_ahead(self._client, chosen):
+            for listed, raw in self._readable(chosen):
                 with contextlib.suppress(Superseded), _decoding(listed):
                     yield from contents.samples(
                         raw.as_file(), raw, listed.url, self._options, "take", rows=chosen[listed]
@@ -98,10 +99,13 @@ class Objects(path_column.NamedFiles):
 
     def survey(self) -> Iterator[Payload]:
         with self._unless_followed_through_outage():
-            for listed, raw in opened_ahead(self._client, self._listed):
+            for listed, raw in self._readable(self._listed):
                 with contextlib.suppress(Superseded), _decoding(listed):
                     pieces = self._open(listed.url, raw, 0, None, None).pieces
                     yield from (self._named(Chunk(payload), [listed.url]).payload for payload, _ in pieces)
+
+    def _readable(self, objects: Iterable[Listed]) -> Iterator[tuple[Listed, ObjectBytes]]:
+        return ((listed, raw) for listed, raw in opened_ahead(self._client, objects) if raw)
 
     def origin(self, position: Position) -> Position | None:
         start = position and Ledger.rewound(position)
@@ -149,17 +153,24 @@ class Objects(path_column.NamedFiles):
             raise error
 
     def _read_due(self, ledger: Ledger, due: list[Listed], columns: Collection[str] | None) -> Iterator[Chunk]:
+        if ledger.has_changes:  # new ETags, whose bytes need not be compared again
+            yield Chunk(Unreadable(), ledger.take_changes())
         for listed, raw in opened_ahead(self._client, due):
             if ledger.finished < len(ledger) and ledger.number_of(listed) != ledger.finished:
                 break
+            if not raw:
+                stretch = Stretch(f"{listed.url}, row ", str(ledger.finished), None if ledger.offset else 1, listed.url)
+                ledger.advance(listed, None, 0, is_last=True)
+                yield Chunk(_ARCHIVED, ledger.take_changes() | {"gives_path": self._gives_path}, (stretch,))
+                continue
+            _require_same_bytes(ledger, listed, raw)
             with _decoding(listed):
                 opened = self._open(listed.url, raw, ledger.offset, columns, self._options.batch_rows, self.warn)
                 for (payload, offset), is_last in _with_last(opened.pieces):
-                    _admit(ledger, listed, raw.etag)
                     first_line = None if ledger.offset else opened.first_line
                     stretch = Stretch(opened.label, str(ledger.finished), first_line, listed.url)
-                    position = ledger.advance(listed, offset, is_last=is_last) | {"gives_path": self._gives_path}
-                    yield Chunk(payload, position, (stretch,))
+                    ledger.advance(listed, raw, offset, is_last=is_last)
+                    yield Chunk(payload, ledger.take_changes() | {"gives_path": self._gives_path}, (stretch,))
         if ledger.finished < len(ledger):  # one that was begun has gone since the listing
             raise Superseded
 
@@ -195,8 +206,8 @@ class Objects(path_column.NamedFiles):
         return self.remaining(position)
 
 
-def _admit(ledger: Ledger, listed: Listed, etag: str) -> None:
-    if not ledger.admit(listed, etag):
+def _require_same_bytes(ledger: Ledger, listed: Listed, raw: ObjectBytes | None) -> None:
+    if not (raw and ledger.accept_version(raw)):
         hint = "Restore it, or move it to a new key to have it read as a new object. Or start a new job."
         raise UbikError("SOURCE_CHANGED", f"{listed.url} was replaced since it was read.", hint)
 
