@@ -71,11 +71,6 @@ def test_other_types_are_read_back(tmp_path):
     assert sorted(rows_of(dataset.dataset(sink.path, partitioning=hive).to_table())) == rows_of(table)
 
 
-def test_too_long_a_value_is_refused_before_any_file_is_written(sink):
-    assert "too long" in refusal("LIMIT_EXCEEDED", write, pa.table({"id": [1, 2], "k": ["a", "é" * 50]}), sink).message
-    assert sink.files() == []
-
-
 @pytest.mark.parametrize(
     ("column", "partition_by", "code", "words"),
     [

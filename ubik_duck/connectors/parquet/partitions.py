@@ -46,11 +46,17 @@ def _level(name: str, value: str | None) -> str:
     written = NULL_FOLDER if value is None else quote(value, safe="")
     if value is not None and value.upper() in ("NULL", NULL_FOLDER):
         written = f"%{ord(value[0]):02X}{value[1:]}"
-    if len(f"{name}={written}".encode()) > _LONGEST_LEVEL:
-        message = f"A value of {name} is too long for a folder's name of {_LONGEST_LEVEL} bytes: {written[:60]}..."
-        hint = f"Start over with a new checkpoint and sink, and partition by something short, such as left({name}, 20)."
-        raise UbikError("LIMIT_EXCEEDED", message, hint)
     return f"{name}={written}"
+
+
+def why_too_long(file: str, longest_path: int) -> str | None:
+    """Return a clause that says why a file cannot have this path, if it cannot."""
+    for level in file.split("/"):
+        if len(level.encode()) > _LONGEST_LEVEL:
+            return f"its {level.partition('=')[0]} is too long for a folder's name of {_LONGEST_LEVEL} bytes"
+    if len(file.encode()) > longest_path:
+        return f"its values of {commas(columns_of(file))} are too long for one path"
+    return None
 
 
 def columns_of(file: str) -> list[str]:

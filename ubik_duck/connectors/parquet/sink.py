@@ -6,22 +6,26 @@ import contextlib
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
 from ... import disk
 from ...duck import datatypes
 from ...duck.datatypes import Type
+from ...duck.engine import integers
 from ...duck.quoting import commas, fold, unique
+from ...duck.results import Results
 from ...errors import UbikError, unsupported
 from ...options import Options
 from ..partitioning import partition_columns
 from ..s3.client import path_of
-from ..sink import Delivery, Holding, OwnFile, Receipt, Sink, Target
-from . import partitions
+from ..sink import Delivery, Holding, OwnFile, Receipt, Refused, Sink, Target
+from . import limits, partitions
 from .folders import Folder, LocalFolder, S3Folder
 
-_AS_TEXT = frozenset({"interval", "uhugeint", "bignum", "bit", "time with time zone"})
+_STORED_AS = dict.fromkeys(("interval", "uhugeint", "bignum", "bit", "time with time zone"), "VARCHAR")
+_STORED_AS["timestamp_s"] = "TIMESTAMP_MS"  # Parquet has no seconds, and Arrow's own cast fails on infinity
 _UNSTORABLE = frozenset({"union", "variant"})
 
 
@@ -33,8 +37,8 @@ def _can_store(kind: Type) -> bool:
 
 
 def _stored_type(kind: Type) -> str:
-    """With text, which casts back to the same value, for what Parquet would change."""
-    stored = datatypes.map_leaves(kind, lambda leaf: "VARCHAR" if leaf.id in _AS_TEXT else str(leaf))
+    """Return a type that Parquet does not change, and whose values cast back to the same."""
+    stored = datatypes.map_leaves(kind, lambda leaf: _STORED_AS.get(leaf.id, str(leaf)))
     return str(kind) if stored == datatypes.map_leaves(kind, str) else stored
 
 
@@ -94,17 +98,20 @@ class ParquetFiles(Sink):
             hint = "Run the job as it was, or give it a new sink with evolve=True (--evolve)."
             raise UbikError("CHECKPOINT_JOB_MISMATCH", message, hint)
 
-    def _files(self, delivery: Delivery) -> dict[str, pa.Table]:
-        """The rows of each."""
+    def _files(self, delivery: Delivery) -> dict[str, pa.Array]:
+        """Return the places in the delivery of each file's rows."""
         results, name = delivery.results, _file_name(delivery)
         if not len(results.table):
             return {}
-        stored = commas(f"{sql}::{_stored_type(kind)}" for sql, kind in results.columns())
-        table = results.query(stored, lossless=False).rename_columns(unique(results.names))
         if not (columns := partition_columns(self._partition_by, results.names)):
-            return {name: table}
-        table = table.drop_columns([table.column_names[column] for column in columns]).combine_chunks()
-        return {folder + name: table.take(rows) for folder, rows in partitions.split(results, columns)}
+            return {name: integers(np.arange(len(results.table)))}
+        return {folder + name: rows for folder, rows in partitions.split(results, columns)}
+
+    def _require_storable(self, results: Results, files: dict[str, pa.Array]) -> None:
+        limits.enforce(limits.long_numbers(results), results)
+        causes = {file: partitions.why_too_long(file, self._folder.longest_path) for file in files}
+        if refused := {row: cause for file, cause in causes.items() if cause for row in files[file].to_pylist()}:
+            raise Refused(refused, "Partition by something short, such as the left() of that text.")
 
     def way_out(self, holding: Holding, delivery: Delivery) -> str:
         if holding is Holding.LESS:
@@ -113,8 +120,18 @@ class ParquetFiles(Sink):
         return f"delete the files from {_file_name(delivery)} on{where}, and the job goes on from there."
 
     def write(self, delivery: Delivery) -> None:
-        for file, rows in self._files(delivery).items():
+        results, files = delivery.results, self._files(delivery)
+        if not files:
+            return
+        if not self._sizes:
+            self._require_storable(results, files)
+        stored = commas(f"{sql}::{_stored_type(kind)}" for sql, kind in results.columns())
+        table = results.query(stored, lossless=False).rename_columns(unique(results.names))
+        if columns := partition_columns(self._partition_by, results.names):
+            table = table.drop_columns([table.column_names[column] for column in columns]).combine_chunks()
+        for file, places in files.items():
             if file not in self._sizes:
+                rows = table.take(places) if len(files) > 1 else table
                 parquet.write_table(rows, stream := pa.BufferOutputStream(), compression="zstd")
                 self._folder.add(file, data := stream.getvalue())
                 self._sizes[file] = len(data)
