@@ -162,7 +162,8 @@ def test_a_change_reads_only_the_files_that_may_hold_its_keys(tmp_path, monkeypa
     second = job.files() - first
     monkeypatch.setattr(Folder, "read", lambda self, path: read.append(f"{self.uri}/{path}") or original(self, path))
     job.check(("a", 1), ("z", 1))
-    assert set(read) == first and job.files() & (first | second) == second
+    assert {path for path in read if path.endswith(".parquet")} == first
+    assert job.files() & (first | second) == second
 
 
 @pytest.mark.parametrize("moment", every(2, ["read", "write"]))
@@ -249,13 +250,6 @@ def test_every_value_comes_back_and_is_found_by_its_delete(tmp_path, values):
 
 
 @pytest.mark.long
-def test_a_number_of_39_digits_is_not_rounded(tmp_path):
-    job = Job(tmp_path, f"SELECT v::HUGEINT + {10**38}::HUGEINT AS big FROM e")
-    assert "big" in refusal("SINK_ERROR", job.run, ("a", 1)).message
-    assert job.table.rows() == []
-
-
-@pytest.mark.long
 def test_odd_names(tmp_path):
     names = ["a b", "x.y", 'q"`', "é/=%", "rowid", "file", "count_star()"]
     quoted = ", ".join('{} AS "{}"'.format("sum(v)::BIGINT", name.replace('"', '""')) for name in names)
@@ -332,9 +326,6 @@ def test_an_empty_partition_value_is_null(tmp_path):
     job = Job(tmp_path, "SELECT min(k) AS k, count(*) AS n FROM e GROUP BY v", emit="changes", partition_by="k")
     job.run(("", 1), (None, 2), ("a", 3))
     assert job.run(("", 1)) == [("a", 1), (None, 1), (None, 2)]
-    (tmp_path / "keyed").mkdir()
-    keyed = Job(tmp_path / "keyed", SUMS, emit="updates", partition_by="k")
-    assert "nullif" in refusal("SINK_ERROR", keyed.run, ("", 1), (None, 2)).hint
 
 
 @pytest.mark.long

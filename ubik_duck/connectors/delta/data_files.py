@@ -13,11 +13,10 @@ import pyarrow as pa
 from deltalake.transaction import AddAction, RemoveAction
 from pyarrow import compute, parquet
 
-from ...errors import UbikError
 from ..partitioning import NULL_FOLDER
 from .places import Place
 
-_FOLDER_LENGTH = 200  # readers take a partition's value from the log, so a long name can be cut
+_FOLDER_LENGTH, _PATH_LENGTH = 200, 600  # readers take a partition's value from the log, so a long name can be cut
 _BOUND_LENGTH = 256
 
 Entry = Mapping[str, Any]
@@ -25,9 +24,7 @@ Entry = Mapping[str, Any]
 
 def entry(files: pa.Table, number: int) -> Entry:
     """A row of `Log.files`, without its statistics."""
-    return {
-        name: files[name][number].as_py() for name in ("path", "size_bytes", "partition") if name in files.column_names
-    }
+    return {name: files[name][number].as_py() for name in ("path", "partition") if name in files.column_names}
 
 
 def read(place: Place, entry: Entry, schema: pa.Schema) -> pa.Table:
@@ -43,37 +40,45 @@ def read(place: Place, entry: Entry, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, schema.names)
 
 
-def write(place: Place, rows: pa.Table, partition_by: Sequence[str]) -> AddAction:
-    """The rows are all of one partition."""
-    partition = {name: _partition_value(name, rows[name][0]) for name in partition_by}
-    folders = (
-        f"{quote(name, safe='')}={quote(value or NULL_FOLDER, safe='')}"[:_FOLDER_LENGTH]
-        for name, value in partition.items()
-    )
-    path = "/".join([*folders, f"part-{uuid.uuid4()}.parquet"])
+def write(place: Place, rows: pa.Table, partition_by: Sequence[str], within: str = "") -> AddAction:
+    """Write rows that are all of one partition, and return the action that adds their file."""
+    partition = {name: _partition_value(rows[name][0]) for name in partition_by}
+    longest = min(_FOLDER_LENGTH, _PATH_LENGTH // max(len(partition), 1))
+    folders = [
+        f"{quote(name, safe='')}={quote(value or NULL_FOLDER, safe='')}"[:longest] for name, value in partition.items()
+    ]
+    path = within + "/".join([*folders, f"part-{uuid.uuid4()}.parquet"])
     rows, buffer = rows.drop_columns(list(partition_by)), pa.BufferOutputStream()
     parquet.write_table(rows, buffer, compression="zstd", store_schema=False)
     place.write(path, data := buffer.getvalue().to_pybytes())
-    return AddAction(path, len(data), partition, _now(), True, _statistics(rows))
+    return AddAction(path, len(data), partition, now(), True, _statistics(rows))
 
 
-def removal(entry: Entry) -> RemoveAction:
-    return RemoveAction(unquote(entry["path"]), True, _now(), entry["size_bytes"])
+def removal(files: pa.Table, number: int) -> RemoveAction:
+    """Return the action that removes a row of `Log.files`."""
+    values = files["partition"][number].items() if "partition" in files.column_names else ()
+    partition = {name: _partition_value(value) for name, value in values}
+    path, size = (files[name][number].as_py() for name in ("path", "size_bytes"))
+    return RemoveAction(unquote(path), True, now(), size, partition)
 
 
-def _now() -> int:
+def in_log(path: str) -> str:
+    """Return a file's path as the log spells it."""
+    return quote(path, safe="/=")
+
+
+def now() -> int:
     return time.time_ns() // 10**6
 
 
-def _partition_value(name: str, value: pa.Scalar) -> str | None:
+def _partition_value(value: pa.Scalar) -> str | None:
     if not value.is_valid:
         return None
-    if not pa.types.is_temporal(value.type):
+    if not pa.types.is_timestamp(value.type):
         return str(value.cast(pa.string()).as_py())
-    if not (moment := _moment(value)):
-        message = f"A Delta table cannot be partitioned by a {name} that is infinite or outside the years 1 to 9999."
-        raise UbikError("SINK_ERROR", message, "Leave such rows out, or partition by its text, in a new job.")
-    return str(moment) if pa.types.is_date(value.type) else moment.isoformat(" ", "microseconds")
+    if value.type.tz:  # without its Z, a reader takes it for a time in its own zone
+        return f"{_moment(value).isoformat('T', 'microseconds')}Z"
+    return str(_moment(value).isoformat(" ", "microseconds"))
 
 
 def _moment(value: pa.Scalar) -> Any:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction
@@ -12,16 +14,31 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from ...errors import UbikError
+from .data_files import in_log, now
 from .places import LOG, Place, commit_file
 
 _NO_ZONE = "timestampNtz"
 _HARMLESS_FEATURES = frozenset({_NO_ZONE, "v2Checkpoint", "vacuumProtocolCheck", "variantType"})
+# These ask nothing of a commit, unless a setting or a column turns them on.
+_PASSIVE_FEATURES = frozenset(
+    {"appendOnly", "changeDataFeed", "checkConstraints", "columnMapping", "domainMetadata"}
+    | {"generatedColumns", "identityColumns", "invariants"}
+)
+
+Action = dict[str, Any]  # a line of a commit
 
 
 def _properties(numbers: Mapping[str, int]) -> CommitProperties:
     """With no retries, because deltalake would commit on top of versions that the proof has not seen."""
     transactions = [Transaction(app, number) for app, number in numbers.items()]
     return CommitProperties(app_transactions=transactions, max_commit_retries=0)
+
+
+def _as_json(action: AddAction | RemoveAction, *, changes_data: bool) -> Action:
+    file = {"path": in_log(action.path), "partitionValues": action.partition_values, "size": action.size}
+    if isinstance(action, AddAction):
+        return {"add": file | {"dataChange": changes_data, "modificationTime": now(), "stats": action.stats}}
+    return {"remove": file | {"dataChange": changes_data, "deletionTimestamp": now(), "extendedFileMetadata": True}}
 
 
 class Overtaken(DeltaError):
@@ -77,17 +94,37 @@ class Log:
         """A row for each data file, with its partition values and statistics."""
         return pa.table(self._table.get_add_actions())
 
+    def _is_on(self, setting: str, default: str = "false") -> bool:
+        return self._table.metadata().configuration.get(f"delta.{setting}", default).lower() == "true"
+
+    @property
+    def has_change_feed(self) -> bool:
+        return self._is_on("enableChangeDataFeed")
+
+    def commits_since(self, app: str) -> Iterator[list[Action]]:
+        """Yield the commits after the application's last, newest first, as far as the log still has them."""
+        for version in range(self.version, -1, -1):
+            try:
+                lines = self._place.read(commit_file(version)).splitlines()
+            except FileNotFoundError:
+                return
+            actions = [json.loads(line) for line in lines if line.strip()]
+            if any(action.get("txn") and action["txn"]["appId"] == app for action in actions):
+                return
+            yield actions
+
     def require_plain(self) -> None:
         """The data files are read and written here, so the table must ask nothing more of those who do that."""
         protocol, settings = self._table.protocol(), self._table.metadata().configuration
         asked = sorted(set(protocol.reader_features or ()) - _HARMLESS_FEATURES)
+        if self.has_change_feed:  # deltalake checks the writer's features only for commits of its own
+            asked += sorted(set(protocol.writer_features or ()) - _HARMLESS_FEATURES - _PASSIVE_FEATURES)
         if settings.get("delta.columnMapping.mode", "none") != "none":
             asked.append("column mapping")
         if any(name.startswith("delta.constraints.") for name in settings):
             asked.append("constraints")
         for field in self._table.schema().fields:
-            has_rule = any(re.match(r"delta\.(generation|identity|invariants)", key) for key in field.metadata)
-            if has_rule or not field.nullable:
+            if re.search(r'"delta\.(generation|identity|invariants)', field.to_json()):
                 asked.append(f"a rule for the column {field.name}")
         if asked:
             message = f"The Delta table {self._place.uri} has {asked[0]}, which this sink does not support."
@@ -112,6 +149,30 @@ class Log:
 
     def change(self, actions: Sequence[AddAction | RemoveAction], numbers: Mapping[str, int]) -> None:
         self._commit(actions, "append", self._table.schema(), numbers)
+
+    def change_with_feed(
+        self, actions: Sequence[AddAction | RemoveAction], change_files: Sequence[AddAction], numbers: Mapping[str, int]
+    ) -> None:
+        """Commit the actions with the files of the change data feed, for which deltalake has no action."""
+        if self._is_on("appendOnly"):
+            raise DeltaError("It has delta.appendOnly, and the result has changed.")
+        commit: list[Action] = [{"commitInfo": {"timestamp": now(), "operation": "MERGE", "operationParameters": {}}}]
+        commit += [{"txn": {"appId": app, "version": number}} for app, number in numbers.items()]
+        commit += [_as_json(action, changes_data=bool(change_files)) for action in actions]
+        for file in change_files:
+            where = {"path": in_log(file.path), "partitionValues": file.partition_values}
+            commit.append({"cdc": where | {"size": file.size, "dataChange": False}})
+        version = self.version + 1
+        self._place.write_new(commit_file(version), "".join(f"{json.dumps(action)}\n" for action in commit).encode())
+        self._tidy_up(version)
+
+    def _tidy_up(self, version: int) -> None:
+        """Write a checkpoint of the log if one is due, as deltalake does after its own commits."""
+        if (version + 1) % int(self._table.metadata().configuration.get("delta.checkpointInterval", 100)) == 0:
+            table = DeltaTable(self._place.uri, version, storage_options=self._place.settings)
+            table.create_checkpoint()
+            if self._is_on("enableExpiredLogCleanup", "true"):
+                table.cleanup_metadata()
 
     def overwrite(self, files: Sequence[AddAction], columns: pa.Schema | None, numbers: Mapping[str, int]) -> None:
         """`columns` are given if they change."""

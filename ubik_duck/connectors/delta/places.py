@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import re
+import uuid
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from pyarrow import fs
 
 from ... import disk
 from ...errors import UbikError
-from ..s3.client import other_endpoint
+from ..s3.client import Client, other_endpoint
 from ..sink import RESULTS_KEPT, Unavailable
 
 LOG = "_delta_log"
@@ -52,6 +53,10 @@ class Place:
 
     def write(self, path: str, data: bytes) -> None:
         """Durably. It need not be atomic, as no file counts before a commit names it."""
+        raise NotImplementedError
+
+    def write_new(self, path: str, data: bytes) -> None:
+        """Write a file whole or not at all, or raise FileExistsError if its name is taken."""
         raise NotImplementedError
 
     def remove(self, path: str) -> None:
@@ -100,6 +105,13 @@ class Folder(Place):
         disk.sync(path)
         disk.sync(folder)
 
+    def write_new(self, path: str, data: bytes) -> None:
+        self.write(draft := f"{LOG}/.{uuid.uuid4()}.tmp", data)
+        try:
+            os.link(self._at(draft), self._at(path))
+        finally:
+            self.remove(draft)
+
     def remove(self, path: str) -> None:
         disk.remove(self._at(path))
 
@@ -137,6 +149,7 @@ class Bucket(Place):
         if endpoint := other_endpoint():
             settings |= {"AWS_ENDPOINT_URL": endpoint, "allow_http": str(endpoint.startswith("http://")).lower()}
         super().__init__(uri, settings)
+        self._client = Client("SINK_ERROR")  # deltalake's own has no conditional put that Python can call
 
     @functools.cached_property
     def _files(self) -> DeltaStorageHandler:
@@ -158,6 +171,9 @@ class Bucket(Place):
         # deltalake's stream takes bytes, and Arrow hands it those only from a buffer of its own.
         with pa.BufferedOutputStream(self._files.open_output_stream(path), len(data) + 1) as file:
             file.write(data)
+
+    def write_new(self, path: str, data: bytes) -> None:
+        self._client.put_new(f"{self.uri.removeprefix('s3://')}/{path}", data)
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -10,21 +10,21 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from ...duck import nesting
+from ...duck import datatypes, nesting
 from ...duck.datatypes import Type, widened
 from ...duck.engine import Connection, integers, numbers, registered, run, value
-from ...duck.quoting import commas
+from ...duck.quoting import commas, same_keys
 from ...errors import UbikError
 from ..sink import Delivery, Revision
 from ..table_changes import TableChanges, identifying, numbered
 from .columns import ORDERED, TIMES, stored_type
 
 _FILE_ROWS = 250_000  # a change to one row rewrites its whole file
-_GREATEST_DECIMAL = 10**38 - 1
+_EXACT_NUMBERS = sorted(datatypes.INTEGERS | {"bignum", "decimal", "varchar"})  # the widest are stored as text
 
 
 class Rewrite:
-    """Call `take` for each delivery, `fit_values`, `load` for each of the `candidates`, `apply`, and then `new_files`.
+    """Call `take` for each delivery, `load` for each of the `candidates`, `apply`, and then `new_files`.
 
     The columns are c0, c1, ...: the result's, and then those that only the table has.
     """
@@ -44,7 +44,11 @@ class Rewrite:
     def take(self, delivery: Delivery) -> None:
         staged_types = list(map(str, self._con.sql("FROM pending").types)) if self._taken else []
         with registered(self._con, "delivery", numbered(delivery)) as con:
+            self._refuse_rounding("delivery", delivery.results.columns())
             run(con, "; ".join(self._changes(delivery).stage(staged_types)))
+        for i in self._partitions:  # to Delta an empty partition value is NULL
+            if stored_type(self._types[i]).id == "varchar" and i not in self._keys:
+                run(con, f"UPDATE pending SET c{i} = NULL WHERE c{i}::VARCHAR = ''")
         self._taken += len(delivery.results.table)
 
     @property
@@ -55,34 +59,22 @@ class Rewrite:
     def _keys(self) -> Sequence[int]:
         return (self._last.keys or ()) if self._last.revision is Revision.BY_KEY else ()
 
-    def _any(self, condition: str) -> bool:
-        return bool(run(self._con, f"FROM pending WHERE {condition} LIMIT 1"))
-
-    def fit_values(self) -> None:
-        """Deals with the few that their column's stored type cannot hold."""
-        self._refuse_39_digits()
-        self._fit_empty_partitions()
-
-    def _refuse_39_digits(self) -> None:
-        def is_long(leaf: str) -> str:
-            return f"{leaf} NOT BETWEEN -{_GREATEST_DECIMAL} AND {_GREATEST_DECIMAL}"
-
-        for i, kind in enumerate(self._types[: len(self._last.results.names)]):
-            if nesting.holds(kind, ["hugeint"]) and self._any(nesting.any_leaf(f"c{i}", kind, "hugeint", is_long)):
-                message = f"A value of {self._names[i]} has 39 digits, and Delta Lake holds 38."
-                raise UbikError("SINK_ERROR", message, "Select it as text (::VARCHAR), in a new job.")
-
-    def _fit_empty_partitions(self) -> None:
-        """To Delta an empty partition value is NULL."""
-        for i in self._partitions:
-            is_empty = f"c{i}::VARCHAR = ''"
-            if stored_type(self._types[i]).id != "varchar" or not self._any(is_empty):
+    def _refuse_rounding(self, table: str, columns: Sequence[tuple[str, Type]]) -> None:
+        """Stop if a column's new type, which is a float, cannot hold a whole number that it has under its old."""
+        for name, new, (sql, old) in zip(self._names, self._types, columns, strict=False):
+            if old == new or not nesting.holds(new, datatypes.FLOATS):
                 continue
-            if i in self._keys:
-                name = self._names[i]
-                message = f"Delta Lake reads an empty partition value as NULL, so it would mix up two groups of {name}."
-                raise UbikError("SINK_ERROR", message, f"Group by nullif({name}, ''), in a new job.")
-            run(self._con, f"UPDATE pending SET c{i} = NULL WHERE {is_empty}")
+            exact = 2**24 if nesting.holds(new, ["float"]) else 2**53
+            is_great = f"abs(TRY_CAST({{}} AS DOUBLE)) >= {exact}"
+            has_great = " OR ".join(nesting.any_leaf(sql, old, leaf, is_great.format) for leaf in _EXACT_NUMBERS)
+            is_changed = f"TRY({widened(widened(sql, new), old)}) IS DISTINCT FROM {sql}"
+            query = f"SELECT left({sql}::VARCHAR, 100) FROM {table} WHERE ({has_great}) AND {is_changed} LIMIT 1"
+            if found := run(self._con, query):
+                message = f"The column {name} has become {new}, which would round {found[0][0]} in the Delta table."
+                hint = (
+                    "The table is unchanged. Start a new job and table with an exact type there, such as DECIMAL(38,9)."
+                )
+                raise UbikError("SINK_ERROR", message, hint)
 
     def candidates(self, files: pa.Table) -> list[int]:
         """The files that may hold a row that is deleted or replaced, going by the log."""
@@ -128,9 +120,28 @@ class Rewrite:
         """The rows have these columns, in the types that the table has for them."""
         values = (widened(f"c{i}", kind) for i, kind in enumerate(self._types))
         with registered(self._con, "held", rows.rename_columns([f"c{i}" for i in range(len(self._types))])) as con:
+            self._refuse_rounding("held", [(f"c{i}", kind) for i, kind in enumerate(con.sql("FROM held").types)])
             self._loaded[file] = value(con, f"INSERT INTO mirror SELECT {commas(values)}, {file} FROM held")
 
-    def apply(self) -> None:
+    def misses_a_row(self) -> bool:
+        """Return whether a delete finds no row, among those that are loaded and those that were inserted before it."""
+        last, columns = self._last, [f"c{i}" for i in identifying(self._last)]
+        if last.revision is Revision.NONE or self.replaces_all:
+            return False
+        key = commas(columns) or "NULL"
+        if last.revision is Revision.BY_KEY:
+            needed = f"SELECT {key}, arg_min(is_delete, number)::INT AS copies FROM pending GROUP BY ALL"
+        else:
+            needed = f"SELECT {key}, sum(2 * is_delete::INT - 1) AS copies FROM pending GROUP BY ALL"
+        held = f"SELECT {key}, count(*) AS copies FROM mirror GROUP BY ALL"
+        is_same = same_keys("n", "h", columns)
+        query = f"FROM ({needed}) n LEFT JOIN ({held}) h ON {is_same} WHERE n.copies > coalesce(h.copies, 0) LIMIT 1"
+        return bool(run(self._con, query))
+
+    def apply(self, *, for_feed: bool) -> None:
+        """Make the changes. `for_feed` keeps the rows as they were, for `change_files`."""
+        if for_feed:
+            run(self._con, "CREATE TABLE before AS FROM mirror")
         last = self._last
         nothing = replace(last.results, table=last.results.table.slice(0, 0))
         end = replace(last, first=last.end, results=nothing, steps=integers([]), deletes=integers([]))
@@ -152,16 +163,39 @@ class Rewrite:
         """Of the rows in the new files."""
         return int(value(self._con, "SELECT count(*) FROM mirror"))
 
+    @property
+    def _stored(self) -> str:
+        """Return SQL for the columns in the types that the table has."""
+        return commas(f"c{i}::{stored_type(kind)} AS c{i}" for i, kind in enumerate(self._types))
+
     def new_files(self) -> Iterator[pa.Table]:
-        """The rows of each. They are in the order of their keys, so that a later change finds few candidates."""
-        values = (f"c{i}::{stored_type(kind)}" for i, kind in enumerate(self._types))
+        """Yield the rows of each new file, in the order of their keys, so that a later change finds few candidates."""
+        order = [f"mirror.c{i}" for i in self._keys]
+        return self._by_partition(
+            self._stored, "mirror", [*order, "rowid"] if order or self._partitions else [], self._names
+        )
+
+    def change_files(self, outdated: Sequence[int]) -> Iterator[pa.Table]:
+        """Yield the rows of each file of the change data feed, if the new files take the place of these."""
+        old = f"SELECT {self._stored} FROM before WHERE file IN ({commas(map(str, outdated))})"
+        new = f"SELECT {self._stored} FROM mirror"
+        key = f"OVER (PARTITION BY {commas(f'c{i}' for i in self._keys) or 'NULL'})"
+        is_update = f"{self._last.revision is Revision.BY_KEY} AND count(*) {key} = 2 AND sum(gain) {key} = 0"
+        changes = f"""(
+            SELECT * EXCLUDE (gain), CASE
+                WHEN {is_update} THEN if(gain > 0, 'update_postimage', 'update_preimage')
+                ELSE if(gain > 0, 'insert', 'delete') END AS change
+            FROM (SELECT *, -1 AS gain FROM ({old} EXCEPT ALL {new}) UNION ALL SELECT *, 1 FROM ({new} EXCEPT ALL {old})))"""
+        return self._by_partition("*", changes, [], [*self._names, "_change_type"])
+
+    def _by_partition(self, values: str, table: str, order: list[str], names: list[str]) -> Iterator[pa.Table]:
         partitions = commas(f"c{i}::{stored_type(self._types[i])}" for i in self._partitions)
-        order = commas(filter(None, [partitions]), (f"c{i}" for i in self._keys))
         group = f"dense_rank() OVER (ORDER BY {partitions})" if partitions else "1::BIGINT"
-        query = f"SELECT {commas(values)}, {group} FROM mirror" + (f" ORDER BY {order}, rowid" if order else "")
+        order = ["part", *order] if partitions else order
+        query = f"SELECT {values}, {group} AS part FROM {table}" + (f" ORDER BY {commas(order)}" if order else "")
         for batch in self._con.sql(query).to_arrow_reader(_FILE_ROWS):
             rows = pa.Table.from_batches([batch])
             starts = np.flatnonzero(np.diff(numbers(rows.columns[-1]), prepend=0))
-            rows = rows.remove_column(len(self._names)).rename_columns(self._names)
+            rows = rows.remove_column(len(names)).rename_columns(names)
             for start, end in itertools.pairwise([*starts, len(rows)]):
                 yield rows.slice(start, end - start)

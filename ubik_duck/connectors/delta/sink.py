@@ -2,6 +2,7 @@
 
 Each delivery is one Delta commit, which records three numbers as application transaction versions: how many results
 the table has taken, how many rows that left it with, and the ticket of the delivery if it was only staged.
+A fourth is there once the user has accepted changes of their own to its rows.
 """
 
 from __future__ import annotations
@@ -10,10 +11,11 @@ import contextlib
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 from deltalake.exceptions import DeltaError
+from deltalake.transaction import AddAction, RemoveAction
 from pyarrow import compute
 
 from ...duck import datatypes
@@ -23,9 +25,11 @@ from ...duck.quoting import commas, fold, unique
 from ...errors import UbikError
 from ...options import Options
 from ..partitioning import partition_columns
-from ..sink import Delivery, Holding, Receipt, Revision, Sink, Unavailable
+from ..sink import RESULTS_KEPT, Delivery, Holding, Receipt, Refused, Revision, Sink, Unavailable
 from . import data_files
 from .columns import stored_type
+from .edits import is_edited
+from .limits import require_storable
 from .log import Log, Overtaken
 from .places import Place
 from .rewrite import Rewrite
@@ -101,11 +105,23 @@ class DeltaSink(Sink):
             results = 0
         elif rows_left not in (self._rows, _ANY):
             return Holding.LESS if self._rows < rows_left else Holding.MORE
+        elif log.version != self._written and self._is_edited(delivery):
+            raise self._edited(delivery, "has rows that this job did not leave there, as after a RESTORE or an UPDATE")
         self._require_same_partitions()
         holding, staging = Holding.of(results, delivery), Staging(self._place, delivery.job)
         if holding is Holding.ALL_BEFORE and not all(map(staging.has, delivery.receipt.get("staged", ()))):
             return Holding.LESS
         return holding
+
+    def _is_edited(self, delivery: Delivery) -> bool:
+        columns = list(self._columns(delivery).items())[: len(delivery.results.names)]
+        held = _types(self._log.schema())
+        compared = {name: held.get(name, stored_type(kind)) for name, kind in columns}
+        return is_edited(self._log, self._place, _app(delivery, "rows"), compared)
+
+    def _edited(self, delivery: Delivery, clause: str) -> UbikError:
+        hint = f"Put its rows back, as with RESTORE, or start over with a new checkpoint and table. {RESULTS_KEPT}"
+        return UbikError("SINK_ERROR", f"{self.name} {clause}.", f"{hint} {self._how_to_accept(delivery)}")
 
     def _count(self) -> int:
         files = self._log.files()
@@ -126,24 +142,29 @@ class DeltaSink(Sink):
 
     def way_out(self, holding: Holding, delivery: Delivery) -> str:
         start_over = super().way_out(holding, delivery)
-        if self._log.number(app := _app(delivery, "rows")) in (None, self._rows, _ANY):
+        if self._log.number(_app(delivery, "rows")) in (None, self._rows, _ANY):
             return start_over
-        accept = (
+        return f"{start_over} {self._how_to_accept(delivery)}"
+
+    def _how_to_accept(self, delivery: Delivery) -> str:
+        numbers = commas(f"d.Transaction({_app(delivery, number)!r}, {_ANY})" for number in ("rows", "accepted"))
+        return (
+            "If you changed its rows on purpose, run this in Python: "
             f"import deltalake as d; t = d.DeltaTable({self._place.uri!r}); "
             "t.create_write_transaction([], 'append', t.schema(), t.metadata().partition_columns, "
-            f"commit_properties=d.CommitProperties(app_transactions=[d.Transaction({app!r}, {_ANY})]))"
+            f"commit_properties=d.CommitProperties(app_transactions=[{numbers}]))"
         )
-        return f"{start_over} If you changed its rows on purpose, run this in Python: {accept}"
 
     def write(self, delivery: Delivery) -> None:
         log, columns = self._log, self._columns(delivery)
+        partitions = partition_columns(self._options.partition_by or (), list(columns))
+        require_storable(delivery, log.schema() if log.exists else pa.schema([]), partitions)
         if not log.exists:  # before any data file, which after a crash would pass for someone else's
-            names = list(columns)
-            partition_by = [names[i] for i in partition_columns(self._options.partition_by or (), names)]
+            partition_by = [list(columns)[i] for i in partitions]
             log.create(_schema(columns), partition_by, _numbers(delivery, results=0, rows=0))
             self._rows = 0
         if delivery.ends_commit:
-            self._apply(delivery, columns)
+            self._apply(delivery, columns, partitions)
         else:
             ticket = Staging(self._place, delivery.job).put(delivery)
             log.change([], _numbers(delivery, results=delivery.end, rows=self._rows, ticket=ticket))
@@ -160,8 +181,8 @@ class DeltaSink(Sink):
         }
         return columns | {name: kind for name, kind in held.items() if name not in columns}
 
-    def _fit_columns(self, delivery: Delivery, columns: dict[str, Type]) -> bool:
-        """Adds those that the table lacks. Gives whether any has another type there, so that every file is outdated."""
+    def _fit_columns(self, delivery: Delivery, columns: dict[str, Type]) -> pa.Schema | None:
+        """Add the columns that the table lacks. Return its new schema if a type changes, which outdates every file."""
         held = _types(self._log.schema())
         retyped = [name for name, kind in held.items() if str(stored_type(kind)) != str(stored_type(columns[name]))]
         if retyped and self._log.number(_app(delivery, "results")) is None:
@@ -170,35 +191,57 @@ class DeltaSink(Sink):
             raise UbikError("SINK_ERROR", message, "Remove the empty table.")
         if gained := {name: kind for name, kind in columns.items() if name not in held}:
             self._log.add_columns(_schema(gained))
-        return bool(retyped)
+        if not retyped:
+            return None
+        wider = _schema(columns)
+        return pa.schema(
+            field.with_type(wider.field(field.name).type) if field.name in retyped else field
+            for field in self._log.schema()
+        )
 
-    def _apply(self, delivery: Delivery, columns: dict[str, Type]) -> None:
-        log, place = self._log, self._place
-        is_retyped, partition_by = self._fit_columns(delivery, columns), log.partition_by()
-        held = pa.schema(map(log.schema().field, columns))
+    def _apply(self, delivery: Delivery, columns: dict[str, Type], partitions: Sequence[int]) -> None:
+        log, retyped = self._log, self._fit_columns(delivery, columns)
         with self._workspace() as con:
-            rewrite = Rewrite(con, delivery, columns, partition_columns(partition_by, list(columns)))
+            rewrite = Rewrite(con, delivery, columns, partitions)
             for ticket in delivery.receipt.get("staged", ()):
-                rewrite.take(Staging(place, delivery.job).get(ticket, delivery))
+                rewrite.take(self._staged(ticket, delivery, partitions))
             rewrite.take(delivery)
-            rewrite.fit_values()
-            entries = {}
-            if not rewrite.replaces_all and (is_retyped or delivery.revision is not Revision.NONE):
-                files = log.files()
-                for file in range(len(files)) if is_retyped else rewrite.candidates(files):
-                    entries[file] = data_files.entry(files, file)
-                    rewrite.load(file, data_files.read(place, entries[file], held))
-            rewrite.apply()
-            outdated = [] if is_retyped else rewrite.spare_unchanged()
-            is_whole = is_retyped or rewrite.replaces_all
-            rows = rewrite.count() + (0 if is_whole else self._rows - rewrite.rows_of(outdated))
-            added = [data_files.write(place, each, partition_by) for each in rewrite.new_files()]
+            is_whole = retyped is not None or rewrite.replaces_all
+            needs_files = not rewrite.replaces_all and (is_whole or delivery.revision is not Revision.NONE)
+            files, held = log.files() if needs_files else pa.table({}), pa.schema(map(log.schema().field, columns))
+            for file in range(len(files)) if is_whole else rewrite.candidates(files):
+                rewrite.load(file, data_files.read(self._place, data_files.entry(files, file), held))
+            if not (delivery.has_refused or log.number(_app(delivery, "accepted"))) and rewrite.misses_a_row():
+                raise self._edited(delivery, "lacks a row that the job has to change or delete")
+            rewrite.apply(for_feed=log.has_change_feed)
+            if is_whole:
+                numbers = _numbers(delivery, results=delivery.end, rows=rewrite.count())
+                log.overwrite(self._write(rewrite.new_files()), retyped, numbers)
+            else:
+                self._commit_changes(delivery, rewrite, files)
+
+    def _staged(self, ticket: int, last: Delivery, partitions: Sequence[int]) -> Delivery:
+        staged = Staging(self._place, last.job).get(ticket, last)
+        try:
+            require_storable(staged, self._log.schema(), partitions)
+        except Refused as refused:  # the table has changed since, and the row can no longer be left out
+            message = f"{self.name} cannot take a row that is staged for it: {next(iter(refused.causes.values()))}."
+            raise UbikError("SINK_ERROR", message, refused.hint) from None
+        return staged
+
+    def _commit_changes(self, delivery: Delivery, rewrite: Rewrite, files: pa.Table) -> None:
+        outdated = rewrite.spare_unchanged()
+        rows = self._rows - rewrite.rows_of(outdated) + rewrite.count()
         numbers = _numbers(delivery, results=delivery.end, rows=rows)
-        if is_whole:
-            in_order = {name: columns[name] for name in log.schema().names}
-            log.overwrite(added, _schema(in_order) if is_retyped else None, numbers)
+        actions: list[AddAction | RemoveAction] = [data_files.removal(files, file) for file in outdated]
+        actions += self._write(rewrite.new_files())
+        if outdated and self._log.has_change_feed:  # otherwise the feed would have every row of those files
+            self._log.change_with_feed(actions, self._write(rewrite.change_files(outdated), "_change_data/"), numbers)
         else:
-            log.change([*added, *(data_files.removal(entries[file]) for file in outdated)], numbers)
+            self._log.change(actions, numbers)
+
+    def _write(self, files: Iterable[pa.Table], within: str = "") -> list[AddAction]:
+        return [data_files.write(self._place, rows, self._log.partition_by(), within) for rows in files]
 
     def _workspace(self) -> Connection:
         """A commit may have any size. DuckDB makes the folder only if it spills."""
