@@ -1,9 +1,11 @@
 import dataclasses
+import os
 import signal
 
 import pytest
 
 pytest.register_assert_rewrite("support", "plain_text", "crash")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no test may ask a metadata address for keys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
 
 

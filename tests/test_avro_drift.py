@@ -123,3 +123,19 @@ def test_a_union_within_a_record_that_is_absent(source, rows, more):
     source.add(schema, {"o": None, "l": [None, full], "u": 3}, {"o": full, "l": [], "u": full})
     got = rows("SELECT o.v.string, o.w.u.long, l[2].v.string, u.I.v.string, o IS NULL FROM e")
     assert got == [(None, None, "a", None, True), ("a", 1, None, "a", False)]
+
+
+def test_a_value_that_outgrows_its_column_widens_it(source, resumed):
+    source.add(record(v="int"), {"v": 1})
+    assert resumed("SELECT max(v) FROM e") == [(1,)]
+    source.add(record(v="long"), {"v": 2**40})
+    with pytest.warns(UserWarning, match="is now BIGINT"):
+        assert resumed("SELECT max(v) FROM e") == [(2**40,)]
+
+
+def test_a_union_that_gains_a_branch_loses_no_value(source, resumed):
+    source.add(record(v=["int", "string"]), {"v": 1})
+    assert resumed("SELECT v FROM e") == [({"int": 1, "string": None},)]
+    source.add(record(v=["int", "string", "boolean"]), {"v": True})
+    with pytest.warns(UserWarning, match="is now"):
+        assert resumed("SELECT v FROM e") == [({"int": None, "string": None, "boolean": True},)]

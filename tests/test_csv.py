@@ -47,7 +47,8 @@ FILES = {
     "a line break between tabs": ('a\tb\n1\t"x\ny"\n2\t"y"\n', [{"a": 1, "b": "x\ny"}, AB[1]]),
     "no header": ("1,x\n2,y\n", [{"column0": 1, "column1": "x"}, {"column0": 2, "column1": "y"}]),
     "groups above the header": ("Key,,Value,\na,b,c,d\n1,x,2,y\n", [{"a": 1, "b": "x", "c": 2, "d": "y"}]),
-    "years in the header": ("city,2025\nOslo,1\n", [{"city": "Oslo", "2025": 1}]),
+    "years in the header": ("city,2025,2026\nOslo,1,2\n", [{"city": "Oslo", "2025": 1, "2026": 2}]),
+    "a comment's look within quotes": ('b,a\n"x\n# y",1\n# z,2\n', [{"b": "x\n# y", "a": 1}, {"b": "# z", "a": 2}]),
     "a line break in the header": ('"a\nb",c\n1,2\n', [{"a\nb": 1, "c": 2}]),
     "mixed line ends": ("a,b\r\n1,x\n2,y\r\n", AB),
     "many blank lines": ("\n" * 300_000 + "a,b\n1,x\n2,y\n", AB),
@@ -107,11 +108,18 @@ def test_a_header_that_is_too_short_is_no_title(tmp_path):
     (path := tmp_path / "t.csv").write_text("name,city\nann,Oslo,x\nbob,Rome,y\n")
     assert "line 2: it has 3 fields, and the header 2" in refusal("BAD_ROW", run_rows, "FROM t", path).message
     assert run_rows("SELECT c FROM t", path, csv={"names": ["a", "b", "c"]}) == [("x",), ("y",)]
+    path.write_text("Report,Spring\nname,city,land\nann,Oslo,x\nbob,Rome,y\n")
+    assert run_rows("SELECT land FROM t", path) == [("x",), ("y",)]
+
+
+def test_a_row_that_starts_with_a_hash_and_does_not_fit_is_bad(tmp_path):
+    (path := tmp_path / "t.csv").write_text("tag,n\n#a,1\n#b,2,3\nd,5\n")
+    assert "line 3" in refusal("BAD_ROW", run_rows, "FROM t", path).message
 
 
 def test_a_broken_character_in_a_log_spoils_nothing_else(tmp_path):
-    (path := tmp_path / "t.log").write_bytes("café\n".encode() + b"cut \xe2\x82\n" + "€\n".encode())
-    assert run_rows("FROM t", path, format="lines") == [("café",), ("cut \ufffd",), ("€",)]
+    (path := tmp_path / "t.log").write_bytes("€\n".encode() + "café ".encode() + b"\xe2\x82\n" + "é\n".encode())
+    assert run_rows("FROM t", path, format="lines") == [("€",), ("café \ufffd",), ("é",)]
 
 
 @pytest.mark.parametrize(

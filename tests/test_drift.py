@@ -1,6 +1,7 @@
 """What a source holds may change. The job follows it, or stops and says what to choose."""
 
 import json
+import re
 from datetime import datetime
 
 import pyarrow as pa
@@ -61,6 +62,8 @@ def test_the_unit_is_settled_by_the_first_numbers_and_kept(tmp_path):
 
 def test_a_column_with_two_units_is_not_guessed_at():
     refusal("BAD_ROW", run_rows, "FROM e", [{"t": 1_780_000_000}, {"t": 1_780_000_000_000}], schema="t TIMESTAMP")
+    rows = [{"t": 1_780_000_000_000}] * 20 + [{"t": 1_780_000_000}]
+    assert "row 21" in refusal("BAD_ROW", run_rows, "FROM e", rows, schema="t TIMESTAMP").message
 
 
 @pytest.mark.parametrize(
@@ -141,7 +144,7 @@ def test_a_star_may_go_on_without_the_new_column(tmp_path):
     }
     ubik_duck.stream("FROM e", **job).run()
     append(job["source"], [{"a": 2, "none": None}, {"a": 3, "coupon": 5}])
-    assert "line 3" in refusal("BAD_ROW", ubik_duck.stream("FROM e", **job).run).message
+    assert "coupon" in refusal("SOURCE_CHANGED", ubik_duck.stream("FROM e", on_error="skip", **job).run).message
     ubik_duck.stream("SELECT a FROM e", evolve=True, **job).run()
     assert read_ndjson(job["to"]) == [{"a": 1}, {"a": 2}, {"a": 3}]
 
@@ -171,8 +174,11 @@ def test_integers_that_the_state_holds_are_never_rounded(tmp_path, wrap):
     }
     assert len(run_rows(source=source, **job)) == 3
     append(source, [{"o": wrap(0.5)}, {"o": wrap(2**53 + 1)}])
-    refusal("BAD_ROW", run_rows, source=source, **job)
-    assert run_rows(source=source, on_error="skip", **job) == [(2**53 + 1, 2)]
+    advised = re.search("schema='(.*?)'", refusal("BAD_ROW", run_rows, source=source, **job).hint)[1]
+    refusal(
+        "CHECKPOINT_JOB_MISMATCH", run_rows, source=source, schema=advised.replace("DECIMAL(38,9)", "DOUBLE"), **job
+    )
+    assert run_rows(source=source, schema=advised, **job) == [(0.5, 1), (2**53 + 1, 2)]
 
 
 @pytest.mark.parametrize("kind", ["ndjson", "csv", "parquet"])
@@ -186,5 +192,5 @@ def test_hive_folders_give_the_columns_that_duckdb_finds(tmp_path, kind):
 
 def test_a_record_keeps_its_own_value_for_a_folders_column(tmp_path):
     (tmp_path / "k=folder").mkdir()
-    (tmp_path / "k=folder/a.ndjson").write_text(json.dumps({"k": "own"}) + "\n{}\n")
-    assert run_rows("SELECT k FROM e", tmp_path) == [("own",), ("folder",)]
+    (tmp_path / "k=folder/a.ndjson").write_text(json.dumps({"k": "own"}) + '\n{}\n{"K": "too"}\n{"k": null}\n')
+    assert run_rows("SELECT k FROM e", tmp_path) == [("own",), ("folder",), ("too",), (None,)]

@@ -7,8 +7,8 @@ from decimal import Decimal
 
 from ..duck import datatypes
 from ..duck.datatypes import Type
-from ..duck.quoting import commas, ident, literal, struct
-from .epochs import END_SECOND, FIRST_SECOND
+from ..duck.quoting import all_of, commas, ident, literal, struct
+from .epochs import END_SECOND, FIRST_SECOND, strays
 from .schema import path_to
 
 JSON_NULLS = ("", "NA")
@@ -117,7 +117,9 @@ def _from_epoch(text: str, digits: int | None) -> str:
     if digits is None:
         return "NULL"
     micros = f"floor(TRY(TRY_CAST({text} AS DECIMAL(30, 9))::DECIMAL(27, 6) * {Decimal(10) ** (6 - digits):f}::DECIMAL(10, 3)))"
-    return f"CASE WHEN {micros} BETWEEN {FIRST_SECOND * 10**6} AND {END_SECOND * 10**6 - 1} THEN {micros}::BIGINT END"
+    tests = [f"{micros} BETWEEN {FIRST_SECOND * 10**6} AND {END_SECOND * 10**6 - 1}"]
+    tests += [f"{micros} NOT BETWEEN {stray.start} AND {stray.stop - 1}" for stray in strays(digits)]
+    return f"CASE WHEN {all_of(tests)} THEN {micros}::BIGINT END"
 
 
 def _with_offset(text: str) -> str:

@@ -94,7 +94,7 @@ class Decoder:
             return records
         present = {*dialect.places(self._schema), *records.table.column_names}
         if not (
-            lacking := [name for name, column in self._schema.items() if name not in present and not column.is_optional]
+            lacking := [name for name, column in self._schema.items() if name not in present and column.is_required]
         ):
             return records
         cause = f"the header ({', '.join(dialect.header[:10])}) lacks the column {lacking[0]} {_UNION_BY_NAME}"

@@ -41,9 +41,8 @@ class Dialect:
     first_cell: str = field(default="", compare=False)
 
     def is_comment(self, record: str) -> bool:
-        """Whether a record that starts with `comment` is one. If that was guessed, `#ff0000,red` may be a row."""
-        is_like_row = record[1:2] not in " #\r\n" and len(self.grammar.cells(record)) == len(self.header)
-        return not (self.is_comment_guessed and is_like_row)
+        """Whether a record that starts with `comment` is one."""
+        return not self.is_comment_guessed or _reads_like_comment(record, self.grammar, len(self.header))
 
     def places(self, columns: Iterable[str]) -> dict[str, int]:
         """Return the place in a row of each of these columns that the header has."""
@@ -96,7 +95,7 @@ def _sniff(lines: tuple[bytes, ...], settings: frozenset[tuple[str, Any]], known
     if not starts:
         return Dialect(Delimited(","), given.get("names") or ("column0",), max(len(lines), given.get("skip", 0)))
     is_told = "skip" in given or given.get("header") is False
-    table = _read(lines, starts[0], given) if is_told else _below_titles(lines, starts, given)
+    table = _read(lines, starts[0], given) if is_told else _below_titles(lines, starts, given, known)
     found = _dialect(table, given, given.get("header", _has_header(table, known)))
     is_guessed = "comment" not in given and _has_comments(written, table)
     comment, union_by_name = given.get("comment", "#" * is_guessed), given.get("union_by_name", False)
@@ -110,20 +109,34 @@ def _without_comments(lines: tuple[bytes, ...], mark: str | None) -> tuple[bytes
     return tuple(b"\n" if start and i >= first and line.startswith(start) else line for i, line in enumerate(lines))
 
 
+def _reads_like_comment(record: str, grammar: Delimited, width: int) -> bool:
+    """`# paused` does, and so does `#paused` in a table of several columns. `#ff0000,red` does not."""
+    return record.startswith("#") and (record[1:2] in " #\r\n" or (width > 1 and grammar.delimiter not in record))
+
+
 def _has_comments(lines: tuple[bytes, ...], table: _Reading) -> bool:
-    """Whether a line that starts with # stands above the table, or does not fit it."""
-    marked = ((i, line) for i, line in enumerate(lines) if line.startswith(b"#"))
-    return any(i < table.skipped or len(table.grammar.cells(line.decode())) != len(table.rows[0]) for i, line in marked)
+    """Whether a line that starts with # stands above the table, or a record that reads like a comment does not fit it."""
+    text, grammar, width = b"".join(lines[table.skipped :]), table.grammar, len(table.rows[0])
+    edges = itertools.pairwise([0, *grammar.ends(text, True).tolist()]) if b"\n#" in text else ()
+    records = (text[begin:end].decode() for begin, end in edges)
+    misfits = (
+        each for each in records if _reads_like_comment(each, grammar, width) and len(grammar.cells(each)) != width
+    )
+    return any(line.startswith(b"#") for line in lines[: table.skipped]) or any(misfits)
 
 
 def _has_header(table: _Reading, known: Collection[str]) -> bool:
     """Where the first row reads like the others, a name that the job goes by decides. Otherwise it is a row."""
-    cells = [cell.strip().lower() for cell in table.rows[0]]
-    if any(cell in known for cell in cells):
+    cells = table.rows[0]
+    if _names_any(table, known):
         return True
     return table.has_header and not any(
         cell and name in known for cell, name in zip(cells, _numbered(len(cells)), strict=True)
     )
+
+
+def _names_any(table: _Reading, known: Collection[str]) -> bool:
+    return any(cell.strip().lower() in known for cell in table.rows[0])
 
 
 def _numbered(width: int) -> list[str]:
@@ -131,7 +144,9 @@ def _numbered(width: int) -> list[str]:
     return [f"column{i:0{len(str(width - 1))}}" for i in range(width)]
 
 
-def _below_titles(lines: tuple[bytes, ...], starts: list[int], given: Mapping[str, Any]) -> _Reading:
+def _below_titles(
+    lines: tuple[bytes, ...], starts: list[int], given: Mapping[str, Any], known: Collection[str]
+) -> _Reading:
     """`starts` are the lines that have any text."""
     table = _read(lines, starts[0], given)
     for passed, start in enumerate(starts[1:_TITLE_LINES], 1):
@@ -139,7 +154,7 @@ def _below_titles(lines: tuple[bytes, ...], starts: list[int], given: Mapping[st
         could_fit_more = len(starts) - passed >= table.score[0]
         if start >= table.skipped + table.first_span and (is_caption or could_fit_more):
             below = _read(lines, start, given)
-            if not is_caption and _is_short_header(table, below):
+            if not is_caption and _is_short_header(table, below) and not _names_any(below, known):
                 break
             table = below if _is_under_title(below, table, is_caption) else table
     return table
@@ -165,10 +180,10 @@ def _read(lines: tuple[bytes, ...], skipped: int, given: Mapping[str, Any]) -> _
 
 
 def _heads_with_years(rows: list[list[str]]) -> bool:
-    """Whether the only numbers in the first row are years, above columns that hold none."""
+    """Whether the only numbers in the first row are several years, above columns that hold none."""
     header, *others = ([bool(_YEAR.fullmatch(cell)) for cell in row] for row in rows)
     is_year_below = any(is_year and below for row in others for is_year, below in zip(header, row, strict=False))
-    return bool(others) and sum(header) == _numbers(rows[0]) and not is_year_below
+    return bool(others) and 1 < sum(header) == _numbers(rows[0]) and not is_year_below
 
 
 def _rows(text: bytes, grammar: Delimited) -> tuple[list[list[str]], str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import functools
+import math
 import re
 
 UTF_8, WINDOWS = "utf_8", "cp1252"  # their lines are found without decoding, so a file in either can be sought
@@ -34,5 +35,6 @@ def encoding_of(head: bytes) -> str:
 def _best(sample: bytes, candidates: tuple[str, ...]) -> str:
     from charset_normalizer import from_bytes
 
-    best = from_bytes(sample, cp_isolation=list(candidates), threshold=1, preemptive_behaviour=False).best()
-    return best.encoding if best else candidates[0]
+    matches = from_bytes(sample, cp_isolation=list(candidates), threshold=math.inf, preemptive_behaviour=False)
+    found = [encoding for match in matches for encoding in match.could_be_from_charset]  # the likeliest first
+    return UTF_8 if UTF_8 in found or not found else found[0]  # a short line may look likelier in another

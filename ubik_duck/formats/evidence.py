@@ -72,7 +72,7 @@ class Evidence:
         self.typed: list[str] = []
         self.signs: set[str] = set()
         self.example = ""
-        self.key, self.is_optional = "", False  # as in a Field
+        self.key, self.is_required = "", False  # as in a Field
         self._twins: set[str] = set()  # members that one object has had in two letter cases
         self._zones: set[str] = set()  # abbreviations such as CEST
         self._uncounted: list[str] = []
@@ -132,7 +132,15 @@ class Evidence:
     def completed(self, field: Field) -> Field:
         """Return the field with what its type and style do not say."""
         units = tuple(self._epochs(datatypes.parse(field.type)))
-        return replace(field, key=self.key, epochs=units, is_optional=self.is_optional)
+        return replace(field, key=self.key, epochs=units, is_required=self.is_required)
+
+    def add_odd_value(self) -> None:
+        """One that only looks like its type, as 0000-00-00 does."""
+        self.kinds["VARCHAR"] += 1
+
+    def add_long_integer(self) -> None:
+        """One that the job has stored, and that no sample may show."""
+        self.signs.add("long")
 
     def add_cell(self, written: str, delimiter: str) -> None:
         """A value from CSV."""

@@ -66,10 +66,9 @@ class Observer:
         return Evidence(self._use, self._notation)
 
     def see_header(self, names: Iterable[str]) -> None:
-        is_later, self.closed = bool(self.columns.members), True
+        is_first, self.closed = not self.columns.members, True
         for name in names:
-            if name.lower() not in self.columns.members:
-                self.columns.member(name).is_optional = is_later
+            self.columns.member(name).is_required |= is_first
 
     def see_cells(self, cells: Iterable[tuple[str, str]], delimiter: str) -> None:
         self.rows += 1
@@ -88,7 +87,7 @@ class Observer:
         if name.lower() in self.supplied or name.lower() not in self.columns.members:
             self.supplied.add(name.lower())
             evidence = self.columns.member(name)
-            evidence.typed, evidence.is_optional = list(dict.fromkeys([*evidence.typed, kind])), True
+            evidence.typed = list(dict.fromkeys([*evidence.typed, kind]))
 
     def see_types(self, types: Mapping[str, str]) -> None:
         self.rows += 1

@@ -24,7 +24,7 @@ class Field:
     style: str = ""
     key: str = ""  # in JSON, the one key that it is read from; without it, its name in any letter case
     epochs: tuple[tuple[str, int], ...] = ()  # by path, the unit of a time that is a number: 3 for milliseconds
-    is_optional: bool = False  # whether a CSV header may lack it, as the source's first did
+    is_required: bool = False  # whether each CSV header must have it, as the source's first did
     marks: dict[str, list[str]] = field(default_factory=dict, compare=False)  # for Avro and Protobuf: see lineage.py
 
     def __post_init__(self) -> None:

@@ -150,6 +150,7 @@ HOT bool as_epoch(const Number *number, int scale, int64_t *micros) {
     if (number->decimals > 6 || !as_decimal(number, 38, scale, &nanos)) return false;
     __int128 floored = (nanos < 0 ? nanos - 999 : nanos) / 1000;
     *micros = (int64_t)floored;
+    if (floored > 0 && floored < INT64_C(4200000000000)) return false; /* it may be in a coarser unit */
     return floored >= INT64_C(-62135596800000000) && floored < INT64_C(253402300800000000);
 }
 

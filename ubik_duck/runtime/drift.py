@@ -11,18 +11,16 @@ from ..duck import datatypes
 from ..formats import convert
 from ..formats.payloads import Payload
 from ..formats.schema import RECORD, Field, Schema, paths
-from .sampling import Sampler
-
-_SHOWN_ROWS = 2000
+from .sampling import SHOWN_ROWS, Sampler
 
 
-def observe(sampler: Sampler, payload: Payload, misfits: Mapping[str, list[int]]) -> None:
+def observe(sampler: Sampler, schema: Schema, payload: Payload, misfits: Mapping[str, list[int]]) -> None:
     """Add the rows that did not fit to the samples. A payload with types shows no value, so it is asked for its numbers."""
     sampler.sample()
     sampler.show_misfits(payload, misfits)
     if payload.kind != "typed":
         return
-    rows = payload.records(misfits).table[:_SHOWN_ROWS]
+    rows = payload.records({name: schema[name] for name in misfits}).table[:SHOWN_ROWS]
     for name in misfits:
         if name in rows.column_names and _is_number(rows[name].type):
             for number in rows[name].drop_null().to_pylist():
@@ -48,9 +46,10 @@ def wider(sampler: Sampler, schema: Schema, misfits: Mapping[str, list[int]]) ->
     for name in filter(sampler.has, misfits):
         evidence, old = sampler.observer.columns.member(name), schema[name]
         if _succeeding(sampler, name, old, evidence.choices()[0]) == old:
-            evidence.kinds["VARCHAR"] += 1  # it only looks like its type, as 0000-00-00 does
+            evidence.add_odd_value()
         found[name] = _succeeding(sampler, name, old, evidence.choices()[0])
-    return with_new_columns(sampler, found) if RECORD in misfits else found
+    added = with_new_columns(sampler, found) if RECORD in misfits else {}
+    return found | {name: field for name, field in added.items() if field.type != datatypes.UNKNOWN}
 
 
 def successors(sampler: Sampler, name: str, old: Field | None) -> list[Field]:
@@ -67,7 +66,7 @@ def _succeeding(sampler: Sampler, name: str, old: Field, new: Field) -> Field:
         new,
         type=old.type if is_same else kind,
         epochs=old.with_epochs_of(new).epochs,
-        is_optional=old.is_optional,
+        is_required=old.is_required,
         marks=old.marks | new.marks,
     )
 
@@ -85,13 +84,3 @@ def with_new_columns(sampler: Sampler, schema: Schema) -> Schema:
     """Return the schema with the columns that have been observed since it was made."""
     known = {name.lower() for name in schema}
     return schema | {name: found[0] for name, found in sampler.choices().items() if name.lower() not in known}
-
-
-def note_long_integers(sampler: Sampler, name: str) -> None:
-    sampler.observer.columns.member(name).signs.add("long")
-
-
-def has_long_integers(sampler: Sampler, name: str, payload: Payload) -> bool:
-    """Whether the column is known to have had an integer that a DOUBLE may round, or has one in this payload."""
-    payload.show(sampler.observer, range(_SHOWN_ROWS))
-    return sampler.observer.columns.member(name).has_long_integers

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..checkpoint import manifest
+from ..checkpoint import manifest, shard_files
 from ..checkpoint.identity import is_same_place, mismatch, refusal
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
@@ -34,6 +34,9 @@ def resume(job: PlannedJob, store: Store) -> None:
         job.evolution = _evolution(job, store)
     else:
         raise mismatch(store.path, difference, _verdict(job, store))
+    if not job.starts_over and widening.would_round(store, job.plan.manifest, shard_files.attached):
+        message = f"The state in the checkpoint {store.path} holds integers past 2^53, which a DOUBLE would round."
+        raise UbikError("CHECKPOINT_JOB_MISMATCH", message, "Give the column the type DECIMAL(38,9) in schema.")
 
 
 def _star_gains_columns(job: PlannedJob, store: Store) -> bool:

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..checkpoint import manifest
-from ..checkpoint.manifest import Manifest
-from ..checkpoint.store import Store
 from ..connectors.source import Chunk
-from ..duck import datatypes, nesting
-from ..duck.engine import run
+from ..duck import datatypes
 from ..duck.quoting import ident
 from ..errors import UbikError
 from ..formats.schema import RECORD, Schema
@@ -19,6 +14,7 @@ from . import drift
 from .fitting import Fit
 from .inputs import Input, labelled
 from .job import PlannedJob
+from .sampling import SHOWN_ROWS
 from .widening import changes, harm, is_widening
 from .worker import ChunkResult
 
@@ -33,29 +29,27 @@ class Replan:
 
 
 def first_types(job: PlannedJob, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | None:
-    """For a job that was planned before the stream had a row."""
+    """Return a plan with the types of the first rows, if the job was planned before the stream had one."""
     is_first = job.fitter.samplers[stream.key].has_no_sample and result.rows
     fit = job.fitter.afresh(job.schemas, stream.key, chunk.payload) if is_first else None
     return fit and Replan(fit, from_start=False, first_rows_of=stream)
 
 
 def first_epochs(job: PlannedJob, stream: Input) -> Replan | None:
-    """For a column of times whose first numbers have come. No type changes, and no earlier row."""
+    """Return a plan with the units of the times whose first numbers have come. No type changes, and no earlier row."""
     timed = job.schemas | {stream.key: drift.with_epochs(job.fitter.samplers[stream.key], job.schemas[stream.key])}
     return None if timed == job.schemas else Replan((timed, job.emission.waiting), from_start=False)
 
 
 def new_columns(
-    job: PlannedJob, stream: Input, chunk: Chunk, can_start_over: Callable[[], bool]
-) -> Replan | UbikError | None:
-    """For a header or a writer's schema that has more columns than a star has taken so far."""
-    schema, sampler = job.schemas[stream.key], job.fitter.samplers[stream.key]
-    if not (names := drift.new_columns(sampler, schema, chunk.payload)):
-        return None
-    if can_start_over():
-        chunk.payload.show(sampler.observer, range(2000))
-        if fit := job.fitter.refit(job.schemas, stream.key, drift.with_new_columns(sampler, schema)):
-            return Replan(fit, from_start=True)
+    job: PlannedJob, stream: Input, chunk: Chunk, names: list[str], *, can_start_over: bool
+) -> Replan | UbikError:
+    """Return a plan with the columns that a star has yet to take, or the error that says how the job can go on."""
+    sampler = job.fitter.samplers[stream.key]
+    chunk.payload.show(sampler.observer, range(SHOWN_ROWS))
+    wider = drift.with_new_columns(sampler, job.schemas[stream.key])
+    if can_start_over and (fit := job.fitter.refit(job.schemas, stream.key, wider)):
+        return Replan(fit, from_start=True)
     message = f"{chunk.stretches[0].label.rpartition(', ')[0] or stream.source.name} has a new column, {names[0]}."
     return UbikError("SOURCE_CHANGED", labelled(stream.label, message), f"{_star_advice(job)}.")
 
@@ -77,8 +71,6 @@ def wider_types(
         return None
     if can_start_over:
         return Replan(fit, from_start=True)
-    if fit[0][stream.key].keys() != schema.keys():
-        return None
     changed = {
         name: (old.type, new.type)
         for name, old in schema.items()
@@ -88,9 +80,9 @@ def wider_types(
     to_double = tuple(dict.fromkeys((stream.key, name) for name, _, now in leaves if now == "DOUBLE"))
     if not all(now != "VARCHAR" and is_widening(was, now) for _, was, now in leaves):
         return None
-    if job.harm_of_casting(job.schemas, fit[0]) or any(
-        drift.has_long_integers(sampler, name, chunk.payload) for _, name in to_double
-    ):
+    chunk.payload.show(sampler.observer, range(SHOWN_ROWS))
+    may_round = any(sampler.observer.columns.member(name).has_long_integers for _, name in to_double)
+    if may_round or job.harm_of_casting(job.schemas, fit[0]):
         return None
     if not has_shown or not changed:
         return Replan(fit, from_start=False, to_double=to_double)
@@ -121,25 +113,6 @@ def _keeps_results(job: PlannedJob, stream: Input, fit: Fit) -> bool:
     return not job.target or job.target.can_retype(retyped, plan.key_columns or ())
 
 
-def would_round(store: Store, wanted: Manifest) -> bool:
-    """Whether the state holds an integer past 2^53 in a column that is to become DOUBLE."""
-    for table in wanted:
-        if not (source := manifest.source_of(table, store.manifest)):
-            continue
-        stored = source.by_meaning()
-        tests = [
-            nesting.any_leaf(
-                old.name, datatypes.parse(old.type), leaf, lambda value: f"{value} NOT BETWEEN -{2**53} AND {2**53}"
-            )
-            for means, column in table.by_meaning().items()
-            if (old := stored.get(means)) and column.type.count("DOUBLE") > old.type.count("DOUBLE")
-            for leaf in ("bigint", "ubigint", "hugeint", "uhugeint", "bignum")
-        ]
-        if tests and run(store.con, f"SELECT 1 FROM {store.table(source.name)} WHERE {' OR '.join(tests)} LIMIT 1"):
-            return True
-    return False
-
-
 def bad_row_error(job: PlannedJob, stream: Input, result: ChunkResult, wider: Schema) -> UbikError:
     assert result.first_bad
     place, row = result.first_bad
@@ -149,8 +122,6 @@ def bad_row_error(job: PlannedJob, stream: Input, result: ChunkResult, wider: Sc
         if name != RECORD and row.line in lines and wider[name].type != job.schemas[stream.key][name].type
     ]
     advice = _advice(job, stream, narrow[0], wider) if narrow else None
-    if row.line in result.misfits.get(RECORD, ()):
-        advice = _star_advice(job)
     fix = f"{advice}. Or use" if advice else "Fix the row, or use"
     message = labelled(stream.label, f"{place}: {row.cause}")
     return UbikError(row.code, message, f"{fix} on_error='skip' (--on-error skip) to set it aside.")
@@ -158,15 +129,19 @@ def bad_row_error(job: PlannedJob, stream: Input, result: ChunkResult, wider: Sc
 
 def _advice(job: PlannedJob, stream: Input, name: str, wider: Schema) -> str | None:
     """The `schema` that takes a column's odd value, and what it costs, if the query can run with it."""
-    schema = job.schemas[stream.key]
-    schemas = job.schemas | {stream.key: schema | {name: wider[name]}}
+    schema, kind = job.schemas[stream.key], wider[name].type
+    if job.fitter.samplers[stream.key].observer.columns.member(name).has_long_integers:
+        kind = datatypes.map_leaves(
+            datatypes.parse(kind), lambda leaf: "DECIMAL(38,9)" if leaf.id == "double" else str(leaf)
+        )
+    schemas = job.schemas | {stream.key: schema | {name: replace(wider[name], type=kind)}}
     try:
         job.fitter.plan(schemas)
     except UbikError:
         return None
-    advice = f"schema='{name if name.isidentifier() else ident(name)} {wider[name].type}' would take it"
+    advice = f"schema='{name if name.isidentifier() else ident(name)} {kind}' would take it"
     if not job.options.checkpoint:
         return advice
-    if is_widening(schema[name].type, wider[name].type) and not job.harm_of_casting(job.schemas, schemas):
+    if is_widening(schema[name].type, kind) and not job.harm_of_casting(job.schemas, schemas):
         return f"{advice}, and the checkpoint stays valid"
     return f"{advice} in a job that starts over, with a new checkpoint"

@@ -12,7 +12,7 @@ from ..connectors.source import Chunk
 from ..duck.results import Results
 from ..errors import UbikError, reported_as
 from ..options import Options
-from . import cautions, drift, retyping
+from . import cautions, drift, retyping, widening
 from .delivery import Deliverer, Reader
 from .evolve.commit import evolve
 from .inputs import Input
@@ -74,14 +74,15 @@ class Run:
         job, may_retype = self.job, not self._reader.knows_types
         if may_retype and (replan := retyping.first_types(job, stream, chunk, result)):
             return replan
-        if more := retyping.new_columns(job, stream, chunk, lambda: may_retype and self._can_start_over):
-            return more
-        wider = schema = job.schemas[stream.key]
+        sampler, schema = job.fitter.samplers[stream.key], job.schemas[stream.key]
+        wider = schema
         if result.misfits:
-            drift.observe(sampler := job.fitter.samplers[stream.key], result.excerpt or chunk.payload, result.misfits)
+            drift.observe(sampler, schema, result.excerpt or chunk.payload, result.misfits)
             if replan := retyping.first_epochs(job, stream):
                 return replan
             wider = drift.wider(sampler, schema, result.misfits)
+        if names := [name for name in wider if name not in schema] or drift.new_columns(sampler, schema, chunk.payload):
+            return retyping.new_columns(job, stream, chunk, names, can_start_over=may_retype and self._can_start_over)
         if may_retype and wider != schema:
             replan = retyping.wider_types(
                 job, stream, chunk, wider, has_shown=self.delivery.has_shown, can_start_over=self._can_start_over
@@ -98,7 +99,7 @@ class Run:
     def adopt(self, replan: Replan) -> None:
         if replan.to_double and self._would_round(replan):
             for stream, name in replan.to_double:  # the chunk comes again, and its fraction is then a bad row
-                drift.note_long_integers(self.job.fitter.samplers[stream], name)
+                self.job.fitter.samplers[stream].observer.columns.member(name).add_long_integer()
             return
         self.job.adopt(replan.fit)
         if replan.first_rows_of:
@@ -109,8 +110,7 @@ class Run:
             self.warn(replan.warning)
 
     def _would_round(self, replan: Replan) -> bool:
-        with self.state.held_still(), self.state.show_shards(self.store):
-            return retyping.would_round(self.store, self.job.emission_of(replan.fit).plan.manifest)
+        return widening.would_round(self.store, self.job.emission_of(replan.fit).plan.manifest, self.state.show_shards)
 
     def _check_state_fits(self, stream: Input) -> None:
         """The other streams' rows were stored under a plan that guessed at this one's types."""

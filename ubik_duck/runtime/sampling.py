@@ -21,6 +21,7 @@ from .widening import is_widening
 
 # For a column that has only been NULL, if the query needs a type.
 _GUESSES = ("VARCHAR", "BIGINT", "TIMESTAMP", "BOOLEAN", f"{datatypes.UNKNOWN}[]", "BIGINT[]", "JSON")
+SHOWN_ROWS = 2000  # of a chunk that is taken as a sample
 
 
 class Sampler:
@@ -196,7 +197,7 @@ class Sampler:
     def start_from(self, payload: Payload) -> bool:
         """Forgets all that was assumed, if this payload has a row. Gives whether it has."""
         observer = self.new_observer()
-        payload.show(observer, range(2000))
+        payload.show(observer, range(SHOWN_ROWS))
         if observer.rows:
             self.observer, self._sampled, self.is_surveyed = observer, not self._source.replayable, False
         return bool(observer.rows)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
+from contextlib import AbstractContextManager, nullcontext
 
 import duckdb
 
+from ..checkpoint import manifest
+from ..checkpoint.manifest import Manifest
+from ..checkpoint.store import Store
 from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
+from ..duck.engine import run
 from ..planner.usage import WHOLE
 from ..udaf import registry
 
@@ -40,6 +45,7 @@ _SEES_FIELDS = frozenset(
         "string_agg",
     ]
 )
+_IS_LONG = f"{{}} NOT BETWEEN -{2**53} AND {2**53}"
 _TIMES = ("date", "timestamp_s", "timestamp_ms", "timestamp", datatypes.ZONED)  # each holds all before it
 
 
@@ -82,6 +88,23 @@ def harm(old: str, new: str, operations: Set[str] | None, *, was_closed: bool = 
         elif changed := sorted(name for name in operations if not _is_neutral(name, was, now)):
             return f"{changed[0]} may give other values for {now} than it gave for {was}"
     return None
+
+
+def would_round(store: Store, wanted: Manifest, with_shards: Callable[[Store], AbstractContextManager[None]]) -> bool:
+    """Whether the state holds an integer past 2^53 in a column that is to become DOUBLE."""
+    queries = []
+    for table, source in ((table, manifest.source_of(table, store.manifest)) for table in wanted):
+        stored = source.by_meaning() if source else {}
+        tests = [
+            nesting.any_leaf(old.name, datatypes.parse(old.type), leaf, _IS_LONG.format)
+            for means, column in table.by_meaning().items()
+            if (old := stored.get(means)) and column.type.count("DOUBLE") > old.type.count("DOUBLE")
+            for leaf in ("bigint", "ubigint", "hugeint", "uhugeint", "bignum")
+        ]
+        if source and tests:
+            queries.append(f"SELECT 1 FROM {store.stored(source.name)} WHERE {' OR '.join(tests)} LIMIT 1")
+    with with_shards(store) if queries else nullcontext():
+        return any(run(store.con, query) for query in queries)
 
 
 def changes(old: Type, new: Type) -> Iterator[tuple[Type | None, Type]]:

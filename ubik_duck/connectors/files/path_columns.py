@@ -123,7 +123,10 @@ class _WithPath:
 
 def _with_own_values(table: pa.Table, name: str) -> pa.Table:
     """The table's last column is the path's."""
-    own = f"CASE WHEN contains({TEXT}, {literal(name)}) THEN TRY({convert.exact_member(TEXT, name)} ->> '$') END"
+    own = f"CASE WHEN contains(lower({TEXT}), {literal(name.lower())}) THEN TRY({convert.member(TEXT, name)}) END"
+    chosen = "SELECT CASE WHEN own IS NULL THEN folder ELSE own ->> '$' END"
     with registered(scratch(), "__ubik_paths", table) as con:
-        values = fetch(con, f"SELECT coalesce({own}, #{table.num_columns}) FROM __ubik_paths").column(0)
+        values = fetch(
+            con, f"{chosen} FROM (SELECT {own} AS own, #{table.num_columns} AS folder FROM __ubik_paths)"
+        ).column(0)
     return table.set_column(table.num_columns - 1, name, values)
