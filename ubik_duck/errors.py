@@ -25,6 +25,15 @@ class UbikError(Exception):
         return f"{self.code}: {self.message}" + (f"\nHint: {self.hint}" if self.hint else "")
 
 
+class RowFailure(UbikError):
+    """A query has failed on the values of its rows, and would not on others."""
+
+    @staticmethod
+    def of_several(message: str) -> RowFailure:
+        hint = "No single row causes this. A sum may need a wider type, and TRY(...) gives NULL instead of an error."
+        return RowFailure("RUNTIME_ERROR", message, hint)
+
+
 def describe(error: BaseException) -> str:
     """An error's text on one line, without DuckDB's excerpt of SQL that the user never wrote."""
     text = str(error).split("\n\nLINE ")[0]
@@ -50,6 +59,22 @@ def reported_as(code: str, hint: str = "") -> Iterator[None]:
         raise
     except (duckdb.Error, OSError) as error:
         raise translate(error, code, hint) from error
+
+
+@contextmanager
+def row_failures() -> Iterator[None]:
+    """Turn the errors that DuckDB raises for values into a `RowFailure`. Any other passes."""
+    try:
+        yield
+    except (
+        duckdb.DataError,
+        duckdb.InvalidInputException,
+        duckdb.NotImplementedException,
+        duckdb.SyntaxException,
+    ) as error:
+        if _WRAPPED.search(str(error)):
+            raise
+        raise RowFailure.of_several(describe(error)) from error
 
 
 def unsupported(message: str, hint: str) -> UbikError:

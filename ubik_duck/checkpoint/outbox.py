@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from ..duck.engine import carry, fetch, registered, run, value
+from ..duck.engine import carry, fetch, integers, registered, run, value
 from ..duck.quoting import commas, literal, same_keys
 from ..duck.results import Results
+from ..duck.spool import Rows
 from ..options import Options
 from .manifest import Manifest, StateColumn, StateTable, result_columns
 from .progress import Progress
@@ -49,12 +50,41 @@ def append(store: Store, inserts: str, deletes: str | None, *, replaces: bool) -
             progress.produced += value(store.con, f"INSERT INTO {store.table('outbox')} {numbered}")
 
 
-def append_rejects(store: Store, stream: str, rejects: pa.Table) -> None:
-    with registered(store.con, "__ubik_rejects", rejects) as con:
-        numbered = (
-            f"SELECT {store.progress.rejects - 1} + row_number() OVER (), *, {literal(stream)} FROM __ubik_rejects"
+def append_rejects(store: Store, stream: str, rejects: Rows) -> None:
+    with registered(store.con, "__ubik_rejects", rejects):
+        _append_rejects(store, stream, "FROM __ubik_rejects")
+
+
+def reject_results(store: Store, count: str, position: str, texts: pa.ChunkedArray, *, again: bool = False) -> None:
+    """List and count rows that are no source's own. If they may have come before, those that are listed are left."""
+    stream, rows = next(iter(store.progress.streams.values())), "FROM __ubik_rejects"
+    if again:
+        rows += f" EXCEPT ALL SELECT raw FROM {store.table('rejects')} WHERE position = {literal(position)} ORDER BY 1"
+    with registered(store.con, "__ubik_rejects", pa.Table.from_arrays([texts], ["raw"])):
+        stream.count(
+            count, _append_rejects(store, stream.name, f"SELECT 'bad_row', {literal(position)}, raw FROM ({rows})")
         )
-        store.progress.rejects += value(con, f"INSERT INTO {store.table('rejects')} {numbered}")
+
+
+def _append_rejects(store: Store, stream: str, rows: str) -> int:
+    numbered = f"SELECT {store.progress.rejects - 1} + row_number() OVER (), *, {literal(stream)} FROM ({rows})"
+    added: int = value(store.con, f"INSERT INTO {store.table('rejects')} {numbered}")
+    store.progress.rejects += added
+    return added
+
+
+def withdraw(store: Store, numbers: Sequence[int]) -> None:
+    """Take out results that have not been delivered, and number the later ones as if those had never been produced."""
+    progress, table = store.progress, store.table("outbox")
+    with registered(store.con, "__ubik_withdrawn", pa.Table.from_arrays([integers(numbers)], ["seq"])) as con:
+        gaps = "(SELECT seq AS gap, row_number() OVER (ORDER BY seq) AS lost FROM __ubik_withdrawn)"
+        run(con, f"DELETE FROM {table} WHERE seq IN (FROM __ubik_withdrawn)")
+        for column in ("step", "seq"):
+            moved = f"SELECT o.rowid AS id, lost FROM {table} o ASOF JOIN {gaps} ON {column} > gap"
+            run(con, f"UPDATE {table} t SET {column} = {column} - lost FROM ({moved}) WHERE t.rowid = id")
+    progress.produced -= len(numbers)
+    if (start := progress.replaces_from) is not None:
+        progress.replaces_from = start - sum(number < start for number in numbers)
 
 
 def rejects_sink(file: str | None) -> str:

@@ -12,6 +12,8 @@ from ..formats.schema import Field, Schema, Schemas
 from .clock import Clock
 
 SOURCE = ""  # the key of the stream that is given as `source`; any other goes by its name, in lower case
+# Counts of rows that are no source's own, and that `Stats` has among the bad rows. The first stream keeps them.
+FAILED, REFUSED = "failed", "refused"  # by an expression after the workers, and by the sink
 
 
 @dataclass
@@ -70,8 +72,10 @@ class StreamProgress:
 
     @property
     def stats(self) -> dict[str, Any]:
-        rejected = sum(self.counts.get(reason, 0) for reason in ("no_time", "future", "bad_row"))
-        return dict.fromkeys(_COUNTS, 0) | self.counts | {"rejected": rejected, "watermark": self.clock.watermark}
+        counts = dict.fromkeys(_COUNTS, 0) | self.counts
+        counts["bad_row"] += counts.pop(FAILED, 0) + counts.pop(REFUSED, 0)
+        rejected = sum(counts[reason] for reason in ("no_time", "future", "bad_row"))
+        return counts | {"rejected": rejected, "watermark": self.clock.watermark}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> StreamProgress:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -27,11 +27,34 @@ class Cause(enum.Enum):
     RESTATE = enum.auto()  # a new reader wants every group as it stands, and not only the changes
 
 
+class Failed(NamedTuple):
+    """Rows on which an operator's expressions have failed."""
+
+    step: str
+    texts: pa.ChunkedArray  # each as JSON
+    again: bool  # whether earlier steps may have had the very same rows, as in a changing result
+
+
+class Sieve(Protocol):
+    """Adds rows to a transaction's `failed`, or else raises BAD_ROW for the first."""
+
+    @property
+    def skips(self) -> bool: ...
+
+    def passing(self, tx: Transaction, stage: str, rows: str, *, again: bool) -> str | None:
+        """Return a query for those of a stage's rows that do not fail, or None if they need no trial there."""
+
+    def reject(self, tx: Transaction, step: str, rows: str, cause: str, *, again: bool) -> None:
+        """Reject a query's rows. `cause` is a query that fails on any one of them, which it reads as `step`."""
+
+
 class Transaction:
     """Tables go by their names in the manifest. Outside a commit it serves for reading."""
 
-    def __init__(self, store: Store, cause: Cause = Cause.BATCH) -> None:
+    def __init__(self, store: Store, cause: Cause = Cause.BATCH, sieve: Sieve | None = None) -> None:
+        """With a sieve, operators are careful: they leave out the rows on which the query's expressions fail."""
         self._store, self.progress, self.cause = store, store.progress, cause
+        self.sieve, self.failed = sieve, list[Failed]()
         self._writes: list[Callable[[], None]] = []
         self._large: set[str] = set()  # temporary tables
         self._borrowed: list[str] = []

@@ -31,6 +31,12 @@ class Shape:
     window: Window | None = None  # that each row is a result of
     roles: dict[str, str] = field(default_factory=dict)  # of some columns: 'start' or 'end' of a window, or 'key N'
     keys: frozenset[str] | None = None  # the roles of the group's keys; None if the rows are not groups
+    labels: dict[str, str] = field(default_factory=dict)  # for people, of the columns that the planner has named
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """The columns that mean something to the query's author, each with a name for people."""
+        return self.labels or {name: name for name in self.columns}
 
     @property
     def key_columns(self) -> tuple[int, ...] | None:
@@ -85,6 +91,8 @@ class PartialSql:
     ungrouped: dict[str, str] = field(default_factory=dict)  # some of those, for chunks that a GROUP BY hardly reduces
     left_out: str | None = None  # the position and reason of each row that it rejects
     is_cheap: bool = False  # `rows` costs less to compute again than to store
+    fans_out: bool = False  # `rows` may be many for each of the input's
+    longest_list: int = 0  # about how long a list it may make for one row
     is_read_once: bool = False  # by `step`, so the driver need not store the states that it computes
     reads: StateTable | None = None  # its own state, if it needs that, and so the chunks one after another
     inputs: tuple[str, ...] = ()  # the graph sets them, to those that have rows of the chunk's stream

@@ -8,6 +8,8 @@ WATERMARK = "__ubik_watermark"  # the row's own, or NULL if it cannot be late
 WINDOW = "__ubik_number"  # the window that FROM TUMBLE(...) or its kin put the row in
 ORDER = "__ubik_order"  # in place of POSITION after an aggregate (by window, then key), a join or a union (by side)
 ROW = "__ubik_row"  # tells rows apart within one step
+NUMBER = "__ubik_tried"  # tells apart the rows that a careful step tries
+TRAIL = "__ubik_trail"  # which expressions fail on a row, and which filters drop it
 UNTIL = "__ubik_until"  # in a join, the last event time on the other side that can match the row
 
 LEFT, RIGHT = 0, 1

@@ -10,7 +10,9 @@ from ..checkpoint.clock import NO_TIME
 from ..checkpoint.manifest import StateTable
 from ..checkpoint.transaction import Transaction
 from .base import Delta, Operator, Partials, PartialSql, Relation
+from .project import Project
 from .scan import Scan
+from .screens import Stage
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,22 @@ class Graph:
                 is_whole = inputs == operator.inputs
                 share = self._partial_sql[operator.name] if is_whole else replace(operator, inputs=inputs).partial()
                 found[operator.name] = replace(share, inputs=inputs)
+        return found
+
+    @functools.cached_property
+    def screens(self) -> dict[str, list[Stage]]:
+        """The stages that a careful step tries together, by the name of the first.
+
+        DuckDB fuses them, and so does not evaluate a column that a later one leaves out, or a row that it drops.
+        """
+        found: dict[str, list[Stage]] = {}
+        open_runs: dict[str, list[Stage]] = {}  # by the name of the last
+        for stage in (stage for each in self.operators if isinstance(each, Project) for stage in each.stages):
+            if stage.trailed:
+                run = open_runs.get(stage.source) or found.setdefault(stage.name, [])
+                run.append(stage)
+                if stage.is_row_wise:
+                    open_runs[stage.name] = run
         return found
 
     @functools.cached_property

@@ -15,6 +15,7 @@ from .base import Delta, Operator, Partials, Relation, ShardKey, latest
 from .columns import LEFT, RIGHT, SIDES, TIME, UNTIL
 from .meeting import Meeting, Rows
 from .scopes import expire
+from .screens import Check, Guard
 
 HOW_TO_BOUND = "To free rows, bound each side's time by the other's: b.ts BETWEEN a.ts AND a.ts + INTERVAL 1 HOUR"
 _MATCHED = StateColumn("__matched", "BOOLEAN", "whether it has had a match")
@@ -91,6 +92,7 @@ class Join(StoredJoin):
     """
 
     is_bounded: bool
+    guard: Guard | None = None
 
     @property
     def _tracked(self) -> tuple[int, ...]:
@@ -114,7 +116,7 @@ class Join(StoredJoin):
             return Delta()
         sides = [self._rows(tx, side, delta.rows, tx.table) for side, delta in enumerate(inputs)]
         is_over = [f"{UNTIL} < {watermark}" if self.is_bounded else "false" for watermark in reversed(watermarks)]
-        meeting = Meeting(sides, self.condition)
+        meeting = self._meeting(tx, sides, again=False)
         meeting = meeting.in_buckets(tx) if self.is_bounded else meeting
         matched = {side: self._matched(tx, side, meeting) for side in self._tracked}
         for side, rows in enumerate(sides):
@@ -130,9 +132,23 @@ class Join(StoredJoin):
             return tx.materialize(f"{table}_copy", f"FROM {tx.table(table)}")[0]
 
         sides = [self._rows(tx, side, rows, copied) for side, rows in enumerate(inputs)]
-        meeting = Meeting(sides, self.condition)
+        meeting = self._meeting(tx, sides, again=True)
         matched = {side: self._matched(tx, side, meeting) for side in self._tracked}
         return self._given(sides, meeting, ["true", "true"], matched)
+
+    def _meeting(self, tx: Transaction, sides: Sequence[Rows], *, again: bool) -> Meeting:
+        if not (tx.sieve and self.guard):
+            return Meeting(sides, self.condition)
+
+        def failing(check: Check, selected: str) -> list[str]:
+            if len(check.sides) > 1:
+                return [f"SELECT {selected} {pairs}" for pairs in Meeting(sides, check.fails).clauses(LEFT, "INNER")]
+            # A key is first cast when the other side has a row, which may be long after its own has been stored.
+            rows = sides[check.sides[0]].all
+            return [f"SELECT {selected} FROM {rows} {SIDES[check.sides[0]]} WHERE {check.fails}"] if rows else []
+
+        self.guard.screen(tx, self.name, failing, again=again)
+        return Meeting(sides, self.guard.condition)
 
     def _rows(self, tx: Transaction, side: int, given: Relation | None, place: Callable[[str], str]) -> Rows:
         table, (new, count) = self._tables[side].name, self._arrived(tx, side, given)

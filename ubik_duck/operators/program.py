@@ -9,6 +9,13 @@ from ..duck.typed_table import TypedTable
 from ..udaf import oneoff
 from ..udaf.python import Functions
 from .base import PartialSql, Relation
+from .columns import TRAIL
+
+
+def failing_trails(rows: str, number: str) -> str:
+    """Return a query for the number and the trail of each row on which an expression fails, be it one of many it gives."""
+    trails = f"string_agg(DISTINCT {TRAIL}, '/' ORDER BY {TRAIL})"
+    return f"SELECT {number}, {trails} AS trail FROM {rows} GROUP BY 1 HAVING contains(trail, '!')"
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,11 @@ class Program:
     def is_sequential(self) -> bool:
         """Whether it reads state, and so must run in the driver, on one chunk after another."""
         return any(step.reads for step in self.steps.values())
+
+    @property
+    def fans_out(self) -> bool:
+        """Whether a chunk may give far more rows than it has."""
+        return any(step.fans_out for step in self.steps.values())
 
     def prepare(self, con: Connection) -> None:
         for name, table in self.tables:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..checkpoint.transaction import Transaction
 from .base import Delta, Operator, Partials, PartialSql, Relation
+from .screens import Stage, screened
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,15 +19,24 @@ class Project(Operator):
     reads_tables: bool = False
     is_cheap: bool = False
     filters: bool = False  # a row may give none
+    fans_out: bool = False  # or several
+    longest_list: int = 0  # as in `PartialSql`
+    stages: tuple[Stage, ...] = ()  # the same for a careful step, if it has expressions of the query's
 
     def partial(self) -> PartialSql:
-        return PartialSql(self.sql, is_cheap=self.is_cheap)
+        return PartialSql(self.sql, is_cheap=self.is_cheap, fans_out=self.fans_out, longest_list=self.longest_list)
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
-        return Delta(self.current(tx, [inputs[0].rows], partials), inputs[0].watermark, retracts=inputs[0].retracts)
+        (given,) = inputs
+        return Delta(self._rows(tx, given.rows, again=bool(given.retracts)), given.watermark, retracts=given.retracts)
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
-        return inputs[0] and inputs[0].then(self.name, self.sql)
+        return self._rows(tx, inputs[0], again=True)
+
+    def _rows(self, tx: Transaction, given: Relation | None, *, again: bool) -> Relation | None:
+        if given and tx.sieve and self.stages:
+            return screened(tx, given, self.stages, again=again)
+        return given and given.then(self.name, self.sql)
 
     def statements(self) -> list[tuple[str, str]]:
         return [(self.name, self.sql)]

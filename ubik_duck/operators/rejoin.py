@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from ..checkpoint.transaction import Transaction
 from .base import Delta, Operator, Partials, Relation
+from .columns import SIDES
 from .keep import Keep
+from .screens import Check, Guard
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,8 @@ class Rejoin(Operator):
     text: str  # the join, in words
     advice: str = ""
     reads_tables: bool = False
+    guard: Guard | None = None
+    guarded_sql: str = ""  # `sql` with the condition of that
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
         touched = [f"FROM {delta.retracts}" for delta in inputs if delta.retracts]
@@ -28,7 +32,16 @@ class Rejoin(Operator):
         return Delta(self.current(tx, [keep.rows_in(tx, keys) for keep in self.keeps], partials), retracts=keys)
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
-        return Relation.merged(filter(None, inputs)).then(self.name, self.sql)
+        both = Relation.merged(filter(None, inputs))
+        if not (tx.sieve and self.guard):
+            return both.then(self.name, self.sql)
+
+        def failing(check: Check, selected: str) -> list[str]:
+            sides = ", ".join(f"{self.inputs[side]} {SIDES[side]}" for side in check.sides)
+            return [both.query(f"SELECT {selected} FROM {sides} WHERE {check.fails}")]
+
+        self.guard.screen(tx, self.name, failing, again=True)
+        return both.then(self.name, self.guarded_sql)
 
     def facts(self) -> list[tuple[str, str]]:
         return [(self.name, f"changing; {self.text} needs every row of both sides. {self.advice}".rstrip())]

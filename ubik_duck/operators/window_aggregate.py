@@ -14,6 +14,8 @@ from .columns import FUTURE, WATERMARK
 from .timeliness import Timeliness, span
 from .windows import Window
 
+_LONGEST_LIST = 512
+
 
 @dataclass(frozen=True, kw_only=True)
 class WindowAggregate(GroupAggregate):
@@ -108,11 +110,22 @@ class WindowAggregate(GroupAggregate):
         wanted = "" if since is None and until is None else f" WHERE __w1 >= {lowest} AND __w0 < {highest}"
         if self.window.kind == "TUMBLE" or self.is_labelled:
             return [f"(FROM {table}{wanted})" for table in tables]
-        each = f"unnest(range(greatest(__w0, {lowest}), least(__w1 + 1, {highest}))) AS __n"
-        return [
-            f"(SELECT * EXCLUDE (__n) REPLACE (__n AS __w0, __n AS __w1) FROM (SELECT *, {each} FROM {table}{wanted}))"
-            for table in tables
-        ]
+        numbered = (self._numbered(f"{table}{wanted}", lowest, highest) for table in tables)
+        return [f"(SELECT * EXCLUDE (__n) REPLACE (__n AS __w0, __n AS __w1) FROM {rows})" for rows in numbered]
+
+    def _numbered(self, rows: str, lowest: int, highest: int) -> str:
+        """Return the rows once for each of their windows in a range, with its number as __n.
+
+        DuckDB makes the lists of 2,048 rows at once, outside its memory limit, so a long range is walked in strides.
+        """
+        end, stride = f"least(__w1 + 1, {highest})", 1
+        while stride * _LONGEST_LIST < self.window.overlap:
+            stride *= _LONGEST_LIST
+        rows = f"(SELECT *, unnest(range(greatest(__w0, {lowest}), {end}, {stride})) AS __n FROM {rows})"
+        while stride > 1:
+            within = f"range(__n, least(__n + {stride}, {end}), {stride // _LONGEST_LIST})"
+            rows, stride = f"(SELECT * REPLACE (unnest({within}) AS __n) FROM {rows})", stride // _LONGEST_LIST
+        return rows
 
     def finish_sql(self, tables: Sequence[str], changed_after: int | None = None) -> str:
         start, end = self.window.start("g.__w0"), self.window.end("g.__w0")

@@ -101,6 +101,11 @@ class Window:
         return self.kind == "SESSION"
 
     @property
+    def overlap(self) -> int:
+        """The most windows that a row is in."""
+        return -(-self.size // self.step)
+
+    @property
     def identified_by(self) -> set[str]:
         """The bounds that results share only if they close together."""
         return {"end"} if self.kind in ("CUMULATE", "SESSION") else {"start", "end"}

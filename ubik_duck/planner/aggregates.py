@@ -163,7 +163,7 @@ def _finish(graph: Builder, grouping: Grouping, aggregate: GroupAggregate, *, is
     for measure in aggregate.groups.measures:
         describer.install(measure.aggregate)
     columns = describer.columns(sql := aggregate.one_pass_sql())
-    shape = replace(aggregate.shape, columns=visible(columns))
+    shape = replace(aggregate.shape, columns=visible(columns), labels=_labels(grouping))
     if graph.liveness is not Liveness.NONE and len(grouping.sets) > 1:  # a subtotal's NULL is like a key's
         shape = replace(shape, keys=None)
     operator: Operator = Project(name=graph.name("project"), inputs=aggregate.inputs, shape=shape, sql=sql)
@@ -177,6 +177,12 @@ def _finish(graph: Builder, grouping: Grouping, aggregate: GroupAggregate, *, is
         graph.add(operator, columns)
     select = grouping.output.from_(tree.table(graph.last.name, GROUPS))
     return Block(select, graph.last, GROUPS, tuple(shape.columns), describer)
+
+
+def _labels(grouping: Grouping) -> dict[str, str]:
+    bounds = {"__start": "window_start", "__end": "window_end"}
+    keys = {f"__k{number}": grouping.block.label(key) for number, key in enumerate(grouping.keys)}
+    return bounds | keys | {f"__v{number}": each.text for number, each in enumerate(grouping.measures.bound)}
 
 
 def _add_live(graph: Builder, aggregate: GroupAggregate, columns: Columns) -> None:

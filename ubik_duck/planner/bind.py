@@ -106,6 +106,16 @@ class Block:
             raise unsupported("UNNEST of a struct cannot be a key.", hint)
         return [kind for _, kind in columns]
 
+    def label(self, node: Node) -> str:
+        """Return an expression for people, with each column that the planner has named written out."""
+        labels = self.input.shape.labels
+
+        def rule(part: Node) -> Node | None:
+            return tree.scalar(labels[part.name]) if is_bound(part) and part.name in labels else None
+
+        is_column = is_bound(node) and node.name not in labels
+        return node.name if is_column else self.readable(tree.rewrite(node, rule))
+
     def input_number(self, node: Node) -> int | None:
         """Which of the input's columns it is, if it is one."""
         is_input = is_bound(node) and node.text("table") == self.table and node.name in self.columns

@@ -20,7 +20,7 @@ from ..operators.graph import Graph
 from ..operators.project import Project
 from ..operators.scan import Scan
 from ..operators.timeliness import BY_ROW, Timeliness
-from . import tree
+from . import screens, tree
 from .bind import Block
 from .describe import Columns, Describer
 from .grouping import Grouping, Timing
@@ -29,6 +29,8 @@ from .tree import Node
 
 Op = TypeVar("Op", bound=Operator)
 CARRIED = (POSITION, TIME, WATERMARK)  # from the scan to the first aggregate
+_LIST_MAKERS = ("range", "generate_series", "repeat", "list_resize", "array_resize")
+_UNKNOWN_LENGTH = 2**16
 
 
 Scope = dict[str, str]  # the columns that say which scope a row is in, and what each means
@@ -213,9 +215,10 @@ class Builder:
             roles = {
                 name: role for name, item in zip(names, block.items, strict=True) if (role := block.role(item.this))
             }
-        shape = replace(block.input.shape, columns=visible(columns), roles=roles)
+        shape = replace(block.input.shape, columns=visible(columns), roles=roles, labels={})
+        name = self.name("project")
         project = Project(
-            name=self.name("project"),
+            name=name,
             inputs=(self.last.name,),
             shape=replace(shape, keys=None) if block.fans_out and self.liveness is not Liveness.NONE else shape,
             sql=sql,
@@ -224,8 +227,20 @@ class Builder:
             reads_tables=sum(isinstance(table.this, exp.Identifier) for table in select.find_all(exp.Table)) > 1,
             filters=block.fans_out or bool(select.args.get("where")),
             is_cheap=not block.fans_out and not any(clause.find(exp.Query) for clause in select.iter_expressions()),
+            fans_out=block.fans_out,
+            longest_list=self._longest_list(block),
+            stages=() if self.is_on_workers else screens.stages(name, block, select),
         )
         self.add(project, columns)
+
+    def _longest_list(self, block: Block) -> int:
+        """Estimate the longest list that a block makes from a number. Any other list was as long in the source."""
+        lengths = [self.labelled.window.overlap] if self.labelled and block.fans_out else []
+        for node in block.select.walk() if block.fans_out else ():
+            if tree.function_name(node) in _LIST_MAKERS:
+                numbers = (tree.integer(each) for each in node.expressions)
+                lengths += (_UNKNOWN_LENGTH if number is None else number for number in numbers)
+        return max(lengths, default=0)
 
     def reject_unless(self, timeliness: Timeliness) -> None:
         """For the first step that rows can be late for. A row that it rejects is not the first of its key."""

@@ -93,6 +93,7 @@ class Sides:
         columns = (f"{SIDES[side]}.{ident(name)}" for side in self.shown for name in self.fed[side].values())
         return [*columns, f"struct_pack({order}) AS {ORDER}"]
 
-    def joined(self, selected: str, left: str, right: str) -> str:
-        join, condition = f"{'ASOF ' if self.is_asof else ''}{self.kind} JOIN", self.sql(*self.condition.terms)
+    def joined(self, selected: str, left: str, right: str, condition: str = "") -> str:
+        join = f"{'ASOF ' if self.is_asof else ''}{self.kind} JOIN"
+        condition = condition or self.sql(*self.condition.terms)
         return f"SELECT {selected} FROM {left} {SIDES[LEFT]} {join} {right} {SIDES[RIGHT]} ON {condition}"

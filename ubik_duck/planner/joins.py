@@ -24,6 +24,7 @@ from . import changing, inputs, join_times, tree
 from .bounds import Bound
 from .builder import Builder, Liveness, visible
 from .collations import has_collation, refuse_collations
+from .guards import guard
 from .join_sides import Sides
 from .join_times import OutputTimes, SideTime
 from .tree import Node
@@ -40,7 +41,7 @@ def lower(sides: Sides) -> Builder:
     for side in (LEFT, RIGHT):
         inputs.admit(sides.feed(side))
     if sides.kind == "INNER" and not sides.is_asof and not any(graph.changes for graph in sides.graphs):
-        return _stored(sides, Join, (), [], is_bounded=False)
+        return _stored(sides, Join, (), [], is_bounded=False, guard=guard(sides))
     return _changing(sides)
 
 
@@ -74,7 +75,7 @@ def _bounded(sides: Sides) -> Builder | None:
         lasts = [bound.last_time() for bound in bounds if (bound.side, bound.time) == (other.side, other.expression)]
         until = f"coalesce(least({commas(map(tree.hole, range(len(lasts))))}) - {other.lead}, {-FUTURE})"
         join_times.feed(sides, time, [tree.named(tree.scalar(until, *lasts), UNTIL)])
-    return _stored(sides, Join, times, [TIME, UNTIL], is_bounded=True)
+    return _stored(sides, Join, times, [TIME, UNTIL], is_bounded=True, guard=guard(sides))
 
 
 def _as_of(sides: Sides) -> Builder | None:
@@ -151,7 +152,8 @@ def _changing(sides: Sides) -> Builder:
     left, right = (keep.name for keep in keeps)
     if found := _versions(sides):
         right = found[2].first_arrivals(f"{right} {SIDES[RIGHT]}")
-    sql = sides.joined(commas(sides.selected(), scoped), left, right)
+    selected, careful = commas(sides.selected(), scoped), guard(sides)
+    sql = sides.joined(selected, left, right)
     columns, is_live = sides.describer.columns(sql), graph.liveness is Liveness.ALL
     operator = Rejoin(
         name=graph.name("join"),
@@ -163,6 +165,8 @@ def _changing(sides: Sides) -> Builder:
         text=sides.text,
         reads_tables=any(term.find(exp.Table) for term in sides.condition.terms),
         advice=HOW_TO_BOUND if only_appends and not sides.is_asof else "",
+        guard=careful,
+        guarded_sql=sides.joined(selected, left, right, careful.condition) if careful else "",
     )
     graph.add(operator, columns)
     graph.scope = scope if is_live else None

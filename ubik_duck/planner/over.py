@@ -50,7 +50,7 @@ def lower_on_rows(graph: Builder, block: Block) -> Block:
     arrival = _feed_rows(graph, split := Split(block), windows.as_event_time(time))
     for step in steps:
         _add_step(graph, split, step, arrival)
-    return split.rest(graph)
+    return split.rest(graph.last)
 
 
 def lower_on_results(graph: Builder, block: Block) -> Block:
@@ -74,7 +74,7 @@ def lower_on_results(graph: Builder, block: Block) -> Block:
         is_sorted = keeps_windows and _comes_in_order(block, time, step.overs[0].args["partition_by"])
         keeps_windows = is_sorted and not step.extent.ahead
         _add_step(graph, split, step, ORDER, is_sorted=is_sorted, keeps_windows=keeps_windows)
-    return split.rest(graph)
+    return split.rest(graph.last)
 
 
 def lower_first_arrivals(graph: Builder, block: Block, keys: Sequence[Node]) -> Block:
@@ -86,7 +86,7 @@ def lower_first_arrivals(graph: Builder, block: Block, keys: Sequence[Node]) -> 
     arrival = _feed_rows(graph, split, tree.column(TIME))
     text = f"deduplication by {commas(map(block.readable, keys))}"
     _add(graph, split, FirstArrivals, [], keys=names, order=f"{TIME}, {arrival}", arrival=arrival, text=text)
-    return split.rest(graph)
+    return split.rest(graph.last)
 
 
 def _is_windowed(graph: Builder, block: Block) -> bool:
@@ -155,7 +155,7 @@ def _add(
 ) -> None:
     stored = split.stored(graph)
     columns = [*_typed(stored), *results, (WATERMARK, graph.types[WATERMARK])]
-    shape = replace(graph.last.shape, columns=visible(columns))
+    shape = replace(graph.last.shape, columns=visible(columns), labels=split.labels)
     operator = kind(
         name=graph.name("over"),
         inputs=(graph.last.name,),

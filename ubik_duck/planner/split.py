@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from ..checkpoint.manifest import StateColumn
 from ..duck import datatypes
-from ..operators.columns import ORDER, POSITION, TIME, WATERMARK
+from ..operators.base import Operator
+from ..operators.columns import ORDER, POSITION, PREFIX, TIME, WATERMARK
 from . import blocks, tree
 from .bind import Block
-from .builder import Builder
 from .collations import has_collation
 from .ordering import Reach
 from .scope import bound_column, is_bound
 from .tree import Node
+
+if TYPE_CHECKING:
+    from .builder import Builder
 
 ROWS = "__ubik_rows"  # what the SELECT after the operators calls them
 _MEANINGS = {POSITION: "the position", ORDER: "the order", TIME: "the time"}
@@ -61,27 +65,41 @@ class Split:
                 rest.set(clause, tree.rewrite(select.args[clause], rule))
         return rest
 
+    def operands(self) -> Block:
+        """Return a block that selects the expressions."""
+        items: list[Node] = [tree.named(node, f"__r{number}") for number, node in enumerate(self._inputs)]
+        return replace(self.block, select=self.block.over_rows(items))
+
     def feed(self, graph: Builder, hidden: Sequence[Node], reach: Reach | None = None) -> Block:
         """Projects the expressions."""
-        items: list[Node] = [tree.named(node, f"__r{number}") for number, node in enumerate(self._inputs)]
-        fed = replace(self.block, select=self.block.over_rows(items))
-        graph.project(fed, fed.over_rows([*items, *hidden]), reach)
+        fed = self.operands()
+        graph.project(fed, fed.over_rows([*fed.items, *hidden]), reach)
         return fed
+
+    @property
+    def _nodes(self) -> dict[str, Node]:
+        nodes = {f"__r{number}": node for number, node in enumerate(self._inputs)}
+        return nodes | {result: over for over, result in self.results.items()}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """A name for people of each expression and result."""
+        labels = {name: self.block.label(node) for name, node in self._nodes.items()}
+        return {name: label for name, label in labels.items() if not label.startswith(PREFIX)}
 
     def stored(self, graph: Builder) -> tuple[StateColumn, ...]:
         """The last operator's columns, as the next stores them."""
-        nodes = {f"__r{number}": node for number, node in enumerate(self._inputs)}
-        nodes |= {result: over for over, result in self.results.items()}
+        nodes = self._nodes
         meanings = _MEANINGS | {name: f"the value of {self.block.readable(node)}" for name, node in nodes.items()}
         kinds = graph.types.items()
         return tuple(
             StateColumn(name, datatypes.storable(kind), meanings[name]) for name, kind in kinds if name != WATERMARK
         )
 
-    def rest(self, graph: Builder) -> Block:
-        """What is left of the block, over the last operator."""
-        table = blocks.input_table(ROWS, name=graph.last.name)
-        return Block(self._rest.from_(table), graph.last, ROWS, tuple(graph.last.shape.columns), graph.describer)
+    def rest(self, last: Operator) -> Block:
+        """What is left of the block, over the operator that has the results."""
+        table = blocks.input_table(ROWS, name=last.name)
+        return Block(self._rest.from_(table), last, ROWS, tuple(last.shape.columns), self.block.describer)
 
 
 def _operands(over: exp.Window) -> list[Node]:

@@ -28,7 +28,7 @@ from .plan import Plan
 _ARGUMENT = re.compile(r"\b__a\d+\b")
 _GROUPED = re.compile(r"__[ak]\d+|__p")  # the columns of an aggregate's input
 _STRICT = ("+", "-", "*", "/", "//", "%", "abs", "round", "floor", "ceil", "sqrt", "ln", "epoch", "cast_to_type")
-_NOT_DEFINING = ("inputs", "shape", "columns", "selected", "sql", "keeps", "is_cheap")
+_NOT_DEFINING = ("inputs", "shape", "columns", "selected", "sql", "keeps", "is_cheap", "guard")
 Place = tuple[int, str]  # the number of an aggregate's table, and a column of that
 
 

@@ -9,16 +9,14 @@ from sqlglot import exp
 from ..duck import catalog
 from ..duck.quoting import commas, unique
 from ..operators.base import Relation
-from ..operators.columns import POSITION, TIME
-from ..operators.program import EventTime
+from ..operators.columns import POSITION, TIME, TRAIL
+from ..operators.program import EventTime, failing_trails
 from ..operators.windows import micros
 from . import blocks, tree
 from .bind import Block
 from .builder import Time
 from .scope import is_bound, over_from
 from .tree import Node
-
-_TRAIL = "__ubik_trail"
 
 
 def can_try(expression: Node) -> bool:
@@ -100,21 +98,24 @@ def suspects(chain: Sequence[Block]) -> Relation | None:
     """
     steps, may_fail = [], False
     for number, (block, upper) in enumerate(zip(chain, [*chain[1:], None], strict=False)):
-        conditions = map(tree.sql, filter(can_try, tree.conjuncts(block.select.args.get("where"))))
-        marks = [
-            f"CASE WHEN TRY(row({sql})) IS NULL THEN '!{number}.{i} ' WHEN TRY({sql}) THEN '' ELSE '-{number}.{i} ' END"
-            for i, sql in enumerate(conditions)
-        ]
-        marks += [
-            f"CASE WHEN TRY(row({tree.sql(item.this)})) IS NULL THEN '!{number}:{i} ' END"
-            for i, item in enumerate(block.items)
-            if _tried(item) is not item
-        ]
-        may_fail |= bool(marks)
-        so_far = _TRAIL if number else "''"
-        trail = tree.scalar(f"concat({commas([so_far], marks)}) AS {_TRAIL}")
-        select = over_from(block.select, [*map(_tried, block.items), tree.column(POSITION), trail])
-        steps.append((upper.input.name if upper else "__ubik_trails", block.describer.text(select)))
-    trails = f"string_agg(DISTINCT {_TRAIL}, '/' ORDER BY {_TRAIL})"
-    failing = f"SELECT {POSITION}, {trails} AS trail FROM __ubik_trails GROUP BY 1 HAVING contains(trail, '!')"
-    return Relation((*steps, ("__ubik_suspects", failing))) if may_fail else None
+        sql, has_marks = trailed(block, str(number), POSITION, TRAIL if number else "''")
+        may_fail |= has_marks
+        steps.append((upper.input.name if upper else "__ubik_trails", sql))
+    return Relation((*steps, ("__ubik_suspects", failing_trails("__ubik_trails", POSITION)))) if may_fail else None
+
+
+def trailed(block: Block, name: str, number: str, so_far: str) -> tuple[str, bool]:
+    """Return a block's SQL under TRY, with the column `number` and a longer trail, and whether anything in it can fail."""
+    conditions = map(tree.sql, filter(can_try, tree.conjuncts(block.select.args.get("where"))))
+    marks = [
+        f"CASE WHEN TRY(row({sql})) IS NULL THEN '!{name}.{i} ' WHEN TRY({sql}) THEN '' ELSE '-{name}.{i} ' END"
+        for i, sql in enumerate(conditions)
+    ]
+    marks += [
+        f"CASE WHEN TRY(row({tree.sql(item.this)})) IS NULL THEN '!{name}:{i} ' END"
+        for i, item in enumerate(block.items)
+        if _tried(item) is not item
+    ]
+    trail = tree.scalar(f"concat({commas([so_far], marks)}) AS {TRAIL}")
+    select = over_from(block.select, [*map(_tried, block.items), tree.column(number), trail])
+    return block.describer.text(select), bool(marks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import threading
@@ -9,17 +10,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from ..checkpoint import outbox
-from ..checkpoint.progress import Progress
+from ..checkpoint.progress import REFUSED, Progress
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.files.text_sink import TextFile
-from ..connectors.sink import Delivery, Receipt, Sink
-from ..duck.engine import numbers, rows_where
+from ..connectors.sink import Delivery, Receipt, Refused, Sink
+from ..duck.engine import integers, numbers, rows_where
 from ..duck.results import Results
 from ..errors import reported_as
 from .job import PlannedJob
 from .outage import Outage
 from .resuming import has_shown
 from .rolling import Rolling
+from .sieve import as_texts, bad_row
 
 _SINK_HINT = "Fix the sink and run again. With a checkpoint, no result is lost."
 
@@ -62,7 +64,7 @@ class Deliverer:
             self._sink = sink = job.target.open(job.options, (lambda: (store.con, DATABASE)) if is_inside else None)
             self._outage = Outage(self._stop, self._warn, math.inf if job.options.follow else sink.patience)
             delivery = self._delivery(progress, progress.delivered, self._page(progress, progress.delivered))
-            with reported_as("SINK_ERROR", _SINK_HINT):
+            with reported_as("SINK_ERROR", _SINK_HINT), contextlib.suppress(Refused):  # as its delivery will be
                 self._outage.attempt(lambda: sink.verify(delivery), wait=True)
         if self._rejects:
             with reported_as("SINK_ERROR", _SINK_HINT):
@@ -120,8 +122,12 @@ class Deliverer:
                 return
             page = self._page(progress, self._given)
             self.has_shown = True
-            if self._sink and not self._deliver(self._sink, self._delivery(progress, self._given, page), wait=wait):
-                return
+            try:
+                if self._sink and not self._deliver(self._sink, self._delivery(progress, self._given, page), wait=wait):
+                    return
+            except Refused as refused:
+                self._withdraw(page, refused)
+                continue
             if self._rolling and self._store.progress.delivered == self._store.progress.produced:
                 self._rolling.note_all_written()
             yield self._as_read(page)
@@ -129,8 +135,29 @@ class Deliverer:
             if not self._reader.acknowledges and self._given > self._store.progress.delivered:
                 self._acknowledge(self._given)
         is_replaced_by_nothing = progress.produced and progress.replaces_from == progress.produced
-        if is_replaced_by_nothing and self._emptied_at != progress.produced and self._deliver_nothing(wait=wait):
+        # Where all the rest of a commit was refused, a table still has to show the part that it has staged.
+        is_owed = "offers_again" in progress.sinks.get("to", {})
+        is_due = is_owed or (is_replaced_by_nothing and self._emptied_at != progress.produced)
+        if is_due and self._deliver_nothing(wait=wait):
             self._emptied_at = progress.produced
+
+    def _withdraw(self, page: outbox.Page, refused: Refused) -> None:
+        """Make rejects of the rows that the sink has refused, or raise BAD_ROW for the first."""
+        assert self._sink
+        places = sorted(refused.causes)
+        rows = page.results.with_op(page.deletes) if self._job.plan.retracts else page.results
+        texts = as_texts(replace(rows, table=rows.table.take(integers(places))))
+        if not self._job.skips:
+            what = f"{self._sink.name} cannot take"
+            raise bad_row(what, texts[0].as_py(), refused.causes[places[0]], refused.hint) from None
+        with self._store.commit() as progress:
+            outbox.withdraw(self._store, [self._given + place for place in places])
+            outbox.reject_results(self._store, REFUSED, "sink", texts)
+            outbox.trim_rejects(self._store, self._job.options)
+            receipt = progress.sinks.setdefault("to", {})
+            receipt.pop("put_off_end", None)  # the sink has none of the delivery, so that may grow
+            receipt |= {"has_refused": True, "offers_again": True}
+        self._write_rejects()
 
     def _deliver_nothing(self, *, wait: bool) -> bool:
         progress = self._store.progress
@@ -146,8 +173,10 @@ class Deliverer:
         job, keys, receipt = self._job, self._job.plan.key_columns, progress.sinks.get("to", {})
         if self._is_new and not receipt:
             receipt = {"new": True}  # which spares a sink the search for earlier deliveries
+        has_refused = "has_refused" in receipt
         if not job.target or job.target.only_appends(keys):
-            return Delivery(progress.id, first, self._as_read(page), receipt).counted_from(job.identity.sink_from)
+            appended = Delivery(progress.id, first, self._as_read(page), receipt, has_refused=has_refused)
+            return appended.counted_from(job.identity.sink_from)
         end = first + len(page.results.table)
         has_tombstones = job.plan.retracts and not job.emission.into_table and first < end
         return Delivery(
@@ -161,6 +190,7 @@ class Deliverer:
             ends_commit=end == progress.produced,
             steps=page.steps,
             deletes=page.deletes,
+            has_refused=has_refused,
             superseded=outbox.superseded(self._store, first, end, keys or ()) if has_tombstones else frozenset(),
         ).counted_from(job.identity.sink_from)
 
@@ -172,7 +202,7 @@ class Deliverer:
             with reported_as("SINK_ERROR", _SINK_HINT):
                 receipt = sink.deliver(delivery)
             self._was_retyped |= bool(delivery.first) and delivery.receipt.get("types", types) != types
-            self._acknowledge(end, receipt | {"types": types})
+            self._acknowledge(end, receipt | {"types": types} | ({"has_refused": True} if delivery.has_refused else {}))
 
         if self._outage.attempt(deliver, wait=wait):
             return True

@@ -81,6 +81,11 @@ class PlannedJob:
     def sources(self) -> list[Source]:
         return [stream.source for stream in self.inputs.values()]
 
+    @property
+    def skips(self) -> bool:
+        """Whether a bad row that is no one stream's own is set aside."""
+        return all(stream.options.on_error == "skip" for stream in self.inputs.values())
+
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
             for source in self.sources:

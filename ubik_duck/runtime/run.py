@@ -5,8 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from ..checkpoint import manifest
+from ..checkpoint.progress import REFUSED
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
 from ..duck.results import Results
@@ -20,10 +22,13 @@ from .job import PlannedJob
 from .resuming import resume
 from .retyping import Replan
 from .serving import Server
+from .sieve import Sieve
 from .snapshot import current_results, prepare
 from .state import State
 from .tally import Tally
 from .worker import ChunkResult
+
+T = TypeVar("T")
 
 
 class Run:
@@ -67,7 +72,13 @@ class Run:
     @property
     def is_over(self) -> bool:
         limit = self.job.plan.limit
-        return self.stop.is_set() or (limit is not None and self.store.progress.produced >= limit)
+        refused = sum(stream.counts.get(REFUSED, 0) for stream in self.store.progress.streams.values())
+        return self.stop.is_set() or (limit is not None and self.store.progress.produced + refused >= limit)
+
+    def attempt(self, action: Callable[[Sieve | None], T]) -> T:
+        """Do it again if a shard is lost, and with a sieve if a row fails. It may commit, once, as its last act."""
+        sieve = Sieve.of(self.job.plan, skips=self.job.skips)
+        return sieve.if_needed(lambda used: self.state.retried(lambda: action(used)))
 
     def objection(self, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | UbikError | None:
         """Why a chunk's result cannot be committed as it is, if it cannot."""
@@ -126,7 +137,8 @@ class Run:
                 self.warn(caution)
 
     def current_results(self) -> Results:
-        return current_results(self.store, self.job.plan, self.state)
+        sieve = Sieve.of(self.job.plan, skips=self.job.skips)
+        return sieve.if_needed(lambda used: current_results(self.store, self.job.plan, self.state, used, self.warn))
 
     def warnings(self) -> list[str]:
         return [*self.tally.warnings(self.job, self.store.progress), *self.delivery.warnings()]

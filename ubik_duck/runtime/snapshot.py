@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ..checkpoint import shard_files, version1
 from ..checkpoint.identity import Job, mismatch
@@ -12,10 +12,12 @@ from ..checkpoint.transaction import Transaction
 from ..duck.engine import carry
 from ..duck.results import Results
 from ..duck.typed_table import TypedTable
+from ..errors import row_failures
 from ..formats.schema import types_of
 from ..planner.builder import EventTimeRules
 from ..planner.plan import Plan
 from ..planner.query import Query
+from .sieve import Sieve
 from .state import State
 
 
@@ -56,11 +58,28 @@ def prepare(store: Store, plan: Plan) -> None:
     next(iter(plan.programs.values())).prepare(store.con)
 
 
-def current_results(store: Store, plan: Plan, state: State | None = None) -> Results:
-    """The results of the groups that are still open, as they stand. `state` is that of a job which runs."""
+def current_results(
+    store: Store,
+    plan: Plan,
+    state: State | None = None,
+    sieve: Sieve | None = None,
+    warn: Callable[[str], None] | None = None,
+) -> Results:
+    """The results of the groups that are still open, as they stand. `state` is that of a job which runs.
+
+    It writes nothing, so rows that fail are not listed among the rejects.
+    """
     prepare(store, plan)
-    with store.writing(), state.show_shards(store) if state else shard_files.attached(store):
-        rows = plan.graph.current(Transaction(store))
+    tx = Transaction(store, sieve=sieve or Sieve.for_stored(plan, store))
+    with store.writing(), state.show_shards(store) if state else shard_files.attached(store), row_failures():
+        rows = plan.graph.current(tx)
         if rows is None:
             return Results.none(plan.names, plan.types)
-        return Results(carry(store.con, rows.query()), plan.names, plan.types)
+        results = Results(carry(store.con, rows.query()), plan.names, plan.types)
+        tx.settle()
+    if tx.failed and warn:
+        count = sum(len(each.texts) for each in tx.failed)
+        warn(
+            f"An expression fails on {count:,} row(s) as they stand, such as {tx.failed[0].texts[0]}. They are left out."
+        )
+    return results

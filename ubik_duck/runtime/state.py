@@ -53,6 +53,14 @@ class State:
     def closing_times(self) -> dict[str, int]:
         return self.plan.graph.closing_times(Transaction(self.store))
 
+    def pass_open_windows(self, reason: str) -> bool:
+        """Within a commit, move each watermark past all that waits for it. Return whether one had to move."""
+        streams = self.store.progress.streams
+        behind = {key: time for key, time in self.closing_times().items() if time > streams[key].clock.closed}
+        for key, time in behind.items():
+            streams[key].clock = streams[key].clock.forced(time, reason)
+        return bool(behind)
+
     def retried(self, action: Callable[[], T]) -> T:
         """Does it again if a shard is lost meanwhile. It may commit, once, as its last act."""
         return action()

@@ -6,15 +6,17 @@ import math
 from collections.abc import Iterable
 
 from ..checkpoint.clock import DAY, Clock, Leap, as_datetime
-from ..checkpoint.progress import Progress, StreamProgress
+from ..checkpoint.progress import FAILED, REFUSED, Progress, StreamProgress
 from .inputs import Input, labelled
 from .job import PlannedJob
 from .worker import ChunkResult
 
 _REASONS = {
-    "no_time": "had no event time",
-    "future": "were further ahead than max_skew",
-    "bad_row": "were bad and skipped",
+    "no_time": "had no event time (no_time)",
+    "future": "were further ahead than max_skew (future)",
+    "bad_row": "were bad and skipped (bad_row)",
+    FAILED: "that the query made failed in a later step, and were skipped (bad_row)",
+    REFUSED: "could not be taken by the sink, and were skipped (bad_row)",
 }
 _FORCED_BY = {
     "rewind": "results that were emitted before the rewind",
@@ -35,7 +37,7 @@ class Tally:
             if (sentences := self.streams[key].warnings(stream, progress.streams[key], missed))
         ]
         path = job.options.rejects
-        if any(tally.has_left_out for tally in self.streams.values()):
+        if any(tally.has_left_out(progress.streams[key]) for key, tally in self.streams.items()):
             said.append(f"They are in {path}." if path else "The rejects option writes them to a file.")
         return said
 
@@ -46,18 +48,22 @@ class StreamTally:
         self._needed_delay = 0  # how much more would have kept every row that was late by its own watermark
         self._forced_late, self._forced_by = 0, ""
         self._foreign_late = 0
-        self.has_left_out = False
+
+    def _new(self, progress: StreamProgress) -> dict[str, int]:
+        return {name: count - self._before.get(name, 0) for name, count in progress.counts.items()}
+
+    def has_left_out(self, progress: StreamProgress) -> bool:
+        return any(map(self._new(progress).get, ("late", *_REASONS)))
 
     def note(self, progress: StreamProgress, results: Iterable[ChunkResult]) -> None:
         for result in results:
-            self.has_left_out |= any(result.counts.values())
             self._needed_delay = max(self._needed_delay, result.lateness.needed_delay)
             self._foreign_late += result.lateness.foreign
             if forced := result.lateness.forced:
                 self._forced_late, self._forced_by = self._forced_late + forced, progress.clock.forced_by
 
     def warnings(self, stream: Input, progress: StreamProgress, missed: str) -> list[str]:
-        new, said = {name: count - self._before.get(name, 0) for name, count in progress.counts.items()}, []
+        new, said = self._new(progress), []
         late = new.get("late", 0) - self._forced_late
         if leap := self._stray_row(progress.clock):
             said.append(
@@ -75,7 +81,7 @@ class StreamTally:
             )
         if self._forced_late:
             said.append(f"{self._forced_late:,} late row(s) missed {missed} that was closed by {self._closer(stream)}.")
-        said += [f"{new[reason]:,} row(s) {words} ({reason})." for reason, words in _REASONS.items() if new.get(reason)]
+        said += [f"{new[reason]:,} row(s) {words}." for reason, words in _REASONS.items() if new.get(reason)]
         return said
 
     def _stray_row(self, clock: Clock) -> Leap | None:

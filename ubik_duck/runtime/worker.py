@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -16,10 +14,11 @@ from ..checkpoint.clock import NO_TIME
 from ..checkpoint.manifest import StateTable
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
-from ..duck.engine import Slot, fetch, integers, numbers, open_threadless, register, rows_where, run
+from ..duck.engine import Slot, fetch, integers, numbers, open_threadless, register, run, with_text_for
 from ..duck.prepared import Prepared
 from ..duck.quoting import commas, ident
-from ..errors import UbikError, translate
+from ..duck.spool import Rows, Spool
+from ..errors import UbikError
 from ..formats.decoder import Decoded, Decoder
 from ..formats.payloads import LINE, BadRow, Payload
 from ..formats.schema import Schema
@@ -28,13 +27,16 @@ from ..operators.base import PartialSql, Relation
 from ..operators.columns import POSITION, TIME, WATERMARK
 from ..operators.program import Program
 from ..operators.timeliness import BY_ROW
+from .culprits import Search, attempt
 from .rejects import Lateness, Rejects
 from .watermarks import Timed
 
 _BATCH = "__ubik_batch"
 _UNGROUPED_CHUNKS = 15  # after a GROUP BY that hardly reduced its rows, before it is tried again
 _MANY_ROWS = 10_000
-Computed = tuple[dict[str, pa.Table], pa.Table | None]  # partial states, and the rows left out
+_STREAMED_ROWS = 16_384
+_LISTED_VALUES = 2**20  # the most in the lists of the rows that DuckDB takes at once, which its memory limit leaves out
+Computed = tuple[dict[str, Rows], pa.Table | None]  # partial states, and the rows left out
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Shipment:
 class ChunkResult:
     """What a chunk adds to a job."""
 
-    partials: dict[str, pa.Table]
+    partials: dict[str, Rows]
     rows: int
     tombstones: int
     rejects: pa.Table | None = None  # reason, position, raw
@@ -64,12 +66,16 @@ class ChunkResult:
 
 class Worker:
     def __init__(self, program: Program, schema: Schema, *, skips: bool, store: Store | None = None) -> None:
-        """A program that `is_sequential` reads its state from the store, and from what it is told to `remember`."""
+        """A program that `is_sequential` reads its state from the store, and from what it is told to `remember`.
+
+        One that `fans_out` stays within the store's memory limit, and gives on disk the states that are large.
+        """
         self._program, self._skips, self._store = program, skips, store
         self._con = store.con if store else open_threadless()
         self._batch, self._prepared = Slot(self._con, _BATCH), Prepared(self._con)
         self._rejects = Rejects(self._con)
-        self._uncommitted: list[Mapping[str, pa.Table]] = []
+        self._uncommitted = collections.defaultdict[str, Spool](Spool)
+        self._spools = bool(store) and program.fans_out
         self._ungrouped = collections.Counter[str]()  # for how many more chunks each state is not grouped
         program.prepare(self._con)
         self._decoder = Decoder(self._con, {name: schema[name] for name in program.columns}, explains=not skips)
@@ -98,6 +104,8 @@ class Worker:
         return fetch(self._con, f"SELECT coalesce({windows.usable(TIME)}, {NO_TIME}) FROM {times}").column(0)
 
     def _scan(self, batch: pa.Table, then: Relation | None = None) -> Relation:
+        if self._spools and batch and (longest := max(step.longest_list for step in self._program.steps.values())):
+            batch = pa.Table.from_batches(batch.to_batches(max(1, _LISTED_VALUES // longest)))
         self._batch.fill(batch)
         # Arrow loses a few types, such as ENUM.
         columns = (f"{ident(name)}::{kind} AS {ident(name)}" for name, kind in self._program.columns.items())
@@ -122,9 +130,10 @@ class Worker:
         bad = list(decoded.bad)
         outcome = self._attempt(batch, checks)
         if isinstance(outcome, UbikError):
-            failed = self._failing(batch, outcome)
+            search = Search(POSITION, lambda rows: self._run_steps(rows, False), self._suspects)
+            failed = search.failing(batch, outcome, finds_all=self._skips)
             bad += [BadRow(position - timed.base, cause) for position, cause in failed.items()]
-            outcome = self._attempt(_without(batch, list(failed)), checks) if self._skips else ({}, None)
+            outcome = self._attempt(search.without(batch, failed), checks) if self._skips else ({}, None)
             if isinstance(outcome, UbikError):
                 raise outcome
         partials, left_out = outcome
@@ -144,27 +153,22 @@ class Worker:
             )
         return result
 
-    def remember(self, partials: Mapping[str, pa.Table]) -> None:
+    def remember(self, partials: Mapping[str, Rows]) -> None:
         """Lets the next chunks see state that is not in the store."""
-        self._uncommitted.append(partials)
+        for table in (step.reads.name for step in self._program.steps.values() if step.reads):
+            if table in partials:
+                self._uncommitted[table].add(partials[table])
+                self._uncommitted[table].spill()
 
     def forget_uncommitted(self) -> None:
-        self._uncommitted = []
+        self._uncommitted.clear()
 
     def _attempt(self, batch: pa.Table, checks: bool) -> Computed | UbikError:
-        """Or else the error that some row causes."""
-        try:
-            return self._run_steps(self._scan(batch), len(batch), checks)
-        except (duckdb.InterruptException, duckdb.FatalException):
-            raise
-        except duckdb.Error as error:
-            failure = translate(error, "BAD_ROW")
-            if failure.code != "BAD_ROW":
-                raise failure from error
-            return failure
+        return attempt(lambda: self._run_steps(batch, checks))
 
-    def _run_steps(self, scanned: Relation, count: int, checks: bool) -> Computed:
-        partials, left_out = dict[str, pa.Table](), list[pa.Table]()
+    def _run_steps(self, batch: pa.Table, checks: bool) -> Computed:
+        scanned, count = self._scan(batch), len(batch)
+        partials, left_out = dict[str, Rows](), list[pa.Table]()
         ((scan, chunk),) = scanned.steps
         if checks and self._program.rejects_at_once:
             left_out.append(self._prepared.carry(scanned.query(BY_ROW.left_out(scan))))
@@ -187,7 +191,9 @@ class Worker:
                 left_out.append(self._prepared.carry(rows.query(step.left_out)))
         return partials, _each_once(left_out)
 
-    def _partial(self, rows: Relation, count: int, step: PartialSql, table: str) -> pa.Table:
+    def _partial(self, rows: Relation, count: int, step: PartialSql, table: str) -> Rows:
+        if self._spools:
+            return self._spooled(rows.query(step.states[table]))
         if self._ungrouped[table]:
             self._ungrouped[table] -= 1
             return self._prepared.carry(rows.query(step.ungrouped[table]))
@@ -196,45 +202,27 @@ class Worker:
             self._ungrouped[table] = _UNGROUPED_CHUNKS
         return partial
 
+    def _spooled(self, query: str) -> Rows:
+        with with_text_for(self._con.sql(query), ["interval"]).to_arrow_reader(_STREAMED_ROWS) as reader:
+            spool = Spool([pa.Table.from_batches([], reader.schema)])
+            for batch in reader:
+                spool.add(pa.Table.from_batches([batch]))
+                spool.spill()
+        return spool.rows
+
     def _state(self, table: StateTable) -> str:
         nothing = f"SELECT {commas(f'NULL::{each.type} AS {each.name}' for each in table.columns)} WHERE false"
         stored = f"FROM {self._store.table(table.name)}" if self._store else nothing
-        if not (more := [partials[table.name] for partials in self._uncommitted if table.name in partials]):
+        if table.name not in self._uncommitted:
             return stored
-        register(self._con, name := f"__ubik_uncommitted_{table.name}", pa.concat_tables(more))
+        register(self._con, name := f"__ubik_uncommitted_{table.name}", self._uncommitted[table.name].rows)
         return f"{stored} UNION ALL {table.typed(name)}"
 
-    def _failing(self, batch: pa.Table, error: UbikError) -> dict[int, str]:
-        """The position of each row that fails by itself, and why. Unless rows are skipped, only the first."""
-        if isinstance(self._attempt(batch.slice(0, 0), False), UbikError):
-            raise UbikError("RUNTIME_ERROR", error.message, "The query fails whatever the rows are.")
-        failed = self._failing_alike(batch) if self._skips else {}
-        halves = [_without(batch, list(failed))]
-        while halves and (self._skips or not failed):
-            rows = halves.pop()
-            if not isinstance(outcome := self._attempt(rows, False), UbikError):
-                continue
-            if len(rows) == 1:
-                failed[rows[POSITION][0].as_py()] = outcome.message
-            else:
-                halves += [rows.slice(len(rows) // 2), rows.slice(0, len(rows) // 2)]
-        if not failed:
-            raise UbikError("RUNTIME_ERROR", error.message, "No single row causes this. A sum may need a wider type.")
-        return failed
-
-    def _failing_alike(self, batch: pa.Table) -> dict[int, str]:
-        """Spares the search for each row: of the suspects that share a trail, one is tried for all."""
-        failed, suspects, kinds = dict[int, str](), self._program.suspects, []
-        if suspects:
-            with contextlib.suppress(duckdb.Error):  # from an expression that TRY cannot wrap
-                kinds = run(
-                    self._con, f"SELECT list({POSITION}) FROM ({self._scan(batch, suspects).query()}) GROUP BY trail"
-                )
-        for (positions,) in kinds:
-            one = rows_where(batch, numbers(batch[POSITION]) == min(positions))
-            if isinstance(self._attempt(one, False), UbikError):
-                failed |= dict.fromkeys(positions, "an expression of the query fails on it")
-        return failed
+    def _suspects(self, batch: pa.Table) -> list[list[int]]:
+        if not (suspects := self._program.suspects):
+            return []
+        query = f"SELECT list({POSITION}) FROM ({self._scan(batch, suspects).query()}) GROUP BY trail"
+        return [positions for (positions,) in run(self._con, query)]
 
 
 def _each_once(left_out: list[pa.Table]) -> pa.Table | None:
@@ -243,7 +231,3 @@ def _each_once(left_out: list[pa.Table]) -> pa.Table | None:
         return next(iter(left_out), None)
     rows = pa.concat_tables(left_out)
     return rows.take(integers(np.unique(numbers(rows[POSITION]), return_index=True)[1])) if rows else None
-
-
-def _without(batch: pa.Table, positions: list[int]) -> pa.Table:
-    return rows_where(batch, ~np.isin(numbers(batch[POSITION]), positions))

@@ -13,6 +13,7 @@ from ...errors import UbikError
 from ...operators.aggregate import GroupAggregate, Trigger
 from ...operators.changes import Changes
 from ...operators.recompute import Recompute
+from ..sieve import Sieve, record
 from ..snapshot import prepare
 from .aggregates import AggregateChange
 from .change import Evolution
@@ -81,7 +82,8 @@ def _warning(change: AggregateChange) -> str:
 
 def _renew_results(job: PlannedJob, store: Store, change: ResultChange) -> None:
     """A result that changes is given again: at once if it is live or in a table, and else at the next flush."""
-    plan, emission, progress, tx = job.plan, job.emission, store.progress, Transaction(store, Cause.RESTATE)
+    plan, emission, progress = job.plan, job.emission, store.progress
+    tx = Transaction(store, Cause.RESTATE, Sieve.of(plan, skips=True) if job.skips else None)
     is_live = any(each.trigger is Trigger.ON_CHANGE for each in plan.operators(GroupAggregate))
     is_mirrored = emission.into_table and plan.changes
     if emission.emits_whole:
@@ -112,3 +114,4 @@ def _restate(job: PlannedJob, store: Store, tx: Transaction, *, replaces: bool) 
             inserts, deletes = f"({whole}) EXCEPT ALL FROM {given}", f"FROM {given} EXCEPT ALL ({whole})"
             outbox.append(store, inserts, deletes, replaces=False)
     tx.settle()
+    record(store, tx)

@@ -30,6 +30,7 @@ from ...operators.union import Union
 from ..executors import WorkerFactory
 from ..inputs import Input, about
 from ..places import Places
+from ..sieve import Sieve
 from ..snapshot import prepare
 from ..watermarks import Task, advance
 from ..worker import ChunkResult
@@ -89,7 +90,9 @@ class Replay:
             for name, relation in relations.items():
                 stack.enter_context(self.store.slot(relation).holding(partials[name]))
             self.store.progress.batch += 1
-            self._graph.step(tx := Transaction(self.store), relations)
+            self._graph.step(
+                tx := Transaction(self.store, sieve=Sieve.for_stored(self._job.plan, self._stored)), relations
+            )
             tx.settle()
 
     def _results(self, stream: Input, stop: threading.Event) -> Iterator[ChunkResult]:

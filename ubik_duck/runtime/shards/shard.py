@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from ...checkpoint.progress import Cursors
 from ...checkpoint.shard_files import Fence, ShardFile
-from ...checkpoint.transaction import Cause, Transaction
+from ...checkpoint.transaction import Cause, Failed, Transaction
 from ...duck.quoting import same_keys
 from ...duck.results import Results
-from ...errors import UbikError
+from ...errors import UbikError, row_failures
 from ...operators.program import Program
 from ...options import Options
+from ..sieve import Sieve
 from .parcels import Parcel, joined_states
 from .passes import Pass
 from .placement import Placement
@@ -50,6 +51,7 @@ class Shard:
         self._file: ShardFile | None = None
         self._commit = contextlib.ExitStack()
         self._passes: list[Pass] = []  # one may look at the state in the middle of another
+        self._failed: list[Failed] = []  # since the driver last asked
 
     def check(self, fence: Fence, folder: str, engine: str) -> None:
         require_engine(engine)
@@ -72,7 +74,7 @@ class Shard:
     def _working(self) -> Iterator[ShardFile]:
         if not self._file:
             raise ShardLostError
-        with self._file.writing():
+        with self._file.writing(), row_failures():
             yield self._file
 
     def begin(self, epoch: int) -> None:
@@ -80,12 +82,14 @@ class Shard:
             self._require_fence()
             self._commit.enter_context(file.undoable_commit(epoch))
 
-    def start(self, cause: Cause | None, batch: int, *from_workers: Parcel) -> None:
-        """Without a cause, the pass only looks."""
+    def start(self, cause: Cause | None, batch: int, skips: bool | None, *from_workers: Parcel) -> None:
+        """Without a cause, the pass only looks. It is careful if it is told whether it `skips`."""
         with self._working() as file:
             file.progress.batch = batch
-            tx = Transaction(file, cause or Cause.BATCH)
-            self._passes.append(Pass(self._assignment.placement, tx, {}, only_looks=not cause))
+            placement = self._assignment.placement
+            sieve = None if skips is None else Sieve(placement.graph, self._assignment.program, skips)
+            tx = Transaction(file, cause or Cause.BATCH, sieve)
+            self._passes.append(Pass(placement, tx, {}, only_looks=not cause))
             self._passes[-1].take_states(from_workers)
 
     def run(self, operator: str, *parcels: Parcel) -> None:
@@ -104,7 +108,13 @@ class Shard:
 
     def settle(self) -> None:
         with self._working():
-            self._passes.pop().tx.settle()
+            (tx := self._passes.pop().tx).settle()
+            self._failed += tx.failed
+
+    def take_failed(self) -> list[Failed]:
+        with self._working():
+            failed, self._failed = self._failed, []
+            return failed
 
     def commit(self) -> tuple[Cursors, dict[str, int]]:
         """Gives the cursors, and the number of rows in each table."""
@@ -137,7 +147,7 @@ class Shard:
 
     def close(self, epoch: int | None) -> None:
         """`epoch` is the one that the checkpoint names, if that is known."""
-        file, self._file, self._passes = self._file, None, []
+        file, self._file, self._passes, self._failed = self._file, None, [], []
         if not file:
             return
         with contextlib.closing(file):

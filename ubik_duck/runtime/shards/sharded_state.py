@@ -137,12 +137,17 @@ class ShardedState(State):
     def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Delta:
         if not tx.progress.shards:
             return super().step(tx, arrived)
-        self.actors.tell("start", tx.cause, tx.progress.batch, each=self._from_workers)
-        tx.later(lambda: self.actors.tell("settle"))
+        self.actors.tell("start", tx.cause, tx.progress.batch, _skips(tx), each=self._from_workers)
+        tx.later(lambda: self._settle(tx))
         return self._walk(Pass(self.placement, tx, arrived, only_looks=False), self.plan.graph.operators)
 
+    def _settle(self, tx: Transaction) -> None:
+        self.actors.tell("settle")
+        if tx.sieve:
+            tx.failed += (failed for own in self.actors.ask("take_failed") for failed in own)
+
     def _current(self, tx: Transaction, name: str) -> Relation | None:
-        self.actors.tell("start", None, tx.progress.batch)
+        self.actors.tell("start", None, tx.progress.batch, _skips(tx))
         delta = self._walk(Pass(self.placement, tx, {}, only_looks=True), self.plan.graph.leading_to(name))
         self.actors.tell("settle")
         return delta.rows
@@ -204,6 +209,10 @@ class ShardedState(State):
                 stack.callback(self._actors.close)
                 with contextlib.suppress(UbikError):
                     self._close_files()
+
+
+def _skips(tx: Transaction) -> bool | None:
+    return tx.sieve.skips if tx.sieve else None
 
 
 def _greatest(of_shards: Sequence[Cursors]) -> Cursors:
