@@ -22,6 +22,10 @@ SIX_ROWS = [*UBIK, "--from", data.ROOT / "examples/sales.ndjson", "SELECT region
 IMPORT_DUCKDB = [sys.executable, "-c", "import duckdb"]
 SECONDS = "SELECT window_start, count(*) AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 1 SECOND)"
 BY_KEY = "SELECT k, count(*) AS n FROM e GROUP BY k"
+FAN_OUTS = {
+    1500: "SELECT window_start, count(*) AS n FROM e GROUP BY HOP(ts, INTERVAL 1 SECOND, INTERVAL 20 HOUR)",
+    80_000: "SELECT k, unnest(range(300)) AS n FROM e",
+}
 
 
 def generated(path, query):
@@ -70,6 +74,16 @@ def memory(args):
         usage = timed([*job, "--to", f"parquet://{folder}/out"])
         groups = duckdb.read_parquet(f"{folder}/out/*.parquet").count("*").fetchall()[0][0]
         print(f"{groups:,} groups under memory_limit='512MB': {usage.seconds:.0f} s, {usage.megabytes:.0f} MB")
+    for rows, sql in FAN_OUTS.items():
+        usage = fan_out(rows, sql)
+        print(f"{sql}, {rows:,} rows under memory_limit='200MB': {usage.seconds:.0f} s, {usage.megabytes:.0f} MB")
+
+
+def fan_out(rows, sql):
+    with tempfile.TemporaryDirectory(dir=data.CACHE) as folder:
+        events = f"SELECT i AS k, TIMESTAMP '2026-01-01' + to_seconds(i) AS ts FROM range({rows}) r(i)"
+        job = [*UBIK, "--from", generated(f"{folder}/e.ndjson", events), sql, "--memory-limit", "200MB"]
+        return timed([*job, "--checkpoint", f"{folder}/job.duckdb", "--to", f"parquet://{folder}/out"])
 
 
 def windows(args):

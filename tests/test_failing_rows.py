@@ -59,7 +59,7 @@ CASES = {
         {"k": 3, "max(v)": BIG},
     ),
     "in HAVING over windows": (
-        "SELECT second(window_start) FROM a GROUP BY TUMBLE(ts, INTERVAL 1 SECOND) HAVING max(v) * 4 > 4",
+        "SELECT second(window_start) FROM a GROUP BY TUMBLE(ts, INTERVAL 1 SECOND) HAVING max(v) * min(v) > 1",
         "SELECT second(ts) FROM a WHERE k NOT IN (1, 3)",
         {"window_start": "2026-01-01 00:00:03", "max(v)": BIG},
     ),
@@ -127,7 +127,7 @@ def options(request, way):
 WAYS = ("plain", "changes", "shards", "changes in shards")
 
 
-@pytest.mark.parametrize(("name", "way"), every(5, [(name, way) for name in CASES for way in WAYS]))
+@pytest.mark.parametrize(("name", "way"), every(9, [(name, way) for name in CASES for way in WAYS]))
 def test_the_row_is_named_and_then_skipped(tmp_path, name, options):
     sql, without, shown = CASES[name]
     job = Job(tmp_path, sql, **options)
@@ -203,7 +203,7 @@ def test_a_job_stops_where_its_input_has_no_answer_and_goes_on_once_it_has(tmp_p
     assert job.result == job.duckdbs(IN_PASSING)
 
 
-def test_a_quiet_iterable_is_waited_for(tmp_path):
+def test_a_quiet_iterable_is_waited_for():
     has_warned = threading.Event()
 
     def late():

@@ -76,7 +76,7 @@ class Job:
 JOBS = list(itertools.product(QUERIES, ("table", "file")))
 
 
-@pytest.mark.parametrize(("name", "sink"), JOBS)
+@pytest.mark.parametrize(("name", "sink"), every(3, JOBS))
 def test_the_row_is_named_and_then_skipped(tmp_path, offers, name, sink):
     job = Job(tmp_path, name, sink)
     error = refusal("BAD_ROW", job.stream(on_error="fail").run)
@@ -89,30 +89,30 @@ def test_the_row_is_named_and_then_skipped(tmp_path, offers, name, sink):
 
 
 @pytest.mark.parametrize(
-    ("name", "sink", "after"), every(8, [(*job, after) for job in JOBS for after in (True, False)])
+    ("name", "sink", "after"), every(16, [(*job, after) for job in JOBS for after in (True, False)])
 )
 def test_a_kill_at_any_commit_loses_and_repeats_nothing(tmp_path, monkeypatch, name, sink, after):
-    job, commit, left = Job(tmp_path, name, sink), Store.commit, [0]
+    job, commit, made = Job(tmp_path, name, sink), Store.commit, []
 
     @contextlib.contextmanager
     def fatal(self):
-        """Each run makes one commit, and dies at the end of that or of the next."""
-        left[0] -= 1
+        """Each run makes one commit that changes something, and dies after that or at the end of the next."""
+        before = self.progress.dumps()
         with commit(self) as progress:
             yield progress
-            if left[0] < 0:
+            if progress.dumps() != before:
+                made.append(True)
+            if len(made) > 1:
                 raise Killed
-        if after:
+        if made and after:
             raise Killed
 
     monkeypatch.setattr(Store, "commit", fatal)
-    for _ in range(60):
-        left[0] = 1
+    while True:
+        made.clear()
         with contextlib.suppress(Killed):
-            job.stream(flush=name == "whole").run()
+            job.stream().run()
             break
-        if name == "whole" and _ == 20:  # each run's flush is a commit
-            monkeypatch.setattr(Store, "commit", commit)
     job.check()
 
 

@@ -67,6 +67,7 @@ class Store:
     def __init__(self, path: str | None, options: Options) -> None:
         self.path = path and os.path.realpath(path)
         self.version = FORMAT_VERSION
+        self.is_limited = bool(options.memory_limit)
         self._lock: Lock | None = None
         self._views: dict[str, str] = {}
         self._slots: dict[str, Slot] = {}

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Protocol
 import pyarrow as pa
 
 from ..duck.engine import register, run, value, with_text_for
-from ..duck.quoting import unique
+from ..duck.quoting import commas, ident, unique
 from ..duck.results import Results
+from ..duck.spool import LONG_LIST, Rows, spooled
 from .store import Store
 
 _MANY_ROWS = 10_000
@@ -88,11 +89,20 @@ class Transaction:
         names, types = unique(rows.columns), list(map(str, rows.types))
         return Results(with_text_for(rows, ["interval"]).to_arrow_table().rename_columns(names), names, types)
 
-    def borrow(self, rows: pa.Table) -> str:
+    def borrow(self, rows: Rows) -> str:
         """A name under which they can be read, until all is settled."""
         register(self._store.con, name := f"__ubik_borrowed_{next(_numbers)}", rows)
         self._borrowed.append(name)
         return name
+
+    def for_lists(self, sql: str, longest: int) -> str | None:
+        """Return a query for the same rows a few at a time, if a list for each could break the memory limit."""
+        if not self._store.is_limited or longest <= LONG_LIST or "COLLATE" in sql.upper():  # which Arrow would lose
+            return None
+        rows = self._store.con.sql(sql)
+        columns = zip(map(ident, rows.columns), rows.types, strict=True)
+        typed = commas(f"{name}::{kind} AS {name}" for name, kind in columns)
+        return f"SELECT {typed} FROM {self.borrow(spooled(rows, longest))}"
 
     def insert(self, table: str, sql: str) -> int:
         """Gives the number of rows."""

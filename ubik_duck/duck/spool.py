@@ -8,10 +8,14 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+import duckdb
 import pyarrow as pa
 
 from ..errors import reported_as
+from .engine import with_text_for
 
+LONG_LIST = 512  # the lists of a whole vector of rows are of no concern up to this length
+_STREAMED_ROWS = 16_384
 _HELD_BYTES = 16 * 2**20
 
 
@@ -85,3 +89,23 @@ class Spool:
 
 
 Rows: TypeAlias = pa.Table | Spool
+
+
+def spooled(relation: duckdb.DuckDBPyRelation, longest_list: int = 0) -> Rows:
+    """Return a result as `carry` does, but on disk if it is large, and ready `for_lists` of that length."""
+    with with_text_for(relation, ["interval"]).to_arrow_reader(_STREAMED_ROWS) as reader:
+        spool = Spool([pa.Table.from_batches([], reader.schema)])
+        for batch in reader:
+            spool.add(for_lists(pa.Table.from_batches([batch]), longest_list))
+            spool.spill()
+    return spool.rows
+
+
+def for_lists(rows: pa.Table, longest: int) -> pa.Table:
+    """Return the rows in batches so small that a query can make a list of that length for each.
+
+    DuckDB makes the lists of up to 2,048 rows of a batch at once, outside its memory limit.
+    """
+    if longest <= LONG_LIST:
+        return rows
+    return pa.Table.from_batches(rows.to_batches(max(1, 2048 * LONG_LIST // longest)), rows.schema)

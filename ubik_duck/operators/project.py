@@ -36,6 +36,8 @@ class Project(Operator):
     def _rows(self, tx: Transaction, given: Relation | None, *, again: bool) -> Relation | None:
         if given and tx.sieve and self.stages:
             return screened(tx, given, self.stages, again=again)
+        if given and self.longest_list and (few_at_a_time := tx.for_lists(given.query(), self.longest_list)):
+            given = Relation().then(self.inputs[0], few_at_a_time)
         return given and given.then(self.name, self.sql)
 
     def statements(self) -> list[tuple[str, str]]:

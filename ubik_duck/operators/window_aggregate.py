@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 
 from ..checkpoint.clock import NO_TIME
 from ..checkpoint.transaction import Transaction
+from ..duck.spool import LONG_LIST
 from . import settled
 from .aggregate import GroupAggregate, Trigger
 from .base import Delta, Partials, PartialSql, Relation, latest
 from .columns import FUTURE, WATERMARK
 from .timeliness import Timeliness, span
 from .windows import Window
-
-_LONGEST_LIST = 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,12 +118,12 @@ class WindowAggregate(GroupAggregate):
         DuckDB makes the lists of 2,048 rows at once, outside its memory limit, so a long range is walked in strides.
         """
         end, stride = f"least(__w1 + 1, {highest})", 1
-        while stride * _LONGEST_LIST < self.window.overlap:
-            stride *= _LONGEST_LIST
+        while stride * LONG_LIST < self.window.overlap:
+            stride *= LONG_LIST
         rows = f"(SELECT *, unnest(range(greatest(__w0, {lowest}), {end}, {stride})) AS __n FROM {rows})"
         while stride > 1:
-            within = f"range(__n, least(__n + {stride}, {end}), {stride // _LONGEST_LIST})"
-            rows, stride = f"(SELECT * REPLACE (unnest({within}) AS __n) FROM {rows})", stride // _LONGEST_LIST
+            within = f"range(__n, least(__n + {stride}, {end}), {stride // LONG_LIST})"
+            rows, stride = f"(SELECT * REPLACE (unnest({within}) AS __n) FROM {rows})", stride // LONG_LIST
         return rows
 
     def finish_sql(self, tables: Sequence[str], changed_after: int | None = None) -> str:

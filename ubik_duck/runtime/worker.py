@@ -14,10 +14,10 @@ from ..checkpoint.clock import NO_TIME
 from ..checkpoint.manifest import StateTable
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
-from ..duck.engine import Slot, fetch, integers, numbers, open_threadless, register, run, with_text_for
+from ..duck.engine import Slot, fetch, integers, numbers, open_threadless, register, run
 from ..duck.prepared import Prepared
 from ..duck.quoting import commas, ident
-from ..duck.spool import Rows, Spool
+from ..duck.spool import Rows, Spool, for_lists, spooled
 from ..errors import UbikError
 from ..formats.decoder import Decoded, Decoder
 from ..formats.payloads import LINE, BadRow, Payload
@@ -34,8 +34,6 @@ from .watermarks import Timed
 _BATCH = "__ubik_batch"
 _UNGROUPED_CHUNKS = 15  # after a GROUP BY that hardly reduced its rows, before it is tried again
 _MANY_ROWS = 10_000
-_STREAMED_ROWS = 16_384
-_LISTED_VALUES = 2**20  # the most in the lists of the rows that DuckDB takes at once, which its memory limit leaves out
 Computed = tuple[dict[str, Rows], pa.Table | None]  # partial states, and the rows left out
 
 
@@ -104,8 +102,8 @@ class Worker:
         return fetch(self._con, f"SELECT coalesce({windows.usable(TIME)}, {NO_TIME}) FROM {times}").column(0)
 
     def _scan(self, batch: pa.Table, then: Relation | None = None) -> Relation:
-        if self._spools and batch and (longest := max(step.longest_list for step in self._program.steps.values())):
-            batch = pa.Table.from_batches(batch.to_batches(max(1, _LISTED_VALUES // longest)))
+        if self._spools:
+            batch = for_lists(batch, max(step.longest_list for step in self._program.steps.values()))
         self._batch.fill(batch)
         # Arrow loses a few types, such as ENUM.
         columns = (f"{ident(name)}::{kind} AS {ident(name)}" for name, kind in self._program.columns.items())
@@ -193,7 +191,7 @@ class Worker:
 
     def _partial(self, rows: Relation, count: int, step: PartialSql, table: str) -> Rows:
         if self._spools:
-            return self._spooled(rows.query(step.states[table]))
+            return spooled(self._con.sql(rows.query(step.states[table])))
         if self._ungrouped[table]:
             self._ungrouped[table] -= 1
             return self._prepared.carry(rows.query(step.ungrouped[table]))
@@ -201,14 +199,6 @@ class Worker:
         if table in step.ungrouped and count > _MANY_ROWS and len(partial) > 0.8 * count:
             self._ungrouped[table] = _UNGROUPED_CHUNKS
         return partial
-
-    def _spooled(self, query: str) -> Rows:
-        with with_text_for(self._con.sql(query), ["interval"]).to_arrow_reader(_STREAMED_ROWS) as reader:
-            spool = Spool([pa.Table.from_batches([], reader.schema)])
-            for batch in reader:
-                spool.add(pa.Table.from_batches([batch]))
-                spool.spill()
-        return spool.rows
 
     def _state(self, table: StateTable) -> str:
         nothing = f"SELECT {commas(f'NULL::{each.type} AS {each.name}' for each in table.columns)} WHERE false"
