@@ -16,7 +16,7 @@ from ubik_duck.connectors.sink import Refused, Sink, Unavailable
 pytestmark = pytest.mark.filterwarnings("ignore:.*skipped")
 ROWS = [{"k": i % 5, "v": v} for i, v in enumerate([1, 2, 13, 4, 5, 13, 13, 13, 9, 10, 11, 20, 21, 13, 13])]
 QUERIES = {
-    "rows": ("SELECT k, v FROM e", {}),
+    "rows": ("SELECT k, v, [k] AS ks FROM e", {}),
     "groups": ("SELECT k, max(v) AS v FROM e GROUP BY k", {"emit": "changes", "batch_rows": 5}),
     "unkeyed": ("SELECT max(v) AS v FROM e GROUP BY k", {"emit": "changes", "batch_rows": 5}),
     "whole": ("SELECT k, v FROM e ORDER BY v = 13, v, k", {}),
@@ -130,7 +130,7 @@ def test_a_delivery_that_was_put_off_can_be_refused(tmp_path, monkeypatch):
 
 def test_a_reader_gets_what_the_sink_does(tmp_path):
     assert rows_of(Job(tmp_path, "rows", "file").stream().arrow()) == [
-        tuple(row.values()) for row in ROWS if row["v"] != 13
+        (row["k"], row["v"], [row["k"]]) for row in ROWS if row["v"] != 13
     ]
 
 

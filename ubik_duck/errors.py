@@ -10,6 +10,14 @@ import duckdb
 
 # How str(UbikError) reads once DuckDB has wrapped it on its way out of a Python function.
 _WRAPPED = re.compile(r"UbikError: ([A-Z_]+): (.*?)(?:\nHint: (.*?))?(?:\n\nAt:|\n\nLINE|\Z)", re.DOTALL)
+_FOR_VALUES = (
+    duckdb.DataError,
+    duckdb.InvalidInputException,
+    duckdb.NotImplementedException,  # an unknown time zone
+    duckdb.BinderException,  # a JSON path, and the like, that a row brings
+    duckdb.ParserException,
+    duckdb.SyntaxException,
+)
 
 
 class UbikError(Exception):
@@ -66,12 +74,7 @@ def row_failures() -> Iterator[None]:
     """Turn the errors that DuckDB raises for values into a `RowFailure`. Any other passes."""
     try:
         yield
-    except (
-        duckdb.DataError,
-        duckdb.InvalidInputException,
-        duckdb.NotImplementedException,
-        duckdb.SyntaxException,
-    ) as error:
+    except _FOR_VALUES as error:
         if _WRAPPED.search(str(error)):
             raise
         raise RowFailure.of_several(describe(error)) from error

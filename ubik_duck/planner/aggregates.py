@@ -17,8 +17,8 @@ from ..operators.session_aggregate import SessionAggregate
 from ..operators.timeliness import Timeliness
 from ..operators.window_aggregate import WindowAggregate
 from . import changing, event_time, ordering, rowwise, tree, windows
-from .bind import Block
-from .builder import Builder, Liveness, Reconsider, Scope, Time, visible
+from .bind import Block, Time
+from .builder import Builder, Liveness, Reconsider, Scope, visible
 from .collations import has_collation, refuse_collations
 from .describe import Columns
 from .grouping import GROUPS, Grouping

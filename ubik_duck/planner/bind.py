@@ -134,6 +134,14 @@ def is_own_aggregate(node: Node) -> bool:
     return bool(node.meta_get("is_own"))
 
 
+@dataclass(frozen=True)
+class Time:
+    """An expression over a block's rows."""
+
+    block: Block
+    expression: Node
+
+
 def bind(select: exp.Select, source: Operator, describer: Describer) -> Block:
     select = select.copy()
     leaf = blocks.input_of(select)

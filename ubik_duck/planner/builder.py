@@ -21,7 +21,7 @@ from ..operators.project import Project
 from ..operators.scan import Scan
 from ..operators.timeliness import BY_ROW, Timeliness
 from . import screens, tree
-from .bind import Block
+from .bind import Block, Time
 from .describe import Columns, Describer
 from .grouping import Grouping, Timing
 from .ordering import Reach
@@ -34,14 +34,6 @@ _UNKNOWN_LENGTH = 2**16
 
 
 Scope = dict[str, str]  # the columns that say which scope a row is in, and what each means
-
-
-@dataclass(frozen=True)
-class Time:
-    """An expression over a block's rows."""
-
-    block: Block
-    expression: Node
 
 
 class Liveness(enum.Enum):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from . import tracing, tree, windows
-from .bind import Block
-from .builder import Builder, Claim, Time
+from .bind import Block, Time
+from .builder import Builder, Claim
 from .tree import Node
 
 _PICKING = ("OPERATOR_COALESCE", "greatest", "least")

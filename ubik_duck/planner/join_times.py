@@ -9,7 +9,8 @@ from ..operators.columns import TIME, WINDOW
 from ..operators.timeliness import BY_ROW, Timeliness
 from ..operators.windows import Window, micros, usable
 from . import event_time, inputs, tracing, tree, windows
-from .builder import Builder, JoinTime, Time
+from .bind import Time
+from .builder import Builder, JoinTime
 from .grouping import Timing
 from .join_sides import Sides
 from .tree import Node

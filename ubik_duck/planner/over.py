@@ -23,8 +23,8 @@ from ..operators.over import PART, Over
 from ..operators.running import Carry, Running
 from ..operators.timeliness import BY_ROW
 from . import carries, event_time, frames, ordering, tree, windows
-from .bind import Block
-from .builder import Builder, Time, visible
+from .bind import Block, Time
+from .builder import Builder, visible
 from .collations import has_collation, refuse_collations
 from .describe import Columns
 from .frames import Step, Unit

@@ -13,8 +13,7 @@ from ..operators.columns import POSITION, TIME, TRAIL
 from ..operators.program import EventTime, failing_trails
 from ..operators.windows import micros
 from . import blocks, tree
-from .bind import Block
-from .builder import Time
+from .bind import Block, Time
 from .scope import is_bound, over_from
 from .tree import Node
 
