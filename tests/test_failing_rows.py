@@ -216,3 +216,14 @@ def test_a_quiet_iterable_is_waited_for():
         warnings.showwarning = lambda message, *_: "Results wait" in str(message) and has_warned.set()
         stream = ubik_duck.stream(IN_PASSING, streams={"a": numbered([0, 1]), "b": late()}, emit="changes")
         assert folded(row for batch in stream for row in rows_of(batch)) == [(0, 1), (1, 1)]
+
+
+def test_a_snapshot_names_the_row_or_leaves_it_out(tmp_path):
+    sql, without, _ = CASES["over groups"]
+    job = Job(tmp_path, sql, flush=False)
+    with job.stream(on_error="skip", checkpoint=None) as stream, pytest.warns(match=r'1 row\(s\) as they stand.*"k":3'):
+        stream.arrow()
+        assert rows_of(stream.snapshot()) == job.duckdbs(without)
+    with job.stream(checkpoint=None) as stream:
+        stream.arrow()
+        assert '"k":3' in refusal("BAD_ROW", stream.snapshot).message
