@@ -10,6 +10,14 @@ import duckdb
 
 # How str(UbikError) reads once DuckDB has wrapped it on its way out of a Python function.
 _WRAPPED = re.compile(r"UbikError: ([A-Z_]+): (.*?)(?:\nHint: (.*?))?(?:\n\nAt:|\n\nLINE|\Z)", re.DOTALL)
+_FOR_VALUES = (
+    duckdb.DataError,
+    duckdb.InvalidInputException,
+    duckdb.NotImplementedException,  # an unknown time zone
+    duckdb.BinderException,  # a JSON path, and the like, that a row brings
+    duckdb.ParserException,
+    duckdb.SyntaxException,
+)
 
 
 class UbikError(Exception):
@@ -23,6 +31,15 @@ class UbikError(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}" + (f"\nHint: {self.hint}" if self.hint else "")
+
+
+class RowFailure(UbikError):
+    """A query has failed on the values of its rows, and would not on others."""
+
+    @staticmethod
+    def of_several(message: str) -> RowFailure:
+        hint = "No single row causes this. A sum may need a wider type, and TRY(...) gives NULL instead of an error."
+        return RowFailure("RUNTIME_ERROR", message, hint)
 
 
 def describe(error: BaseException) -> str:
@@ -50,6 +67,17 @@ def reported_as(code: str, hint: str = "") -> Iterator[None]:
         raise
     except (duckdb.Error, OSError) as error:
         raise translate(error, code, hint) from error
+
+
+@contextmanager
+def row_failures() -> Iterator[None]:
+    """Turn the errors that DuckDB raises for values into a `RowFailure`. Any other passes."""
+    try:
+        yield
+    except _FOR_VALUES as error:
+        if _WRAPPED.search(str(error)):
+            raise
+        raise RowFailure.of_several(describe(error)) from error
 
 
 def unsupported(message: str, hint: str) -> UbikError:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from ..duck.engine import register, run, value, with_text_for
-from ..duck.quoting import unique
+from ..duck.quoting import commas, ident, unique
 from ..duck.results import Results
+from ..duck.spool import LONG_LIST, Rows, spooled
 from .store import Store
 
 _MANY_ROWS = 10_000
@@ -27,11 +28,34 @@ class Cause(enum.Enum):
     RESTATE = enum.auto()  # a new reader wants every group as it stands, and not only the changes
 
 
+class Failed(NamedTuple):
+    """Rows on which an operator's expressions have failed."""
+
+    step: str
+    texts: pa.ChunkedArray  # each as JSON
+    again: bool  # whether earlier steps may have had the very same rows, as in a changing result
+
+
+class Sieve(Protocol):
+    """Adds rows to a transaction's `failed`, or else raises BAD_ROW for the first."""
+
+    @property
+    def skips(self) -> bool: ...
+
+    def passing(self, tx: Transaction, stage: str, rows: str, *, again: bool) -> str | None:
+        """Return a query for those of a stage's rows that do not fail, or None if they need no trial there."""
+
+    def reject(self, tx: Transaction, step: str, rows: str, cause: str, *, again: bool) -> None:
+        """Reject a query's rows. `cause` is a query that fails on any one of them, which it reads as `step`."""
+
+
 class Transaction:
     """Tables go by their names in the manifest. Outside a commit it serves for reading."""
 
-    def __init__(self, store: Store, cause: Cause = Cause.BATCH) -> None:
+    def __init__(self, store: Store, cause: Cause = Cause.BATCH, sieve: Sieve | None = None) -> None:
+        """With a sieve, operators are careful: they leave out the rows on which the query's expressions fail."""
         self._store, self.progress, self.cause = store, store.progress, cause
+        self.sieve, self.failed = sieve, list[Failed]()
         self._writes: list[Callable[[], None]] = []
         self._large: set[str] = set()  # temporary tables
         self._borrowed: list[str] = []
@@ -65,11 +89,20 @@ class Transaction:
         names, types = unique(rows.columns), list(map(str, rows.types))
         return Results(with_text_for(rows, ["interval"]).to_arrow_table().rename_columns(names), names, types)
 
-    def borrow(self, rows: pa.Table) -> str:
+    def borrow(self, rows: Rows) -> str:
         """A name under which they can be read, until all is settled."""
         register(self._store.con, name := f"__ubik_borrowed_{next(_numbers)}", rows)
         self._borrowed.append(name)
         return name
+
+    def for_lists(self, sql: str, longest: int) -> str | None:
+        """Return a query for the same rows a few at a time, if a list for each could break the memory limit."""
+        if not self._store.is_limited or longest <= LONG_LIST or "COLLATE" in sql.upper():  # which Arrow would lose
+            return None
+        rows = self._store.con.sql(sql)
+        columns = zip(map(ident, rows.columns), rows.types, strict=True)
+        typed = commas(f"{name}::{kind} AS {name}" for name, kind in columns)
+        return f"SELECT {typed} FROM {self.borrow(spooled(rows, longest))}"
 
     def insert(self, table: str, sql: str) -> int:
         """Gives the number of rows."""

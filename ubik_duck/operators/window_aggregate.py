@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..checkpoint.clock import NO_TIME
 from ..checkpoint.transaction import Transaction
+from ..duck.spool import LONG_LIST
 from . import settled
 from .aggregate import GroupAggregate, Trigger
 from .base import Delta, Partials, PartialSql, Relation, latest
@@ -108,11 +109,22 @@ class WindowAggregate(GroupAggregate):
         wanted = "" if since is None and until is None else f" WHERE __w1 >= {lowest} AND __w0 < {highest}"
         if self.window.kind == "TUMBLE" or self.is_labelled:
             return [f"(FROM {table}{wanted})" for table in tables]
-        each = f"unnest(range(greatest(__w0, {lowest}), least(__w1 + 1, {highest}))) AS __n"
-        return [
-            f"(SELECT * EXCLUDE (__n) REPLACE (__n AS __w0, __n AS __w1) FROM (SELECT *, {each} FROM {table}{wanted}))"
-            for table in tables
-        ]
+        numbered = (self._numbered(f"{table}{wanted}", lowest, highest) for table in tables)
+        return [f"(SELECT * EXCLUDE (__n) REPLACE (__n AS __w0, __n AS __w1) FROM {rows})" for rows in numbered]
+
+    def _numbered(self, rows: str, lowest: int, highest: int) -> str:
+        """Return the rows once for each of their windows in a range, with its number as __n.
+
+        DuckDB makes the lists of 2,048 rows at once, outside its memory limit, so a long range is walked in strides.
+        """
+        end, stride = f"least(__w1 + 1, {highest})", 1
+        while stride * LONG_LIST < self.window.overlap:
+            stride *= LONG_LIST
+        rows = f"(SELECT *, unnest(range(greatest(__w0, {lowest}), {end}, {stride})) AS __n FROM {rows})"
+        while stride > 1:
+            within = f"range(__n, least(__n + {stride}, {end}), {stride // LONG_LIST})"
+            rows, stride = f"(SELECT * REPLACE (unnest({within}) AS __n) FROM {rows})", stride // LONG_LIST
+        return rows
 
     def finish_sql(self, tables: Sequence[str], changed_after: int | None = None) -> str:
         start, end = self.window.start("g.__w0"), self.window.end("g.__w0")
