@@ -1,9 +1,11 @@
 import dataclasses
+import os
 import signal
 
 import pytest
 
 pytest.register_assert_rewrite("support", "plain_text", "crash")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no test may ask a metadata address for keys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
 
 
@@ -57,6 +59,17 @@ def s3(s3_server, monkeypatch):
     for name, value in s3_server.environment.items():
         monkeypatch.setenv(name, value)
     return s3_server
+
+
+@pytest.fixture
+def memory_s3(monkeypatch):
+    from memory_s3 import MemoryS3
+
+    with MemoryS3() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,9 @@ import shutil
 import pytest
 from support import CASES, assert_close, every, ubik
 
-ALL = [case for name in ("queries.json", "files.json") for case in json.loads((CASES / name).read_text())]
+ALL = [
+    case for name in ("queries.json", "files.json", "readers.json") for case in json.loads((CASES / name).read_text())
+]
 
 
 def flags(options):
@@ -50,5 +52,6 @@ def test_case(case, tmp_path):
     if case["expect"] is None:
         assert failed and case["or_message"] in said
     elif case.get("or_message", "\0") not in said:
-        assert (failed, said) == (False, "")
+        assert not failed, said
+        assert case["warns"] in said if "warns" in case else not said
         assert_close([json.loads(line) for done in runs for line in done.stdout.splitlines()], case["expect"])

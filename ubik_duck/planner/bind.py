@@ -106,6 +106,16 @@ class Block:
             raise unsupported("UNNEST of a struct cannot be a key.", hint)
         return [kind for _, kind in columns]
 
+    def label(self, node: Node) -> str:
+        """Return an expression for people, with each column that the planner has named written out."""
+        labels = self.input.shape.labels
+
+        def rule(part: Node) -> Node | None:
+            return tree.scalar(labels[part.name]) if is_bound(part) and part.name in labels else None
+
+        is_column = is_bound(node) and node.name not in labels
+        return node.name if is_column else self.readable(tree.rewrite(node, rule))
+
     def input_number(self, node: Node) -> int | None:
         """Which of the input's columns it is, if it is one."""
         is_input = is_bound(node) and node.text("table") == self.table and node.name in self.columns
@@ -122,6 +132,14 @@ class Block:
 def is_own_aggregate(node: Node) -> bool:
     """Whether it aggregates the block's rows, even if it stands in a subquery."""
     return bool(node.meta_get("is_own"))
+
+
+@dataclass(frozen=True)
+class Time:
+    """An expression over a block's rows."""
+
+    block: Block
+    expression: Node
 
 
 def bind(select: exp.Select, source: Operator, describer: Describer) -> Block:

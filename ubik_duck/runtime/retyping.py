@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..connectors.source import Chunk
 from ..duck import datatypes
 from ..duck.quoting import ident
 from ..errors import UbikError
-from ..formats.schema import Schema
+from ..formats.schema import RECORD, Schema
 from ..planner import usage
+from . import drift
 from .fitting import Fit
 from .inputs import Input, labelled
 from .job import PlannedJob
-from .widening import harm, is_widening
+from .sampling import SHOWN_ROWS
+from .widening import changes, harm, is_widening
 from .worker import ChunkResult
 
 
@@ -23,13 +25,41 @@ class Replan:
     from_start: bool  # the state is built again; else it is cast
     warning: str = ""
     first_rows_of: Input | None = None  # the stream whose types had been guessed
+    to_double: tuple[tuple[str, str], ...] = ()  # the streams' columns in which integers become DOUBLE
 
 
 def first_types(job: PlannedJob, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | None:
-    """For a job that was planned before the stream had a row."""
+    """Return a plan with the types of the first rows, if the job was planned before the stream had one."""
     is_first = job.fitter.samplers[stream.key].has_no_sample and result.rows
     fit = job.fitter.afresh(job.schemas, stream.key, chunk.payload) if is_first else None
     return fit and Replan(fit, from_start=False, first_rows_of=stream)
+
+
+def first_epochs(job: PlannedJob, stream: Input) -> Replan | None:
+    """Return a plan with the units of the times whose first numbers have come. No type changes, and no earlier row."""
+    timed = job.schemas | {stream.key: drift.with_epochs(job.fitter.samplers[stream.key], job.schemas[stream.key])}
+    return None if timed == job.schemas else Replan((timed, job.emission.waiting), from_start=False)
+
+
+def new_columns(
+    job: PlannedJob, stream: Input, chunk: Chunk, names: list[str], *, can_start_over: bool
+) -> Replan | UbikError:
+    """Return a plan with the columns that a star has yet to take, or the error that says how the job can go on."""
+    sampler = job.fitter.samplers[stream.key]
+    chunk.payload.show(sampler.observer, range(SHOWN_ROWS))
+    wider = drift.with_new_columns(sampler, job.schemas[stream.key])
+    if can_start_over and (fit := job.fitter.refit(job.schemas, stream.key, wider)):
+        return Replan(fit, from_start=True)
+    message = f"{chunk.stretches[0].label.rpartition(', ')[0] or stream.source.name} has a new column, {names[0]}."
+    return UbikError("SOURCE_CHANGED", labelled(stream.label, message), f"{_star_advice(job)}.")
+
+
+def _star_advice(job: PlannedJob) -> str:
+    if not job.options.checkpoint:
+        return "The query takes every column, so name those that it needs, or give the new one in schema"
+    return (
+        "The query takes every column. Run it with evolve=True (--evolve), as it is or naming only those that it needs"
+    )
 
 
 def wider_types(
@@ -41,27 +71,33 @@ def wider_types(
         return None
     if can_start_over:
         return Replan(fit, from_start=True)
-    changes = {
-        name: (schema[name].type, column.type)
-        for name, column in fit[0][stream.key].items()
-        if column != schema[name] and not datatypes.has_unknown(schema[name].type)
+    changed = {
+        name: (old.type, new.type)
+        for name, old in schema.items()
+        if (new := fit[0][stream.key][name]) != old and (new.type == old.type or any(_changes(old.type, new.type)))
     }
-    can_be_cast = all(new != "VARCHAR" and is_widening(old, new) for old, new in changes.values())
-    if not can_be_cast or job.harm_of_casting(job.schemas, fit[0]):
+    leaves = [(name, str(was), str(now)) for name, pair in changed.items() for was, now in _changes(*pair) if was]
+    to_double = tuple(dict.fromkeys((stream.key, name) for name, _, now in leaves if now == "DOUBLE"))
+    if not all(now != "VARCHAR" and is_widening(was, now) for _, was, now in leaves):
         return None
-    if not has_shown or not changes:
-        return Replan(fit, from_start=False)
-    for name, (old, new) in changes.items():
-        is_respelled = old == new  # earlier text might have been read otherwise
-        if is_respelled or ("DOUBLE" in new and sampler.has_long_integers(name, chunk.payload)):
-            return None
-    if not _keeps_results(job, stream, fit):
+    chunk.payload.show(sampler.observer, range(SHOWN_ROWS))
+    may_round = any(sampler.observer.columns.member(name).has_long_integers for _, name in to_double)
+    if may_round or job.harm_of_casting(job.schemas, fit[0]):
+        return None
+    if not has_shown or not changed:
+        return Replan(fit, from_start=False, to_double=to_double)
+    is_respelled = any(old == new for old, new in changed.values())  # earlier text might have been read otherwise
+    if is_respelled or not _keeps_results(job, stream, fit):
         return None
     said = (
-        f"The column {name} was {old} and is now {new}, to take a new value." for name, (old, new) in changes.items()
+        f"The column {name} was {old} and is now {new}, to take a new value." for name, (old, new) in changed.items()
     )
     warning = labelled(stream.label, f"{' '.join(said)} Earlier results keep their values.")
-    return Replan(fit, from_start=False, warning=warning)
+    return Replan(fit, from_start=False, warning=warning, to_double=to_double)
+
+
+def _changes(old: str, new: str) -> list[tuple[datatypes.Type | None, datatypes.Type]]:
+    return list(changes(datatypes.parse(old), datatypes.parse(new)))
 
 
 def _keeps_results(job: PlannedJob, stream: Input, fit: Fit) -> bool:
@@ -69,7 +105,7 @@ def _keeps_results(job: PlannedJob, stream: Input, fit: Fit) -> bool:
     schemas, plan = fit
     for name in job.plan.programs[stream.key].columns:
         old, new = job.schemas[stream.key][name].type, schemas[stream.key][name].type
-        if old != new and harm(old, new, usage.operations(job.query.tree, name)):
+        if old != new and harm(old, new, usage.operations(job.query.tree, name), was_closed=True):
             return False
     if plan.names != job.plan.names:
         return False
@@ -83,7 +119,7 @@ def bad_row_error(job: PlannedJob, stream: Input, result: ChunkResult, wider: Sc
     narrow = [
         name
         for name, lines in result.misfits.items()
-        if row.line in lines and wider[name].type != job.schemas[stream.key][name].type
+        if name != RECORD and row.line in lines and wider[name].type != job.schemas[stream.key][name].type
     ]
     advice = _advice(job, stream, narrow[0], wider) if narrow else None
     fix = f"{advice}. Or use" if advice else "Fix the row, or use"
@@ -93,15 +129,19 @@ def bad_row_error(job: PlannedJob, stream: Input, result: ChunkResult, wider: Sc
 
 def _advice(job: PlannedJob, stream: Input, name: str, wider: Schema) -> str | None:
     """The `schema` that takes a column's odd value, and what it costs, if the query can run with it."""
-    schema = job.schemas[stream.key]
-    schemas = job.schemas | {stream.key: schema | {name: wider[name]}}
+    schema, kind = job.schemas[stream.key], wider[name].type
+    if job.fitter.samplers[stream.key].observer.columns.member(name).has_long_integers:
+        kind = datatypes.map_leaves(
+            datatypes.parse(kind), lambda leaf: "DECIMAL(38,9)" if leaf.id == "double" else str(leaf)
+        )
+    schemas = job.schemas | {stream.key: schema | {name: replace(wider[name], type=kind)}}
     try:
         job.fitter.plan(schemas)
     except UbikError:
         return None
-    advice = f"schema='{name if name.isidentifier() else ident(name)} {wider[name].type}' would take it"
+    advice = f"schema='{name if name.isidentifier() else ident(name)} {kind}' would take it"
     if not job.options.checkpoint:
         return advice
-    if is_widening(schema[name].type, wider[name].type) and not job.harm_of_casting(job.schemas, schemas):
+    if is_widening(schema[name].type, kind) and not job.harm_of_casting(job.schemas, schemas):
         return f"{advice}, and the checkpoint stays valid"
     return f"{advice} in a job that starts over, with a new checkpoint"

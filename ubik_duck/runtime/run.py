@@ -5,14 +5,16 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from ..checkpoint import manifest
+from ..checkpoint.progress import REFUSED
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
 from ..duck.results import Results
 from ..errors import UbikError, reported_as
 from ..options import Options
-from . import cautions, retyping
+from . import cautions, drift, retyping, widening
 from .delivery import Deliverer, Reader
 from .evolve.commit import evolve
 from .inputs import Input
@@ -20,10 +22,13 @@ from .job import PlannedJob
 from .resuming import resume
 from .retyping import Replan
 from .serving import Server
+from .sieve import Sieve
 from .snapshot import current_results, prepare
 from .state import State
 from .tally import Tally
 from .worker import ChunkResult
+
+T = TypeVar("T")
 
 
 class Run:
@@ -67,16 +72,28 @@ class Run:
     @property
     def is_over(self) -> bool:
         limit = self.job.plan.limit
-        return self.stop.is_set() or (limit is not None and self.store.progress.produced >= limit)
+        refused = sum(stream.counts.get(REFUSED, 0) for stream in self.store.progress.streams.values())
+        return self.stop.is_set() or (limit is not None and self.store.progress.produced + refused >= limit)
+
+    def attempt(self, action: Callable[[Sieve | None], T]) -> T:
+        """Do it again if a shard is lost, and with a sieve if a row fails. It may commit, once, as its last act."""
+        sieve = Sieve.of(self.job.plan, skips=self.job.skips)
+        return sieve.if_needed(lambda used: self.state.retried(lambda: action(used)))
 
     def objection(self, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | UbikError | None:
         """Why a chunk's result cannot be committed as it is, if it cannot."""
         job, may_retype = self.job, not self._reader.knows_types
         if may_retype and (replan := retyping.first_types(job, stream, chunk, result)):
             return replan
-        wider = schema = job.schemas[stream.key]
+        sampler, schema = job.fitter.samplers[stream.key], job.schemas[stream.key]
+        wider = schema
         if result.misfits:
-            wider = job.fitter.samplers[stream.key].wider(schema, result.excerpt or chunk.payload, result.misfits)
+            drift.observe(sampler, schema, result.excerpt or chunk.payload, result.misfits)
+            if replan := retyping.first_epochs(job, stream):
+                return replan
+            wider = drift.wider(sampler, schema, result.misfits)
+        if names := [name for name in wider if name not in schema] or drift.new_columns(sampler, schema, chunk.payload):
+            return retyping.new_columns(job, stream, chunk, names, can_start_over=may_retype and self._can_start_over)
         if may_retype and wider != schema:
             replan = retyping.wider_types(
                 job, stream, chunk, wider, has_shown=self.delivery.has_shown, can_start_over=self._can_start_over
@@ -91,6 +108,10 @@ class Run:
         return not self.delivery.has_shown and self.job.can_read_again(self.store.progress)
 
     def adopt(self, replan: Replan) -> None:
+        if replan.to_double and self._would_round(replan):
+            for stream, name in replan.to_double:  # the chunk comes again, and its fraction is then a bad row
+                self.job.fitter.samplers[stream].observer.columns.member(name).add_long_integer()
+            return
         self.job.adopt(replan.fit)
         if replan.first_rows_of:
             self._check_state_fits(replan.first_rows_of)
@@ -98,6 +119,9 @@ class Run:
         self._fit_checkpoint(from_start=replan.from_start)
         if replan.warning:
             self.warn(replan.warning)
+
+    def _would_round(self, replan: Replan) -> bool:
+        return widening.would_round(self.store, self.job.emission_of(replan.fit).plan.manifest, self.state.show_shards)
 
     def _check_state_fits(self, stream: Input) -> None:
         """The other streams' rows were stored under a plan that guessed at this one's types."""
@@ -126,7 +150,8 @@ class Run:
                 self.warn(caution)
 
     def current_results(self) -> Results:
-        return current_results(self.store, self.job.plan, self.state)
+        sieve = Sieve.of(self.job.plan, skips=self.job.skips)
+        return sieve.if_needed(lambda used: current_results(self.store, self.job.plan, self.state, used, self.warn))
 
     def warnings(self) -> list[str]:
         return [*self.tally.warnings(self.job, self.store.progress), *self.delivery.warnings()]

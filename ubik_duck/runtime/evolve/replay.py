@@ -30,6 +30,7 @@ from ...operators.union import Union
 from ..executors import WorkerFactory
 from ..inputs import Input, about
 from ..places import Places
+from ..sieve import Sieve
 from ..snapshot import prepare
 from ..watermarks import Task, advance
 from ..worker import ChunkResult
@@ -89,7 +90,9 @@ class Replay:
             for name, relation in relations.items():
                 stack.enter_context(self.store.slot(relation).holding(partials[name]))
             self.store.progress.batch += 1
-            self._graph.step(tx := Transaction(self.store), relations)
+            self._graph.step(
+                tx := Transaction(self.store, sieve=Sieve.for_stored(self._job.plan, self._stored)), relations
+            )
             tx.settle()
 
     def _results(self, stream: Input, stop: threading.Event) -> Iterator[ChunkResult]:
@@ -98,7 +101,7 @@ class Replay:
         stored, progress = self._stored.progress.streams[key], self.store.progress.streams[key]
         program = job.plan.programs[key]
         skips = stream.options.on_error == "skip" or "bad_row" in stored.counts
-        factory = WorkerFactory(job.plan.programs, job.schemas, frozenset([key] if skips else []))
+        factory = WorkerFactory(job.plan.programs, job.wanted, frozenset([key] if skips else []))
         worker = factory.worker(key, self.store.beside() if program.is_sequential else None)
         partitions = frozenset(stored.clock.tracks)
         delay = None if self._goes_by_rejects else _delay(stored.clock)
