@@ -1,136 +1,284 @@
 """The statements that make a PostgreSQL table mirror a result, at a cost that follows the changes and not the table.
 
 Rows are found by an index on one hash of the columns that identify them. Unlike an index on those columns, that takes
-NULLs, values of any length, any number of columns, and several rows for a key.
+NULLs, values of any length, any number of columns, and several rows for a key. Each row that goes is then paired with
+its successor, if it has one, and is updated in place.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from ...duck.quoting import all_of, commas
 from ...errors import UbikError
-from ..sink import Delivery, Revision
+from ..mirroring import Edited, row_identity, takes_rows_away
+from ..sink import RESULTS_KEPT, Delivery, Revision
 from ..table_changes import identifying
-from .columns import Column, copy_text
-from .session import Session, digest
+from .columns import Column
+from .loading import Loader, among, index_on_number
+from .refusals import Refusals
+from .session import Rejection, Session
+from .table import Table
 
-_INDEX = "ubik_key_"
-# The loaded rows have no statistics, and the planner would scan the table to join it with them.
-_JOINS = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin")
+# A temporary table has no statistics, and the planner would scan the sink's table to join the two.
+_SCANS = ("enable_seqscan", "enable_bitmapscan")
+_JOINS = ("enable_hashjoin", "enable_mergejoin")
+_CLASHES = ("23505", "23P01")  # SQLSTATEs: a unique or an exclusion constraint
+_NOT_NULL = "23502"
+
+
+class Gain(NamedTuple):
+    rows: int
+    key_sum: int = 0
 
 
 class Changes:
-    def __init__(self, session: Session, table: str, columns: Sequence[Column], delivery: Delivery) -> None:
-        self._session, self._table, self._revision = session, table, delivery.revision
-        self._columns = {f"c{i}": column for i, column in enumerate(columns)}
-        self._keys = {f"c{i}": columns[i] for i in identifying(delivery)}
-        self._given = [column.comparable(column.stored(f"n.{name}")) for name, column in self._keys.items()]
-        self._into = f"{table} ({commas(column.name for column in columns)})"
-        self._layout = commas(f"{name} {column.sent}" for name, column in self._columns.items())
-        self._loaded = f"pg_temp.ubik_{digest(self._layout)}"
+    """Holds for one delivery. In its SQL, c0, c1, ... are values as they were sent, and s0, s1, ... as they are stored."""
 
-    def _ensure_index(self) -> None:
-        """It is known by its name. That ends with the table's oid, as a table that was renamed keeps its indexes."""
-        if not self._keys:
-            return
-        hashed = _hash(column.comparable(column.name) for column in self._keys.values())
-        prefix = f"{_INDEX}{digest(hashed)}_"
-        sql = """
-            SELECT t.oid::bigint, pg_has_role(t.relowner, 'USAGE'), EXISTS (
-                SELECT FROM pg_index JOIN pg_class i ON i.oid = indexrelid
-                WHERE indrelid = t.oid AND indisvalid AND starts_with(i.relname, $2))
-            FROM pg_class t WHERE t.oid = $1::regclass"""
-        ((oid, is_owner, has_index),) = self._session.rows(sql, self._table, prefix)
-        if has_index:
-            return
-        create = f"CREATE INDEX {prefix}{oid} ON {self._table} ({hashed})"
-        if not is_owner:
-            message = f"The table {self._table} needs an index to find the rows that change, and another role owns it."
-            raise UbikError("SINK_ERROR", message, f"Have its owner run this: {create}")
-        self._session.run(create)
-
-    def apply(self, pieces: Iterable[pa.Table], *, is_empty: bool) -> int:
-        """The pieces are `numbered`. Gives the number of rows that the table has gained."""
-        columns = list(self._columns.values())
-        if self._revision is Revision.NONE and not any(column.may_change_values for column in columns):
-            results = (piece.select(range(len(columns))) for piece in pieces)
-            return sum(self._session.copy(self._into, copy_text(rows, columns)) for rows in results)
-        steps = self._load(pieces)
-        self._check_values()
-        if self._revision is Revision.NONE:
-            return self._insert(self._loaded)
-        deleted = 0
-        if not is_empty:
-            self._ensure_index()
-            deleted = self._delete()
-        inserted = self._insert(self._inserts(is_one_step=len(steps) <= 1))
-        if is_empty:
-            self._ensure_index()  # which is built faster than it is filled
-        return inserted - deleted
-
-    def _load(self, pieces: Iterable[pa.Table]) -> set[int]:
-        """Gives each piece's first and last step. The table is reused, as a new one each time would bloat the catalog."""
-        self._session.run(f"""
-            CREATE TEMP TABLE IF NOT EXISTS {self._loaded} ({self._layout}, step bigint, is_delete boolean)
-            ON COMMIT DELETE ROWS""")
-        steps = set()
-        for piece in filter(len, pieces):
-            self._session.copy(self._loaded, copy_text(piece.drop_columns("number"), list(self._columns.values())))
-            steps |= {piece["step"][0].as_py(), piece["step"][-1].as_py()}
-        return steps
-
-    def _check_values(self) -> None:
-        for name, column in self._columns.items():
-            changed = f"SELECT {name}::text FROM {self._loaded} WHERE {column.stored(name)}::{column.sent} <> {name}"
-            if column.may_change_values and (found := self._session.rows(f"{changed} LIMIT 1")):
-                message = f"The table {self._table} has {column.name} as {column.held}, which would change {found[0][0]!r:.100}."
-                hint = f"Run this, and then the job again: ALTER TABLE {self._table} ALTER {column.name} TYPE {column.sent}"
-                raise UbikError("SINK_ERROR", message, hint)
+    def __init__(self, session: Session, table: Table, columns: Sequence[Column], delivery: Delivery) -> None:
+        self._session, self._table, self._columns, self._delivery = session, table, columns, delivery
+        self._keys, self._all = identifying(delivery), range(len(columns))
+        self._refusals = Refusals(session, f"The table {table.name}", delivery)
+        self._loader = Loader(session, table.name, columns, self._refusals)
 
     @property
-    def _net(self) -> str:
-        """Equal rows cannot be told apart, so the table gains or loses a number of copies of each."""
-        columns, gain = commas(self._columns), "sum(CASE WHEN is_delete THEN -1 ELSE 1 END)"
-        return f"(SELECT {columns}, {gain} AS gain FROM {self._loaded} GROUP BY {columns})"
+    def key_sum(self) -> str:
+        """SQL for a checksum of the table's keys, in any order."""
+        return f"coalesce(sum({_hash(self._columns[i].exact(self._columns[i].name) for i in self._keys)}), 0)"
 
-    def _inserts(self, *, is_one_step: bool) -> str:
-        """By key, each is left with the rows that the last step to touch it inserted."""
-        if self._revision is Revision.BY_ROW:
-            return f"(SELECT * FROM {self._net} n, generate_series(1, gain))"
-        if is_one_step:
-            return f"(SELECT * FROM {self._loaded} WHERE NOT is_delete)"
-        last_step = f"max(step) OVER (PARTITION BY {commas(self._keys) or 'NULL::integer'})"
-        stepped = f"(SELECT *, {last_step} AS last_step FROM {self._loaded})"
+    def rehearse(self, pieces: Iterable[pa.Table]) -> None:
+        """Raise `Refused` for rows that are about to be staged, which is the last chance to. Nothing is written."""
+        with self._session.undone():
+            loaded = self._loader.load(pieces)
+            if self._table.can_rehearse:
+                self._insert(f"(SELECT * FROM {loaded} WHERE NOT is_delete)", loaded, "ON CONFLICT DO NOTHING")
+
+    def apply(self, pieces: Iterable[pa.Table], *, is_empty: bool, is_replaced: bool, may_miss: bool) -> Gain:
+        """Apply the `numbered` rows. With `may_miss`, a delete need not find its row."""
+        table = self._table
+        if not takes_rows_away(self._delivery, is_replaced=is_replaced and not is_empty):
+            if not table.has_hooks and not any(column.may_change_values for column in self._columns):
+                return Gain(self._loader.append(pieces, self._is_row_at_fault))
+            loaded = self._loader.load(pieces)
+            return Gain(self._insert(loaded, loaded))
+        loaded = self._loader.load(pieces)
+        if not is_empty:
+            table.ensure_replica_identity()
+            self._ensure_index()
+        pairs = self._pair(loaded, is_replaced=is_replaced, is_paired=not is_empty and table.updates_in_place)
+        counts = f"""
+            SELECT count(place) FILTER (WHERE number IS NULL), count(*) FILTER (WHERE is_changed),
+                count(number) FILTER (WHERE place IS NULL), coalesce(sum(key_gain), 0), min(missing)
+            FROM {pairs}"""
+        ((deletes, updates, inserts, key_gain, missing),) = self._session.rows(counts)
+        missing = missing or next((f"of which {cause}" for cause in self._refusals.deletes.values()), None)
+        if missing and not may_miss and not is_replaced:
+            raise Edited.lacks(missing)
+        with self._session.without(*_SCANS, *_JOINS):
+            self._require("DELETE", deletes, deletes and self._delete(pairs))
+            self._require("UPDATE", updates, updates and self._update(pairs))
+        self._require(
+            "INSERT", inserts, inserts and self._insert(f"(SELECT * FROM {pairs} WHERE place IS NULL)", pairs)
+        )
+        if is_empty:
+            self._ensure_index()  # which is built faster than it is filled
+        if table.has_hooks and self._keys:
+            self._require_keys_as_written(pairs)
+        return Gain(inserts - deletes, int(key_gain))
+
+    def _ensure_index(self) -> None:
+        if self._keys:
+            self._table.ensure_index(_hash(self._columns[i].hashable(self._columns[i].name) for i in self._keys))
+
+    def _given(self, rows: str) -> str:
+        stored = (f"{column.collated(column.stored(f'c{i}'))} AS s{i}" for i, column in enumerate(self._columns))
+        return f"(SELECT *, {commas(stored)} FROM {rows} r)"
+
+    def _exact(self, places: Iterable[int], rows: str) -> list[str]:
+        return [self._columns[i].exact(f"{rows}.s{i}") for i in places]
+
+    def _window(self, places: Iterable[int], rows: str) -> str:
+        return f"PARTITION BY {commas(self._exact(places, rows)) or 'NULL::integer'}"
+
+    def _same(self, places: Sequence[int], left: str, right: str) -> str:
+        pairs = zip(self._exact(places, left), self._exact(places, right), strict=True)
+        return all_of(f"{one} IS NOT DISTINCT FROM {other}" for one, other in pairs)
+
+    def _index_hash(self, rows: str) -> str:
+        return _hash(self._columns[i].hashable(f"{rows}.s{i}") for i in self._keys)
+
+    @property
+    def _held(self) -> str:
+        """The table's rows. Each partition has its own ctids."""
+        stored = (f"t.{column.name} AS s{i}" for i, column in enumerate(self._columns))
+        return f"SELECT t.tableoid AS part, t.ctid AS place, {commas(stored)} FROM {self._table.name} t"
+
+    @property
+    def _held_with_key(self) -> str:
+        """The table's rows that have the key of `n`. The index narrows them down, by the column's own equality."""
+        is_near = f"{self._index_hash('h')} = {self._index_hash('n')}" if self._keys else "true"
+        return f"SELECT * FROM ({self._held}) h WHERE {is_near} AND {self._same(self._keys, 'h', 'n')}"
+
+    def _net(self, loaded: str) -> str:
+        """Equal rows cannot be told apart, so the table gains or loses a number of copies of each."""
+        equal = self._window(self._keys, "n")
+        return f"""(
+            SELECT *, sum(CASE WHEN is_delete THEN -1 ELSE 1 END) OVER ({equal}) AS gain,
+                row_number() OVER ({equal} ORDER BY is_delete, number DESC) AS nth
+            FROM {self._given(loaded)} n)"""
+
+    def _new_rows(self, loaded: str) -> str:
+        """A key is left with the rows that the last step to touch it inserted."""
+        rows = self._given(loaded)
+        if self._delivery.revision is Revision.BY_ROW:
+            return f"(SELECT * FROM {self._net(loaded)} n WHERE nth <= gain)"
+        is_one_step = self._refusals.expected.start >= self._delivery.first and self._delivery.is_one_step
+        if self._delivery.revision is Revision.NONE or is_one_step:
+            return f"(SELECT * FROM {rows} n WHERE NOT is_delete)"
+        stepped = f"(SELECT *, max(step) OVER ({self._window(self._keys, 'n')}) AS last_step FROM {rows} n)"
         return f"(SELECT * FROM {stepped} n WHERE step = last_step AND NOT is_delete)"
 
-    def _delete(self) -> int:
-        """In the order of the index, which is then read once, and not at random."""
-        held = [column.comparable(f"t.{column.name}") for column in self._keys.values()]
-        same = (f"{left} IS NOT DISTINCT FROM {right}" for left, right in zip(held, self._given, strict=True))
-        matches, hashed = all_of([f"{_hash(held)} = n.hash", *same]), f"{_hash(self._given)} AS hash"
-        if self._revision is Revision.BY_KEY:
-            keys = f"SELECT DISTINCT {commas([hashed], self._keys)} FROM {self._loaded} n ORDER BY hash"
-            sql = f"DELETE FROM {self._table} t USING ({keys}) n WHERE {matches}"
-        else:
-            sql = f"""
-                DELETE FROM {self._table} gone
-                USING (SELECT {hashed}, * FROM {self._net} n WHERE gain < 0 ORDER BY hash) n,
-                    LATERAL (SELECT t.tableoid, t.ctid FROM {self._table} t WHERE {matches} LIMIT -n.gain) copies
-                WHERE gone.ctid = copies.ctid AND gone.tableoid = copies.tableoid  -- each partition has its own ctids"""
-        self._session.run("; ".join(f"SET LOCAL {setting} = off" for setting in _JOINS))
-        deleted = self._session.run(sql)
-        self._session.run("; ".join(f"SET LOCAL {setting} TO DEFAULT" for setting in _JOINS))
-        return deleted
+    def _old_rows(self, loaded: str, *, is_replaced: bool) -> str:
+        """Return the table's rows that go, and as `missing` the key of each delete that finds too few.
 
-    def _insert(self, rows: str) -> int:
-        values = commas(column.stored(f"n.{name}") for name, column in self._columns.items())
-        order = f"ORDER BY {_hash(self._given)}" if self._keys else ""
-        return self._session.run(
-            f"INSERT INTO {self._into} OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows} n {order}"
+        They are read in the order of the index, which is then read once, and not at random.
+        """
+        lock = "FOR NO KEY UPDATE" if self._table.locks_rows else ""
+        if is_replaced:
+            return f"(SELECT *, NULL AS missing FROM ({self._held} {lock}) h)"
+        order = self._index_hash("n")
+        if self._delivery.revision is Revision.BY_ROW:
+            sought = f"SELECT *, -gain AS needed FROM {self._net(loaded)} n WHERE nth = 1 AND gain < 0 ORDER BY {order}"
+        else:
+            key = commas([order], self._exact(self._keys, "n"))
+            firsts = f"DISTINCT ON ({key}) *, is_delete::integer AS needed"
+            sought = f"SELECT {firsts} FROM {self._given(loaded)} n ORDER BY {key}, number"
+        limit = "LIMIT n.needed" if self._delivery.revision is Revision.BY_ROW else "OFFSET 0"
+        row = f"ROW({commas(f'n.c{i}' for i in self._keys)})::text"
+        return f"""(
+            SELECT h.*, CASE WHEN coalesce(h.copies, 0) < n.needed THEN {row} END AS missing
+            FROM ({sought}) n
+            LEFT JOIN LATERAL (SELECT *, count(*) OVER () AS copies FROM ({self._held_with_key} {limit} {lock}) h) h ON true
+            WHERE h.place IS NOT NULL OR n.needed > 0)"""
+
+    def _pair(self, loaded: str, *, is_replaced: bool, is_paired: bool) -> str:
+        """Return a temporary table of the new rows with their `number`, and the `place` of the row that each updates.
+
+        A row with no place is to be inserted, and a place with no number is to be deleted.
+        """
+        pairs = self._loader.temporary(
+            "number bigint, part oid, place tid, is_changed boolean, key_gain numeric, missing text"
         )
+        new, old, is_pair = self._new_rows(loaded), self._old_rows(loaded, is_replaced=is_replaced), "false"
+        if is_paired:
+            new, old = self._with_copy(new, "number"), self._with_copy(old, "place")
+            is_same = self._same(self._identity, "n", "o")
+            is_pair = f"n.identity = o.identity AND n.copy = o.copy AND o.place IS NOT NULL AND {is_same}"
+        new_values, old_values = (commas(f"{rows}.s{i}" for i in self._updated) for rows in "no")
+        new_key, old_key = (_hash(self._exact(self._keys, rows)) for rows in "no")
+        key_gain = f"""CASE WHEN n.number IS NULL THEN 0 ELSE {new_key}::numeric END
+            - CASE WHEN o.place IS NULL THEN 0 ELSE {old_key} END"""
+        with self._session.without(*_SCANS):
+            self._session.run(f"""
+                INSERT INTO {pairs}
+                SELECT {commas(f"n.c{i}" for i in self._all)}, n.number, o.part, o.place,
+                    n.number IS NOT NULL AND o.place IS NOT NULL
+                        AND NOT record_image_eq(ROW({new_values}), ROW({old_values})),
+                    {key_gain if self._delivery.revision is Revision.BY_KEY else 0}, o.missing
+                FROM {new} n FULL JOIN {old} o ON {is_pair}""")
+        return pairs
+
+    @property
+    def _identity(self) -> Sequence[int]:
+        return row_identity(self._delivery, self._table.unique_keys(self._columns))
+
+    @property
+    def _updated(self) -> list[int]:
+        identity = self._identity
+        return [i for i in self._all if i not in identity]
+
+    def _with_copy(self, rows: str, order: str) -> str:
+        identity = _hash(self._exact(self._identity, "r"))
+        copy = (
+            f"row_number() OVER (PARTITION BY {commas([identity], self._exact(self._identity, 'r'))} ORDER BY {order})"
+        )
+        return f"(SELECT *, {identity} AS identity, {copy} AS copy FROM {rows} r)"
+
+    def _delete(self, pairs: str) -> int:
+        gone = f"(SELECT part, place FROM {pairs} WHERE number IS NULL) n"
+        return self._session.run(
+            f"DELETE FROM {self._table.name} t USING {gone} WHERE t.ctid = n.place AND t.tableoid = n.part"
+        )
+
+    def _update(self, pairs: str) -> int:
+        """Rows may clash only for a moment, as when two swap a rank, so a clash is no row's fault."""
+        values = commas(f"{self._columns[i].name} = {self._columns[i].stored(f'n.c{i}')}" for i in self._updated)
+        return self._sifted(
+            f"UPDATE {self._table.name} t SET {values} FROM (SELECT * FROM {pairs} WHERE is_changed AND",
+            ") n WHERE t.ctid = n.place AND t.tableoid = n.part",
+            pairs,
+            excused=_CLASHES,
+        )
+
+    def _insert(self, rows: str, temporary: str, on_conflict: str = "") -> int:
+        """Deferred constraints are checked with the last statement, while a row can still be blamed."""
+        into = f"{self._table.name} ({commas(column.name for column in self._columns)})"
+        values = commas(f"s{i}" for i in self._all)
+        order = self._index_hash("n") if self._keys and not self._table.has_checks else "number"
+        return self._sifted(
+            f"INSERT INTO {into} OVERRIDING SYSTEM VALUE SELECT {values} FROM {self._given(rows)} n WHERE",
+            f"ORDER BY {order} {on_conflict}; SET CONSTRAINTS ALL IMMEDIATE",
+            temporary,
+        )
+
+    def _sifted(self, before: str, after: str, temporary: str, excused: Sequence[str] = ()) -> int:
+        """Run a statement with a condition on `number` between its two parts, and return how many rows it wrote."""
+        counts = []
+        self._refusals.sift(
+            lambda part: counts.append(self._session.run(f"{before} {among(part)} {after}")),
+            self._refusals.expected,
+            lambda rejection: rejection.state not in excused and self._is_row_at_fault(rejection),
+            index_on_number(temporary),
+        )
+        self._refusals.raise_any()
+        return sum(counts)
+
+    def _is_row_at_fault(self, rejection: Rejection) -> bool:
+        """A column that the job does not write, and that has no default, would refuse every row."""
+        return rejection.state != _NOT_NULL or rejection.column in (None, *(column.name for column in self._columns))
+
+    def _require(self, statement: str, expected: int, written: int) -> None:
+        if written != expected:
+            message = (
+                f"The {statement} of {expected:,} row(s) in the table {self._table.name} took effect on {written:,}."
+            )
+            hint = (
+                f"Give the role a row security policy for {statement}, or drop the trigger or rule that holds it back, "
+                f"and run again. {RESULTS_KEPT}"
+            )
+            raise UbikError("SINK_ERROR", message, hint)
+
+    def _require_keys_as_written(self, pairs: str) -> None:
+        written = self._given(f"(SELECT * FROM {pairs} WHERE is_changed OR place IS NULL AND number IS NOT NULL)")
+        row = f"ROW({commas(f'n.c{i}' for i in self._keys)})::text"
+        with self._session.without(*_SCANS):
+            lost = self._session.rows(
+                f"SELECT {row} FROM {written} n WHERE NOT EXISTS ({self._held_with_key} OFFSET 0) LIMIT 1"
+            )
+        if lost:
+            names = commas(self._columns[i].name for i in self._keys)
+            message = (
+                f"The table {self._table.name} was given the row {lost[0][0]:.200}, and does not show it. "
+                "So a later change could not find it."
+            )
+            hint = (
+                f"Let no trigger or rule change {names}, and no row security policy hide the row. "
+                f"Then run again. {RESULTS_KEPT}"
+            )
+            raise UbikError("SINK_ERROR", message, hint)
 
 
 def _hash(values: Iterable[str]) -> str:

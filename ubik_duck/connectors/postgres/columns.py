@@ -11,7 +11,8 @@ from ...duck import datatypes, nesting
 from ...duck.datatypes import Type
 from ...duck.quoting import ident, unique
 from ...duck.results import Results, as_json
-from ...errors import UbikError, unsupported
+from ...errors import unsupported
+from ..mirroring import rounding_test
 
 NAME_BYTES = 63
 _MOST_COLUMNS = 1597  # PostgreSQL's limit, less those that number a change
@@ -119,6 +120,8 @@ class Column:
     name: str  # the table's, quoted
     kind: Type
     held: str  # the table's type, which may be the user's choice
+    collation: str | None = None  # quoted, if the table's takes different texts for equal
+    is_key: bool = False  # whether results replace each other by it, so that no two values may be stored alike
 
     @property
     def sent(self) -> str:
@@ -131,7 +134,9 @@ class Column:
 
     @property
     def may_change_values(self) -> bool:
-        return self.held not in (self.sent, *_JSON)
+        if self.held == "jsonb":
+            return self.is_key and self.kind.id == "varchar"
+        return self.held not in (self.sent, "json")
 
     def stored(self, sql: str) -> str:
         """PostgreSQL's SQL for a loaded value in the table's type."""
@@ -139,9 +144,46 @@ class Column:
             sql += "::text"  # a cast straight to numeric keeps 15 digits
         return f"{sql}::{self.held}"
 
-    def comparable(self, sql: str) -> str:
-        """PostgreSQL's SQL for a stored value in a type that has equality and a hash."""
+    def collated(self, sql: str) -> str:
+        return f"{sql} COLLATE {self.collation}" if self.collation else sql
+
+    def returned(self, sql: str) -> str:
+        """Return PostgreSQL's SQL for a stored value in the type in which it was sent."""
+        if self.held in ("inet", "inet[]"):  # whose cast to text adds a mask
+            sql = f"abbrev({sql})" if self.held == "inet" else f"{sql}::text"
+        return f"{sql}::{self.sent}"
+
+    def hashable(self, sql: str) -> str:
+        """Return PostgreSQL's SQL for a stored value that an index can hash. Different values may count as equal."""
         return f"{sql}::text" if self.held in ("json", "xml") or self.held.startswith(("bit ", "bit(")) else sql
+
+    def exact(self, sql: str) -> str:
+        """Return PostgreSQL's SQL for a stored value that compares as in the query, whatever its type and collation."""
+        if self.held == "jsonb" and self.kind.id != "varchar":
+            return sql
+        if self.sent == "bit varying":
+            return f"{self.returned(sql)}::text"
+        return f'{self.returned(sql)} COLLATE "C"' if self.sent in ("text", "text[]") else self.returned(sql)
+
+    def is_changed(self, sql: str) -> str:
+        """Return PostgreSQL's SQL for whether storing a loaded value changes it. It fails if the cast does."""
+        stored = self.stored(sql)
+        if not self.may_change_values:
+            return f"num_nulls({stored}, {sql}) = 1"
+        spellings = {self.returned(stored)} if self.is_key else {self.returned(stored), f"{stored}::{self.sent}"}
+        given = f'{sql} COLLATE "C"' if self.sent in ("text", "text[]") else sql
+        return " AND ".join(f"{spelling} <> {given}" for spelling in sorted(spellings))
+
+    def doubt(self, sql: str) -> str:
+        """Return DuckDB's SQL for whether a server whose encoding is UTF8 might not take a value."""
+        value = f"({sql}::{self.kind})"
+        if self.held != usual_type(self.kind):
+            return "true"
+        if self.held == "text":
+            return f"contains({sql}::VARCHAR, chr(0))"
+        if self.kind.id in datatypes.TIMESTAMPS | {"date"}:
+            return f"year({value}) NOT BETWEEN 1 AND 9999"
+        return "false" if self.kind.id in datatypes.NUMBERS | {"boolean", "uuid", "blob"} else "true"
 
     def field(self, sql: str) -> str:
         """DuckDB's SQL for a value as a field of COPY."""
@@ -177,13 +219,17 @@ def copy_text(rows: pa.Table, columns: Sequence[Column]) -> bytes:
     """The first columns of `rows` are the result's. Any others are integers."""
     stored = list(map(ident, rows.column_names))
     fields = [column.field(sql) for column, sql in zip(columns, stored, strict=False)] + stored[len(columns) :]
-    text = Results(rows, (), ()).lines(f"concat({', chr(9), '.join(fields)})")
-    if (nul := text.find(0)) >= 0:
-        name = columns[text.count(b"\t", text.rfind(b"\n", 0, nul) + 1, nul)].name
-        message = f"A value of the column {name} has a NUL character, which PostgreSQL's text cannot hold."
-        hint = (
-            "Make the column bytea, and run again. If the table does not exist yet, create it with that type. "
-            f"If it does: ALTER TABLE ... ALTER {name} TYPE bytea USING convert_to({name}::text, 'UTF8')"
-        )
-        raise UbikError("SINK_ERROR", message, hint)
-    return text
+    return Results(rows, (), ()).lines(f"concat({', chr(9), '.join(fields)})")
+
+
+def has_doubtful_values(rows: pa.Table, columns: Sequence[Column]) -> bool:
+    """Whether only the server can tell if it takes all these rows' values."""
+    doubts = (column.doubt(ident(name)) for column, name in zip(columns, rows.column_names, strict=False))
+    return bool(Results(rows, (), ()).query(f"count(*) FILTER ({' OR '.join(doubts)})")[0][0].as_py())
+
+
+def rounded_value(rows: pa.Table, place: int, kind: Type) -> str | None:
+    """Return, as text, a value in a column of earlier results that the wider type would round, if there is one."""
+    name = ident(rows.column_names[place])
+    test = rounding_test(name, kind)
+    return Results(rows, (), ()).query(f"min({name}::VARCHAR) FILTER ({test})")[0][0].as_py() if test else None

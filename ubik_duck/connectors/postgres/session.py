@@ -9,11 +9,12 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import psycopg
 
+from ...duck.quoting import ident
 from ...errors import UbikError, describe
 from ..sink import RESULTS_KEPT, Unavailable
 
@@ -48,9 +49,21 @@ _PASSING = ("08", "40", "57P", "55P03", "25P03", "25006")
 _HINTS = {
     "42501": "Grant the role that right, and run again.",
     "22": "Give the column a type that holds the value, as text does any time or JSON, and run again.",
+    "23505": "Drop that constraint, or make it DEFERRABLE if rows clash only while they are updated, and run again.",
     "23": "Drop or change that constraint, or give the column a default, and run again.",
 }
 _USUAL_HINT = "Fix the table or the server, and run again."
+# SQLSTATEs that one row can cause: a value, a constraint, or a size.
+_OF_A_ROW = ("22", "23", "54000")
+
+
+class Rejection(NamedTuple):
+    """An error that may be the fault of one row."""
+
+    state: str
+    column: str | None  # quoted
+    cause: str
+    hint: str
 
 
 def check_parameters(parameters: Mapping[str, str]) -> None:
@@ -131,13 +144,39 @@ class Session:
         raise UbikError("SINK_ERROR", f"The connection to {self._address} is refused: {cause}.", hint)
 
     def _translated(self, error: psycopg.Error) -> UbikError:
-        state, said = error.sqlstate or "", (error.diag.message_primary, error.diag.message_detail)
-        cause = ": ".join(filter(None, said))[:1000].rstrip(".") or describe(error).rstrip(".")
+        state, cause = error.sqlstate or "", _cause(error)
         if state.startswith(_PASSING) or (not state and isinstance(error, psycopg.OperationalError)):
             hint = "Check that the server is up and takes writes, and that no other session holds the table."
             return Unavailable("SINK_ERROR", f"{self._address} is unavailable: {cause}.", hint)
-        hint = next((hint for start, hint in _HINTS.items() if state.startswith(start)), _USUAL_HINT)
-        return UbikError("SINK_ERROR", f"{self._address} reports: {cause}.", f"{hint} {RESULTS_KEPT}")
+        return UbikError("SINK_ERROR", f"{self._address} reports: {cause}.", f"{_hint(state)} {RESULTS_KEPT}")
+
+    def attempt(self, write: Callable[[], object], is_row_at_fault: Callable[[Rejection], bool]) -> Rejection | None:
+        """Call `write`. If a row makes it fail, undo it and return the reason."""
+        self.run("SAVEPOINT attempt")
+        try:
+            write()
+        except psycopg.Error as error:
+            state, column = error.sqlstate or "", error.diag.column_name
+            rejection = Rejection(state, column and ident(column), _cause(error), _hint(state))
+            if not state.startswith(_OF_A_ROW) or not is_row_at_fault(rejection):
+                raise
+            self.run("ROLLBACK TO attempt; RELEASE attempt")
+            return rejection
+        self.run("RELEASE attempt")
+        return None
+
+    @contextlib.contextmanager
+    def undone(self) -> Iterator[None]:
+        self.run("SAVEPOINT undone")
+        yield
+        self.run("ROLLBACK TO undone; RELEASE undone")
+
+    @contextlib.contextmanager
+    def without(self, *settings: str) -> Iterator[None]:
+        """Turn some of the planner's methods off."""
+        self.run("; ".join(f"SET LOCAL {setting} = off" for setting in settings))
+        yield
+        self.run("; ".join(f"SET LOCAL {setting} TO DEFAULT" for setting in settings))
 
     def run(self, sql: str, *parameters: object) -> int:
         """Gives the number of rows that it changed."""
@@ -151,13 +190,10 @@ class Session:
     def value(self, sql: str, *parameters: object) -> Any:
         return self.rows(sql, *parameters)[0][0]
 
-    def copy(self, into: str, text: bytes) -> int:
-        """Gives the number of rows that were added."""
+    def copy(self, into: str, text: bytes) -> None:
         assert self._con
-        with self._con.cursor() as cursor:
-            with cursor.copy(f"COPY {into} FROM STDIN") as copy:
-                copy.write(text)
-            return cursor.rowcount
+        with self._con.cursor() as cursor, cursor.copy(f"COPY {into} FROM STDIN") as copy:
+            copy.write(text)
 
     def lock(self, name: str) -> None:
         """Until the transaction has ended, and what it wrote can be seen."""
@@ -167,3 +203,12 @@ class Session:
         if self._con:
             self._con.close()
             self._con = None
+
+
+def _cause(error: psycopg.Error) -> str:
+    said = (error.diag.message_primary, error.diag.message_detail)
+    return ": ".join(filter(None, said))[:1000].rstrip(".") or describe(error).rstrip(".")
+
+
+def _hint(state: str) -> str:
+    return next((hint for start, hint in _HINTS.items() if state.startswith(start)), _USUAL_HINT)
