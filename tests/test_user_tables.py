@@ -1,5 +1,6 @@
 """A table that the user has made or edited, in DuckDB and in PostgreSQL: it mirrors the result, or the job stops."""
 
+import duckdb
 import pytest
 from postgres_support import PostgresTable
 from support import every, refusal
@@ -210,6 +211,17 @@ def test_nested_keys_compare_as_in_the_query(job, table):
     table.run("CREATE TABLE out AS SELECT {'a': '' COLLATE NOCASE} AS key, 0::BIGINT AS s LIMIT 0")
     job.run(("A", 1), ("a", 1))
     assert job.gives_the_answer(("a", 2))
+
+
+@only_duckdb
+@pytest.mark.long
+def test_keys_compare_as_in_the_query_whatever_a_shared_database_has_set(job, table):
+    job = job(SUMS, emit="changes")
+    with duckdb.connect(table.path) as con:
+        con.execute("SET GLOBAL default_collation = 'nocase'")
+        job.run(("A", 1), ("a", 1))
+        assert job.gives_the_answer(("a", 2))
+        assert con.execute("SELECT 'a' = 'A'").fetchall() == [(True,)]
 
 
 TRIGGER = """CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {}; RETURN NEW; END $$;

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from ..duck import nesting
 from ..duck.datatypes import Type, storable, widened
 from ..duck.engine import integers
 from ..duck.quoting import all_of, commas, ident, same_keys, unique
@@ -49,8 +50,14 @@ def exactly(sql: str, kind: Type) -> str:
 
     It is in the result's type, because a wider one may spell one value in two ways, as '1' and '1.0'.
     """
-    value = f"TRY_CAST({sql} AS {storable(kind)})"
-    return f'{value} COLLATE "binary"' if storable(kind) == "VARCHAR" else value
+    plain = storable(kind)
+    value = f"TRY_CAST({sql} AS {plain})"
+    if plain == "VARCHAR":
+        return f'{value} COLLATE "binary"'
+    if not nesting.members(kind) or not nesting.holds(kind, ["varchar"]):
+        return value
+    # COLLATE takes no nested value, and a cast that changes nothing else keeps the collations within one.
+    return f"({{'value': {value}, 'other': 0}}::STRUCT(value {plain}, other BIGINT)).value"
 
 
 class TableChanges:

@@ -95,7 +95,7 @@ class DuckTable(Sink):
                 raise
             hint = "Close that connection, or keep it open only while it reads."
             raise Unavailable("SINK_ERROR", f"{self._path} is locked by another connection.", hint) from error
-        run(con, "SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'")
+        run(con, "SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'; SET SESSION default_collation = ''")
         return without_progress_bar(con)
 
     @property
