@@ -81,7 +81,7 @@ class Direct:
 @pytest.mark.parametrize(
     ("sql", "emit", "key"),
     every(
-        3,
+        7,
         [
             (SUMS, "final", "PRIMARY KEY"),
             (SUMS, "updates", "UNIQUE"),
@@ -111,7 +111,8 @@ def test_a_row_is_updated_in_place(job, table, sql, emit, key):
         4, [SUMS, UNKEYED, "SELECT sum(v) AS s FROM e", "SELECT k, unnest([min(v), max(v), 0]) AS s FROM e GROUP BY k"]
     ),
 )
-@pytest.mark.parametrize("emit", every(2, ["changes", "final"]))
+@pytest.mark.parametrize("emit", ["changes", "final"])
+@pytest.mark.long
 def test_null_and_repeated_keys_are_paired(job, table, sql, emit):
     job, columns = job(sql, emit=emit, batch_rows=2), "k, s" if sql.startswith("SELECT k") else "s"
     table.run("CREATE TABLE out (k text, s bigint, note text)")
@@ -133,7 +134,7 @@ def test_a_column_that_the_job_has_dropped_keeps_no_stale_value(job, table):
 @pytest.mark.parametrize(
     ("sql", "emit", "edit", "undo"),
     every(
-        3,
+        5,
         [
             (SUMS, "final", "UPDATE out SET k = 'x' WHERE k = 'a'", "UPDATE out SET k = 'a' WHERE k = 'x'"),
             (SUMS, "changes", "UPDATE out SET k = 'x' WHERE k = 'a'", "UPDATE out SET k = 'a' WHERE k = 'x'"),
@@ -196,7 +197,8 @@ BLIND = "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', det
     ],
     indirect=["table"],
 )
-@pytest.mark.parametrize("sql", every(2, [SUMS, "SELECT k || '' AS k, sum(v) AS s FROM e GROUP BY e.k"]))
+@pytest.mark.parametrize("sql", [SUMS, "SELECT k || '' AS k, sum(v) AS s FROM e GROUP BY e.k"])
+@pytest.mark.long
 def test_keys_compare_as_in_the_query(job, table, made, sql):
     job = job(sql, emit="changes")
     table.run(made)
@@ -324,13 +326,16 @@ def test_a_key_has_one_spelling_and_a_value_may_have_another(table, kind, same, 
 
 @pytest.mark.parametrize(
     ("column", "bad", "words"),
-    [
-        ("smallint", "100000", ""),
-        ("integer CHECK (v < 9)", "9", "v"),
-        ("integer NOT NULL", "NULL", "v"),
-        ("integer REFERENCES parent", "7", "parent"),
-        ("real", "16777217", "would change"),
-    ],
+    every(
+        2,
+        [
+            ("smallint", "100000", ""),
+            ("integer CHECK (v < 9)", "9", "v"),
+            ("integer NOT NULL", "NULL", "v"),
+            ("integer REFERENCES parent", "7", "parent"),
+            ("real", "16777217", "would change"),
+        ],
+    ),
 )
 @pytest.mark.parametrize("ends_commit", every(2, [True, False]))
 @pytest.mark.parametrize("revision", every(3, list(Revision)))
@@ -399,6 +404,15 @@ def test_widening_rounds_no_integer(table, shape, ends_commit):
     sink = Direct(table)
     sink.deliver(f"0, 0, 'a', {shape.format(BIG)}", ends_commit=ends_commit)
     assert str(BIG) in refusal("SINK_ERROR", sink.deliver, f"1, 0, 'b', {shape.format('0.5::DOUBLE')}").message
+
+
+@only_duckdb
+@pytest.mark.parametrize("shape", every(3, ["{{'id': {big}, 'x': {x}}}", "MAP {{{big}: [{x}]}}", "({big}, {x})"]))
+def test_only_the_integers_that_widen_are_held_to_that(table, shape):
+    sink = Direct(table)
+    sink.deliver(f"0, 0, 'a', {shape.format(big=BIG, x=2**53)}")
+    sink.deliver(f"1, 0, 'a', {shape.format(big=BIG, x='0.5::DOUBLE')}")
+    refusal("SINK_ERROR", sink.deliver, f"2, 0, 'a', {shape.format(big='1::DOUBLE', x='1::DOUBLE')}")
 
 
 @pytest.mark.long

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..duck import datatypes, nesting
-from ..duck.datatypes import Type, widened
+from ..duck.datatypes import Type
+from ..duck.engine import Connection, run
+from ..duck.quoting import fold
 from ..errors import UbikError
 from .sink import RESULTS_KEPT, Delivery, Revision
 
@@ -39,13 +41,31 @@ def has_other_keys(recorded: str | None, found: str) -> bool:
     return bool(recorded and recorded != found and recorded.split(":")[0] == found.split(":")[0])
 
 
-def rounding_test(sql: str, kind: Type) -> str | None:
-    """Return DuckDB's SQL for whether widening a value to this type rounds it, or None if the type has no floats."""
+def rounded_value(con: Connection, table: str, column: str, kind: Type) -> str | None:
+    """Return, as text, a value of a column in DuckDB that has an integer which the wider type would round, if any."""
     if not nesting.holds(kind, datatypes.FLOATS):
         return None
-    if str(kind).startswith('STRUCT("[""ubik"'):  # a State, whose one field changes its name
-        sql, kind = f"struct_extract_at({sql}, 1)", datatypes.element(kind)
-    return f"TRY(cast_to_type({widened(sql, kind)}, {sql})) IS DISTINCT FROM {sql}"
+    test = _rounding_test(column, con.sql(f"SELECT {column} FROM {table}").types[0], kind)
+    found = run(con, f"SELECT {column}::VARCHAR FROM {table} WHERE {test} LIMIT 1")
+    return str(found[0][0]) if found else None
+
+
+def _rounding_test(sql: str, held: Type, kind: Type, depth: int = 0) -> str:
+    """A State keeps its widest integers as text, and its one field changes its name with its type."""
+    if kind.id in datatypes.FLOATS and held.id in (*datatypes.INTEGERS, "bignum", "varchar"):
+        is_whole = f"regexp_full_match({sql}::VARCHAR, '-?[0-9]+')"
+        return f"CASE WHEN {is_whole} THEN {sql}::{kind}::BIGNUM <> {sql}::BIGNUM END"
+    was, now, item, tests = nesting.members(held), nesting.members(kind), f"item{depth}", ["false"]
+    by_name = {fold(name): child for name, child in now if name}
+    for number, (name, child) in enumerate(was):
+        wider = by_name.get(fold(name), now[number][1] if number < len(now) else child)
+        if held.id in datatypes.STRUCTS:
+            tests.append(_rounding_test(f"struct_extract_at({sql}, {number + 1})", child, wider, depth))
+        elif held.id != "union":
+            items = f"map_{name}s({sql})" if held.id == "map" else sql
+            each = _rounding_test(item, child, wider, depth + 1)
+            tests.append(f"list_contains(list_transform({items}, lambda {item}: {each}), true)")
+    return f"({' OR '.join(tests)})"
 
 
 def would_round(table: str, column: str, stored: str, kind: object, alter: str | None) -> UbikError:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import duckdb
 
-from ..duck import datatypes, nesting
+from ..duck import datatypes
 from ..duck.datatypes import Type, widened
 from ..duck.engine import Connection, run, value
 from ..duck.quoting import all_of, commas, fold, ident, literal, unique
 from ..errors import UbikError
-from .mirroring import UniqueKey, lost_column, rounding_test, would_round
+from .mirroring import UniqueKey, lost_column, rounded_value, would_round
 from .sink import Delivery, Refused
 from .table_changes import exactly, identifying
 
@@ -37,15 +37,6 @@ def column_types(con: Connection, table: str) -> dict[str, Type]:
     except duckdb.CatalogException:
         return {}
     return dict(zip(map(fold, relation.columns), relation.types, strict=True))
-
-
-def rounded_value(con: Connection, table: str, column: str, held: Type, kind: Type) -> str | None:
-    """Return, as text, a stored value whose integers the wider type would round, if there is one."""
-    if not nesting.holds(held, datatypes.INTEGERS) or str(held) == str(kind):
-        return None
-    test = rounding_test(column, kind)
-    found = run(con, f"SELECT {column}::VARCHAR FROM {table} WHERE {test} LIMIT 1") if test else []
-    return str(found[0][0]) if found else None
 
 
 class TableColumns:
@@ -104,7 +95,7 @@ class TableColumns:
             elif (held := str(self._held[name])) != str(kind) and (
                 were.get(name) == held or (former is None and not were and self._changed_rows(i))
             ):
-                self._retype(column, self._held[name], kind, is_replaced=is_replaced)
+                self._retype(column, kind, is_replaced=is_replaced)
                 self._held[name] = kind
 
     def _add(self, column: str, kind: Type, *, is_ours: bool) -> None:
@@ -114,8 +105,8 @@ class TableColumns:
             raise UbikError("SINK_ERROR", f"{self._title} has no column {column}.", hint)
         run(self._con, f"ALTER TABLE {self._table} ADD COLUMN {column} {kind}")
 
-    def _retype(self, column: str, held: Type, kind: Type, *, is_replaced: bool) -> None:
-        if not is_replaced and (stored := rounded_value(self._con, self._table, column, held, kind)):
+    def _retype(self, column: str, kind: Type, *, is_replaced: bool) -> None:
+        if not is_replaced and (stored := rounded_value(self._con, self._table, column, kind)):
             alter = f"ALTER TABLE {ident(self._bare_name)} ALTER {column} TYPE VARCHAR"
             raise would_round(self._title, column, stored, kind, alter)
         has_values = value(self._con, f"SELECT count({column}) FROM {self._table}")

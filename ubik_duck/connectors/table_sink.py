@@ -19,10 +19,10 @@ from ..duck.engine import Connection, numbers, registered, run, value, without_p
 from ..duck.quoting import commas, ident, literal, unique
 from ..errors import UbikError
 from ..options import Options
-from .mirroring import Edited, has_other_keys, row_identity, takes_rows_away, would_round
+from .mirroring import Edited, has_other_keys, rounded_value, row_identity, takes_rows_away, would_round
 from .sink import Delivery, Holding, OwnFile, Receipt, Revision, Sink, Target, Unavailable
 from .table_changes import TableChanges, numbered, replaced_from, table_holding
-from .table_columns import TableColumns, column_types, rounded_value
+from .table_columns import TableColumns, column_types
 from .table_ledger import Ledger, Record
 
 _ROWS = "__ubik_delivery"
@@ -178,7 +178,8 @@ class DuckTable(Sink):
     def _require_exact_stage(self, delivery: Delivery) -> None:
         staged = column_types(self._con, self._stage) if self._staged_rows else {}
         for i, (name, (_, kind)) in enumerate(zip(delivery.results.names, delivery.results.columns(), strict=True)):
-            if stored := rounded_value(self._con, self._stage, f"c{i}", staged.get(f"c{i}", kind), kind):
+            is_wider = str(staged.get(f"c{i}", kind)) != str(kind)
+            if is_wider and (stored := rounded_value(self._con, self._stage, f"c{i}", kind)):
                 raise would_round(self.name, ident(name), stored, kind, None)
 
     def _create(self, delivery: Delivery) -> None:

@@ -12,7 +12,6 @@ from ...duck.datatypes import Type
 from ...duck.quoting import ident, unique
 from ...duck.results import Results, as_json
 from ...errors import unsupported
-from ..mirroring import rounding_test
 
 NAME_BYTES = 63
 _MOST_COLUMNS = 1597  # PostgreSQL's limit, less those that number a change
@@ -226,10 +225,3 @@ def has_doubtful_values(rows: pa.Table, columns: Sequence[Column]) -> bool:
     """Whether only the server can tell if it takes all these rows' values."""
     doubts = (column.doubt(ident(name)) for column, name in zip(columns, rows.column_names, strict=False))
     return bool(Results(rows, (), ()).query(f"count(*) FILTER ({' OR '.join(doubts)})")[0][0].as_py())
-
-
-def rounded_value(rows: pa.Table, place: int, kind: Type) -> str | None:
-    """Return, as text, a value in a column of earlier results that the wider type would round, if there is one."""
-    name = ident(rows.column_names[place])
-    test = rounding_test(name, kind)
-    return Results(rows, (), ()).query(f"min({name}::VARCHAR) FILTER ({test})")[0][0].as_py() if test else None

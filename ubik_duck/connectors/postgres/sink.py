@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from ...duck.engine import registered, scratch
 from ...duck.quoting import fold, ident, literal, unique
 from ...errors import UbikError
-from ..mirroring import Edited, has_other_keys, would_round
+from ..mirroring import Edited, has_other_keys, rounded_value, would_round
 from ..sink import Delivery, Holding, Receipt, Revision, Sink
 from ..table_changes import identifying, numbered, replaced_from, table_holding
 from .changes import Changes
-from .columns import Column, has_doubtful_values, rounded_value
+from .columns import Column, has_doubtful_values
 from .ledger import Ledger, Record
 from .session import Session, digest
 from .table import Table
 
+_STAGED = "__ubik_staged"
 _SMALL_TABLE_ROWS = 1000
 _PIECE_BYTES = 16 << 20
 
@@ -176,8 +178,11 @@ class PostgresTable(Sink):
         """Pass on the staged pieces, unless the result's types have widened since and would round one of their values."""
         for piece in staged:
             for i, (column, field) in enumerate(zip(columns, delivery.results.table.schema, strict=True)):
-                if piece.schema[i].type != field.type and (stored := rounded_value(piece, i, column.kind)):
-                    raise would_round(self.name, column.name, stored, column.kind, None)
+                if piece.schema[i].type == field.type:
+                    continue
+                with registered(scratch(), _STAGED, piece) as con:
+                    if stored := rounded_value(con, _STAGED, ident(piece.column_names[i]), column.kind):
+                        raise would_round(self.name, column.name, stored, column.kind, None)
             yield piece
 
     def receipt(self, delivery: Delivery) -> Receipt:
