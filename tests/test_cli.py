@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from support import UBIK, append, at, ubik
+from support import UBIK, append, at, refusal, ubik
 
+from ubik_duck.api import cli
+from ubik_duck.api.secrets import Secrets
 from ubik_duck.options import DECLARED
 
 TOTALS = "SELECT k, sum(v) AS total FROM e GROUP BY k"
@@ -17,12 +19,28 @@ def source(tmp_path):
     return append(tmp_path / "e.ndjson", [at(1, k='a,"b"', v=1), at(2, k=None, v=20)])
 
 
+def with_source(args, source):
+    return args if "--from" in args else ["--from", source, *args]
+
+
 @pytest.mark.parametrize(
     ("output", "text"),
     [("csv", 'k,total\n"a,""b""",1\n,20\n'), ("table", 'k      total\n-----  -----\na,"b"      1\nNULL      20\n')],
 )
 def test_other_outputs(source, output, text):
     assert ubik("--from", source, TOTALS, "--output", output).stdout == text
+
+
+@pytest.mark.parametrize(
+    "flag", [*(f"--{name.replace('_', '-')}" for name, each in DECLARED.items() if not isinstance(each.default, bool)),
+    "--from", "--stream", "-f", "--job", "--output", "--stats-every"]
+)  # fmt: skip
+def test_a_flag_that_takes_one_value_is_not_repeated(flag):
+    values = ("csv", "table") if flag == "--output" else ("a=secret", "a=other")
+    parser = cli._parser()
+    given = [TOTALS, flag, values[0], f"{flag}={values[1]}"]
+    error = refusal("USAGE", lambda: cli._settings(parser.parse_args(given), parser, Secrets()))
+    assert "given twice" in error.message and "secret" not in str(error)
 
 
 def test_values_are_exact_json(source):
@@ -63,7 +81,7 @@ def test_explain_runs_nothing(source, tmp_path):
     ],
 )
 def test_an_error_is_one_line_of_json(source, args, code, status):
-    done = ubik("--from", source, *args)
+    done = ubik(*with_source(args, source))
     (line,) = done.stderr.splitlines()
     error = json.loads(line)["error"]
     assert (done.returncode, done.stdout, error["code"]) == (status, "", code)
@@ -107,6 +125,6 @@ def test_a_missing_extra_says_how_to_install_it(source, extra, modules, args):
         f"import sys; sys.modules |= dict.fromkeys({modules}); from ubik_duck.api.cli import main; sys.exit(main())"
     )
     done = subprocess.run(
-        [sys.executable, "-c", script, "--from", source, TOTALS, *args], capture_output=True, text=True
+        [sys.executable, "-c", script, TOTALS, *with_source(args, source)], capture_output=True, text=True
     )
     assert f"pip install '.[{extra}]'" in json.loads(done.stderr)["error"]["hint"]

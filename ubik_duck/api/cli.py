@@ -31,11 +31,30 @@ _ON_CHECKPOINTS = {
     "inspect": "Describes a job, running or not, as one line of JSON.",
     "rewind": "Sets a stopped job's watermark back to the end of the last window that it emitted.",
 }
+_FOR_SEVERAL = {
+    "source": "Name a folder or a glob, or give each source as --stream NAME=SOURCE and UNION ALL them in the query.",
+    "partition_by": "Give the columns together, with commas between them.",
+    "schema": "Give the columns together, with commas between them.",
+}
 _GRACE_SECONDS = 2
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
+class _Once(argparse.Action):
+    """Stores an argument's one value. The error quotes neither value, as one may hold a secret."""
+
+    def __call__(self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: Any, flag: Any = None) -> None:
+        if getattr(args, self.dest) is not None:
+            hint = _FOR_SEVERAL.get(self.dest, "Give it once.")
+            raise UbikError("USAGE", f"{flag} is given twice, and takes one value.", hint)
+        setattr(args, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         raise UbikError("USAGE", f"{message}.", f"For example: {_EXAMPLE}. See ubik --help.")
 
@@ -99,12 +118,21 @@ def _streams(arguments: Sequence[str], parser: _Parser) -> dict[str, Any]:
     return streams
 
 
+def _tables(arguments: Sequence[str], parser: _Parser) -> dict[str, str]:
+    tables = {}
+    for name, equals, path in (argument.partition("=") for argument in arguments):
+        if not equals:
+            parser.error("--table takes NAME=PATH")
+        if name in tables:
+            parser.error(f"--table {name} is given twice")
+        tables[name] = path
+    return tables
+
+
 def _settings(args: argparse.Namespace, parser: _Parser, secrets: Secrets) -> dict[str, Any]:
     """Those that are given, by flags or in the job file."""
-    if not all("=" in table for table in args.tables or ()):
-        parser.error("--table takes NAME=PATH")
     settings = {key: given for key, given in vars(args).items() if given is not None and key not in ("job", "explain")}
-    settings["tables"] = dict(table.split("=", 1) for table in args.tables or ())
+    settings["tables"] = _tables(args.tables or (), parser)
     settings["streams"] = _streams(args.streams or (), parser)
     if args.job is not None:
         from .job_file import read_job
