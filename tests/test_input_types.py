@@ -2,9 +2,7 @@
 
 import contextlib
 import pickle
-import zlib
 
-import duckdb
 import pandas as pd
 import polars as pl
 import pytest
@@ -106,14 +104,6 @@ def test_categories_without_an_order_may_grow(tmp_path):
     job = {"sql": "SELECT m, count(*) FROM e GROUP BY m", "checkpoint": tmp_path / "job.duckdb"}
     run_rows(source=pd.DataFrame({"m": pd.Categorical(["b"])}), **job)
     assert run_rows(source=pd.DataFrame({"m": pd.Categorical(["b", "a"])}), **job) == [("a", 1)]
-
-
-def test_a_frames_position_is_the_checksum_of_version_1(tmp_path):
-    frame = FRAMES["pandas"][:1].assign(t=pd.to_timedelta([90], "min"))
-    run_rows("SELECT count(*) FROM e", frame, checkpoint=tmp_path / "job.duckdb")
-    with duckdb.connect(tmp_path / "job.duckdb") as con:
-        ((checksum,),) = query(con, "SELECT (progress ->> '/streams//position/checksum')::BIGINT FROM ubik.job")
-    assert checksum == zlib.crc32(b'{"m":"mid","t":"01:30:00"}' * 2)  # the first rows, then the last
 
 
 @pytest.mark.parametrize(

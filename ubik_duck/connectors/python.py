@@ -12,18 +12,21 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..duck.engine import registered, run, scratch
+from ..duck.quoting import commas, ident
 from ..duck.typed_table import TypedTable, as_table, collation_refusal
 from ..errors import UbikError
-from ..formats.payloads import CHUNK_ROWS, TEXT, JsonText, Payload, TypedRows
+from ..formats.payloads import CHUNK_ROWS, TEXT, JsonText, Payload, TypedRows, Unreadable
 from ..options import Options
 from .pump import Pump
 from .source import Chunk, Position, Source, Stretch
 
 _QUEUED = 8192  # items that are drawn ahead
+_ROWS = "__ubik_checked"
 
 
 class Table(Source):
-    """A later run may give a table that starts with the same rows."""
+    """A later run may give a table that starts with the same rows. The position has a checksum of each column read."""
 
     name = "a table in memory"
 
@@ -31,30 +34,59 @@ class Table(Source):
         self._table, self._types = rows.table, rows.types
         self._rows = min(options.batch_rows or CHUNK_ROWS, CHUNK_ROWS)
         self._checked = bool(options.checkpoint)
+        self._verified: Position = {}
 
     def sample(self) -> Iterator[Payload]:
         yield TypedRows(self._table.slice(0, 0), self._types)
 
-    def _checksum(self, rows: int) -> int:
-        """Of both ends of the first so many rows."""
+    def _summed(self, sums: dict[str, int], start: int, end: int) -> dict[str, int]:
+        """Return these columns' checksums with some more rows. They go by DuckDB's text, whatever library holds the rows."""
+        if not sums:
+            return sums
+        own = {name.lower(): ident(name) for name in self._types}
+        texts = (f"coalesce({own.get(name, 'NULL')}::VARCHAR || chr(31), chr(30))" for name in sums)
+        joined = commas(f"encode(string_agg({text}, ''))" for text in texts)
+        for first in range(start, end, CHUNK_ROWS):
+            rows = TypedTable(self._table.slice(first, min(CHUNK_ROWS, end - first)), self._types)
+            with registered(scratch(), _ROWS, rows.table) as con:
+                (columns,) = run(con, f"SELECT {joined} FROM ({rows.select(_ROWS)})")
+            sums = {name: zlib.crc32(column, sums[name]) for name, column in zip(sums, columns, strict=True)}
+        return sums
+
+    def _checksum_of_ends(self, rows: int) -> int:
+        """Return what a checkpoint of format version 1 or 2 knows the first so many rows by."""
         some = min(rows, 64)
         ends = pa.concat_tables([self._table.slice(0, some), self._table.slice(rows - some, some)])
         return zlib.crc32("".join(TypedRows(ends, self._types).texts()[TEXT].to_pylist()).encode())
 
+    def _starts_as(self, position: Position) -> bool:
+        if (rows := position["rows"]) > len(self._table):
+            return False
+        if "columns" not in position:
+            return bool(position["checksum"] == self._checksum_of_ends(rows))
+        return bool(position["columns"] == self._summed(dict.fromkeys(position["columns"], 0), 0, rows))
+
     def check(self, position: Position) -> None:
-        if not position:
-            return
-        if (rows := position["rows"]) > len(self._table) or position["checksum"] != self._checksum(rows):
+        if position and position != self._verified and not self._starts_as(position):
+            rows = position["rows"]
             message = f"The table does not start with the {rows:,} rows that the job has read."
             raise UbikError(
                 "SOURCE_CHANGED", message, "Give the same rows and then new ones, or use another checkpoint."
             )
+        self._verified = dict(position)
 
     def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
-        for start in range(position.get("rows", 0), len(self._table), self._rows):
+        first, sums = position.get("rows", 0), position.get("columns", {})
+        names = [name.lower() for name in (self._types if columns is None else columns)] if self._checked else []
+        new = {name: 0 for name in names if name not in sums}
+        sums = sums | self._summed(new, 0, first)
+        if first and new:
+            yield Chunk(Unreadable(), {"rows": first, "columns": sums})
+        for start in range(first, len(self._table), self._rows):
             rows = self._table.slice(start, self._rows)
             end = start + len(rows)
-            after = {"rows": end, "checksum": self._checksum(end) if self._checked else 0}
+            sums = self._summed(sums, start, end)
+            after = {"rows": end, "columns": sums}
             yield Chunk(TypedRows(rows, self._types), after, (Stretch("row ", first_line=start + 1),))
 
     def remaining(self, position: Position) -> int:
@@ -82,16 +114,16 @@ class Items(Source):
             self._pump = Pump(self._weighed(iter(self._items)), _QUEUED)
         taken = [item for item in self._pump.take(_QUEUED, wait) if item is not None]
         payloads: list[Payload] = []
-        for is_line, run in itertools.groupby(taken, key=lambda item: isinstance(item, str)):
+        for is_line, items in itertools.groupby(taken, key=lambda item: isinstance(item, str)):
             if is_line:
-                lines = list(run)
+                lines = list(items)
                 payloads += [
                     JsonText("".join(lines[i : i + self._rows]).encode()) for i in range(0, len(lines), self._rows)
                 ]
             else:
                 payloads += [
                     TypedRows(table.slice(i, self._rows), types)
-                    for table, types in run
+                    for table, types in items
                     for i in range(0, len(table) or 1, self._rows)
                 ]
         return payloads
