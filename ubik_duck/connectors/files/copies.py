@@ -35,7 +35,7 @@ def awaits_truncation(copy: str, log: str, entry: Entry | None) -> bool:
 
 def follow(entry: Entry, unread: Iterable[str]) -> str | None:
     """Moves a truncated log's entry to its copy, if that is among these files."""
-    paths = [path for path in unread if path != entry.path and (entry.is_known_by_bytes or entry.is_named_like(path))]
+    paths = [path for path in unread if path != entry.path and entry.is_told_by_bytes_at(path)]
     path = _first(paths, entry, _has_all) or _first(filter(entry.is_named_like, paths), entry, _was_overtaken)
     if path and entry.is_at(path):
         entry.path, entry.inode, entry.rotated = path, os.stat(path).st_ino, True

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import zlib
 from dataclasses import dataclass
-
-import pyarrow as pa
+from operator import itemgetter
 
 from ...errors import UbikError
 from ...formats.compression import COMPRESSED, ByteStream, Seekable, file_stream
-from .pattern import oldest_first, signature
+from .pattern import log_of, oldest_first, signature
 
 _SPAN = 65536
 _TELLING_BYTES = 256  # two files may begin with as many in common by chance
@@ -49,6 +47,8 @@ class Entry:
     gone: bool = False  # it was looked for and not found, so its name is free
     partition: int | None = None  # None where all files share a watermark
     gives_path: bool = False  # whether `_file` is its path, and not a column of the data
+    folder: int = 0  # the inode of its folder, if that is known
+    copied: bool = False  # its folder was copied, so the times of change there may not tell the order of its rotations
 
     def matches(self, raw: Seekable) -> bool:
         return raw.size() >= self.mark and checksum(raw, self.mark) == self.checksum
@@ -68,13 +68,22 @@ class Entry:
     def is_known_by_bytes(self) -> bool:
         return self.mark > _TELLING_BYTES
 
+    @property
+    def has_its_inode(self) -> bool:
+        """Whether its path still has the same file, whatever the bytes. In another folder, the same inode is chance."""
+        return inode_of(self.path) == self.inode and self.folder in (0, folder_of(self.path))
+
     def is_named_like(self, path: str) -> bool:
-        return os.path.basename(self.name).partition(".")[0] in os.path.basename(path)
+        return _words(os.path.basename(self.name).partition(".")[0]) in _words(os.path.basename(path))
+
+    def is_told_by_bytes_at(self, path: str) -> bool:
+        """Whether having its bytes is enough to make that file its own. A few bytes need a like name too."""
+        return self.is_known_by_bytes or self.is_named_like(path)
 
     def was_moved_to(self, path: str) -> bool:
-        """The path has its inode. Those are reused, so a few bytes in common need a like name or the same time too."""
+        """The path has its inode. Those are reused, so that proves nothing by itself."""
         is_untouched = (signature(path) or (0, 0, None))[2] == self.modified
-        return (self.is_known_by_bytes or is_untouched or self.is_named_like(path)) and self.is_at(path)
+        return (is_untouched or (not self.gone and self.is_told_by_bytes_at(path))) and self.is_at(path)
 
     def was_compressed_to(self, raw: Seekable) -> bool:
         stream = file_stream(raw)
@@ -98,6 +107,11 @@ class Entry:
             return False
 
 
+def _words(name: str) -> str:
+    """Return the runs of letters and of digits, each between spaces, so that `1` is no part of `11`."""
+    return " ".join(["", *re.findall(r"\d+|[^\W\d_]+", name), ""])
+
+
 def changed(path: str) -> UbikError:
     return UbikError(
         "SOURCE_CHANGED",
@@ -111,27 +125,12 @@ def inode_of(path: str) -> int | None:
     return found[0] if (found := signature(path)) else None
 
 
+def folder_of(path: str) -> int:
+    return inode_of(os.path.dirname(path)) or 0
+
+
 def beside(path: str) -> list[os.DirEntry[str]]:
     return list(os.scandir(folder)) if os.path.isdir(folder := os.path.dirname(path)) else []
-
-
-def locate(entry: Entry) -> str | None:
-    """Where the file is now: where it was, or beside that under another name."""
-    if inode_of(entry.path) == entry.inode and entry.is_at(entry.path):
-        return entry.path
-    siblings = [item.path for item in beside(entry.path) if item.inode() == entry.inode]
-    # A copy with the same bytes is the same file, as after a move to another disk.
-    is_copy = entry.mark and not entry.rotated and entry.is_at(entry.path)
-    return next(filter(entry.was_moved_to, siblings), entry.path if is_copy else None)
-
-
-def compressed_copy(entry: Entry) -> str | None:
-    for item in beside(entry.path) if entry.offset in (0, entry.mark) else ():
-        if COMPRESSED.search(item.name) and entry.is_named_like(item.name):
-            with contextlib.suppress(OSError, pa.ArrowException), open(item.path, "rb") as file:
-                if entry.was_compressed_to(Seekable(file.fileno())):
-                    return item.path
-    return None
 
 
 def rotated_since(entry: Entry) -> list[str]:
@@ -149,6 +148,9 @@ def rotated_since(entry: Entry) -> list[str]:
         for item in beside(entry.name)
         if item.path != entry.name and item.path.startswith(stem) and shape(item.path) == shape(entry.path)
     ]
-    paths = [path for modified, _, path in sorted(found) if modified >= since]
+    if entry.copied and is_there and log_of(entry.path) == entry.name:
+        paths = [path for _, place, path in sorted(found, key=itemgetter(1)) if place > oldest_first(entry.path)]
+    else:
+        paths = [path for modified, _, path in sorted(found) if modified >= since]
     half_compressed = {entry.path, *paths}
     return [path for path in paths if not COMPRESSED.search(path) or COMPRESSED.sub("", path) not in half_compressed]

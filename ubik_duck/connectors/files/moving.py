@@ -6,13 +6,16 @@ import os
 
 from ..source import Position
 from .entry import Entry, beside, inode_of
-from .pattern import Pattern
+from .finding import Search
+from .pattern import Pattern, log_of
 
 
 def moved(position: Position, old: str, new: str) -> Position | None:
     """The position in the new source, or None if that has none of the files. A file is known by its bytes."""
     pattern, entries = Pattern(new, ()), {key: Entry(**stored) for key, stored in position.items()}
     listed = [item.path for item in beside(pattern.path)] if pattern.is_one_file else list(pattern.files())
+    in_each_folder, logs = {os.path.dirname(path): path for path in listed}.values(), set(listed)
+    listed += [item.path for log in in_each_folder for item in beside(log) if log_of(item.path) in logs]
     free, found = dict.fromkeys(listed), dict[str, str]()
     read = {key: entry for key, entry in entries.items() if entry.mark}
     for is_by_name in (True, False):  # so that two files with the same bytes keep their names
@@ -22,14 +25,23 @@ def moved(position: Position, old: str, new: str) -> Position | None:
             if key not in found and (path := next((p for p in candidates if p in free and entry.is_at(p)), None)):
                 found[key] = path
                 del free[path]
-    # Beside one file may be its rotations, but also the old source itself, which shows nothing about the new.
-    if read and not any(path.startswith(pattern.path) or not pattern.is_one_file for path in found.values()):
-        return None
     for key, entry in entries.items():
-        is_in_place = entry.name == entry.path
-        entry.path = found.get(key) or _expected(entry.path, old, pattern)
-        entry.name = entry.path if is_in_place else _expected(entry.name, old, pattern)
-        entry.inode = inode_of(entry.path) or 0
+        path, name = found.get(key) or _expected(entry.path, old, pattern), _expected(entry.name, old, pattern)
+        is_renamed = entry.name == entry.path and log_of(path) != name  # and not rotated
+        inode = (inode_of(path) if key in found or not entry.mark else None) or 0
+        entry.path, entry.name = path, path if is_renamed else name
+        entry.rotated |= entry.path != entry.name
+        entry.gone &= key not in found
+        entry.copied |= inode != entry.inode
+        entry.inode = inode
+    search = Search({})
+    places = [
+        *found.values(),
+        *filter(None, (search.compressed_copy(entries[key]) for key in read if key not in found)),
+    ]
+    # Beside one file may be its rotations, but also the old source itself, which shows nothing about the new.
+    if read and not any(path.startswith(pattern.path) or not pattern.is_one_file for path in places):
+        return None
     return {key: vars(entry) for key, entry in entries.items()}
 
 

@@ -69,6 +69,10 @@ class Pattern:
     def is_one_file(self) -> bool:
         return not self.is_glob and not os.path.isdir(self.path)
 
+    @property
+    def is_missing(self) -> bool:
+        return not self.is_glob and not os.path.exists(self.path)
+
     def not_found(self) -> UbikError:
         hint = "Check the path. To follow a new file, create it empty."
         return UbikError("SOURCE_ERROR", f"No file matches {self.path}.", hint)

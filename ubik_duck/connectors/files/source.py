@@ -22,7 +22,8 @@ from ...options import Options
 from ..source import Chunk, Position, Stretch
 from . import contents, path_column
 from .bundling import bundled
-from .entry import Entry, TruncatedError, changed, checksum, locate
+from .entry import Entry, TruncatedError, changed, checksum
+from .finding import Search
 from .interleaving import interleave
 from .pattern import Pattern, log_of, signature
 from .tracking import Tracker
@@ -85,7 +86,8 @@ class Files(path_column.NamedFiles):
             raise self._pattern.not_found()
 
     def origin(self, position: Position) -> Position | None:
-        if not all(locate(Entry(**entry)) for entry in position.values()):
+        entries = {key: Entry(**entry) for key, entry in position.items()}
+        if len(Search(self._pattern.files()).locate(entries)) < len(entries):
             return None
         return {key: entry | {"offset": 0} for key, entry in position.items()}
 
@@ -112,9 +114,9 @@ class Files(path_column.NamedFiles):
             began = time.monotonic()
             due = tracker.refresh()
             self._looked, self._copies = time.monotonic(), tracker.copies
-            before, newest = newest, {entry.partition or 0: key for key, entry in tracker.entries.items()}
+            before, newest = newest, tracker.newest()
             for number, key in before.items():
-                if key != newest[number] and key not in due and tracker.entries[key].path in self._waiting:
+                if key != newest.get(number, key) and key not in due and tracker.entries[key].path in self._waiting:
                     due.insert(0, key)  # now that another file follows it, its last line needs no line break
             is_whole = yield from self._read_due(tracker, due, set(newest.values()), columns)
             if not is_whole:

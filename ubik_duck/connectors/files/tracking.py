@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 from ...errors import UbikError
-from ...formats.compression import COMPRESSED, Seekable
-from ..source import MOST_PARTITIONS
+from ...formats.compression import Seekable
 from . import copies
-from .entry import Entry, beside, changed, compressed_copy, inode_of, locate, rotated_since
+from .entry import Entry, beside, changed, folder_of, inode_of, rotated_since
+from .finding import Search
+from .history import History
 from .pattern import Pattern, Signature, log_of, signature
 
 _LOOKS = 10
@@ -21,27 +22,33 @@ _MOST_HELD = 64
 
 
 class Tracker:
-    """A source's files in the order that they were found, each under a key that never changes."""
+    """A source's files. It watches those that are there, and looks for one that has gone only where a new one appears."""
 
     def __init__(self, pattern: Pattern, position: dict[str, Any], *, per_file: bool = False) -> None:
         self._pattern, self._per_file = pattern, per_file
-        self.entries = {key: Entry(**position[key]) for key in sorted(position, key=int)}
+        self._history = History()
+        for key in sorted(position, key=int):
+            self._history.record(key, Entry(**position[key]))
+        self.entries = self._history.entries
+        self._watched = {key: entry for key, entry in self.entries.items() if not entry.gone}
+        self._listed: Mapping[str, Signature] = {}
         self._signatures: dict[str, Signature | None] = {}
         self._held: dict[str, BinaryIO] = {}  # each partition's last file, in case it is deleted with rows unread
         self.moved: list[str] = []  # the entries that the last look changed, which the position must record
         self.copies: dict[str, str] = {}  # files that are left unread for now, and the log that each repeats
+        if pattern.is_missing and any(each.gone and each.mark and not each.rotated for each in self.entries.values()):
+            raise pattern.not_found()
 
     def refresh(self) -> list[str]:
         """Follows rotations, adds new files, and gives the keys of those that may have more to read."""
         self.moved, self.copies = [], {}
         if not self._signatures and not self._pattern.is_one_file:  # with nothing to compare, the quick look is wasted
             return self._look_until_stable()
-        listed = self._pattern.files()
-        now = {key: listed.get(entry.path) or signature(entry.path) for key, entry in self.entries.items()}
+        self._listed = listed = self._pattern.files()
+        now = {key: listed.get(entry.path) or signature(entry.path) for key, entry in self._watched.items()}
         due = [key for key in now if self._signatures.get(key, "unseen") != now[key]]
         has_only_grown = all(self._is_as_before(key, now[key]) for key in due)
-        names = {entry.name for entry in self.entries.values()}
-        there = {(path, found[0]) for path, found in listed.items() if found[1] or path not in names}
+        there = {(path, found[0]) for path, found in listed.items() if found[1] or not self._history.last_named(path)}
         if has_only_grown and there <= self._known():
             self._signatures |= now
             return [key for key in due if not self.entries[key].gone or key in self._held]
@@ -54,20 +61,24 @@ class Tracker:
 
     def partitions(self) -> set[int]:
         """Those that still have a file, if only an empty one."""
-        partitions = {entry.partition or 0 for entry in self.entries.values() if not entry.gone}
-        others = {entry.name: entry.partition or 0 for entry in self.entries.values()}
-        return partitions | {n for name, n in others.items() if n not in partitions and os.path.exists(name)}
+        named = filter(None, map(self._history.last_named, self._listed))
+        present = (key for key, entry in self._watched.items() if not entry.gone)
+        return {self.entries[key].partition or 0 for key in (*named, *present)}
+
+    def newest(self) -> dict[int, str]:
+        """Return the key of the last file of each partition that may have more to read."""
+        return {number: self._history.newest[number] for number in {e.partition or 0 for e in self._watched.values()}}
 
     def _is_as_before(self, key: str, now: Signature | None) -> bool:
         entry, before = self.entries[key], self._signatures.get(key)
         return bool(before and now and before[0] == now[0] and (entry.gone or entry.is_at(entry.path)))
 
     def _known(self) -> set[tuple[str, int]]:
-        return {(entry.path, entry.inode) for entry in self.entries.values() if not entry.gone}
+        return {(entry.path, entry.inode) for entry in self._watched.values() if not entry.gone}
 
     def _siblings(self) -> set[tuple[str, int]]:
         """The paths and inodes of all that is in the files' folders."""
-        paths = [entry.path for entry in self.entries.values()]
+        paths = [entry.path for entry in self._watched.values()]
         if self._pattern.is_one_file:
             paths.append(self._pattern.path)
         in_each_folder = {os.path.dirname(path): path for path in paths}.values()
@@ -75,65 +86,92 @@ class Tracker:
 
     def _look_until_stable(self) -> list[str]:
         """A look during which a file was renamed or copied may have seen it twice or not at all, so it is made again."""
-        for _ in range(_LOOKS):
-            entries = {key: copy.copy(entry) for key, entry in self.entries.items()}
-            before, saved = self._siblings(), (entries, dict(self._signatures))
+        watched, signatures = self._watched, self._signatures
+        for attempt in range(_LOOKS, -1, -1):
+            self._watched = {key: copy.copy(entry) for key, entry in watched.items()}
+            self._signatures, before = dict(signatures), self._siblings()
             try:
-                due = self._look()
-                if before <= self._siblings():
-                    return due
+                due, new = self._look()
+                if not attempt or before <= self._siblings():
+                    break
             except (UbikError, FileNotFoundError):
-                if before == self._siblings():
+                if not attempt or before == self._siblings():
                     raise
-            self.entries, self._signatures = saved
-        return self._look()
+        self._record(new)
+        return due + new
 
-    def _look(self) -> list[str]:
+    def _record(self, new: list[str]) -> None:
+        """Adds what a look has found to the history, and stops watching the files that have gone."""
+        for key, entry in list(self._watched.items()):
+            if self._per_file and entry.partition is None:
+                entry.partition = self._history.partition_for(entry)
+            self._history.record(key, entry)
+            if entry.gone and key not in self._held:
+                del self._watched[key]
+                self._signatures.pop(key, None)
+        if self._per_file:
+            self.moved += new
+
+    def _look(self) -> tuple[list[str], list[str]]:
+        """Gives the keys of the known files that may have more to read, and of the new ones."""
         self.moved, self.copies = [], {}
-        listed = self._pattern.files()
-        by_inode = {found[0]: path for path, found in listed.items()}
-        due = [key for key, entry in self.entries.items() if self._relocate(key, entry, by_inode)]
+        self._listed = listed = self._pattern.files()
+        self._watch_for_returns()
+        now = {key: signature(entry.path) for key, entry in self._watched.items()}
+        sought = {key: each for key, each in self._watched.items() if self._signatures.get(key, "unseen") != now[key]}
+        search = Search(listed, (each for key, each in self._watched.items() if key not in sought and not each.gone))
+        found = search.locate({key: each for key, each in sought.items() if each.mark or not each.gone})
+        due = [key for key in sought if self._relocate(key, now[key], found.get(key), search)]
         files = list(self._new_files(listed))
         # A log that was copied and truncated before any of it was read is found anew, so as to come after its copy.
         logs = {name for path, name, _ in files if path != name}
-        if blank := [key for key, each in self.entries.items() if each.path in logs and not (each.mark or each.gone)]:
+        if blank := [key for key, each in self._watched.items() if each.path in logs and not (each.mark or each.gone)]:
             for key in blank:
-                self.entries[key].gone = True
+                self._watched[key].gone = True
                 if key in self._held:
                     self._held.pop(key).close()
             self.moved += blank
             due, files = [key for key in due if key not in blank], list(self._new_files(listed))
-        return due + self._add(files)
+        return due, self._add(files)
+
+    def _watch_for_returns(self) -> None:
+        """A file that is not known may be one that had gone, so those that it could be are watched for one look."""
+        known = self._known()
+        if inodes := [found[0] for path, found in self._listed.items() if (path, found[0]) not in known]:
+            keys = self._history.gone_from([*self._listed, *inodes]) - self._watched.keys()
+            watched = self._watched | {key: copy.copy(self.entries[key]) for key in keys}
+            self._watched = {key: watched[key] for key in sorted(watched, key=int)}
+
+    def _last_named(self, name: str) -> Entry | None:
+        key = self._history.last_named(name)
+        return self._watched.get(key) or self.entries[key] if key else None
 
     def _add(self, files: Iterable[tuple[str, str, Signature]]) -> list[str]:
-        names = {entry.name for entry in self.entries.values()}
-        first_key, new = max(map(int, self.entries), default=-1) + 1, list[str]()
+        names, new = set[str](), list[str]()
         for path, name, found in files:
-            if found[1] or name not in names:
-                new.append(key := str(first_key + len(new)))
-                self.entries[key], self._signatures[key] = Entry(path, found[0], name=name), found
-                if name in names or name != path:  # rotation reuses inodes, so it is known by its bytes from the start
-                    self.entries[key].continue_in(path)
+            last = self._last_named(name)
+            is_reused = bool(last) or name in names
+            if found[1] or not is_reused:
+                new.append(key := str(self._history.next_key + len(new)))
+                entry = Entry(path, found[0], name=name, folder=folder_of(path), copied=bool(last and last.copied))
+                self._watched[key], self._signatures[key] = entry, found
+                if is_reused or name != path:  # rotation reuses inodes, so it is known by its bytes from the start
+                    entry.continue_in(path)
                     self.moved.append(key)
                 names.add(name)
-        if self._per_file and new:
-            self._assign_partitions()
-            self.moved += new
         return new
 
     def _new_files(self, listed: Mapping[str, Signature]) -> Iterator[tuple[str, str, Signature]]:
         """Each with the name that it had before any rotation."""
-        latest = {entry.name: entry for entry in self.entries.values()}
-        missed = {
-            path: entry.name
-            for entry in latest.values()
-            if entry.rotated and (entry.name in listed or self._pattern.is_one_file)
-            for path in rotated_since(entry)
-        }
+        names = [*listed]
+        if self._pattern.is_one_file:
+            names += [os.path.realpath(self._pattern.path), *(entry.name for entry in self._watched.values())]
+        latest = filter(None, map(self._last_named, dict.fromkeys(names)))
+        missed = {path: entry.name for entry in latest if entry.rotated for path in rotated_since(entry)}
         known, by_name = self._known(), defaultdict(list)
         for path in listed:
             by_name[os.path.basename(path)].append(path)
-        in_place = {entry.path: entry for entry in self.entries.values() if not entry.gone}
+        in_place = {entry.path: entry for entry in self._watched.values() if not entry.gone}
         for path in dict.fromkeys([*missed, *listed]):
             found = listed.get(path) or signature(path)
             if not found or (path, found[0]) in known:
@@ -144,63 +182,40 @@ class Tracker:
             else:
                 yield path, missed.get(path) or log_of(path), found
 
-    def _assign_partitions(self) -> None:
-        """A file joins the partition of the log that it was, or of the file that was compressed to it."""
-        numbers: dict[str, int] = {}
-        count = 0
-        for entry in self.entries.values():
-            name, path = COMPRESSED.sub("", entry.name), COMPRESSED.sub("", entry.path)
-            if entry.partition is None:
-                entry.partition = numbers.get(name, count)
-            numbers |= {name: entry.partition, path: entry.partition}
-            count = max(count, entry.partition + 1)
-        if count > MOST_PARTITIONS:
-            message = f"With watermark_per='file', a job can read {MOST_PARTITIONS:,} files besides their rotations."
-            raise UbikError("LIMIT_EXCEEDED", message, "Name fewer files, or let them share a watermark.")
-
-    def _relocate(self, key: str, entry: Entry, by_inode: dict[int, str]) -> bool:
-        """Brings the entry up to date with where its file is now. Gives whether that may have more to read."""
-        now, before = signature(entry.path), copy.copy(entry)
-        if self._signatures.get(key, "unseen") == now or (entry.gone and not entry.mark):
-            return False
-        elsewhere = None if now and now[0] == entry.inode else by_inode.get(entry.inode)
-        path = elsewhere if elsewhere and entry.was_moved_to(elsewhere) else locate(entry)
+    def _relocate(self, key: str, now: Signature | None, path: str | None, search: Search) -> bool:
+        """Brings an entry to the `path` where it was found, or else to what became of it. Gives whether to read on."""
+        entry = self._watched[key]
+        before = copy.copy(entry)
         held = os.fstat(self._held[key].fileno()) if key in self._held else None
         is_replaced = now and not entry.rotated and entry.mark
         # Still open, but moved out of sight or deleted. One that is deleted by putting another in its place was rewritten.
         is_orphan = held and held.st_ino != (now and now[0]) and (held.st_nlink or not is_replaced)
-        compressed = None if path or entry.gone else compressed_copy(entry)
+        compressed = None if path or entry.gone else search.compressed_copy(entry)
         if path and path != entry.path and not entry.mark:
             entry.continue_in(path)
         elif path:
-            entry.path, entry.rotated = path, entry.rotated or path != entry.path
-            entry.inode = os.stat(path).st_ino
-        elif compressed and inode_of(compressed) not in {inode for _, inode in self._known()}:
+            entry.path, entry.inode, entry.rotated = path, os.stat(path).st_ino, path != entry.name
+        elif compressed and search.is_free(compressed) and (compressed, inode_of(compressed)) not in self._known():
             entry.continue_in(path := compressed)
         elif compressed or is_orphan or not entry.mark:
             entry.rotated = True
         elif is_replaced and entry.gone:  # the name is another file's now, and the inode may be too
             entry.rotated, entry.inode = True, 0
         elif is_replaced:
-            if not (path := copies.follow(entry, self._unread(by_inode))):
+            if not (path := copies.follow(entry, search.unread())):
                 raise changed(entry.path)
-        elif not entry.rotated and not os.path.exists(self._pattern.path) and not self._pattern.is_glob:
+        elif not entry.rotated and self._pattern.is_missing:
             raise self._pattern.not_found()
         self._signatures[key] = signature(entry.path) if path != before.path else now
         entry.gone = not path
+        if path:
+            entry.folder = folder_of(path)
+            entry.copied |= search.has_copies or before.folder not in (0, entry.folder)
+        if path and entry.mark:
+            search.take(path, entry)
         if entry != before and (entry.mark or before.mark or self._per_file):
             self.moved.append(key)
         return bool(path or is_orphan)
-
-    def _unread(self, by_inode: dict[int, str]) -> list[str]:
-        """The listed files that are no entry's, wherever it may have moved."""
-        unread = dict(by_inode)
-        for key, entry in self.entries.items():
-            if entry.mark and not entry.gone and (path := unread.get(entry.inode)):
-                is_as_seen = path == entry.path and self._signatures.get(key) == signature(path)
-                if is_as_seen or entry.is_at(path):
-                    del unread[entry.inode]
-        return list(unread.values())
 
     def open(self, key: str) -> BinaryIO | None:
         """The file, for the caller to close, or None if it has moved since `refresh`."""
@@ -228,8 +243,10 @@ class Tracker:
 
     def already_read(self, entry: Entry, raw: Seekable) -> int:
         """How much of a compressed file was read before it was compressed, as when a rotated log is."""
-        for other in reversed(self.entries.values()):
-            is_kin = entry.name == other.name or entry.path.startswith((other.name, other.path))
-            if is_kin and other.offset and other.was_compressed_to(raw):
+        starts = {entry.path[:end] for end in range(len(entry.path) + 1)}
+        kin = self._history.named([entry.name, *starts]) | self._history.gone_from(starts)
+        kin |= {key for key, other in self._watched.items() if other.path in starts}
+        for other in (self.entries[key] for key in sorted(kin, key=int, reverse=True)):
+            if other.offset and other.was_compressed_to(raw):
                 return other.offset
         return 0
