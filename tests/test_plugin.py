@@ -7,12 +7,13 @@ import time
 
 import duckdb
 import pytest
-from support import append, assert_close, at, query
+from support import append, assert_close, at, every, query
 
 import ubik_duck
 from ubik_duck.api import inspection
+from ubik_duck.duck.quoting import ident
 from ubik_duck.runtime import job
-from ubik_duck.udaf import shims
+from ubik_duck.udaf import registry, shims
 
 TOTALS = "SELECT k, sum(v) AS total FROM e GROUP BY k"
 MINUTES = "SELECT window_start AS w, count(*) AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)"
@@ -159,7 +160,7 @@ def test_one_decimal_far_into_the_file_decides_the_type(con, tmp_path):
 @pytest.mark.parametrize(
     "aggregate",
     [
-        "sumIf(x, c)", "modeIf(s, c)", "countIf(x, c)", "quantileIf(x, 0.25, c)", "quantileArray(xs, [0.1, 0.9])",
+        "sumIf(x, c)", "modeIf(s, c)", "quantileIf(x, 0.25, c)", "quantileArray(xs, [0.1, 0.9])",
         "avgState(x)", "countState()",
         "sumMap(x, s)", "string_aggMap(s, ';', c)", "avgForEach(xs)", "listDistinct(s)", "sumResample(y, x, 0, 10, 4)",
         "minArgMax(x, s)", "maxOrNull(s)", "meanOrDefault(y)", "corrIf(x, y, c)", "sumTuple({a: x, b: y})", "sumSimpleState(x)",
@@ -188,13 +189,58 @@ def test_shims_merge_states_and_have_our_sketches(con):
         con.sql("SELECT sumMerge(st) FROM (SELECT avgState(x) AS st FROM t)")
 
 
-def test_built_in_functions_keep_their_meaning(con):
+def test_no_macro_hides_a_function_of_duckdbs(con):
+    ubik_duck.register_aggregate("null", update=len, result_type="BIGINT")  # with If, it spells nullif
+    try:
+        listing = "SELECT DISTINCT lower(function_name) FROM duckdb_functions()"
+        ours = query(ubik_duck.connect(), f"{listing} WHERE NOT internal")
+        ours += [(name.lower(),) for name, _ in shims.chains()]  # a hidden database's are not listed
+    finally:
+        del registry._by_name["null"]
+    assert not set(ours) & set(query(duckdb.connect(), listing))
+    assert query(con, "SELECT ubik_countIf(x, c), ubik_countIf(x > 99) FROM t") == [(10, 0)]
+    assert query(con, "FROM ubik_query('SELECT countIf(x, c) FROM t')") == [(10,)]
+
+
+FORMS = ["{}({}) FILTER (i > 1)", "{}({})", "{}(DISTINCT {})", "{}({} ORDER BY i)", "{}({}) OVER (ORDER BY i)"]
+
+
+@pytest.mark.parametrize(("kind", "form"), every(99, [*(("aggregate", form) for form in FORMS), ("%", "{}({})")]))
+def test_every_function_binds_as_in_plain_duckdb(con, kind, form):
+    def bound(connection, sql):
+        try:
+            return connection.sql(sql).description
+        except duckdb.Error as error:
+            return type(error)
+
     plain = duckdb.connect()
-    for sql in [
-        "SELECT countif(i > 5), approx_quantile(i::DOUBLE, 0.5), approx_count_distinct(i) FROM range(4) r(i) WHERE i > 9",
-        "SELECT countif(i > 1) OVER (ORDER BY i) FROM range(4) r(i)",
-    ]:
-        assert query(con, sql) == query(plain, sql)
+    calls = f"""SELECT DISTINCT function_name, len(parameters) FROM duckdb_functions()
+        WHERE function_type LIKE '{kind}' AND function_type IN ('aggregate', 'window', 'scalar', 'macro')"""
+    for name, count in query(plain, calls):
+        sql = f"""SELECT {form.format(ident(name), ", ".join(["NULL"] * count))} FROM range(4) r(i)"""
+        assert bound(con, sql) == bound(plain, sql), sql
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT countif(i > 1) FILTER (i < 3), countIf(DISTINCT i > 1), countif(i > 1 ORDER BY i) FROM r",
+        "SELECT countif(i > 5), approx_quantile(i::DOUBLE, 0.5), approx_count_distinct(i) FROM r WHERE i > 9",
+        "SELECT countif(i > 1) FILTER (i < 3) OVER (ORDER BY i) FROM r",
+        "FROM r PIVOT (countif(i > 1) FOR i IN (1, 2))",
+    ],
+)
+def test_built_in_functions_keep_their_meaning(con, sql):
+    sql = f"WITH r(i) AS (FROM range(4)) {sql}"
+    assert query(con, sql) == query(duckdb.connect(), sql)
+
+
+def test_an_exported_database_needs_no_plugin(tmp_path):
+    con = ubik_duck.connect()
+    con.execute(f"CREATE TABLE t AS SELECT 1 AS x; EXPORT DATABASE '{tmp_path}/all'").fetchall()
+    con.execute(f"ATTACH '{tmp_path}/copy.duckdb'; COPY FROM DATABASE memory TO copy; DETACH copy").fetchall()
+    assert duckdb.connect().execute(f"IMPORT DATABASE '{tmp_path}/all'; FROM t").fetchall() == [(1,)]
+    assert query(duckdb.connect(tmp_path / "copy.duckdb"), "FROM t") == [(1,)]
 
 
 def test_a_users_aggregate_gets_shims(con):

@@ -185,11 +185,12 @@ def _list_aggregates() -> str:
         FROM (VALUES {commas(f"({row})" for row in rows)}) t(name, aliases, order_dependent, version)"""
 
 
-def _table_macros(number: int) -> dict[str, str]:
+def _table_macros(number: int) -> dict[str, tuple[str, str]]:
+    """Return each one's parameters, and the call that gives its query."""
     optional = ("source", *DECLARED, "streams")
     options = commas(f"{ident(name)} := NULL" for name in optional)
     arguments = struct((name, ident(name)) for name in ("sql", *optional))
-    calls = {
+    return {
         "ubik_stream": (f"sql, {options}", f"__ubik_plan_stream({number}, to_json({arguments})::VARCHAR)"),
         "ubik_query": ("sql", f"__ubik_rewrite({number}, sql)"),
         "ubik_state": ("path", f"__ubik_plan_checkpoint({number}, 'state', path)"),
@@ -197,7 +198,17 @@ def _table_macros(number: int) -> dict[str, str]:
         "ubik_results": ("path", f"__ubik_plan_checkpoint({number}, 'results', path)"),
         "ubik_aggregates": ("", "__ubik_list_aggregates()"),
     }
-    return {name: f"({parameters}) AS TABLE FROM query({call})" for name, (parameters, call) in calls.items()}
+
+
+def _for_cursors(name: str, parameters: str, call: str) -> str:
+    """Return the statement for a macro in the user's database, which EXPORT DATABASE takes along.
+
+    DuckDB stops binding a new macro where it needs a parameter's value, so an import does not miss our functions.
+    """
+    parameters = commas(filter(None, [parameters, "__unset := ''"]))
+    return (
+        f"CREATE MACRO IF NOT EXISTS {name}({parameters}) AS TABLE FROM query(coalesce(getvariable(__unset), {call}))"
+    )
 
 
 _FUNCTIONS = oneoff.FUNCTIONS | {
@@ -218,10 +229,13 @@ def load(con: Connection) -> Connection:
         oneoff.install(con, _FUNCTIONS)
         session.found_functions = shims.install(con, session.cursor, session.macros)
         tables = _table_macros(session.number)
-        statements = [f"CREATE OR REPLACE TEMP MACRO {ident(name)}{body}" for name, body in tables.items()]
+        statements = [
+            f"CREATE OR REPLACE TEMP MACRO {name}({parameters}) AS TABLE FROM query({call})"
+            for name, (parameters, call) in tables.items()
+        ]
         # A cursor cannot see its connection's TEMP macros. A database with no file can hold these for all.
         if value(con, _IS_IN_MEMORY):
-            statements += [f"CREATE MACRO IF NOT EXISTS {name}{body}" for name, body in tables.items()]
+            statements += [_for_cursors(name, *macro) for name, macro in tables.items()]
         run(con, "; ".join(statements))
     return con
 

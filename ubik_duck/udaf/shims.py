@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
+from ..duck import catalog
 from ..duck.quoting import commas, ident, literal
 from . import factory, oneoff, registry
 from .factory import Chain
@@ -20,13 +21,17 @@ MOST_ARGUMENTS = 8  # each number of them is an overload, which `load` pays for
 
 
 def chains() -> Iterator[tuple[str, Chain]]:
+    """Return each macro's name and meaning. A macro would hide DuckDB's function of that name, so it takes a prefix."""
+    for name, chain in _spellings():
+        yield f"ubik_{name}" if name.lower() in catalog.functions() else name, chain
+
+
+def _spellings() -> Iterator[tuple[str, Chain]]:
     for name in registry.names():
         base = registry.find(name)
         assert base
-        if base.version is not None or registry.is_clickhouses(name):
+        if not base.duckdb_equal or registry.is_clickhouses(name):
             yield name, Chain(base)
-        elif not base.duckdb_equal:
-            yield f"ubik_{name}", Chain(base)
         if name != "count_star":
             yield from ((name + suffix, Chain(base, (suffix,))) for suffix in factory.SUFFIXES)
 
@@ -51,9 +56,7 @@ def _overload(chain: Chain, roles: list[bool], ambiguous: bool) -> str:
         spec = f"json_merge_patch({spec}, json_object('constants', json_object({constants})))::VARCHAR"
     items = f"list(row({commas(['true'], names)}))"
     body = f"__ubik_apply({spec}, {items})"
-    if chain.name == "countIf" and len(names) == 1:
-        body = f"count_if({names[0]})"  # this macro hides DuckDB's countif, which must keep its meaning
-    elif not chain.suffixes and chain.base.duckdb_equal:
+    if not chain.suffixes and chain.base.duckdb_equal:
         body = f"{ident(chain.base.name)}({commas(names)})"
     elif oneoff.filters_only(chain):
         body = (
