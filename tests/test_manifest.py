@@ -7,9 +7,11 @@ import sys
 import duckdb
 import pytest
 from formats.thaw import expected, finish, thaw
-from support import ROOT, append, assert_close, query, refusal, run_rows
+from support import ROOT, append, assert_close, every, query, refusal, run_rows
 
 import ubik_duck
+from ubik_duck.api.inspection import describe_job
+from ubik_duck.checkpoint.versions import FORMAT_VERSION
 
 EXTREMES = "SELECT k, min(v) AS lo, max(v) AS hi FROM e GROUP BY k"
 
@@ -58,20 +60,26 @@ def version(path):
         return query(con, "SELECT format_version FROM job.ubik.job")[0][0]
 
 
-@pytest.mark.parametrize("name", ["plain", "hop"])
-def test_reading_or_refusing_version_1_leaves_it_as_it_is(name, tmp_path, monkeypatch):
-    job = thaw("v1", name, tmp_path)
+def stored_files(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(("old", "name"), [(1, "plain"), (1, "hop"), (2, "hop"), (2, "sharded_windows")])
+def test_reading_or_refusing_an_older_version_leaves_it_as_it_is(old, name, tmp_path, monkeypatch):
+    job = thaw(f"v{old}", name, tmp_path)
     monkeypatch.chdir(tmp_path)
-    before = (tmp_path / "job.duckdb").read_bytes()
+    before = stored_files(tmp_path)
+    assert describe_job("job.duckdb")["format_version"] == old
     with ubik_duck.stream(**job) as stream:
         open_groups = stream.snapshot()
     assert len(open_groups) and open_groups == ubik_duck.connect().sql("FROM ubik_state('job.duckdb')").to_arrow_table()
     refusal("CHECKPOINT_JOB_MISMATCH", run_rows, **job | {"emit": "updates"})
-    assert (tmp_path / "job.duckdb").read_bytes() == before
+    assert stored_files(tmp_path) == before
 
 
-def test_a_kill_during_the_migration_loses_nothing(tmp_path, monkeypatch):
-    job, right = thaw("v1", "hop", tmp_path), expected("v1", "hop")
+@pytest.mark.parametrize("old", every(2, range(1, FORMAT_VERSION)))
+def test_a_kill_during_the_migration_loses_nothing(old, tmp_path, monkeypatch):
+    job, right = thaw(f"v{old}", "hop", tmp_path), expected(f"v{old}", "hop")
     monkeypatch.chdir(tmp_path)
     flags = [
         part
@@ -92,5 +100,5 @@ def test_a_kill_during_the_migration_loses_nothing(tmp_path, monkeypatch):
         ]
         assert subprocess.run(command).returncode == -9
         versions.append(version("job.duckdb"))
-    assert versions == [1, 2]
+    assert versions == [old, FORMAT_VERSION]
     assert_close(finish(job), right["outcome"])

@@ -6,8 +6,9 @@ import contextlib
 import os
 from typing import Any
 
-from ..checkpoint import version1
+from ..checkpoint import versions
 from ..checkpoint.identity import Job
+from ..checkpoint.journal import Journal
 from ..checkpoint.lock import is_held, running_status
 from ..checkpoint.progress import SOURCE, Progress, StreamProgress
 from ..checkpoint.store import Store
@@ -19,14 +20,11 @@ from .gauges import stored_stats
 
 def _as_committed(path: str) -> tuple[int, Job, Progress, bool]:
     """The format's version, the job and its progress, and whether it is running."""
-    if status := running_status(path):
-        if "version" not in status:
-            status = {
-                "version": 1,
-                "job": version1.job(status["job"]),
-                "progress": version1.progress(status["progress"]),
-            }
-        return status["version"], Job(**status["job"]), Progress.from_json(status["progress"]), True
+    if published := running_status(path):
+        pages, status = published
+        versions.require_known(path, version := status.get("version", 1))
+        layout = versions.FORMAT_VERSION if "version" in status else 1  # a later job converts what it has read
+        return version, *versions.decode(layout, status["job"], status["progress"], Journal.of(pages)), True
     try:
         with contextlib.closing(Store(path, Options())) as store:
             store.read()

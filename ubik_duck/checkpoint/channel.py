@@ -21,6 +21,7 @@ import pyarrow as pa
 from .. import disk
 from ..duck.results import Results
 from ..errors import UbikError
+from . import access
 
 _ADDRESS_BYTES = 100  # systems allow 104 or 108
 _NAME_BYTES = 32  # what is left of those under a temporary folder
@@ -83,7 +84,7 @@ class Listener:
         """`answer` takes a view's name, and gives what `encode` does. `tick` is called at least once a second."""
         self._checkpoint, self._path, self._answer, self._tick = checkpoint, socket_path(checkpoint), answer, tick
         self._places = threading.Semaphore(_MOST_READERS)
-        self._access: tuple[int, int, int] | None = None
+        self._allowed: tuple[int, int, int] | None = None
         self._is_closed = False
         with contextlib.suppress(FileNotFoundError):
             if stat.S_ISSOCK(os.lstat(self._path).st_mode):  # of a job that was killed
@@ -102,16 +103,13 @@ class Listener:
     def _follow_access(self) -> bool:
         """Lets those connect who may read the checkpoint. Gives whether they are others than before."""
         file = os.stat(self._checkpoint)
-        if (access := (file.st_uid, file.st_gid, file.st_mode)) == self._access:
+        if (allowed := (file.st_uid, file.st_gid, file.st_mode)) == self._allowed:
             return False
-        may_read = file.st_mode & 0o444
+        access.follow(self._checkpoint)  # a job with nothing to commit would not notice
         os.chmod(self._path, 0)
-        try:
-            os.chown(self._path, file.st_uid if os.geteuid() == 0 else -1, file.st_gid)
-        except PermissionError:  # the socket's group is not the file's, so it cannot tell that group from others
-            may_read = 0o444 if may_read == 0o444 else stat.S_IRUSR
+        may_read = access.adopt_owner(self._path, file) & 0o444
         os.chmod(self._path, may_read | may_read >> 1)  # connecting counts as writing
-        self._access = access
+        self._allowed = allowed
         return True
 
     def _accept(self) -> None:

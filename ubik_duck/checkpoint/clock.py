@@ -63,6 +63,10 @@ class Track:
         held, leap = stored["held"], stored.get("leap")
         return replace(Track(**stored), held=Held(**held) if held else None, leap=Leap(**leap) if leap else None)
 
+    @staticmethod
+    def all_from_json(stored: dict[str, Any]) -> dict[int, Track]:
+        return {int(number): Track.from_json(track) for number, track in stored.items()}
+
 
 @dataclass(frozen=True)
 class Clock:
@@ -103,5 +107,4 @@ class Clock:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Clock:
-        tracks = {int(number): Track.from_json(track) for number, track in stored["tracks"].items()}
-        return replace(Clock(**stored), tracks=tracks)
+        return replace(Clock(**stored), tracks=Track.all_from_json(stored["tracks"]))

@@ -1,4 +1,7 @@
-"""One writer at a time. The lock file also says how far the writer has come, as DuckDB lets no one else in."""
+"""One writer at a time. The lock file also says how far the writer has come, as DuckDB lets no one else in.
+
+That is a line for each page of the journal, which is a JSON list, and then a line with a JSON object for the rest.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import UbikError
+from . import access
 
 _ATTEMPTS_AGAINST_WRITER = 10
 _READER_SECONDS = 30.0
@@ -35,9 +39,11 @@ def locked(path: str) -> UbikError:
 class Lock:
     def __init__(self, checkpoint: str) -> None:
         self._path = checkpoint + ".lock"
+        self._pages: tuple[str, ...] = ()  # those in the file
+        self._pages_end = 0
         # A reader shares the lock for an instant to see whether a writer has it.
         for attempt in while_readers_leave():
-            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o644)
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, access.file_mode(checkpoint))
             with contextlib.suppress(BlockingIOError, FileNotFoundError):
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if os.stat(self._path).st_ino == os.fstat(self._descriptor).st_ino:
@@ -48,9 +54,13 @@ class Lock:
                 break
         raise locked(checkpoint)
 
-    def publish(self, status: str) -> None:
+    def publish(self, pages: tuple[str, ...], status: str) -> None:
+        if pages[: len(self._pages)] != self._pages:
+            self._pages, self._pages_end = (), 0
+        lines = "".join(f"{page}\n" for page in pages[len(self._pages) :]).encode()
         with contextlib.suppress(OSError):
-            os.pwrite(self._descriptor, status.encode() + b"\n", 0)
+            if os.pwrite(self._descriptor, lines + status.encode() + b"\n", self._pages_end) > len(lines):
+                self._pages, self._pages_end = pages, self._pages_end + len(lines)
 
     def release(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -69,12 +79,15 @@ def is_held(checkpoint: str) -> bool:
     return False
 
 
-def running_status(checkpoint: str) -> Any:
-    """What the writer last published, or None if there is no writer."""
+def running_status(checkpoint: str) -> tuple[list[str], dict[str, Any]] | None:
+    """Return the pages and the status that the writer last published, or None if there is no writer."""
     for _ in range(500):
         if not is_held(checkpoint):
             return None
         with contextlib.suppress(OSError, ValueError), open(checkpoint + ".lock", "rb") as file:
-            return json.loads(file.readline())
+            lines = file.read().split(b"\n")
+            for number, line in enumerate(lines):
+                if isinstance(status := json.loads(line), dict):
+                    return [page.decode() for page in lines[:number]], status
         time.sleep(0.01)
     raise locked(checkpoint)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import uuid
 from dataclasses import dataclass, field, replace
@@ -140,6 +141,13 @@ class Progress:
             committed_at=committed,
             commit_seconds=self.commit_seconds,
         )
+
+    def copy(self) -> Progress:
+        """Return one that does not change with this. A clock, a schema and a position's entries are only ever replaced."""
+        shared: dict[int, Any] = {}
+        for each in self.streams.values():
+            shared |= {id(each.position): dict(each.position), id(each.clock): each.clock, id(each.schema): each.schema}
+        return copy.deepcopy(self, shared)
 
     def dumps(self) -> str:
         return json.dumps(vars(self), default=vars)

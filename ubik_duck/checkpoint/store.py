@@ -6,7 +6,6 @@ import contextlib
 import copy
 import json
 import os
-import re
 import tempfile
 import time
 import uuid
@@ -20,25 +19,21 @@ from ..duck.engine import Connection, Slot, open_connection, run, value, without
 from ..duck.quoting import literal
 from ..errors import UbikError, describe, reported_as, translate
 from ..options import Options
+from . import access, version1, versions
 from . import manifest as manifests
-from . import version1
 from .identity import Job
+from .journal import Journal
 from .lock import Lock, is_held, locked, while_readers_leave
 from .manifest import Manifest, StateTable
 from .progress import Progress, StreamProgress
+from .versions import FORMAT_VERSION, unreadable
 
-FORMAT_VERSION = 2
 DATABASE = "checkpoint_file"
 SCHEMA = f"{DATABASE}.ubik"
 DRAFT = "memory.draft"
 _ROW_GROUPS = "ROW_GROUP_SIZE 32768"  # a commit writes each table's last one again, so they are a quarter of the usual
 _VERIFIED_BYTES = 64 * 2**20
 _WRITE_HINT = "Free some disk space or fix the folder's permissions, and run again. Nothing committed is lost."
-
-
-def _unreadable(path: str, cause: str) -> UbikError:
-    hint = "Restore it, and its sink, from a copy, or give another path to start over. It has not been changed."
-    return UbikError("CHECKPOINT_READ_FAILED", f"The checkpoint {path} cannot be read: {cause}", hint)
 
 
 def _attach(con: Connection, path: str, *settings: str) -> None:
@@ -57,6 +52,10 @@ def _attach_after_readers(con: Connection, path: str) -> None:
     raise locked(path)
 
 
+def _journal_table(schema: str) -> str:
+    return f"CREATE TABLE IF NOT EXISTS {schema}.positions (page BIGINT, entries VARCHAR)"
+
+
 class Store:
     """Without a path, the same tables in memory."""
 
@@ -67,7 +66,9 @@ class Store:
     def __init__(self, path: str | None, options: Options) -> None:
         self.path = path and os.path.realpath(path)
         self.version = FORMAT_VERSION
+        self._journal = Journal()
         self._lock: Lock | None = None
+        self._cleanup = contextlib.ExitStack()
         self._views: dict[str, str] = {}
         self._slots: dict[str, Slot] = {}
         spill = f"{self.path}.tmp" if self.path else os.path.join(tempfile.gettempdir(), f"ubik-{uuid.uuid4().hex}")
@@ -90,36 +91,42 @@ class Store:
             with reported_as("USAGE", "The checkpoint needs a folder that can be written to."):
                 disk.make_folder(os.path.dirname(self.path))
                 self._lock = Lock(self.path)
+            self._cleanup.callback(self._lock.release)
+            self._cleanup.enter_context(access.spill_folder(self.path))
 
     def read(self, *, verify: bool = False) -> None:
         """Opens the file read-only, which leaves every byte of it and of its log alone."""
         assert self.path
         if not self._lock and is_held(self.path):
             raise locked(self.path)
+        if not self._lock:  # the spill folder beside the checkpoint is its writer's
+            with contextlib.suppress(OSError):
+                private = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ubik-"))
+                run(self.con, f"SET temp_directory = {literal(private)}")
         try:
             # Only DuckDB may open it: closing any other descriptor would drop this process's locks on the file.
             _attach(self.con, self.path, "READ_ONLY")
             if "job" not in (tables := self.columns()):
-                raise _unreadable(self.path, "it is a DuckDB file, but holds no job.")
+                raise unreadable(self.path, "it is a DuckDB file, but holds no job.")
             self._read_job()
             expected = [table.name for table in self.manifest] or ["outbox", "rejects", *self.progress.state_rows]
             if lost := [name for name in expected if name not in tables]:
-                raise _unreadable(self.path, f"its table {lost[0]} is gone.")
+                raise unreadable(self.path, f"its table {lost[0]} is gone.")
             for name in expected if verify and os.path.getsize(self.path) < _VERIFIED_BYTES else ():
                 run(self.con, f"SELECT max(hash(t)) FROM (FROM {SCHEMA}.{name}) t")
         except (duckdb.Error, OSError, ValueError, TypeError, KeyError, IndexError, AttributeError) as error:
-            raise _unreadable(self.path, describe(error)) from error
-        self._publish(self.progress.dumps())  # a job may take long to start, as when it evolves
+            raise unreadable(self.path, describe(error)) from error
+        self._publish_whole()  # a job may take long to start, as when it evolves
 
     def _read_job(self) -> None:
         assert self.path
         ((self.version, *texts),) = run(self.con, f"FROM {SCHEMA}.job")
-        if self.version > FORMAT_VERSION:
-            cause = f"its format is version {self.version}, and this release reads up to {FORMAT_VERSION}. Upgrade ubik-duck."
-            raise _unreadable(self.path, cause)
+        versions.require_known(self.path, self.version)
+        listing = f"SELECT entries FROM {SCHEMA}.positions ORDER BY page"
+        pages = run(self.con, listing) if versions.has_journal(self.version) else ()
+        self._journal = Journal.of(page for (page,) in pages)
         job, progress = json.loads(texts[0]), json.loads(texts[1])
-        self.job = Job(**(version1.job(job) if self.version == 1 else job))
-        self.progress = Progress.from_json(version1.progress(progress) if self.version == 1 else progress)
+        self.job, self.progress = versions.decode(self.version, job, progress, self._journal)
         self.manifest = () if self.version == 1 else manifests.loads(texts[2])
 
     def columns(self) -> dict[str, dict[str, str]]:
@@ -187,7 +194,8 @@ class Store:
         with self.writing():
             run(self.con, f"DETACH {DATABASE}")
             _attach_after_readers(self.con, self.path)
-        self._publish(self.progress.dumps())
+        self._cleanup.enter_context(access.log(self.path))
+        self._publish_whole()
 
     def create(self, job: Job, progress: Progress, manifest: Manifest) -> None:
         """The file appears whole or not at all."""
@@ -196,10 +204,11 @@ class Store:
             if self.path:
                 self.write_file(self.path, progress, manifest, {})
                 _attach(self.con, self.path)
+                self._cleanup.enter_context(access.log(self.path))
             else:
                 _attach(self.con, ":memory:")
                 run(self.con, "; ".join([f"CREATE SCHEMA {SCHEMA}", *self._fresh_tables(progress, manifest)]))
-        self._publish(progress.dumps())
+        self._publish_whole()
 
     def write_file(self, path: str, progress: Progress, manifest: Manifest, rows: Mapping[str, str]) -> None:
         """A new file of this job's, with the `rows` of some queries in its tables."""
@@ -215,7 +224,7 @@ class Store:
 
     def _fresh_tables(self, progress: Progress, manifest: Manifest, schema: str = SCHEMA) -> list[str]:
         tables = (f"CREATE TABLE {schema}.{table.name} ({table.definition})" for table in manifest)
-        return [*tables, self._job_table(progress, manifest, schema)]
+        return [*tables, _journal_table(schema), self._job_table(progress, manifest, schema)]
 
     def _job_table(self, progress: Progress, manifest: Manifest, schema: str = SCHEMA) -> str:
         texts = map(literal, (json.dumps(vars(self.job)), progress.dumps(), manifests.dumps(manifest)))
@@ -229,8 +238,8 @@ class Store:
 
     def _drop_tables(self, kept: Manifest = ()) -> None:
         stored = {table.name for table in self.manifest}
-        if self.version == 1:  # it has these whether or not the job needs them
-            stored |= {name for name in self.columns() if re.fullmatch(r"shown|state_\d+", name)}
+        if self.version == 1:
+            stored |= version1.spare_tables(self.columns())
         for name in stored - {table.name for table in kept}:
             run(self.con, f"DROP TABLE {SCHEMA}.{name}")
 
@@ -240,7 +249,7 @@ class Store:
             self._drop_tables()
             self.job, self.progress, self.manifest = job, progress, manifest
             run(self.con, "; ".join(self._fresh_tables(progress, manifest)))
-        self.version, self._views = FORMAT_VERSION, {}
+        self._views = {}
 
     def convert(
         self, tables: dict[str, dict[str, str]], streams: dict[str, StreamProgress], manifest: Manifest
@@ -248,7 +257,8 @@ class Store:
         """In one transaction, brings the state to a plan's manifest: from narrower types, or from an older format."""
         self._views = {}
         has_same_tables = json.dumps(self.job.tables) == json.dumps(tables)  # with their columns in the same order
-        if self.manifest != manifest or self.progress.streams != streams or not has_same_tables:
+        is_current = self.version == FORMAT_VERSION and self.manifest == manifest and self.progress.streams == streams
+        if not (is_current and has_same_tables):
             with self.commit():
                 self.reshape(replace(self.job, tables=tables), streams, manifest)
 
@@ -264,7 +274,7 @@ class Store:
             table.name: counts.get(table.name, 0) for table in manifest if table.operator != "outbox"
         }
         self.job, progress.streams, self.manifest = job, streams, manifest
-        self.version, self._views = FORMAT_VERSION, {}
+        self._views = {}
         run(self.con, self._job_table(self.progress, self.manifest))
 
     def _copy(self, table: StateTable) -> int:
@@ -284,7 +294,7 @@ class Store:
             raise
         except (duckdb.Error, OSError) as error:
             if self.path and ("checksum" in str(error) or "Corrupt" in str(error)):
-                raise _unreadable(self.path, describe(error)) from error
+                raise unreadable(self.path, describe(error)) from error
             on_disk = isinstance(
                 error, OSError | duckdb.IOException | duckdb.FatalException | duckdb.TransactionException
             )
@@ -297,25 +307,48 @@ class Store:
     @contextlib.contextmanager
     def commit(self) -> Iterator[Progress]:
         """One transaction, for the tables and for the progress that the block changes."""
-        before = self.progress.dumps()
+        before = self.progress.copy()
+        self._prepare_log()
         try:
             with self.writing():
                 run(self.con, "BEGIN")
                 yield self.progress
                 self.progress.committed_at = time.time()
-                after = self.progress.dumps()
-                run(self.con, f"UPDATE {SCHEMA}.job SET progress = {literal(after)}; COMMIT")
+                journal, after = self._journal.record(self.progress)
+                run(self.con, "; ".join([*self._recording(journal, after), "COMMIT"]))
         except BaseException:
-            self.progress = Progress.from_json(json.loads(before))
+            self.progress = before
             with contextlib.suppress(duckdb.Error):
                 run(self.con, "ROLLBACK")
             raise
-        self._publish(after)
+        self.version, self._journal = FORMAT_VERSION, journal
+        self._prepare_log()  # a sink's table may be in this file, and is written to between commits
+        self._publish(journal, after)
 
-    def _publish(self, progress: str) -> None:
+    def _prepare_log(self) -> None:
+        if self.path:
+            access.prepare_log(self.path)
+
+    def _recording(self, journal: Journal, progress: str) -> Iterator[str]:
+        """The statements that end a commit. Whatever a commit has written, an older release cannot read it."""
+        if self.version < FORMAT_VERSION:
+            yield from (_journal_table(SCHEMA), f"UPDATE {SCHEMA}.job SET format_version = {FORMAT_VERSION}")
+        if journal is not self._journal:
+            last = len(journal.pages) - 1
+            yield f"DELETE FROM {SCHEMA}.positions WHERE page >= {last}"
+            yield f"INSERT INTO {SCHEMA}.positions VALUES ({last}, {literal(journal.pages[last])})"
+        yield f"UPDATE {SCHEMA}.job SET progress = {literal(progress)}"
+
+    def _publish_whole(self) -> None:
+        if self._lock:
+            self._publish(Journal(), self.progress.dumps())
+
+    def _publish(self, journal: Journal, progress: str) -> None:
         if self._lock and self.path:
+            access.follow(self.path)
             self._sync_log_name()
-            self._lock.publish(f'{{"version":{self.version},"job":{json.dumps(vars(self.job))},"progress":{progress}}}')
+            status = f'{{"version":{self.version},"job":{json.dumps(vars(self.job))},"progress":{progress}}}'
+            self._lock.publish(journal.pages, status)
 
     def _sync_log_name(self) -> None:
         """DuckDB syncs its log but not the folder, in which it creates that log anew from time to time."""
@@ -323,10 +356,6 @@ class Store:
         disk.sync(os.path.dirname(self.path))
 
     def close(self) -> None:
-        try:
-            with contextlib.suppress(duckdb.Error):
-                self.con.close()
-        finally:
-            if self._lock:
-                self._lock.release()
-                self._lock = None
+        with self._cleanup, contextlib.suppress(duckdb.Error):
+            self._lock = None
+            self.con.close()

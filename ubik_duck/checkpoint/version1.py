@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +34,11 @@ def progress(stored: dict[str, Any]) -> dict[str, Any]:
     }
     new["state_rows"] = {f"state_{i}": rows for i, rows in enumerate(new["state_rows"])}
     return new
+
+
+def spare_tables(names: Iterable[str]) -> set[str]:
+    """Return those of a file's tables that it has whether or not its job needs them."""
+    return {name for name in names if re.fullmatch(r"shown|state_\d+", name)}
 
 
 def manifest(planned: Manifest, found: Mapping[str, Mapping[str, str]]) -> Manifest | None:
