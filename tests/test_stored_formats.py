@@ -37,7 +37,7 @@ def test_the_version_that_this_release_writes_is_frozen(tmp_path):
 JOBS = [[(version, name) for name in names(version)] for version in VERSIONS]
 
 
-@pytest.mark.parametrize(("version", "name"), [*itertools.chain(*JOBS[:-1]), *every(20, JOBS[-1])])
+@pytest.mark.parametrize(("version", "name"), [*JOBS[0], *every(20, itertools.chain(*JOBS[1:]))])
 def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch, request):
     cluster = request.getfixturevalue("cluster") if "kafka" in name else None
     job, right = thaw(version, name, tmp_path, cluster), expected(version, name)

@@ -1,6 +1,6 @@
 """Writes the fixtures that a format version lacks, and changes none that it has.
 
-cd tests && PYTHONPATH=.. python -m formats.freeze v2
+cd tests && PYTHONPATH=.. python -m formats.freeze v3
 
 Run it with the release that writes that version. The Kafka jobs need the real broker, and the sharded ones Ray.
 """

@@ -60,6 +60,8 @@ def thaw(version, name, folder, cluster=None):
 def move(con, old, new):
     moved = "UPDATE job.ubik.job SET job = replace(job, $1, $2), progress = replace(progress, $1, $2)"
     con.execute(moved, [old, new]).fetchall()
+    if con.sql("FROM duckdb_tables() WHERE table_name = 'positions'").fetchall():
+        con.execute("UPDATE job.ubik.positions SET entries = replace(entries, $1, $2)", [old, new]).fetchall()
 
 
 def is_topic(place):
@@ -89,6 +91,11 @@ def supply(version, source, folder, cluster, *, start=0, end=100):
         events = [event for event in read_ndjson(home / "orderly.ndjson") if start <= event["i"] < end]
         for partition in range(4):
             cluster.send(topic_of(source), partition, [event for event in events if event["i"] % 4 == partition])
+    elif source == "lines":
+        (folder / source).mkdir(exist_ok=True)
+        for number, line in enumerate((home / "events.ndjson").read_bytes().splitlines(keepends=True)[:end]):
+            if not (path := folder / source / f"{number:02}.ndjson").exists():
+                path.write_bytes(line)
     elif source == "parts":
         (folder / source).mkdir(exist_ok=True)
         for part in (home / source).iterdir():
