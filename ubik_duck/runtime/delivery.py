@@ -176,7 +176,9 @@ class Deliverer:
         has_refused = "has_refused" in receipt
         if not job.target or job.target.only_appends(keys):
             revision = job.emission.revision
-            appended = Delivery(progress.id, first, self._as_read(page), receipt, revision=revision, has_refused=has_refused)
+            appended = Delivery(
+                progress.id, first, self._as_read(page), receipt, revision=revision, has_refused=has_refused
+            )
             return appended.counted_from(job.identity.sink_from)
         end = first + len(page.results.table)
         has_tombstones = job.plan.retracts and not job.emission.into_table and first < end
