@@ -131,6 +131,8 @@ def test_every_type_arrives_whole_or_is_refused_at_plan_time(tmp_path, sink):
                 "NOT_SUPPORTED", ubik_duck.stream, f"SELECT {types.pop(name)[1]} AS c FROM e", source, to=to
             )
             assert "to_json(c)" in error.hint
+        huge = ubik_duck.stream(f"SELECT {types.pop('hugeint')[1]} AS c FROM e", source, to=to)
+        assert "39 digits" in refusal("BAD_ROW", huge.run).message
     sql = "SELECT " + ", ".join(f'{value} AS "{name}"' for name, (_, value, _) in types.items()) + " FROM e"
     ubik_duck.stream(sql, source, to=to, checkpoint=tmp_path / "job.duckdb").run()
     con = oracle()

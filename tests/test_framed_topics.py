@@ -92,11 +92,13 @@ def test_a_compatible_schema_in_mid_run(topic):
     old = record(v="int", gone="string", at=record("At", x="int", z="int"))
     new = record(added="string", v="long", at=record("At", y="string", x="int"))
     topic.send(*topic.avro(old, {"v": 1, "gone": "g", "at": {"x": 1, "z": 1}}))
-    with topic.stream("FROM e", follow=True) as stream:
-        batches = iter(stream)
-        assert rows_of(next(batches)) == [(1, "g", {"x": 1, "z": 1})]
+    named = topic.stream('SELECT v, gone, "at".x, "at".z FROM e', follow=True)
+    with named, topic.stream("FROM e", follow=True) as starred:
+        assert rows_of(next(named)) == [(1, "g", 1, 1)]
+        assert rows_of(next(starred)) == [(1, "g", {"x": 1, "z": 1})]
         topic.send(*topic.avro(new, {"added": "a", "v": 2, "at": {"x": 2, "y": "y"}}))
-        assert rows_of(next(batches)) == [(2, None, {"x": 2, "z": None})]
+        assert rows_of(next(named)) == [(2, None, 2, None)]
+        assert "a new column, added" in refusal("SOURCE_CHANGED", next, starred).message
 
 
 @pytest.mark.long

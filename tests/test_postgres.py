@@ -291,20 +291,20 @@ def test_a_table_that_the_user_has_made(job, made):
 
 
 @pytest.mark.parametrize(
-    ("made", "words"),
+    ("made", "code", "words"),
     every(
         3,
         [
-            ("(k text, v numeric(9, 1))", "would change '0.25'"),
-            ("(k varchar(2), v real)", "would change 'abc'"),
-            ("(k text)", 'no column "v"'),
+            ("(k text, v numeric(9, 1))", "BAD_ROW", "would change '0.25'"),
+            ("(k varchar(2), v real)", "BAD_ROW", "would change 'abc'"),
+            ("(k text)", "SINK_ERROR", 'no column "v"'),
         ],
     ),
 )
-def test_a_table_that_does_not_fit_is_refused_with_its_fix(job, made, words):
+def test_a_table_that_does_not_fit_is_refused_with_its_fix(job, made, code, words):
     job = job(ROWS)
     job.execute(f"CREATE TABLE out {made}")
-    error = refusal("SINK_ERROR", job.run, ("abc", 0.25))
+    error = refusal(code, job.run, ("abc", 0.25))
     assert words in error.message and not job.table()
     job.execute(error.hint.split(": ")[-1])
     assert job.run() == [("abc", 0.25)]

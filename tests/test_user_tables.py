@@ -422,3 +422,31 @@ def test_the_way_out_of_rounding_keeps_both_values(job, table):
     table.run(refusal("SINK_ERROR", job.run, ("b", 0.5), schema="v DOUBLE").hint.split(": ")[-1])
     job.run(schema="v DOUBLE")
     assert spelled(table.current()) == [["a", str(BIG)], ["b", "0.5"]]
+
+
+@pytest.mark.parametrize("emit", every(2, ["changes", "final"]))
+def test_a_refused_update_leaves_the_row_with_all_that_is_the_users(job, table, emit):
+    table.run("CREATE TABLE out (k text PRIMARY KEY, v bigint CHECK (v < 10), note text)")
+    job = job("SELECT k, sum(v)::BIGINT AS v FROM e GROUP BY k HAVING sum(v) <> 0", emit=emit, on_error="skip")
+    job.run(("a", 1))
+    table.run("UPDATE out SET note = 'mine'")
+    with pytest.warns(UserWarning, match="skipped"):
+        job.run(("a", 100))
+    assert table.run("SELECT * FROM out") == [("a", 1, "mine")]
+    job.run(("a", -99))
+    assert table.run("SELECT * FROM out") == [("a", 2, "mine")]
+    with pytest.warns(UserWarning, match="skipped"):
+        job.run(("a", 100))
+    job.run(("a", -102))
+    assert table.run("SELECT * FROM out") == []
+
+
+@pytest.mark.parametrize(
+    ("selected", "emit"), every(2, [("k", "changes"), ("k", "final"), ("k || '' AS k", "changes")])
+)
+def test_a_row_that_is_refused_only_in_passing_stops_nothing(job, table, selected, emit):
+    table.run("CREATE TABLE out (k text, v bigint CHECK (v >= 0))")
+    job = job(f"SELECT {selected}, sum(v)::BIGINT AS v FROM e GROUP BY e.k", emit=emit, batch_rows=1)
+    assert job.gives_the_answer(("a", -1), ("b", 1), ("a", 5))
+    assert '"v":-5' in refusal("BAD_ROW", job.run, ("b", -6)).message
+    assert job.gives_the_answer(("b", 7))

@@ -34,7 +34,7 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
                 batcher.hold(batch, failure)
             if batch.ending is Pause.IDLE:
                 run.attempt(lambda sieve: _flush(run, sieve, "idle_timeout"))
-            yield from delivery.after_commit()
+            yield from delivery.after_commit(has_read_all=job.options.follow and batcher.has_read_all(batch))
             yield None
             if isinstance(batch.ending, UbikError):
                 raise batch.ending

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from ..duck.engine import carry, fetch, integers, registered, run, value
+from ..duck.engine import carry, fetch, integers, numbers, registered, run, value
 from ..duck.quoting import commas, literal, same_keys
 from ..duck.results import Results
 from ..duck.spool import Rows
@@ -73,18 +75,18 @@ def _append_rejects(store: Store, stream: str, rows: str) -> int:
     return added
 
 
-def withdraw(store: Store, numbers: Sequence[int]) -> None:
+def withdraw(store: Store, withdrawn: Sequence[int]) -> None:
     """Take out results that have not been delivered, and number the later ones as if those had never been produced."""
     progress, table = store.progress, store.table("outbox")
-    with registered(store.con, "__ubik_withdrawn", pa.Table.from_arrays([integers(numbers)], ["seq"])) as con:
+    with registered(store.con, "__ubik_withdrawn", pa.Table.from_arrays([integers(withdrawn)], ["seq"])) as con:
         gaps = "(SELECT seq AS gap, row_number() OVER (ORDER BY seq) AS lost FROM __ubik_withdrawn)"
         run(con, f"DELETE FROM {table} WHERE seq IN (FROM __ubik_withdrawn)")
         for column in ("step", "seq"):
             moved = f"SELECT o.rowid AS id, lost FROM {table} o ASOF JOIN {gaps} ON {column} > gap"
             run(con, f"UPDATE {table} t SET {column} = {column} - lost FROM ({moved}) WHERE t.rowid = id")
-    progress.produced -= len(numbers)
+    progress.produced -= len(withdrawn)
     if (start := progress.replaces_from) is not None:
-        progress.replaces_from = start - sum(number < start for number in numbers)
+        progress.replaces_from = start - sum(number < start for number in withdrawn)
 
 
 def rejects_sink(file: str | None) -> str:
@@ -134,6 +136,13 @@ class Page(NamedTuple):
     steps: pa.ChunkedArray  # for each, the step that gave it
     deletes: pa.ChunkedArray  # for each, 1 if it is a delete and else 0
 
+    def with_bare_deletes(self, keys: Sequence[int]) -> Results:
+        """Return the results with NULL outside a delete's key, where a sink may have refused a value."""
+        table, is_delete = self.results.table, numbers(self.deletes) == 1
+        inserts = pa.array(np.arange(len(table)), mask=is_delete)
+        columns = [column if i in keys else column.take(inserts) for i, column in enumerate(table.columns)]
+        return replace(self.results, table=pa.Table.from_arrays(columns, schema=table.schema))
+
 
 def read(store: Store, start: int, end: int, names: Sequence[str], types: Sequence[str]) -> Page:
     if start >= end:
@@ -154,6 +163,29 @@ def superseded(store: Store, start: int, end: int, keys: Iterable[int]) -> froze
         WHERE seq >= {start} AND seq < {end} AND is_delete"""
     with store.writing():
         return frozenset(number for (number,) in run(store.con, query))
+
+
+def paired_deletes(store: Store, inserts: Sequence[int], keys: Iterable[int]) -> list[int]:
+    """Return the numbers of the undelivered deletes that make an update of one of these inserts."""
+    table = store.table("outbox")
+    query = f"""SELECT seq FROM {table} d
+        SEMI JOIN (FROM {table} WHERE seq IN ({commas(map(str, inserts))})) i
+            ON d.step = i.step AND {same_keys("d", "i", (f"c{number}" for number in keys))}
+        WHERE is_delete AND seq >= {store.progress.delivered}"""
+    return [number for (number,) in run(store.con, query)]
+
+
+def overtaken(store: Store, inserts: Sequence[int], keys: Sequence[int] | None) -> list[int]:
+    """Return the numbers of those inserts that a later result makes void, with the deletes of those that have no key."""
+    table, replaced = store.table("outbox"), store.progress.replaces_from or 0
+    if void := [number for number in inserts if number < replaced]:
+        return void
+    columns = [f"c{number}" for number in (range(len(stored_types(store.manifest))) if keys is None else keys)]
+    query = f"""SELECT min(i.seq), min(later.seq)
+        FROM {table} i JOIN {table} later ON later.step > i.step AND {same_keys("i", "later", columns)}
+        WHERE i.seq IN ({commas(map(str, inserts))}) AND {"later.is_delete" if keys is None else "true"}
+        GROUP BY {commas(f"i.{column}" for column in columns) or "NULL"}"""
+    return [number for pair in run(store.con, query) if pair[0] is not None for number in pair[: 1 + (keys is None)]]
 
 
 def read_rejects(store: Store, progress: Progress, start: int, end: int) -> Results:

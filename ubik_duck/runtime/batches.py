@@ -171,7 +171,7 @@ class Batcher:
         """Keep a batch that has failed, to be offered again with more rows. Raise the failure if none can mend it."""
         is_dropped = isinstance(batch.ending, Replan) or self._run.stop.is_set()
         is_lost = is_dropped and not all(source.replayable for source in self._job.sources)
-        if not self._job.emission.revises or is_lost or self._has_read_all(batch):
+        if not self._job.emission.revises or is_lost or self.has_read_all(batch):
             raise failure
         if isinstance(batch.ending, Pause):
             if not batch.has_waited:
@@ -179,7 +179,7 @@ class Batcher:
             batch.ending, batch.has_waited = None, True
         self._held, batch.failed_at = batch, batch.rows
 
-    def _has_read_all(self, batch: Batch) -> bool:
+    def has_read_all(self, batch: Batch) -> bool:
         """Whether a batch ends where the sources do. A followed one counts if a later run can go on from there."""
         return batch.ending is Pause.END or (
             isinstance(batch.ending, Pause)
@@ -199,7 +199,7 @@ class Batcher:
         self._fill(batch)
         if isinstance(batch.ending, Replan) and batch.ending.from_start:
             return Batch(ending=batch.ending)
-        if batch.rows == batch.failed_at and isinstance(batch.ending, Pause) and not self._has_read_all(batch):
+        if batch.rows == batch.failed_at and isinstance(batch.ending, Pause) and not self.has_read_all(batch):
             batch.ending = None
             return Batch()
         self._held = None

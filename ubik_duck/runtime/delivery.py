@@ -13,7 +13,7 @@ from ..checkpoint import outbox
 from ..checkpoint.progress import REFUSED, Progress
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.files.text_sink import TextFile
-from ..connectors.sink import Delivery, Receipt, Refused, Sink
+from ..connectors.sink import Delivery, Receipt, Refused, Revision, Sink
 from ..duck.engine import integers, numbers, rows_where
 from ..duck.results import Results
 from ..errors import reported_as
@@ -24,6 +24,7 @@ from .rolling import Rolling
 from .sieve import as_texts, bad_row
 
 _SINK_HINT = "Fix the sink and run again. With a checkpoint, no result is lost."
+_WAITS = "It waits in the checkpoint, so a change to the query helps only the rows after it."
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Deliverer:
         wants_rolling = self._is_endless or job.options.roll_rows or job.options.roll_age
         self._rolling = Rolling(job.options) if job.target and job.target.makes_files and wants_rolling else None
         self._delivery_rows = job.options.roll_rows if self._rolling else None
-        self._was_retyped = self._has_ended = self._holds_back = False
+        self._was_retyped = self._has_ended = self._holds_back = self._has_read_all = False
         self._emptied_at: int | None = None
 
     def open(self, progress: Progress) -> None:
@@ -78,7 +79,8 @@ class Deliverer:
                 progress.delivery_rows = self._delivery_rows
         return self._hand_over(wait=not self._is_endless)
 
-    def after_commit(self) -> Iterator[Results]:
+    def after_commit(self, *, has_read_all: bool = False) -> Iterator[Results]:
+        self._has_read_all = has_read_all
         # A reject that has been written rules out starting over with wider types.
         if self.has_shown or self._job.options.follow or not all(source.replayable for source in self._job.sources):
             self._write_rejects()
@@ -103,6 +105,7 @@ class Deliverer:
                 pass
 
     def finish(self) -> Iterator[Results]:
+        self._has_read_all = not self._stop.is_set()
         self._write_rejects()
         yield from self._hand_over(wait=True)
         self._has_ended, job, progress = True, self._job, self._store.progress
@@ -126,8 +129,9 @@ class Deliverer:
                 if self._sink and not self._deliver(self._sink, self._delivery(progress, self._given, page), wait=wait):
                     return
             except Refused as refused:
-                self._withdraw(page, refused)
-                continue
+                if self._withdraw(page, refused):
+                    continue
+                return
             if self._rolling and self._store.progress.delivered == self._store.progress.produced:
                 self._rolling.note_all_written()
             yield self._as_read(page)
@@ -141,23 +145,38 @@ class Deliverer:
         if is_due and self._deliver_nothing(wait=wait):
             self._emptied_at = progress.produced
 
-    def _withdraw(self, page: outbox.Page, refused: Refused) -> None:
-        """Make rejects of the rows that the sink has refused, or raise BAD_ROW for the first."""
-        assert self._sink
-        places = sorted(refused.causes)
-        rows = page.results.with_op(page.deletes) if self._job.plan.retracts else page.results
-        texts = as_texts(replace(rows, table=rows.table.take(integers(places))))
-        if not self._job.skips:
-            what = f"{self._sink.name} cannot take"
-            raise bad_row(what, texts[0].as_py(), refused.causes[places[0]], refused.hint) from None
-        with self._store.commit() as progress:
-            outbox.withdraw(self._store, [self._given + place for place in places])
-            outbox.reject_results(self._store, REFUSED, "sink", texts)
-            outbox.trim_rejects(self._store, self._job.options)
+    def _withdraw(self, page: outbox.Page, refused: Refused) -> bool:
+        """Take out the results that the sink has refused, and return whether the rest can be offered again.
+
+        One that a later result replaces is just dropped. Any other is a reject or a BAD_ROW, unless later rows may mend it.
+        """
+        job, store, places = self._job, self._store, sorted(refused.causes)
+        assert self._sink and job.target
+        is_mirror = not job.target.only_appends(job.plan.key_columns)
+        keys = job.plan.key_columns if is_mirror and job.emission.revision is Revision.BY_KEY else None
+        numbers, texts = [self._given + place for place in places], None
+        withdrawn = outbox.overtaken(store, numbers, keys) if is_mirror else []
+        if not withdrawn:
+            rows = page.results.with_op(page.deletes) if job.plan.retracts else page.results
+            texts = as_texts(replace(rows, table=rows.table.take(integers(places))))
+            if not job.skips and is_mirror and job.plan.changes and not self._has_read_all:
+                return False
+            if not job.skips:
+                fix = f"{_WAITS} {refused.hint}".strip() if store.path else refused.hint
+                raise bad_row(f"{self._sink.name} cannot take", texts[0].as_py(), refused.causes[places[0]], fix)
+            withdrawn = numbers
+        if keys is not None:  # the old row stays, with all that refers to it
+            withdrawn = sorted({*withdrawn, *outbox.paired_deletes(store, withdrawn, keys)})
+        with store.commit() as progress:
+            outbox.withdraw(store, withdrawn)
+            if texts:
+                outbox.reject_results(store, REFUSED, "sink", texts)
+                outbox.trim_rejects(store, job.options)
             receipt = progress.sinks.setdefault("to", {})
             receipt.pop("put_off_end", None)  # the sink has none of the delivery, so that may grow
             receipt |= {"has_refused": True, "offers_again": True}
         self._write_rejects()
+        return True
 
     def _deliver_nothing(self, *, wait: bool) -> bool:
         progress = self._store.progress
@@ -182,10 +201,11 @@ class Deliverer:
             return appended.counted_from(job.identity.sink_from)
         end = first + len(page.results.table)
         has_tombstones = job.plan.retracts and not job.emission.into_table and first < end
+        is_by_key = job.emission.revision is Revision.BY_KEY
         return Delivery(
             progress.id,
             first,
-            page.results,
+            page.with_bare_deletes(keys or ()) if has_refused and is_by_key else page.results,
             receipt,
             keys,
             revision=job.emission.revision,

@@ -111,7 +111,7 @@ class Sieve:
         texts = as_texts(rows)
         if not self.skips:
             raise bad_row(
-                f"The step {step} fails on", texts[0].as_py(), first_cause, "Wrap the expression in TRY(...)."
+                f"The step {step} fails on", texts[0].as_py(), first_cause, "TRY(...) would give NULL for it."
             )
         tx.failed.append(Failed(step, texts, again))
 
@@ -130,10 +130,8 @@ def as_texts(rows: Results) -> pa.ChunkedArray:
 def bad_row(what: str, row: str, cause: str, fix: str) -> RowFailure:
     """Return the error for a row that has no place in a source, and is named by its JSON."""
     shown = row if len(row) <= 1000 else f"{row[:1000]}..."
-    hint = f"{fix} Or use" if fix else "Use"
-    return RowFailure(
-        "BAD_ROW", f"{what} the row {shown}: {cause}", f"{hint} on_error='skip' (--on-error skip) to set it aside."
-    )
+    hint = f"on_error='skip' (--on-error skip) would set it aside. {fix}"  # a fix may end with a statement to copy
+    return RowFailure("BAD_ROW", f"{what} the row {shown}: {cause}", hint.rstrip())
 
 
 def record(store: Store, tx: Transaction) -> None:
