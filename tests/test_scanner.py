@@ -15,15 +15,15 @@ from support import ROOT, append, every, oracle, query, run_rows, ubik
 import ubik_duck
 from ubik_duck.duck.engine import open_threadless
 from ubik_duck.formats import grammar
-from ubik_duck.formats.converter import ARROW_TYPES, Conversion
 from ubik_duck.formats.csv_text import CsvText
 from ubik_duck.formats.decoder import Decoder
 from ubik_duck.formats.dialect import Dialect
 from ubik_duck.formats.grammar import Delimited
 from ubik_duck.formats.payloads import LINE, FileRange, JsonText, texts_of
 from ubik_duck.formats.scanner import Scanner
-from ubik_duck.formats.schema import RECORD, Field, Wanted, paths
 from ubik_duck.native import compiled
+from ubik_duck.schema.converter import ARROW_TYPES, Conversion
+from ubik_duck.schema.fields import RECORD, Field, Wanted, paths
 
 needs_scanner = pytest.mark.skipif(not compiled, reason="needs the scanner, and so a C compiler")
 

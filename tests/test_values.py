@@ -15,7 +15,7 @@ from ubik_duck.duck import results
 from ubik_duck.duck.engine import fetch, scratch
 from ubik_duck.formats.decoder import Decoder
 from ubik_duck.formats.payloads import LINE, JsonText
-from ubik_duck.formats.schema import MAX_COLUMNS, Field, Wanted
+from ubik_duck.schema.fields import MAX_COLUMNS, Field, Wanted
 
 ALL = "SELECT * FROM e"
 

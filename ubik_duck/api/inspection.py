@@ -13,8 +13,8 @@ from ..checkpoint.lock import is_held, running_status
 from ..checkpoint.progress import SOURCE, Progress, StreamProgress
 from ..checkpoint.store import Store
 from ..errors import UbikError
-from ..formats.schema import types_of
 from ..options import Options
+from ..schema.fields import types_of
 from .gauges import stored_stats
 
 

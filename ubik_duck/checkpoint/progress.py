@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from ..formats.schema import Field, Schema, Schemas
+from ..schema.fields import Field, Schema, Schemas
 from .clock import Clock
 
 SOURCE = ""  # the key of the stream that is given as `source`; any other goes by its name, in lower case

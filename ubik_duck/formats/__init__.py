@@ -1,1 +1,1 @@
-"""From bytes to typed rows: cutting text into records, inferring types, and converting without loss."""
+"""File and message formats: from bytes to records, and from records to typed rows."""

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from typing import Protocol
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
-from ..duck.engine import fetch, integers, registered, scratch, strings
-from ..duck.quoting import unique
+from ..duck.engine import integers, strings
 from ..duck.typed_table import duckdb_types
 from ..errors import describe
-from .inference import Observer
-from .lineage import Shape
+from ..schema.inference import Observer
+from ..schema.lineage import Shape
 from .payloads import LINE, TEXT, BadRow, Records, TypedRows, with_lines
 
 _PIECES = 16  # into which a batch that fails is split
@@ -77,33 +75,6 @@ def as_json(records: Records) -> pa.Table:
             texts = TypedRows(table.drop_columns([LINE])).texts()[TEXT].cast(pa.large_string())
             parts.append(pa.Table.from_arrays([table[LINE], texts], [LINE, TEXT]))
     return pa.concat_tables(parts)
-
-
-def checked(columns: dict[str, pa.Array]) -> pa.Table:
-    """Raises ValueError for what DuckDB would fail on later: text that is not UTF-8, say, or a map with a key twice."""
-    table = pa.Table.from_arrays(list(columns.values()), list(columns))
-    table.validate(full=True)
-    if with_maps := [field.name for field in table.schema if "map<" in str(field.type)]:
-        try:
-            with registered(scratch(), "__ubik_maps", table.select(with_maps)) as con:
-                fetch(con, "FROM __ubik_maps")
-        except duckdb.InvalidInputException as error:
-            raise ValueError(describe(error)) from None
-    return table
-
-
-def struct_of(names: Sequence[str], members: Sequence[pa.Array], nulls: pa.Array) -> pa.Array:
-    """One with no members, which DuckDB cannot hold, is true where it is present."""
-    if not members:
-        return pa.array(np.ones(len(nulls), bool), mask=nulls.to_numpy(zero_copy_only=False))
-    return pa.StructArray.from_arrays(members, unique(names), mask=nulls)
-
-
-def with_items(array: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """A list with each element converted, or a map with each value. It must not be a slice."""
-    if pa.types.is_map(array.type):
-        return pa.MapArray.from_arrays(array.offsets, array.keys, convert(array.items), mask=array.is_null())
-    return pa.ListArray.from_arrays(array.offsets, convert(array.values), mask=array.is_null())
 
 
 def read_long(data: bytes, at: int) -> tuple[int, int]:

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..duck.engine import fetch, numbers, registered, rows_where, scratch, strings
+from ..schema.inference import Observer
 from .dialect import Dialect
 from .encoding import UTF_8
 from .grammar import Bytes, Delimited, where
-from .inference import Observer
 from .payloads import (
     LINE,
     TEXT,

@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from ..duck.engine import Connection, integers, numbers, rows_where
+from ..duck.typed_table import duckdb_types
+from ..schema.converter import Conversion, Converter
+from ..schema.fields import RECORD, Wanted
 from . import csv_text, json_parser
-from .converter import Conversion, Converter
 from .dialect import Dialect
 from .json_parser import JsonParser
 from .payloads import LINE, TEXT, BadRow, JsonExcerpt, Payload, Records, chosen, on_lines, readable, texts_of
 from .scanner import Scanner, Unscannable
-from .schema import RECORD, Wanted
 
 _UNION_BY_NAME = """(csv={"union_by_name": true} reads it as NULL)"""
 
@@ -27,9 +28,7 @@ class Decoded:
     span: int
     bad: list[BadRow]
     tombstones: int
-    misfits: dict[str, list[int]] = field(
-        default_factory=dict
-    )  # lines, by the column that was too narrow, or by RECORD
+    misfits: dict[str, list[int]] = field(default_factory=dict)  # lines, by the column that is too narrow, or RECORD
     excerpt: Payload | None = None  # has those lines, and spares reading the whole payload again
 
 
@@ -41,6 +40,7 @@ class Decoder:
         self._wanted, self._schema, self._explains = wanted, wanted.schema, explains
         self._parser, self._converter = JsonParser(con, wanted), Converter(con, wanted)
         self._scanner = functools.lru_cache(16)(self._new_scanner)
+        self._types: dict[pa.Schema, dict[str, str]] = {}
         self._last: tuple[Payload, Records] | None = None
 
     def texts(self, payload: Payload, lines: np.ndarray) -> pa.Table:
@@ -70,9 +70,9 @@ class Decoder:
         records = replace(records, bad=[])
         if kind == "typed":
             for part in (replace(records, table=table) for table in (records.table, *records.others)):
-                yield part, self._converter.conversions(kind, part)
+                yield part, self._conversions(kind, part)
             return
-        conversions = self._converter.conversions(kind, records)
+        conversions = self._conversions(kind, records)
         records = self._with_whole_header(records)
         given = records.table.drop_columns([TEXT])
         if scanner := self._scanner(tuple(given.column_names), records.dialect):
@@ -87,6 +87,17 @@ class Decoder:
                 return
             records = replace(records, table=rows_where(records.table, ~is_certain), bad=[])
         yield self._split(readable(records)), conversions
+
+    def _conversions(self, kind: str, records: Records) -> dict[str, Conversion]:
+        given = records.types or self._own_types(kind, records.table)
+        return self._converter.conversions(kind, given, dots_group=records.dots_group)
+
+    def _own_types(self, kind: str, table: pa.Table) -> dict[str, str]:
+        if kind == "csv" or {LINE, TEXT}.issuperset(table.column_names):
+            return {}
+        if table.schema not in self._types:
+            self._types[table.schema] = duckdb_types(table)
+        return self._types[table.schema]
 
     def _with_whole_header(self, records: Records) -> Records:
         """A column that was renamed or dropped would be NULL in silence, so each row under such a header is bad."""

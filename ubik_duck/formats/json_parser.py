@@ -15,9 +15,9 @@ from ..duck import datatypes
 from ..duck.engine import Connection, Slot, numbers, rows_where
 from ..duck.prepared import Prepared
 from ..duck.quoting import commas, ident, literal
-from . import convert
+from ..schema import convert
+from ..schema.fields import RECORD, Field, Wanted
 from .payloads import LINE, TEXT, BadRow, Records
-from .schema import RECORD, Field, Wanted
 
 NOT_AN_OBJECT = "it is not a JSON object"
 _TEXTS = "__ubik_texts_to_parse"

@@ -17,10 +17,10 @@ from ..duck.engine import fetch, integers, numbers, registered, rows_where, scra
 from ..duck.quoting import ident
 from ..duck.typed_table import TypedTable, duckdb_types
 from ..errors import UbikError
+from ..schema.inference import Observer
 from .dialect import Dialect
 from .encoding import UTF_8
 from .grammar import MAX_NESTING, SEPARATES, Bytes, Lines, Objects, nesting, where
-from .inference import Observer
 
 LINE = "__ubik_line"  # counted from the chunk's first
 TEXT = "__ubik_text"

@@ -16,11 +16,11 @@ import pyarrow as pa
 from .. import native
 from ..duck import datatypes
 from ..duck.datatypes import Type
-from .convert import CSV_NULLS
-from .converter import ARROW_TYPES
+from ..schema.convert import CSV_NULLS
+from ..schema.converter import ARROW_TYPES
+from ..schema.fields import RECORD, Field, Wanted, path_to
 from .dialect import Dialect
 from .payloads import record_offsets
-from .schema import RECORD, Field, Wanted, path_to
 
 if TYPE_CHECKING:
     from ..native._native import CsvDialect, Description, Filled, Span

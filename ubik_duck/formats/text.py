@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 from ..errors import UbikError
+from ..schema.fields import MAX_COLUMNS
 from . import dialect
 from .compression import AVRO_MAGIC, COMPRESSED, ByteStream, Seekable
 from .csv_text import CsvText
@@ -18,7 +19,6 @@ from .dialect import Dialect
 from .encoding import UTF_8, encoding_of
 from .grammar import MAX_RECORD_BYTES, Bytes, Delimited, Grammar, Lines, Objects
 from .payloads import BadRow, FileRange, JsonText, Payload, PlainLines, Unreadable
-from .schema import MAX_COLUMNS
 
 CHUNK_BYTES = 8 * 2**20
 HEAD_BYTES = 2**18

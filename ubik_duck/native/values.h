@@ -1,4 +1,4 @@
-/* Numbers, times and text, in those plain spellings that formats/convert.py is certain to read alike. */
+/* Numbers, times and text, in those plain spellings that schema/convert.py is certain to read alike. */
 #pragma once
 
 #include <stdio.h>

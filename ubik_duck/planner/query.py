@@ -15,9 +15,9 @@ from ..duck import datatypes
 from ..duck.engine import scratch
 from ..duck.quoting import commas, fold
 from ..duck.typed_table import TypedTable
-from ..formats.schema import Use
 from ..operators.graph import Graph
 from ..operators.program import Program
+from ..schema.fields import Use
 from . import blocks, calls, chains, rewrite, tracing, tree, version1, windows
 from .builder import Builder, EventTimeRules, Liveness, Planning, Reconsider
 from .describe import Describer, bind_error

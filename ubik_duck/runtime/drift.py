@@ -8,9 +8,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ..duck import datatypes
-from ..formats import convert
 from ..formats.payloads import Payload
-from ..formats.schema import RECORD, Field, Schema, paths
+from ..schema import convert
+from ..schema.fields import RECORD, Field, Schema, paths
 from .sampling import SHOWN_ROWS, Sampler
 
 

@@ -12,8 +12,8 @@ from typing import Protocol
 from ..checkpoint.clock import Clock
 from ..checkpoint.store import Store
 from ..formats.decoder import Decoded
-from ..formats.schema import Wanted
 from ..operators.program import Program
+from ..schema.fields import Wanted
 from .watermarks import Task, Timed, advance
 from .worker import ChunkResult, Worker
 

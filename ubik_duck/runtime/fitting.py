@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Mapping
 from ..duck.quoting import fold
 from ..errors import UbikError
 from ..formats.payloads import Payload
-from ..formats.schema import Field, Schema, Schemas, types_by_stream
 from ..planner.plan import Plan
 from ..planner.query import Query
+from ..schema.fields import Field, Schema, Schemas, types_by_stream
 from . import drift
 from .inputs import Input
 from .sampling import Sampler

@@ -17,7 +17,6 @@ from ..connectors.targets import parse_target
 from ..duck import datatypes
 from ..duck.typed_table import TypedTable, collation_refusal
 from ..errors import UbikError, reported_as
-from ..formats.schema import Schemas, Wanted, types_by_stream
 from ..operators.changes import Changes
 from ..operators.over import Over
 from ..options import Options
@@ -25,6 +24,7 @@ from ..planner import usage
 from ..planner.builder import EventTimeRules
 from ..planner.plan import Plan
 from ..planner.query import Query
+from ..schema.fields import Schemas, Wanted, types_by_stream
 from . import resuming, snapshot, widening
 from .emission import Emission
 from .evolve.change import Evolution

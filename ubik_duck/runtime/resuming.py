@@ -11,10 +11,10 @@ from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
 from ..duck import datatypes
 from ..errors import UbikError
-from ..formats.schema import Schemas
 from ..options import Options
 from ..planner import usage
 from ..planner.plan import Plan
+from ..schema.fields import Schemas
 from . import drift, snapshot, static_tables, widening
 from .evolve import change
 from .fitting import Fitter

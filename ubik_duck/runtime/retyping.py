@@ -8,8 +8,8 @@ from ..connectors.source import Chunk
 from ..duck import datatypes
 from ..duck.quoting import ident
 from ..errors import UbikError
-from ..formats.schema import RECORD, Schema
 from ..planner import usage
+from ..schema.fields import RECORD, Schema
 from . import drift
 from .fitting import Fit
 from .inputs import Input, labelled

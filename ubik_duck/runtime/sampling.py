@@ -11,11 +11,11 @@ from ..duck.datatypes import Type
 from ..duck.engine import fetch, registered, scratch
 from ..errors import UbikError
 from ..formats.decoder import Decoder
-from ..formats.inference import Observer
-from ..formats.notation import Notation
 from ..formats.payloads import LINE, TEXT, Payload, show_json
-from ..formats.schema import MAX_COLUMNS, RECORD, Field, Schema, Wanted
 from ..planner.query import Query
+from ..schema.fields import MAX_COLUMNS, RECORD, Field, Schema, Wanted
+from ..schema.inference import Observer
+from ..schema.notation import Notation
 from .inputs import Input, about
 from .widening import is_widening
 

@@ -13,10 +13,10 @@ from ..duck.engine import carry
 from ..duck.results import Results
 from ..duck.typed_table import TypedTable
 from ..errors import row_failures
-from ..formats.schema import types_of
 from ..planner.builder import EventTimeRules
 from ..planner.plan import Plan
 from ..planner.query import Query
+from ..schema.fields import types_of
 from .sieve import Sieve
 from .state import State
 

@@ -18,12 +18,12 @@ from ..duck.quoting import ident, unique
 from ..duck.results import Results
 from ..duck.typed_table import as_table
 from ..errors import UbikError, reported_as, unsupported
-from ..formats.schema import types_by_stream
 from ..operators.project import Project
 from ..operators.rejoin import Rejoin
 from ..options import Options
 from ..planner.builder import Liveness
 from ..planner.plan import Plan
+from ..schema.fields import types_by_stream
 from .emission import Emission
 from .snapshot import current_results, read_as, stored_query
 from .state import State

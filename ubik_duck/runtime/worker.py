@@ -21,12 +21,12 @@ from ..duck.spool import Rows, Spool, for_lists, spooled
 from ..errors import UbikError
 from ..formats.decoder import Decoded, Decoder
 from ..formats.payloads import LINE, BadRow, Payload
-from ..formats.schema import Wanted
 from ..operators import windows
 from ..operators.base import PartialSql, Relation
 from ..operators.columns import POSITION, TIME, WATERMARK
 from ..operators.program import Program
 from ..operators.timeliness import BY_ROW
+from ..schema.fields import Wanted
 from .culprits import Search, attempt
 from .rejects import Lateness, Rejects
 from .watermarks import Timed

@@ -17,9 +17,9 @@ import pyarrow as pa
 
 from ...duck.engine import fetch, integers, numbers, registered, scratch
 from ...duck.quoting import literal
-from ...formats import convert
-from ...formats.inference import Observer
 from ...formats.payloads import LINE, TEXT, Payload, Records, readable
+from ...schema import convert
+from ...schema.inference import Observer
 from ..source import STAR, Chunk, Source
 
 FILE = "_file"

@@ -14,8 +14,8 @@ from pyarrow import compute
 from ...duck.engine import integers, numbers
 from ...errors import describe
 from ...formats import binary
-from ...formats.inference import Observer
 from ...formats.payloads import Records, no_rows, record_offsets, texts_of
+from ...schema.inference import Observer
 from .messages import ID_BYTES, METADATA, OFFSET, Messages, schema_ids
 
 _MOST_INDEX_BYTES = 200

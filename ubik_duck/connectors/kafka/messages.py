@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from ...duck.engine import integers, joined, numbers, strings, strings_of
 from ...formats.binary import bad_row
-from ...formats.inference import Observer
 from ...formats.payloads import (
     LINE,
     TEXT,
@@ -26,6 +25,7 @@ from ...formats.payloads import (
     texts_of,
     with_lines,
 )
+from ...schema.inference import Observer
 from .client import AT_ONCE, Address, Clients, kafka
 
 OFFSET = "__ubik_offset"

@@ -10,8 +10,8 @@ import pyarrow as pa
 from pyarrow import compute
 
 from ...duck.quoting import unique
-from ..binary import struct_of, with_items
-from ..lineage import Shape
+from ...schema.lineage import Shape
+from ...schema.resolution import struct_of, with_items
 from ..parquet import intervals
 from .schema import RECURSION, Node
 

@@ -15,9 +15,9 @@ import pyarrow as pa
 
 from ...duck.engine import strings
 from ...errors import UbikError, describe
+from ...schema.inference import Observer
 from .. import binary
 from ..compression import AVRO_MAGIC, COMPRESSED, Seekable
-from ..inference import Observer
 from ..payloads import CHUNK_ROWS, BadRow, Payload, Records, Unfinished, Unreadable, on_lines
 from ..text import CHUNK_BYTES
 from .reader import fastavro, reader_of

@@ -15,8 +15,8 @@ from pyarrow import compute
 
 from ...duck.engine import strings
 from ...errors import missing_extra
+from ...schema.resolution import resolved
 from ..payloads import record_offsets
-from ..resolution import resolved
 from . import schema
 from .columns import plain_type, record_shape, typed
 from .schema import RECURSION, Node

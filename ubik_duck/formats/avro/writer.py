@@ -16,7 +16,7 @@ from ...duck.engine import numbers
 from ...duck.quoting import commas, ident
 from ...duck.results import Results
 from ...errors import unsupported
-from ..binary import struct_of, with_items
+from ...schema.resolution import struct_of, with_items
 from .reader import fastavro
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

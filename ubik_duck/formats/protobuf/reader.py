@@ -16,10 +16,9 @@ from pyarrow import compute
 from ...duck.engine import strings
 from ...duck.quoting import unique
 from ...errors import missing_extra
-from ..binary import struct_of
-from ..lineage import Shape
+from ...schema.lineage import Shape
+from ...schema.resolution import resolved, struct_of
 from ..payloads import record_offsets
-from ..resolution import resolved
 
 try:
     from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory

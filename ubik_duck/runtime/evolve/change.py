@@ -14,10 +14,10 @@ from ...connectors.files.moving import moved
 from ...connectors.targets import parse_target
 from ...duck import datatypes
 from ...errors import UbikError
-from ...formats.schema import paths, types_by_stream
 from ...operators.aggregate import GroupAggregate
 from ...planner import steps
 from ...planner.plan import Plan
+from ...schema.fields import paths, types_by_stream
 from .. import snapshot
 from ..emission import Emission
 from .aggregates import AggregateChange

@@ -10,12 +10,9 @@ from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-import duckdb
-
 from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
-from ..duck.quoting import commas
-from .schema import Field
+from .fields import Field, common_type
 
 # Marks by path: '' is the column, and '/geo/lat' a field of its field. A union's path and '|' has its branches.
 Marks = dict[str, list[str]]
@@ -128,7 +125,7 @@ class _Merge:
             item = self._value([each.member(0) for each in versions], path)
             key = datatypes.element(datatypes.parse(versions[0].type))
             return f"{item}[]" if kinds == {"list"} else f"MAP({key}, {item})"
-        return _common(each.type for each in versions)
+        return common_type(each.type for each in versions)
 
     def _union(self, versions: list[_Version], path: str) -> str:
         others = [each for each in versions if each.shape.kind != "union"]
@@ -143,7 +140,7 @@ class _Merge:
         way = (self.way or self._way(branches, others)) if others else "union"
         if way == "narrow":
             return self._value(others, path)
-        return datatypes.struct_type(members) if way == "union" else _common(kind for _, kind in members)
+        return datatypes.struct_type(members) if way == "union" else common_type(kind for _, kind in members)
 
     def _way(self, branches: Mapping[str, list[_Version]], others: list[_Version]) -> str:
         """Return the way that has the members that the query names, or else one that holds every value."""
@@ -153,11 +150,3 @@ class _Merge:
         if any(member.name.lower() in self.named for each in others for member in each.shape.members):
             return "narrow"
         return "common" if all(each[0].shape.kind == "plain" for each in branches.values()) else "union"
-
-
-def _common(types: Iterable[str]) -> str:
-    first, *others = distinct = dict.fromkeys(types)
-    try:
-        return str(datatypes.type_of(f"coalesce({commas(map(datatypes.null, distinct))})")) if others else first
-    except duckdb.Error:
-        return "VARCHAR"

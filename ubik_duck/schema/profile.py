@@ -9,15 +9,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-import duckdb
-
 from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..duck.engine import scratch, value
-from ..duck.quoting import commas, literal
-from . import convert, epochs
-from .notation import Notation
-from .schema import Field, Use, path_to
+from ..duck.quoting import literal
+from . import convert
+from .fields import Field, Use, common_type, path_to
+from .notation import Notation, epoch_unit
 
 _MAX_DEPTH = 6  # deeper values, and objects with more keys, are JSON
 _MAX_KEYS = 200
@@ -123,7 +121,7 @@ class Evidence:
 
     def _epochs(self, kind: Type, path: str = "") -> Iterator[tuple[str, int]]:
         """Yield the unit of each time in a type, where the numbers tell it."""
-        if convert.is_time(kind) and (digits := epochs.unit_of(self._numbers)) is not None:
+        if convert.is_time(kind) and (digits := epoch_unit(self._numbers)) is not None:
             yield path, digits
         for name, inner in datatypes.fields(kind):
             evidence = self.element if kind.id in datatypes.LISTS else self.members.get(name.lower(), ("", None))[1]
@@ -260,7 +258,7 @@ class Evidence:
         """The type that takes every value, then those to try if the query does not bind with it."""
         found = self._with_formats(self._from_values())
         if self.typed:
-            found = [Field(_common([*self.typed, found[0].type] if self.kinds else self.typed), found[0].style)]
+            found = [Field(common_type([*self.typed, found[0].type] if self.kinds else self.typed), found[0].style)]
         return list(map(self.completed, found))
 
     def _with_formats(self, guesses: list[Field]) -> list[Field]:
@@ -282,7 +280,7 @@ class Evidence:
         narrow = [(sum(self.kinds[kind] for kind in family), self._widest(family)) for family in families]
         narrow += [(self.kinds[kind], Field(self._nested(kind)[0])) for kind in nested]
         ranked = [field for _, field in sorted(narrow, key=lambda pair: -pair[0]) if field]
-        if ranked and ranked[0].type in _NUMBERS and epochs.unit_of(self._numbers) is not None:
+        if ranked and ranked[0].type in _NUMBERS and epoch_unit(self._numbers) is not None:
             ranked.append(Field("TIMESTAMP"))
         ranked += [Field(other) for kind in nested for other in self._nested(kind)[1:]]
         text = Field("JSON" if nested or "JSON" in self.kinds else "VARCHAR")
@@ -340,12 +338,3 @@ def twins_among(keys: Collection[str]) -> set[str]:
 
 def _is_time(text: str, style: str) -> bool:
     return bool(value(scratch(), f"SELECT {convert.moment(literal(text), style)} IS NOT NULL"))
-
-
-def _common(types: list[str]) -> str:
-    if len(types) == 1:
-        return types[0]
-    try:
-        return str(datatypes.type_of(f"coalesce({commas(map(datatypes.null, types))})"))
-    except duckdb.Error:
-        return "VARCHAR"

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .evidence import Evidence, is_name, twins_among
+from .fields import MAX_COLUMNS, Use
 from .lineage import Lineage
 from .notation import Notation
-from .schema import MAX_COLUMNS, Use
+from .profile import Evidence, is_name, twins_among
 
 
 class Observer:
@@ -24,17 +24,16 @@ class Observer:
         self.closed = False  # whether the source lists its columns, as CSV and Parquet do
         self.is_too_wide = False  # whether a record, or all of them together, passed MAX_COLUMNS
         self._renamed: dict[str, str] = {}  # the columns of keys whose own name is taken
-        self._named, self._takes_all = use.named, use.takes_all
 
     @staticmethod
     def of_names(named: Iterable[str]) -> Observer:
         return Observer(Use(frozenset(named)))
 
     def _looks_at(self, name: str) -> bool:
-        wanted = self._takes_all or name.lower() in self._named
+        wanted = self._use.takes_all or name.lower() in self._use.named
         is_new = name.lower() not in self.columns.members
-        if is_new and len(self.columns.members) >= MAX_COLUMNS and name.lower() not in self._named:
-            self.is_too_wide |= self._takes_all
+        if is_new and len(self.columns.members) >= MAX_COLUMNS and name.lower() not in self._use.named:
+            self.is_too_wide |= self._use.takes_all
             return False
         return is_name(name) if is_new else wanted or self.rows < 50
 
@@ -78,7 +77,7 @@ class Observer:
 
     def offer(self, types: Mapping[str, str]) -> None:
         """Columns that exist only if the query names them, and then in place of any field of that name."""
-        for name in [name for name in types if name in self._named]:
+        for name in [name for name in types if name in self._use.named]:
             self.columns.members[name] = name, self.unseen()
             self.columns.member(name).typed = [types[name]]
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+import duckdb
+import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
 from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
 from ..duck.engine import fetch, registered, scratch
-from .binary import checked, struct_of, with_items
+from ..duck.quoting import unique
+from ..errors import describe
 from .lineage import Marks, Shape
 
 
@@ -124,3 +127,30 @@ def _any_branch(array: pa.Array, wanted: Type) -> pa.Array:
 def _text(values: pa.Array) -> pa.Array:
     with registered(scratch(), "__ubik_branch", checked({"value": values})) as con:
         return fetch(con, "SELECT value::VARCHAR FROM __ubik_branch").column(0).combine_chunks().cast(pa.string())
+
+
+def checked(columns: dict[str, pa.Array]) -> pa.Table:
+    """Raises ValueError for what DuckDB would fail on later: text that is not UTF-8, say, or a map with a key twice."""
+    table = pa.Table.from_arrays(list(columns.values()), list(columns))
+    table.validate(full=True)
+    if with_maps := [field.name for field in table.schema if "map<" in str(field.type)]:
+        try:
+            with registered(scratch(), "__ubik_maps", table.select(with_maps)) as con:
+                fetch(con, "FROM __ubik_maps")
+        except duckdb.InvalidInputException as error:
+            raise ValueError(describe(error)) from None
+    return table
+
+
+def struct_of(names: Sequence[str], members: Sequence[pa.Array], nulls: pa.Array) -> pa.Array:
+    """One with no members, which DuckDB cannot hold, is true where it is present."""
+    if not members:
+        return pa.array(np.ones(len(nulls), bool), mask=nulls.to_numpy(zero_copy_only=False))
+    return pa.StructArray.from_arrays(members, unique(names), mask=nulls)
+
+
+def with_items(array: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """A list with each element converted, or a map with each value. It must not be a slice."""
+    if pa.types.is_map(array.type):
+        return pa.MapArray.from_arrays(array.offsets, array.keys, convert(array.items), mask=array.is_null())
+    return pa.ListArray.from_arrays(array.offsets, convert(array.values), mask=array.is_null())

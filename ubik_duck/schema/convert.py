@@ -8,8 +8,8 @@ from decimal import Decimal
 from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..duck.quoting import all_of, commas, ident, literal, struct
-from .epochs import END_SECOND, FIRST_SECOND, strays
-from .schema import path_to
+from .fields import path_to
+from .notation import END_SECOND, FIRST_SECOND, misread_epochs
 
 JSON_NULLS = ("", "NA")
 CSV_NULLS = (*JSON_NULLS, "N/A", "n/a", "#N/A", "NULL", "null", "\\N")
@@ -118,7 +118,7 @@ def _from_epoch(text: str, digits: int | None) -> str:
         return "NULL"
     micros = f"floor(TRY(TRY_CAST({text} AS DECIMAL(30, 9))::DECIMAL(27, 6) * {Decimal(10) ** (6 - digits):f}::DECIMAL(10, 3)))"
     tests = [f"{micros} BETWEEN {FIRST_SECOND * 10**6} AND {END_SECOND * 10**6 - 1}"]
-    tests += [f"{micros} NOT BETWEEN {stray.start} AND {stray.stop - 1}" for stray in strays(digits)]
+    tests += [f"{micros} NOT BETWEEN {each.start} AND {each.stop - 1}" for each in misread_epochs(digits)]
     return f"CASE WHEN {all_of(tests)} THEN {micros}::BIGINT END"
 
 

@@ -6,11 +6,14 @@ A list's elements have the list's path.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+
+import duckdb
 
 from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
+from ..duck.quoting import commas
 
 MAX_COLUMNS = 32_768
 RECORD = ""  # in place of a column's name, stands for the record as a whole
@@ -45,6 +48,15 @@ def types_of(schema: Schema) -> dict[str, str]:
 
 def types_by_stream(schemas: Schemas) -> dict[str, dict[str, str]]:
     return {key: types_of(schema) for key, schema in schemas.items()}
+
+
+def common_type(types: Iterable[str]) -> str:
+    """Return the type to which DuckDB casts all of these, or VARCHAR if there is none."""
+    first, *others = distinct = dict.fromkeys(types)
+    try:
+        return str(datatypes.type_of(f"coalesce({commas(map(datatypes.null, distinct))})")) if others else first
+    except duckdb.Error:
+        return "VARCHAR"
 
 
 def path_to(path: str, parent: Type, member: str) -> str:

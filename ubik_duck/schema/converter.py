@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,8 @@ from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
 from ..duck.engine import Connection, Slot, numbers, value
 from ..duck.prepared import Prepared
-from ..duck.typed_table import duckdb_types
 from . import convert
-from .payloads import LINE, TEXT, Records
-from .schema import Field, Wanted, path_to
+from .fields import Field, Wanted, path_to
 
 # Unlike DuckDB's, Arrow's casts to these refuse to round a number or to drop an offset.
 ARROW_TYPES = {
@@ -101,26 +99,17 @@ class Converter:
     def __init__(self, con: Connection, wanted: Wanted) -> None:
         self._con, self._wanted, self._prepared = con, wanted, Prepared(con)
         self._slots: dict[pa.DataType, Slot] = {}
-        self._types: dict[pa.Schema, dict[str, str]] = {}
         self._query = functools.cache(_query)
 
-    def conversions(self, kind: str, records: Records) -> dict[str, Conversion]:
-        """Return each column's, for records that have not been split into cells yet."""
-        given = records.types or self._own_types(kind, records.table)
+    def conversions(self, kind: str, given: Mapping[str, str], *, dots_group: bool) -> dict[str, Conversion]:
+        """Return each column's conversion. `given` has the types of the cells that are not text."""
         found = {}
         for name, field in self._wanted.schema.items():
             own, closed = given.get(name), self._wanted.closed.get(name, frozenset())
             if own and convert.is_nested(datatypes.parse(own)):
                 own = _known_part(datatypes.parse(own), datatypes.parse(field.type), closed)
-            found[name] = Conversion(field, kind, own, records.dots_group, closed)
+            found[name] = Conversion(field, kind, own, dots_group, closed)
         return found
-
-    def _own_types(self, kind: str, table: pa.Table) -> dict[str, str]:
-        if kind == "csv" or {LINE, TEXT}.issuperset(table.column_names):
-            return {}
-        if table.schema not in self._types:
-            self._types[table.schema] = duckdb_types(table)
-        return self._types[table.schema]
 
     def convert(self, table: pa.Table, conversions: dict[str, Conversion]) -> Iterator[Converted]:
         """Columns that are read alike go through one statement, end to end, as planning costs more than running."""

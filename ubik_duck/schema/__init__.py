@@ -1,0 +1,1 @@
+"""Schemas: inferring column types from records, and converting values to them without loss."""
