@@ -33,8 +33,7 @@ from ..runtime.job import PlannedJob
 from ..udaf import oneoff, registry
 from ..udaf.factory import Chain
 from . import shims
-from .arrow_stream import without_traceback
-from .interrupts import passing_on_interrupt
+from .arrow_stream import passing_on_interrupt, without_traceback
 from .planning import plan_job
 from .reading import read_view
 from .stream import Stream

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -24,6 +25,7 @@ _ARROW_HOURS = 2**63 // (3600 * 10**9)  # as many as 64 bits of nanoseconds hold
 # Not threading.local: on DuckDB's own threads that is emptied after every call into Python.
 # Thread identifiers are reused, so this stays as small as the most threads alive at once.
 _scratch: dict[tuple[int, int, bool], Connection] = {}
+_PREPARED_QUERIES = 64
 
 
 def open_connection(**settings: Any) -> Connection:
@@ -187,3 +189,19 @@ def numbers(column: pa.ChunkedArray) -> np.ndarray:
         np.frombuffer(part.buffers()[1], np.int64, len(part), part.offset * 8) for part in column.chunks if len(part)
     ]
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])
+
+
+class Prepared:
+    """A connection's queries, each parsed once. On a small chunk, parsing costs more than running.
+
+    Tables are looked up anew each time, but a query's types must stay the same.
+    """
+
+    def __init__(self, con: Connection) -> None:
+        self._relation = functools.lru_cache(_PREPARED_QUERIES)(con.sql)
+
+    def fetch(self, sql: str) -> pa.Table:
+        return exported(self._relation(sql))
+
+    def carry(self, sql: str) -> pa.Table:
+        return with_text_for(self._relation(sql), ["interval"]).to_arrow_table()

@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from . import datatypes
 from .datatypes import Type
-from .engine import Connection, Slot, fetch, scratch, strings
-from .prepared import Prepared
+from .engine import Connection, Prepared, Slot, fetch, scratch, strings
 from .quoting import commas, ident, literal, unique
 
 OP = "_op"  # the column that says whether a row is an insert or a delete

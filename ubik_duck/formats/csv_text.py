@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from ..duck.engine import fetch, numbers, registered, rows_where, scratch, strings
 from ..schema.inference import Observer
+from .compression import UTF_8
 from .dialect import Dialect
-from .encoding import UTF_8
 from .grammar import Bytes, Delimited, where
 from .payloads import (
     LINE,

@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..duck import datatypes
-from ..duck.engine import Connection, Slot, numbers, rows_where
-from ..duck.prepared import Prepared
+from ..duck.engine import Connection, Prepared, Slot, numbers, rows_where
 from ..duck.quoting import commas, ident, literal
 from ..schema import convert
 from ..schema.fields import RECORD, Field, Wanted

@@ -18,8 +18,8 @@ from ..duck.quoting import ident
 from ..duck.typed_table import TypedTable, duckdb_types
 from ..errors import UbikError
 from ..schema.inference import Observer
+from .compression import UTF_8
 from .dialect import Dialect
-from .encoding import UTF_8
 from .grammar import MAX_NESTING, SEPARATES, Bytes, Lines, Objects, nesting, where
 
 LINE = "__ubik_line"  # counted from the chunk's first

@@ -13,10 +13,9 @@ from typing import Any, Literal, Protocol
 from ..errors import UbikError
 from ..schema.fields import MAX_COLUMNS
 from . import dialect
-from .compression import AVRO_MAGIC, COMPRESSED, ByteStream, Seekable
+from .compression import AVRO_MAGIC, COMPRESSED, UTF_8, ByteStream, Seekable, encoding_of
 from .csv_text import CsvText
 from .dialect import Dialect
-from .encoding import UTF_8, encoding_of
 from .grammar import MAX_RECORD_BYTES, Bytes, Delimited, Grammar, Lines, Objects
 from .payloads import BadRow, FileRange, JsonText, Payload, PlainLines, Unreadable
 

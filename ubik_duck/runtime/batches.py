@@ -15,11 +15,10 @@ from ..connectors.source import Position, Source
 from ..duck.spool import Rows, Spool
 from ..errors import RowFailure, UbikError, reported_as
 from .executors import Outcome, WorkerFactory
-from .feed import Feed
 from .inputs import about
 from .retyping import Replan
 from .run import Run
-from .schedule import Pause, Schedule
+from .schedule import Feed, Pause, Schedule
 from .watermarks import Task
 from .worker import ChunkResult, Worker
 

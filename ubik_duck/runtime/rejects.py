@@ -1,16 +1,19 @@
-"""Accounts for the rows that a chunk leaves out: where each stood, what it said, and why it was left out."""
+"""The rows that a chunk leaves out: finding those on which the query fails, and counting and describing them all."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
 from ..checkpoint.clock import NO_TIME
-from ..duck.engine import Connection, Slot, integers, numbers, strings
-from ..duck.prepared import Prepared
+from ..duck.engine import Connection, Prepared, Slot, integers, numbers, rows_where, strings
+from ..errors import RowFailure, UbikError, translate
 from ..formats.payloads import LINE, TEXT, BadRow, with_lines
 from ..operators.columns import POSITION
 from .watermarks import Timed
@@ -27,6 +30,8 @@ _COUNTED = """
         count(*) FILTER (watermark = forced_to) AS forced,
         count(*) FILTER (watermark <> forced_to AND watermark = others_set) AS "foreign"
     FROM __ubik_left_out GROUP BY reason"""
+T = TypeVar("T")
+SOME_EXPRESSION = "an expression of the query fails on it"
 
 
 @dataclass
@@ -75,3 +80,59 @@ class Rejects:
         rows = rows.append_column("others_set", integers(np.array(timed.foreign)[stretches]))
         found = {row.pop("reason"): row for row in self._query(_COUNTED, left_out=rows).to_pylist()}
         return {reason: row.pop("rows") for reason, row in found.items()}, Lateness(**found.get("late", {}))
+
+
+def attempt(action: Callable[[], T]) -> T | UbikError:
+    """Return what the action gives, or else the error that some row causes."""
+    try:
+        return action()
+    except (duckdb.InterruptException, duckdb.FatalException):
+        raise
+    except duckdb.Error as error:
+        failure = translate(error, "BAD_ROW")
+        if failure.code != "BAD_ROW":
+            raise failure from error
+        return failure
+
+
+@dataclass(frozen=True)
+class Search:
+    """The search among rows that are numbered in a column. It must not run within a transaction, which an error spoils."""
+
+    column: str
+    run: Callable[[pa.Table], object]  # the query, on some rows
+    suspects: Callable[[pa.Table], Iterable[Sequence[int]]]  # numbers of rows that may fail, grouped by their trail
+
+    def failing(self, rows: pa.Table, error: UbikError, *, finds_all: bool) -> dict[int, str]:
+        """Return the number of each row that fails by itself, or of the first, with the cause."""
+        if self._error(rows.slice(0, 0)):
+            raise UbikError("RUNTIME_ERROR", error.message, "The query fails whatever the rows are.")
+        failed = self._failing_alike(rows) if finds_all else {}
+        halves = [self.without(rows, failed)]
+        while halves and (finds_all or not failed):
+            if not (cause := self._error(some := halves.pop())):
+                continue
+            if len(some) == 1:
+                failed[some[self.column][0].as_py()] = cause.message
+            else:
+                halves += [some.slice(len(some) // 2), some.slice(0, len(some) // 2)]
+        if not failed:
+            raise RowFailure.of_several(error.message)
+        return failed
+
+    def without(self, rows: pa.Table, failed: Iterable[int]) -> pa.Table:
+        return rows_where(rows, ~np.isin(numbers(rows[self.column]), list(failed)))
+
+    def _error(self, rows: pa.Table) -> UbikError | None:
+        outcome = attempt(lambda: self.run(rows))
+        return outcome if isinstance(outcome, UbikError) else None
+
+    def _failing_alike(self, rows: pa.Table) -> dict[int, str]:
+        """Spare the search for each row: of the suspects that share a trail, one is tried for all."""
+        failed, kinds = dict[int, str](), list[Sequence[int]]()
+        with contextlib.suppress(duckdb.Error):  # from an expression that TRY cannot wrap
+            kinds = list(self.suspects(rows))
+        for alike in kinds:
+            if self._error(rows_where(rows, numbers(rows[self.column]) == min(alike))):
+                failed |= dict.fromkeys(alike, SOME_EXPRESSION)
+        return failed

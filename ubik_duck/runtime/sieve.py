@@ -22,7 +22,7 @@ from ..operators.graph import Graph
 from ..operators.program import Program, failing_trails
 from ..operators.screens import Stage
 from ..planner.plan import Plan
-from .culprits import SOME_EXPRESSION, Search, attempt
+from .rejects import SOME_EXPRESSION, Search, attempt
 
 T = TypeVar("T")
 _PAGE_ROWS = 100_000

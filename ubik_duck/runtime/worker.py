@@ -14,8 +14,7 @@ from ..checkpoint.clock import NO_TIME
 from ..checkpoint.manifest import StateTable
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
-from ..duck.engine import Slot, fetch, integers, numbers, open_threadless, register, run
-from ..duck.prepared import Prepared
+from ..duck.engine import Prepared, Slot, fetch, integers, numbers, open_threadless, register, run
 from ..duck.quoting import commas, ident
 from ..duck.spool import Rows, Spool, for_lists, spooled
 from ..errors import UbikError
@@ -27,8 +26,7 @@ from ..operators.columns import POSITION, TIME, WATERMARK
 from ..operators.program import Program
 from ..operators.timeliness import BY_ROW
 from ..schema.fields import Wanted
-from .culprits import Search, attempt
-from .rejects import Lateness, Rejects
+from .rejects import Lateness, Rejects, Search, attempt
 from .watermarks import Timed
 
 _BATCH = "__ubik_batch"

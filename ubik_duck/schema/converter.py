@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
-from ..duck.engine import Connection, Slot, numbers, value
-from ..duck.prepared import Prepared
+from ..duck.engine import Connection, Prepared, Slot, numbers, value
 from . import convert
 from .fields import Field, Wanted, path_to
 

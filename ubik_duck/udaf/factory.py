@@ -17,13 +17,12 @@ from . import combinators, keyed, registry
 from .bases import Call, Definition, Order, Pick
 from .combinators import Combinator, Distinct, If, Layer, Null, Ordered
 from .interface import Aggregate, Recipe
-from .resample import Resample
 from .states import Merge, State
 
 SUFFIXES: dict[str, type[Combinator]] = {
     kind.__name__: kind
     for kind in (
-        *(If, combinators.Array, keyed.ForEach, keyed.Map, combinators.Tuple, Distinct, Resample),
+        *(If, combinators.Array, keyed.ForEach, keyed.Map, combinators.Tuple, Distinct, keyed.Resample),
         *(keyed.ArgMin, keyed.ArgMax, combinators.OrNull, combinators.OrDefault),
         *(State, Merge, combinators.SimpleState),
     )

@@ -12,7 +12,7 @@ import duckdb
 
 from ..duck import catalog, datatypes
 from ..errors import UbikError, describe
-from . import bases, counted, funnels, moments, sums
+from . import bases, counted, funnels, moments
 from .bases import Collected, Count, Counted, Definition, Histogram, Mode, Pick, SelfMerging
 from .python import Functions, InPython, InPythonOverRows
 from .sketches import DDSketch, HyperLogLog
@@ -56,8 +56,8 @@ _OF_FIRST_RELEASE = (
 
 _MORE_OF_DUCKDB = (
     *(Definition(name, moments.HigherMoments) for name in ("skewness", "kurtosis", "kurtosis_pop")),
-    Definition("fsum", sums.CompensatedSum, aliases=("kahan_sum", "sumkahan")),
-    Definition("favg", sums.CompensatedSum, options={"is_mean": True}),
+    Definition("fsum", moments.CompensatedSum, aliases=("kahan_sum", "sumkahan")),
+    Definition("favg", moments.CompensatedSum, options={"is_mean": True}),
     Definition("sum_no_overflow", SelfMerging, options={"merger": "sum"}),
     Definition("decimal_average", Counted),
     Definition("mad", Counted),
@@ -81,7 +81,7 @@ _OF_CLICKHOUSE = tuple(
         Definition("quantiles", counted.Quantiles, parameters=_SEVERAL),
         Definition("quantileExact", counted.QuantileExact, parameters=_OPTIONAL),
         Definition("quantilesExact", counted.QuantileExact, parameters=_SEVERAL, options={"is_list": True}),
-        Definition("avgWeighted", sums.WeightedMean, (2,)),
+        Definition("avgWeighted", moments.WeightedMean, (2,)),
         *(Definition(name, moments.HigherMoments) for name in ("skewPop", "skewSamp", "kurtPop", "kurtSamp")),
         Definition("windowFunnel", funnels.WindowFunnel, tuple(n + 1 for n in _SEVERAL), (1, 2)),
         Definition("retention", funnels.Retention, _SEVERAL),

@@ -29,10 +29,9 @@ from ...operators.scan import Scan
 from ...operators.union import Union
 from ..executors import WorkerFactory
 from ..inputs import Input, about
-from ..places import Places
 from ..sieve import Sieve
 from ..snapshot import prepare
-from ..watermarks import Task, advance
+from ..watermarks import Places, Task, advance
 from ..worker import ChunkResult
 from .aggregates import AggregateChange
 
