@@ -7,18 +7,29 @@ import contextlib
 import html
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
+from ..checkpoint.progress import Stats
 from ..duck.results import Results
 from ..errors import missing_extra
+from ..runtime.job import PlannedJob
 from . import explain
 
-if TYPE_CHECKING:
-    from .stream import Stream
-
 _REDRAW_SECONDS = 0.2
+
+
+class Stream(Protocol):
+    """What a notebook needs of an `ubik_duck.Stream`."""
+
+    _job: PlannedJob
+    _closed: bool
+
+    @property
+    def stats(self) -> Stats: ...
+
+    def snapshot(self) -> pa.Table: ...
 
 
 def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:

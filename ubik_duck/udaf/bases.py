@@ -1,4 +1,4 @@
-"""The base aggregates that DuckDB has too, as states that merge."""
+"""The common base aggregates as states that merge: DuckDB's own, and those written in Python."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import Any
 
 from ..duck import datatypes
 from ..duck.datatypes import Type
-from ..duck.quoting import commas, literal
+from ..duck.quoting import commas, literal, struct
 from ..errors import UbikError
 from .interface import Aggregate, Column, Feed, Part, Recipe, Scope, counted, earliest, kept_rows, order_by, row_count
+from .python import Functions
 
 Order = tuple[tuple[Type, str], ...]  # a type and a direction for each sort key
 
@@ -228,6 +229,53 @@ class Pick(Base):
 
     def value(self, columns: list[list[str]]) -> str:
         return columns[0][1]
+
+
+class InPython(Base):
+    functions: Functions
+    keeps = "its declared state"
+
+    @functools.cached_property
+    def result_type(self) -> Type:
+        return datatypes.parse(self.functions.result_type)
+
+    def encode(self, arg: str) -> str:
+        return arg
+
+    def _reaching(self, feed: Feed) -> Feed:
+        return feed.without_nulls() if self.skips_nulls else feed
+
+    def _or_empty(self, state: str, result: str) -> str:
+        return self.cast(f"CASE WHEN {state} IS NULL THEN {literal(self.functions.empty)} ELSE {result} END")
+
+    def parts(self, feed: Feed) -> list[Part]:
+        feed = self._reaching(feed)
+        rows = feed.call("list", struct((f"a{i}", self.encode(arg)) for i, arg in enumerate(feed.args)))
+        merge = f"{self.functions.sql_name('merge')}(list({{0}}) FILTER (WHERE {{0}} IS NOT NULL))"
+        return [Part(feed, (Column(f"{self.functions.sql_name('update')}({rows})", merge),))]
+
+    def value(self, columns: list[list[str]]) -> str | None:
+        state = columns[0][0]
+        return self._or_empty(state, f"{self.functions.sql_name('finish')}({state})")
+
+
+class InPythonOverRows(InPython):
+    """Keeps the rows. Partial states of interleaved partitions or panes have no order to merge in."""
+
+    uses_order = True
+    bounded = False
+    keeps = "every row"
+
+    def parts(self, feed: Feed) -> list[Part]:
+        return [kept_rows(self._reaching(feed))]
+
+    def value(self, columns: list[list[str]]) -> None:
+        return None
+
+    def finish(self, scope: Scope, states: list[str]) -> str:
+        row = struct((name, name) for name in self.layout[0].names[1:])
+        result = self._or_empty("t0.__v", f"{self.functions.sql_name('apply')}(t0.__v)")
+        return scope.folded(f"list({row} ORDER BY __c0)", states[0], result)
 
 
 def _reversed(direction: str) -> str:

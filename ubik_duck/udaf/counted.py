@@ -42,13 +42,10 @@ class Entropy(Exact):
 class UniqArray(Exact):
     """The values in order. With a parameter, the least so many."""
 
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse(f"{self.types[0]}[]")
-
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         self._cut = f"[:{positive_count(self.name, *self.parameters)}]" if self.parameters else ""
+        self.result_type = datatypes.parse(f"{self.types[0]}[]")
 
     def finish(self, scope: Scope, states: list[str]) -> str:
         return scope.folded(f"list({scope.next_key} ORDER BY {scope.next_key}){self._cut}", states[0])
@@ -60,10 +57,7 @@ class TopK(Mode):
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         self._k = positive_count(self.name, *self.parameters or [10])
-
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse(f"{self.types[0]}[]")
+        self.result_type = datatypes.parse(f"{self.types[0]}[]")
 
     def finish(self, scope: Scope, states: list[str]) -> str:
         return scope.folded(f"list({scope.next_key} ORDER BY __c0 DESC, __c1)[:{self._k}]", states[0])
@@ -96,10 +90,7 @@ class QuantileExact(Exact):
         super().__init__(call)
         self._levels = _levels(self.name, call.parameters or (0.5,))
         self.is_list |= bool(call.parameters) and isinstance(call.parameters[0], list)
-
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse(f"{self.types[0]}[]") if self.is_list else self.types[0]
+        self.result_type = datatypes.parse(f"{self.types[0]}[]") if self.is_list else self.types[0]
 
     def finish(self, scope: Scope, states: list[str]) -> str:
         value, group = scope.next_key, f"PARTITION BY {scope.listed}"

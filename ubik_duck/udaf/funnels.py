@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import duckdb
 
 from ..duck import datatypes
@@ -32,10 +30,7 @@ class Retention(Base):
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         _require_conditions(self.name, self.types)
-
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse("BOOLEAN[]")
+        self.result_type = datatypes.parse("BOOLEAN[]")
 
     def parts(self, feed: Feed) -> list[Part]:
         feed = feed.without_nulls()
@@ -60,6 +55,7 @@ class WindowFunnel(Base):
         if modes not in ([], ["strict_increase"]):
             raise unsupported(f"windowFunnel has no mode {modes[0]!r} here.", "Its one mode is 'strict_increase'.")
         self._is_strict, self._window = bool(modes), self._in_ticks(window)
+        self.result_type = datatypes.parse("UTINYINT")
 
     def _in_ticks(self, window: object) -> int:
         """A number counts seconds for a timestamp, and days for a date. Text is an interval."""
@@ -80,10 +76,6 @@ class WindowFunnel(Base):
             message = f"The window of windowFunnel must be a number or an interval, zero or more, and is {window}."
             raise UbikError("ARGUMENT_OUT_OF_BOUND", message, "Write windowFunnel(3600)(ts, condition, ...).")
         return int(ticks)
-
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse("UTINYINT")
 
     def parts(self, feed: Feed) -> list[Part]:
         time, *conditions = feed.args

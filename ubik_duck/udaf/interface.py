@@ -10,15 +10,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..duck.engine import Connection, scratch
 from ..duck.quoting import all_of, commas, group_by, same_keys
-
-if TYPE_CHECKING:
-    from .python import Functions
+from .python import Functions
 
 
 def order_by(terms: str) -> str:

@@ -1,4 +1,4 @@
-"""Aggregates written in Python over Arrow arrays, and the adapter that lets DuckDB call them."""
+"""The adapter that lets DuckDB call an aggregate's Python functions over Arrow arrays."""
 
 from __future__ import annotations
 
@@ -12,12 +12,8 @@ import duckdb
 import pyarrow as pa
 
 from ..duck import datatypes
-from ..duck.datatypes import Type
 from ..duck.engine import Connection, fetch, integers, registered, scratch, strings
-from ..duck.quoting import literal, struct
 from ..errors import UbikError
-from .bases import Base
-from .interface import Column, Feed, Part, Scope, kept_rows
 
 
 @dataclass(frozen=True)
@@ -103,50 +99,3 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
         with registered(scratch(lossless=False), "__ubik_values", pa.Table.from_arrays([column], ["v"])) as con:
             column = fetch(con, "FROM __ubik_values").column(0)
     return column.combine_chunks()
-
-
-class InPython(Base):
-    functions: Functions
-    keeps = "its declared state"
-
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse(self.functions.result_type)
-
-    def encode(self, arg: str) -> str:
-        return arg
-
-    def _reaching(self, feed: Feed) -> Feed:
-        return feed.without_nulls() if self.skips_nulls else feed
-
-    def _or_empty(self, state: str, result: str) -> str:
-        return self.cast(f"CASE WHEN {state} IS NULL THEN {literal(self.functions.empty)} ELSE {result} END")
-
-    def parts(self, feed: Feed) -> list[Part]:
-        feed = self._reaching(feed)
-        rows = feed.call("list", struct((f"a{i}", self.encode(arg)) for i, arg in enumerate(feed.args)))
-        merge = f"{self.functions.sql_name('merge')}(list({{0}}) FILTER (WHERE {{0}} IS NOT NULL))"
-        return [Part(feed, (Column(f"{self.functions.sql_name('update')}({rows})", merge),))]
-
-    def value(self, columns: list[list[str]]) -> str | None:
-        state = columns[0][0]
-        return self._or_empty(state, f"{self.functions.sql_name('finish')}({state})")
-
-
-class InPythonOverRows(InPython):
-    """Keeps the rows. Partial states of interleaved partitions or panes have no order to merge in."""
-
-    uses_order = True
-    bounded = False
-    keeps = "every row"
-
-    def parts(self, feed: Feed) -> list[Part]:
-        return [kept_rows(self._reaching(feed))]
-
-    def value(self, columns: list[list[str]]) -> None:
-        return None
-
-    def finish(self, scope: Scope, states: list[str]) -> str:
-        row = struct((name, name) for name in self.layout[0].names[1:])
-        result = self._or_empty("t0.__v", f"{self.functions.sql_name('apply')}(t0.__v)")
-        return scope.folded(f"list({row} ORDER BY __c0)", states[0], result)

@@ -14,7 +14,7 @@ from ..duck import catalog, datatypes
 from ..errors import UbikError, describe
 from . import bases, counted, funnels, moments
 from .bases import Collected, Count, Counted, Definition, Histogram, Mode, Pick, SelfMerging
-from .python import Functions, InPython, InPythonOverRows
+from .python import Functions
 from .sketches import DDSketch, HyperLogLog
 
 _KEEPS_NULLS = {"skips_nulls": False}
@@ -183,7 +183,7 @@ def register_aggregate(
         name,
         Definition(
             name,
-            InPython if state and not order_dependent else InPythonOverRows,
+            bases.InPython if state and not order_dependent else bases.InPythonOverRows,
             (arguments,),
             duckdb_equal=False,
             refusal="" if state else "it declares no state_type and merge, so its state cannot be stored",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import importlib.util
 import math
 from decimal import Decimal
@@ -12,13 +11,12 @@ from typing import Any
 import pyarrow as pa
 
 from ..duck import datatypes
-from ..duck.datatypes import Type
 from ..duck.quoting import commas, literal, same_keys
 from ..errors import UbikError, unsupported
 from ..native import compiled
-from .bases import Base, Call
+from .bases import Base, Call, InPython
 from .interface import Column, Feed, Part, Scope
-from .python import Functions, InPython
+from .python import Functions
 
 _LG_K = 14  # 16,384 registers: a standard error of 0.81%
 
@@ -124,10 +122,9 @@ class DDSketch(Base):
         if not all(isinstance(q, int | float | Decimal) and 0 <= q <= 1 for q in self._levels):
             message = f"approx_quantile's level must be between 0 and 1, not {level}."
             raise UbikError("ARGUMENT_OUT_OF_BOUND", message, "Write 0.99 for the 99th percentile.")
-
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse(f"{self.types[0]}[]") if isinstance(self.parameters[0], list) else self.types[0]
+        self.result_type = (
+            datatypes.parse(f"{self.types[0]}[]") if isinstance(self.parameters[0], list) else self.types[0]
+        )
 
     def parts(self, feed: Feed) -> list[Part]:
         (value,) = feed.args
