@@ -1,15 +1,20 @@
-"""Installs the shims, such as the macro `sumIf`, so that they hide as few of a user's functions as DuckDB allows."""
+"""Installs the shims, such as the macro `sumIf`, on a user's connection.
+
+DuckDB has no place for a macro that both outlasts a USE and gives way to a function that the user creates later. So the
+common aggregates' shims are TEMP, which does the first. The others are last on the search path, which does the second.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 
 from ..duck.engine import Connection, run, value
 from ..duck.quoting import ident, literal
-from ..udaf import factory, shims
+from ..udaf import registry, shims
 from ..udaf.factory import Chain
 
 _DATABASE = "__ubik_shims"
@@ -42,12 +47,11 @@ def _functions(con: Connection) -> tuple[set[str], set[str]]:
 
 def install(con: Connection, cursor: Connection, installed: dict[str, Chain]) -> set[str]:
     """`installed` has the TEMP macros that earlier calls made, and is kept up to date. Gives the user's functions."""
-    chains = dict(shims.chains())
-    added = {name: chain for name, chain in chains.items() if factory.is_added(name.removeprefix("ubik_"))}
-    common = {name: chain for name, chain in chains.items() if name not in added}
+    common = dict(shims.chains(filter(registry.is_common, registry.names())))
+    others = dict(shims.chains(itertools.filterfalse(registry.is_common, registry.names())))
     users, ours = _functions(con)
     with ThreadPoolExecutor(1, "ubik-load") as pool:  # creating macros is most of `load`, and each set is half
-        hidden = pool.submit(_install_hidden, cursor, added)
+        hidden = pool.submit(_install_hidden, cursor, others)
         _install_temporary(con, common, users, ours, installed)
         hidden.result()
     _put_last_on_path(con)

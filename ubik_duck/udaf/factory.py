@@ -99,12 +99,6 @@ def _with_suffix(name: str) -> Chain | None:
     return nested.wrapped(split[1]) if split and nested else None
 
 
-def is_added(name: str) -> bool:
-    """Whether a chain's base, as the name spells it, came after the first release."""
-    split = _split(name.lower())
-    return registry.is_added(name) if registry.find(name) or not split else is_added(split[0])
-
-
 def unknown(name: str) -> UbikError | None:
     """The error for a function that does not exist, if its name looks meant for an aggregate."""
     known = [base + suffix for base in registry.names() for suffix in ("", *SUFFIXES)]

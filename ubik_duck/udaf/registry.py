@@ -24,8 +24,7 @@ _SEVERAL = tuple(range(1, 33))
 _NULLS_LAST = {"takes_null_keys": True, **_KEEPS_NULLS}
 _MOMENT_ALIASES = {"var_samp": ("variance",), "stddev_samp": ("stddev",)}
 
-# Those of the first release. Their shims stay TEMP macros; see `is_added`.
-_OF_FIRST_RELEASE = (
+_COMMON = (
     Definition("count", Count, arguments=(1, 0), aliases=("count_star",)),
     Definition("sum", SelfMerging),
     Definition("avg", bases.average, aliases=("mean",)),
@@ -54,7 +53,7 @@ _OF_FIRST_RELEASE = (
     *(Definition(name, moments.Moments, (2,)) for name in moments.OF_TWO),
 )
 
-_MORE_OF_DUCKDB = (
+_UNCOMMON = (
     *(Definition(name, moments.HigherMoments) for name in ("skewness", "kurtosis", "kurtosis_pop")),
     Definition("fsum", moments.CompensatedSum, aliases=("kahan_sum", "sumkahan")),
     Definition("favg", moments.CompensatedSum, options={"is_mean": True}),
@@ -97,11 +96,7 @@ NOT_DURABLE = {
     "combine_aggr": "it works on DuckDB's own states, which a later DuckDB may not read",
 }
 
-_spellings = {
-    name: entry
-    for entry in (*_OF_FIRST_RELEASE, *_MORE_OF_DUCKDB, *_OF_CLICKHOUSE)
-    for name in (entry.name, *entry.aliases)
-}
+_spellings = {name: entry for entry in (*_COMMON, *_UNCOMMON, *_OF_CLICKHOUSE) for name in (entry.name, *entry.aliases)}
 _spellings |= {alias: _spellings[name] for alias, name in _CLICKHOUSE_ALIASES.items()}
 _by_name = {name.lower(): (name, entry) for name, entry in _spellings.items()}
 _CLICKHOUSE_NAMES = {name.lower() for name in (*_CLICKHOUSE_ALIASES, *(entry.name for entry in _OF_CLICKHOUSE))}
@@ -130,9 +125,9 @@ def is_clickhouses(name: str) -> bool:
     return name.lower() in _CLICKHOUSE_NAMES and _by_name[name.lower()][1].version is None
 
 
-def is_added(name: str) -> bool:
-    """Whether it came after the first release."""
-    return is_clickhouses(name) or find(name) in _MORE_OF_DUCKDB
+def is_common(name: str) -> bool:
+    """Return whether the name is that of an everyday aggregate of DuckDB's, or of one that the user has registered."""
+    return not is_clickhouses(name) and find(name) not in _UNCOMMON
 
 
 def foreign(name: str) -> Definition:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..duck import catalog
 from ..duck.quoting import commas, ident, literal
@@ -20,20 +20,20 @@ HELPERS = {
 MOST_ARGUMENTS = 8  # each number of them is an overload, which `load` pays for
 
 
-def chains() -> Iterator[tuple[str, Chain]]:
-    """Return each macro's name and meaning. A macro would hide DuckDB's function of that name, so it takes a prefix."""
-    for name, chain in _spellings():
-        yield f"ubik_{name}" if name.lower() in catalog.functions() else name, chain
+def chains(bases: Iterable[str] | None = None) -> Iterator[tuple[str, Chain]]:
+    """Yield the name and the chain of each macro for these bases, or for all. A name that DuckDB has takes a prefix."""
+    for base in registry.names() if bases is None else bases:
+        for name, chain in _spellings(base):
+            yield f"ubik_{name}" if name.lower() in catalog.functions() else name, chain
 
 
-def _spellings() -> Iterator[tuple[str, Chain]]:
-    for name in registry.names():
-        base = registry.find(name)
-        assert base
-        if not base.duckdb_equal or registry.is_clickhouses(name):
-            yield name, Chain(base)
-        if name != "count_star":
-            yield from ((name + suffix, Chain(base, (suffix,))) for suffix in factory.SUFFIXES)
+def _spellings(name: str) -> Iterator[tuple[str, Chain]]:
+    base = registry.find(name)
+    assert base
+    if not base.duckdb_equal or registry.is_clickhouses(name):
+        yield name, Chain(base)
+    if name != "count_star":
+        yield from ((name + suffix, Chain(base, (suffix,))) for suffix in factory.SUFFIXES)
 
 
 def definition(chain: Chain) -> str:
