@@ -23,7 +23,7 @@ def _as_committed(path: str) -> tuple[int, Job, Progress, bool]:
     if published := running_status(path):
         pages, status = published
         versions.require_known(path, version := status.get("version", 1))
-        layout = versions.FORMAT_VERSION if "version" in status else 1  # a later job converts what it has read
+        layout = max(version, 2) if "version" in status else 1  # a later job converts what it has read
         return version, *versions.decode(layout, status["job"], status["progress"], Journal.of(pages)), True
     try:
         with contextlib.closing(Store(path, Options())) as store:

@@ -9,6 +9,7 @@ from typing import Any
 
 NO_TIME = -(2**62)  # stands for NULL among times and watermarks
 DAY = 86_400_000_000  # microseconds, as are all times here
+Record = dict[str, Any]  # JSON, as a checkpoint stores it
 
 
 def as_datetime(micros: int) -> datetime:
@@ -25,6 +26,13 @@ class Held:
     place: str
     raw: str
 
+    def to_record(self) -> Record:
+        return {"row": self.row, "position": self.position, "place": self.place, "raw": self.raw}
+
+    @staticmethod
+    def from_record(record: Record) -> Held:
+        return Held(record["row"], record["position"], record["place"], record["raw"])
+
 
 @dataclass(frozen=True)
 class Leap:
@@ -38,6 +46,13 @@ class Leap:
     def is_into_future(self) -> bool:
         """By more than a day, on this machine's clock."""
         return NO_TIME < self.before < now() * 1e6 + DAY < self.time
+
+    def to_record(self) -> Record:
+        return {"place": self.place, "time": self.time, "before": self.before}
+
+    @staticmethod
+    def from_record(record: Record) -> Leap:
+        return Leap(record["place"], record["time"], record["before"])
 
 
 @dataclass(frozen=True)
@@ -58,14 +73,31 @@ class Track:
             self, greatest=time, watermark=time, leap=self.leap if self.leap and self.leap.time <= time else None
         )
 
-    @staticmethod
-    def from_json(stored: dict[str, Any]) -> Track:
-        held, leap = stored["held"], stored.get("leap")
-        return replace(Track(**stored), held=Held(**held) if held else None, leap=Leap(**leap) if leap else None)
+    def to_record(self) -> Record:
+        return {
+            "lines": self.lines,
+            "greatest": self.greatest,
+            "watermark": self.watermark,
+            "held": self.held and self.held.to_record(),
+            "writer": self.writer,
+            "leap": self.leap and self.leap.to_record(),
+        }
 
     @staticmethod
-    def all_from_json(stored: dict[str, Any]) -> dict[int, Track]:
-        return {int(number): Track.from_json(track) for number, track in stored.items()}
+    def from_record(record: Record) -> Track:
+        return Track(
+            lines=record["lines"],
+            greatest=record["greatest"],
+            watermark=record["watermark"],
+            held=record["held"] and Held.from_record(record["held"]),
+            writer=record["writer"],
+            leap=record["leap"] and Leap.from_record(record["leap"]),
+        )
+
+    @staticmethod
+    def from_records(records: dict[str, Record]) -> dict[int, Track]:
+        """Return each partition's state by its number, which JSON has as text."""
+        return {int(number): Track.from_record(record) for number, record in records.items()}
 
 
 @dataclass(frozen=True)
@@ -105,6 +137,14 @@ class Clock:
         tracks = {number: track.rewound(time) for number, track in self.tracks.items()}
         return replace(self, tracks=tracks, closed=min(self.closed, time), forced_by="rewind")
 
+    def to_record(self) -> Record:
+        return {
+            "tracks": {str(number): track.to_record() for number, track in self.tracks.items()},
+            "next_lines": self.next_lines,
+            "closed": self.closed,
+            "forced_by": self.forced_by,
+        }
+
     @staticmethod
-    def from_json(stored: dict[str, Any]) -> Clock:
-        return replace(Clock(**stored), tracks=Track.all_from_json(stored["tracks"]))
+    def from_record(record: Record) -> Clock:
+        return Clock(Track.from_records(record["tracks"]), record["next_lines"], record["closed"], record["forced_by"])

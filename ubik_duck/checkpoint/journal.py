@@ -32,7 +32,7 @@ class Journal:
         pages, parts, written = tuple(pages), _Parts(), 0
         for page in pages:
             for stream, name, entries in json.loads(page):
-                typed = Track.all_from_json(entries) if name == "tracks" else entries
+                typed = Track.from_records(entries) if name == "tracks" else entries
                 parts.setdefault((stream, name), {}).update(typed)
                 written += len(entries)
         return Journal(pages, parts, written)
@@ -67,7 +67,7 @@ def _count(parts: _Parts) -> int:
 
 
 def _page(parts: _Parts) -> str:
-    return json.dumps([[*part, entries] for part, entries in parts.items() if entries], default=vars)
+    return json.dumps([[*part, entries] for part, entries in parts.items() if entries], default=Track.to_record)
 
 
 def _parts(progress: Progress) -> _Parts:

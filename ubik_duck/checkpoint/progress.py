@@ -80,8 +80,8 @@ class StreamProgress:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> StreamProgress:
-        schema = {name: Field(**column) for name, column in stored["schema"].items()}
-        return replace(StreamProgress(**stored), schema=schema, clock=Clock.from_json(stored["clock"]))
+        schema = {name: Field.from_record(column) for name, column in stored["schema"].items()}
+        return replace(StreamProgress(**stored), schema=schema, clock=Clock.from_record(stored["clock"]))
 
 
 Cursors = dict[str, dict[str, int]]  # a few numbers for each operator or table
@@ -154,10 +154,14 @@ class Progress:
         return copy.deepcopy(self, shared)
 
     def dumps(self) -> str:
-        return json.dumps(vars(self), default=vars)
+        return json.dumps(vars(self), default=_record)
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Progress:
         streams = {key: StreamProgress.from_json(stream) for key, stream in stored["streams"].items()}
         shards = Layout(**stored["shards"]) if stored.get("shards") else None
         return replace(Progress(**stored), streams=streams, shards=shards)
+
+
+def _record(value: Any) -> dict[str, Any]:
+    return value.to_record() if isinstance(value, Clock | Field) else vars(value)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..checkpoint.clock import DAY, NO_TIME, Clock, Held, Leap, Track
 from ..connectors.source import Chunk, Stretch
-from ..duck.engine import carry, integers, numbers, registered, scratch, strings
+from ..duck.engine import integers, numbers, strings
 from ..formats.decoder import Decoded
 from ..formats.payloads import LINE, chosen
 from ..operators.columns import FUTURE, TIME
@@ -190,7 +190,4 @@ def _hold(timed: Timed, index: int, chunk: Chunk) -> Held:
 
 def _held_row(held: Held, schema: pa.Schema) -> pa.Table:
     row = pa.ipc.open_stream(base64.b64decode(held.row)).read_all()
-    if row.schema == schema:
-        return row
-    with registered(scratch(), "__ubik_held", row) as con:  # an older checkpoint has intervals as Arrow's
-        return carry(con, "FROM __ubik_held").cast(schema)
+    return row if row.schema == schema else row.cast(schema)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import duckdb
 
@@ -31,11 +32,32 @@ class Field:
     marks: dict[str, list[str]] = field(default_factory=dict, compare=False)  # for Avro and Protobuf: see lineage.py
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "epochs", tuple(sorted(dict(self.epochs).items())))  # JSON gives lists
+        object.__setattr__(self, "epochs", tuple(sorted(dict(self.epochs).items())))  # one pair for each path
 
     def with_epochs_of(self, other: Field) -> Field:
         """Return it with the other's units too. One that it has stays, as earlier rows were read by that."""
         return replace(self, epochs=(*other.epochs, *self.epochs))
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "type": self.type,
+            "style": self.style,
+            "key": self.key,
+            "epochs": [list(pair) for pair in self.epochs],
+            "is_required": self.is_required,
+            "marks": self.marks,
+        }
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> Field:
+        return Field(
+            type=record["type"],
+            style=record["style"],
+            key=record["key"],
+            epochs=record["epochs"],
+            is_required=record["is_required"],
+            marks=record["marks"],
+        )
 
 
 Schema = dict[str, Field]

@@ -1,0 +1,1 @@
+"""Reads the older versions of the stored format as the present one."""
