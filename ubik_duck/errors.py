@@ -34,7 +34,7 @@ class UbikError(Exception):
 
 
 class RowFailure(UbikError):
-    """A query has failed on the values of its rows, and would not on others."""
+    """The error of a query that has failed on the values of its rows, and would not on others."""
 
     @staticmethod
     def of_several(message: str) -> RowFailure:
@@ -43,13 +43,13 @@ class RowFailure(UbikError):
 
 
 def describe(error: BaseException) -> str:
-    """An error's text on one line, without DuckDB's excerpt of SQL that the user never wrote."""
+    """Return an error's text on one line, without DuckDB's excerpt of SQL that the user never wrote."""
     text = str(error).split("\n\nLINE ")[0]
     return " ".join(text.split())[:1000] or type(error).__name__
 
 
 def translate(error: Exception, code: str, hint: str = "") -> UbikError:
-    """Our error for one of DuckDB's, which may be one of ours that was raised inside a query."""
+    """Return our error for one of DuckDB's, which may be one of ours that was raised inside a query."""
     if wrapped := _WRAPPED.search(str(error)):
         return UbikError(wrapped[1], wrapped[2], wrapped[3] or "")
     if isinstance(error, duckdb.OutOfMemoryException):
@@ -60,7 +60,7 @@ def translate(error: Exception, code: str, hint: str = "") -> UbikError:
 
 @contextmanager
 def reported_as(code: str, hint: str = "") -> Iterator[None]:
-    """Turns DuckDB's and the operating system's errors into a `UbikError`."""
+    """Turn DuckDB's and the operating system's errors into a `UbikError`."""
     try:
         yield
     except (duckdb.InterruptException, BrokenPipeError):

@@ -25,7 +25,7 @@ _MOST_SHARDS = 1024
 
 
 def duration(given: Any) -> int:
-    """Microseconds."""
+    """Return a duration in microseconds, from a timedelta or from text such as '5s'."""
     if isinstance(given, timedelta):
         micros = given // timedelta(microseconds=1)
     elif str(given).strip() == "0":
@@ -120,7 +120,7 @@ def _mapping(given: Any) -> dict[str, Any]:
 
 
 def _csv_settings(given: Any) -> dict[str, Any]:
-    """A dict, or JSON."""
+    """Return the checked settings of the `csv` option, from a dict or JSON."""
     settings = _mapping(json.loads(given) if isinstance(given, str) else given)
     for name, setting in settings.items():
         if name not in _CSV_SETTINGS:
@@ -171,7 +171,10 @@ def _start(given: Any) -> str | datetime:
 
 
 def _client_settings(given: Any) -> dict[str, Any]:
-    """A dict, or the path of a JSON or properties file. Errors never quote the content."""
+    """Return a client's settings, from a dict or from the path of a JSON or properties file.
+
+    Errors never quote the content.
+    """
     if isinstance(given, Mapping):
         return dict(given)
     try:
@@ -191,7 +194,7 @@ def _client_settings(given: Any) -> dict[str, Any]:
 
 
 def _registry(given: Any) -> dict[str, Any]:
-    """A URL, or the client's settings as a dict, as JSON or in a file."""
+    """Return a schema registry's settings, from a URL, a dict, JSON or a file."""
     if isinstance(given, str) and re.match(r"https?://", given):
         return {"url": given}
     is_json = isinstance(given, str) and given.lstrip().startswith("{")
@@ -202,7 +205,7 @@ def _registry(given: Any) -> dict[str, Any]:
 
 
 def _names(given: Any) -> tuple[str, ...]:
-    """A list, or text with commas."""
+    """Return column names, from a list or from text with commas."""
     names = tuple(map(str.strip, given.split(",")) if isinstance(given, str) else given)
     if not all(isinstance(name, str) and name for name in names) or len(set(map(fold, names))) < len(names):
         raise ValueError("expected the names of columns, each once")
@@ -275,7 +278,7 @@ class Options:
 
     @property
     def shard_count(self) -> int:
-        """0 if the state is not split."""
+        """The number of shards, or 0 if the state is not split."""
         return (self.shards or 0) if self.executor == "ray" else 0
 
     @property
@@ -295,7 +298,7 @@ def parse_options(given: Mapping[str, Any]) -> Options:
 
 
 def parse_stream_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those about reading and time, by which one stream may differ from its job."""
+    """Return one stream's checked options: those about reading and time, by which it may differ from its job."""
     if others := [name for name in given if name in DECLARED and name not in OF_A_STREAM]:
         hint = f"Give it to the job. A stream's own options are {', '.join(OF_A_STREAM)}."
         raise UbikError("USAGE", f"{others[0]} is an option of the whole job.", hint)

@@ -18,7 +18,7 @@ _FILLERS = 10_000  # DuckDB looks for a signal every few dozen chunks
 
 
 def without_traceback(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """pyarrow puts an exception's whole traceback into that text, where it would bury our message."""
+    """Yield the batches, and raise our errors with no traceback, as pyarrow would bury the message in that."""
     try:
         yield from batches
     except UbikError as error:
@@ -26,7 +26,9 @@ def without_traceback(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBa
 
 
 def passing_on_interrupt(items: Iterator[T], filler: T) -> Iterator[T]:
-    """Arrow would report a KeyboardInterrupt as an unknown error, so the signal is sent again for DuckDB to find.
+    """Return the items, with Ctrl-C passed on to DuckDB.
+
+    Arrow would report a KeyboardInterrupt as an unknown error, so the signal is sent again for DuckDB to find.
 
     Any Python code would take the signal first. So built-in iterators, which run none, send it and then give DuckDB
     fillers until it notices.

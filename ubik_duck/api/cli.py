@@ -104,7 +104,7 @@ def _parser() -> _Parser:
 
 
 def _streams(arguments: Sequence[str], parser: _Parser) -> dict[str, Any]:
-    """An error never quotes a source, which may hold a secret."""
+    """Return the streams of the --stream flags. An error never quotes a source, which may hold a secret."""
     streams = {}
     for name, equals, source in (argument.partition("=") for argument in arguments):
         if not (name and equals) or re.search(r"[{/]", name):
@@ -130,7 +130,7 @@ def _tables(arguments: Sequence[str], parser: _Parser) -> dict[str, str]:
 
 
 def _settings(args: argparse.Namespace, parser: _Parser, secrets: Secrets) -> dict[str, Any]:
-    """Those that are given, by flags or in the job file."""
+    """Return the settings that are given, by flags or in the job file."""
     settings = {key: given for key, given in vars(args).items() if given is not None and key not in ("job", "explain")}
     settings["tables"] = _tables(args.tables or (), parser)
     settings["streams"] = _streams(args.streams or (), parser)
@@ -183,7 +183,7 @@ def _write(data: bytes) -> None:
 
 
 def _report(document: dict[str, Any]) -> None:
-    """In one write, as two threads may report at once."""
+    """Write a line of JSON to stderr, in one write, as two threads may report at once."""
     over_progress = CLEAR_LINE if sys.stderr.isatty() else ""
     sys.stderr.write(over_progress + json.dumps(document, separators=(",", ":"), default=str) + "\n")
     sys.stderr.flush()
@@ -191,7 +191,7 @@ def _report(document: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _reporting_stats(planned: Stream, seconds: float | None) -> Iterator[None]:
-    """On a thread, so that a job that is held up still reports."""
+    """Report the stats every so many seconds, on a thread, so that a job that is held up still reports."""
     if seconds is None:
         yield
         return
@@ -226,7 +226,7 @@ def _print_results(planned: Stream, output: str, *, escape_formulas: bool) -> No
 
 
 def _print_csv(planned: Stream, *, escape_formulas: bool) -> None:
-    """The header waits for the first rows, which may settle the columns."""
+    """Print the results as CSV. The header waits for the first rows, which may settle the columns."""
     has_header = False
     with contextlib.closing(planned._live()) as deliveries:
         for results in filter(None, deliveries):
@@ -238,7 +238,10 @@ def _print_csv(planned: Stream, *, escape_formulas: bool) -> None:
 
 
 class _Signals:
-    """The first signal lets the job commit. If that takes long, or another comes, it ends as a crash would."""
+    """Handles SIGINT and SIGTERM.
+
+    The first signal lets the job commit. If that takes long, or another comes, it ends as a crash would.
+    """
 
     def __init__(self) -> None:
         self.stream: Stream | None = None
@@ -258,7 +261,10 @@ class _Signals:
 
     @staticmethod
     def _end_after_grace(wakeup: int) -> None:
-        """On a thread, because Python runs a handler only once a blocking library call has returned."""
+        """Exit a moment after a signal.
+
+        It is a thread's work, because Python runs a handler only once a blocking library call has returned.
+        """
         while (number := os.read(wakeup, 1)[0]) not in _STOP_SIGNALS:
             pass
         time.sleep(_GRACE_SECONDS)
@@ -314,7 +320,7 @@ def _as_ours(error: Exception) -> UbikError:
 
 
 def _discard_stdout() -> None:
-    """So that the flush at exit cannot fail too."""
+    """Point stdout at the null device, so that the flush at exit cannot fail too."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

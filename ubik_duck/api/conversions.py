@@ -40,14 +40,17 @@ def as_dicts(results: Results) -> list[dict[str, Any]]:
 
 
 def _carrier(kind: Type) -> str:
-    """The type, with text for what Arrow would hand over as raw bytes or without its offset."""
+    """Return the type, with text for what Arrow would hand over as raw bytes or without its offset."""
     if not re.search("BIGNUM|BIT|TIME WITH", str(kind)):
         return str(kind)
     return datatypes.map_leaves(kind, lambda leaf: "VARCHAR" if leaf.id in _AS_TEXT else str(leaf))
 
 
 def _native(value: Any, kind: Type) -> Any:
-    """Arrow gives a HUGEINT as a Decimal, and a map as a list of pairs."""
+    """Return a value from Arrow as DuckDB's Python client would give it.
+
+    Arrow gives a HUGEINT as a Decimal, and a map as a list of pairs.
+    """
     if value is None:
         return None
     if kind.id in datatypes.LISTS:

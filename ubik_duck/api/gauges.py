@@ -26,7 +26,10 @@ _LISTING_BACKOFF = 20  # so that listing a large folder takes at most a twentiet
 
 
 class Gauges:
-    """The job's thread calls `note` between steps. Any thread may `read`, and it is the reader that measures."""
+    """Measures a running job's stats.
+
+    The job's thread calls `note` between steps. Any thread may `read`, and it is the reader that measures.
+    """
 
     def __init__(self, job: PlannedJob) -> None:
         self._job = job
@@ -59,7 +62,7 @@ class Gauges:
 
 
 def stored_stats(checkpoint: str, job: Job, progress: Progress) -> Stats:
-    """For a job that is stopped or in another process. Its files are looked at, but no server is asked."""
+    """Return the stats of a job that is stopped or in another process. Its files are looked at, but no server is asked."""
     checkpoint = os.path.abspath(os.path.expanduser(checkpoint))
     own_files = [checkpoint, *(name.removeprefix("rejects ") for name in progress.sinks if name != "to")]
     if job.to and job.to.startswith(("file:///", "parquet:///", "duckdb:///", "delta:///")):
@@ -73,7 +76,7 @@ def stored_stats(checkpoint: str, job: Job, progress: Progress) -> Stats:
 
 
 def _positions(progress: Progress) -> dict[str, Position]:
-    """Copies, since the job changes its own in place."""
+    """Return a copy of each stream's position, since the job changes its own in place."""
     return {key: dict(stream.position) for key, stream in progress.streams.items()}
 
 
@@ -93,7 +96,7 @@ def _bytes_on_disk(checkpoint: str) -> int:
 
 
 def _bytes_in_memory(store: Store) -> int:
-    """With what has spilled."""
+    """Return the size of a state that has no checkpoint file, with what has spilled."""
     try:
         return int(value(store.con, "SELECT sum(memory_usage_bytes + temporary_storage_bytes) FROM duckdb_memory()"))
     except duckdb.Error:  # the job has failed, and that error is the one to report

@@ -33,7 +33,7 @@ _SECRET_NAME = re.compile(
 
 
 def read_job(path: str, flags: Mapping[str, Any], secrets: Secrets) -> dict[str, Any]:
-    """The file's settings, overruled by `flags`. The variables in an overruled setting need not be set."""
+    """Return the file's settings, overruled by `flags`. The variables in an overruled setting need not be set."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             written = tomllib.loads(file.read())
@@ -51,7 +51,7 @@ def read_job(path: str, flags: Mapping[str, Any], secrets: Secrets) -> dict[str,
 
 
 def _check(written: dict[str, Any]) -> None:
-    """Options' values are checked as they are for any job."""
+    """Check the file's keys and their types. Options' values are checked later, as they are for any job."""
     for key, setting in written.items():
         require_known(key, _KEYS)
         _require_type(key, setting, dict if key == "tables" else _OWN_KEYS.get(key, object))
@@ -80,7 +80,10 @@ def _as_table(stream: Any) -> dict[str, Any]:
 
 
 def _not_overruled(written: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables are overruled one by one, and so is each setting of a stream."""
+    """Return the file's settings that no flag overrules.
+
+    Tables are overruled one by one, and so is each setting of a stream.
+    """
     overruled = set(flags)
     if overruled & {"query", "query_file"}:
         overruled |= {"query", "query_file"}
@@ -104,7 +107,7 @@ def _merged(kept: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _expanded(setting: Any, secrets: Secrets, *, is_stored: bool, is_sink: bool = False) -> Any:
-    """With each `${NAME}` replaced by its value.
+    """Return a setting with each `${NAME}` replaced by its value.
 
     A secret is refused where a checkpoint could record it: anywhere but in a client's settings or a sink's password.
     """
@@ -139,7 +142,7 @@ def _expanded(setting: Any, secrets: Secrets, *, is_stored: bool, is_sink: bool 
 
 
 def _located(settings: dict[str, Any], folder: str) -> dict[str, Any]:
-    """A job's or a stream's, with their paths taken from the folder."""
+    """Return a job's or a stream's settings, with relative paths taken from the folder."""
     located = dict(settings)
     for key, setting in settings.items():
         if key == "streams":

@@ -55,7 +55,7 @@ def _family(name: str, summary: str, samples: list[tuple[dict[str, str], Any]]) 
 
 @contextlib.contextmanager
 def serving(address: Address, read: Callable[[], Stats]) -> Iterator[None]:
-    """From a registry of its own, so that a process can run several jobs."""
+    """Serve the stats over HTTP, from a registry of its own, so that a process can run several jobs."""
     try:
         import prometheus_client
     except ImportError:

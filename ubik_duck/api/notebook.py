@@ -67,7 +67,7 @@ def _tuples(columns: Iterable[pa.ChunkedArray]) -> Iterator[tuple[Any, ...]]:
 
 
 class _Latest:
-    """The last rows to come. A group that comes again replaces its earlier row."""
+    """The last rows of a result that only grows or updates. A group that comes again replaces its earlier row."""
 
     def __init__(self, stream: Stream, most: int) -> None:
         self._job, self._most = stream._job, most
@@ -107,7 +107,7 @@ class _Current:
 
 
 def show_live(stream: Stream, deliveries: Iterator[Results | None], rows: int) -> None:
-    """Keeps some rows on show until the stream ends or the cell is interrupted."""
+    """Keep some rows on show until the stream ends or the cell is interrupted."""
     try:
         from IPython.display import display
     except ImportError:

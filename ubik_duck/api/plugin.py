@@ -56,7 +56,7 @@ class _Session:
         self._lock = threading.Lock()
 
     def publish(self, rows: _Rows) -> str:
-        """SQL that reads the rows."""
+        """Return SQL that reads the rows."""
         name = f"__ubik_{next(_numbers)}"
         with self._lock:
             run(self.cursor, f"ATTACH ':memory:' AS {name} (READ_WRITE, HIDDEN); USE {name}")
@@ -73,12 +73,15 @@ class _Session:
         return f"SELECT {typed} FROM {source}"
 
     def users_functions(self) -> set[str]:
-        """A statement is under way on the connection, so its TEMP macros are as `load` found them."""
+        """Return the names of the user's functions.
+
+        A statement is under way on the connection, so its TEMP macros are as `load` found them.
+        """
         with self._lock, self.cursor.cursor() as cursor:
             return self.found_functions | shims.users_functions(cursor)
 
     def table(self, given: Any) -> Any:
-        """The rows of the database's table, if `given` names one. Anything else, such as a path, stays as it is."""
+        """Return the rows of the database's table, if `given` names one. Anything else, such as a path, stays as it is."""
         if not isinstance(given, str) or os.path.exists(given):
             return given
         no_such_table = (duckdb.CatalogException, duckdb.IOException, duckdb.ParserException)
@@ -146,7 +149,10 @@ def _plan_stream(number: int, arguments: str) -> str:
         return job
 
     def read() -> _Deliveries:
-        """A prepared statement reads more than once, and only its first read has a job planned already."""
+        """Yield the job's results.
+
+        A prepared statement reads more than once, and only its first read has a job planned already.
+        """
         with _checkpoint_lock if options.checkpoint else contextlib.nullcontext():
             results = Stream(unread.pop() if unread else plan())._pulled()
             finished = list(results) if options.checkpoint and not options.follow else None
@@ -219,7 +225,7 @@ _FUNCTIONS = oneoff.FUNCTIONS | {
 
 
 def load(con: Connection) -> Connection:
-    """Loads the plugin into a connection, and returns that. Call it again after `register_aggregate`."""
+    """Load the plugin into a connection, and return that. Call it again after `register_aggregate`."""
     with reported_as("USAGE", "load() needs an open connection."):
         if con not in _by_connection:
             session = _by_connection[con] = _Session(con)
@@ -240,5 +246,5 @@ def load(con: Connection) -> Connection:
 
 
 def connect(database: str | os.PathLike[str] = ":memory:", *args: Any, **kwargs: Any) -> Connection:
-    """`duckdb.connect`, with the plugin loaded."""
+    """Open a connection as `duckdb.connect` does, with the plugin loaded."""
     return load(duckdb.connect(os.fspath(database), *args, **kwargs))

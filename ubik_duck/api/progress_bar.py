@@ -21,6 +21,8 @@ def _in_notebook() -> bool:
 
 
 class ProgressBar:
+    """Draws a job's rows, rate, watermark and time left, once it has run for a while."""
+
     def __init__(self, gauges: Gauges) -> None:
         self._gauges = gauges
         self._notebook = _in_notebook()

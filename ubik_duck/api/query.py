@@ -12,7 +12,7 @@ from .shims import users_functions
 
 
 def sql(con: Connection, query: str) -> duckdb.DuckDBPyRelation:
-    """A relation for `query` over `con`'s tables, in which aggregates may take any chain of suffixes."""
+    """Return a relation for `query` over `con`'s tables, in which aggregates may take any chain of suffixes."""
     text = rewritten(query, lambda: users_functions(con))
     try:
         if needs_functions(text):

@@ -20,7 +20,7 @@ _CONNECTION_SECONDS = 2.0  # for another connection to let go of a file
 
 
 def read_view(checkpoint: str, view: str) -> Results:
-    """`view` is state, rejects or results."""
+    """Return a checkpoint's state, rejects or results, as `view` says."""
     path = os.path.realpath(os.path.expanduser(checkpoint))
     began = job_seen_at = time.monotonic()
     while True:

@@ -29,12 +29,12 @@ _STAND_INS = [
 
 
 def users_functions(con: Connection) -> set[str]:
-    """In lower case."""
+    """Return the names of the user's own macros and scalar functions, in lower case."""
     return _functions(con)[0]
 
 
 def _functions(con: Connection) -> tuple[set[str], set[str]]:
-    """The user's, and our TEMP macros."""
+    """Return the names of the user's functions, and those of our TEMP macros."""
     ((users, ours),) = run(
         con,
         f"""SELECT
@@ -46,7 +46,10 @@ def _functions(con: Connection) -> tuple[set[str], set[str]]:
 
 
 def install(con: Connection, cursor: Connection, installed: dict[str, Chain]) -> set[str]:
-    """`installed` has the TEMP macros that earlier calls made, and is kept up to date. Gives the user's functions."""
+    """Install every shim, and return the names of the user's functions.
+
+    `installed` has the TEMP macros that earlier calls made, and is kept up to date.
+    """
     common = dict(shims.chains(filter(registry.is_common, registry.names())))
     others = dict(shims.chains(itertools.filterfalse(registry.is_common, registry.names())))
     users, ours = _functions(con)
@@ -61,7 +64,7 @@ def install(con: Connection, cursor: Connection, installed: dict[str, Chain]) ->
 def _install_temporary(
     con: Connection, chains: dict[str, Chain], users: set[str], ours: set[str], installed: dict[str, Chain]
 ) -> None:
-    """TEMP macros outlast a USE. But DuckDB finds them first, so each gives way to a user's that exists by now."""
+    """Create shims as TEMP macros. DuckDB finds those first, so each gives way to a user's function that exists by now."""
     wanted = {name: chain for name, chain in chains.items() if name.lower() not in users}
     new = {name: chain for name, chain in wanted.items() if name.lower() not in ours or installed.get(name) != chain}
     dropped = [f"DROP MACRO temp.{ident(name)}" for name in users & ours]
@@ -73,7 +76,7 @@ def _install_temporary(
 
 
 def _install_hidden(cursor: Connection, chains: dict[str, Chain]) -> None:
-    """In a hidden database at the end of the search path, where any function of the user's is found first."""
+    """Create shims in a hidden database, which is to be last on the search path."""
     with contextlib.suppress(duckdb.BinderException):  # another connection to the database has made them
         run(cursor, f"ATTACH ':memory:' AS {_DATABASE} (READ_WRITE, HIDDEN)")
         macros = (f"CREATE MACRO {ident(name)}{shims.definition(chain)}" for name, chain in chains.items())

@@ -1,4 +1,4 @@
-"""How far a stream has come in event time."""
+"""A stream's watermark state: how far each of its partitions has come in event time."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ Record = dict[str, Any]  # JSON, as a checkpoint stores it
 
 
 def as_datetime(micros: int) -> datetime:
-    """Within the years that Python has."""
+    """Return a time as a datetime, clamped to the years that Python has."""
     return datetime(1970, 1, 1) + timedelta(microseconds=min(max(micros, -62 * 10**15), 253_402_300_799 * 10**6))
 
 
 @dataclass(frozen=True)
 class Held:
-    """A row so far ahead that max_skew must see the next before it can judge."""
+    """A row so far ahead in event time that max_skew can judge it only when the next row comes."""
 
     row: str  # Arrow IPC, in base64
     position: int
@@ -44,7 +44,7 @@ class Leap:
 
     @property
     def is_into_future(self) -> bool:
-        """By more than a day, on this machine's clock."""
+        """Whether the row is more than a day ahead of the wall clock, and the rows before it were not."""
         return NO_TIME < self.before < now() * 1e6 + DAY < self.time
 
     def to_record(self) -> Record:
@@ -57,7 +57,7 @@ class Leap:
 
 @dataclass(frozen=True)
 class Track:
-    """One partition's time."""
+    """The watermark state of one partition."""
 
     lines: int = 0
     greatest: int = NO_TIME
@@ -102,6 +102,8 @@ class Track:
 
 @dataclass(frozen=True)
 class Clock:
+    """A stream's event-time clock: the watermark state of all its partitions. Each chunk gives a new one."""
+
     tracks: dict[int, Track] = field(default_factory=dict)
     next_lines: dict[str, int] = field(default_factory=dict)  # by the chunk's counter
     closed: int = NO_TIME  # every partition has passed it, or it was forced
@@ -109,31 +111,33 @@ class Clock:
 
     @property
     def greatest(self) -> int:
-        """Of the times seen."""
+        """The greatest event time in any partition."""
         return max((track.greatest for track in self.tracks.values()), default=NO_TIME)
 
     @property
     def has_strayed(self) -> bool:
-        """Whether a row from the future has taken it along."""
+        """Whether a row dated in the future has moved a partition's watermark."""
         return any(track.leap.is_into_future for track in self.tracks.values() if track.leap)
 
     @property
     def furthest(self) -> int:
-        """The watermark, if no partition held it back."""
+        """The greatest watermark of any partition, or the closed time if that is later."""
         return max([self.closed, *(track.watermark for track in self.tracks.values())])
 
     @property
     def watermark(self) -> datetime | None:
-        """As a user is told it. A forced closing does not take it past the rows."""
+        """The watermark that a user is shown. A forced closing does not take it past the rows."""
         known = [track.watermark for track in self.tracks.values() if track.watermark > NO_TIME]
         if not known:
             return None
         return as_datetime(min(max(known), max(min(known), self.closed)))
 
     def forced(self, time: int, cause: str) -> Clock:
+        """Return the clock with all windows closed up to a time, whether or not the partitions have passed it."""
         return replace(self, closed=time, forced_by=cause) if time > self.closed else self
 
     def rewound(self, time: int) -> Clock:
+        """Return the clock with no watermark later than a time."""
         tracks = {number: track.rewound(time) for number, track in self.tracks.items()}
         return replace(self, tracks=tracks, closed=min(self.closed, time), forced_by="rewind")
 

@@ -19,6 +19,8 @@ _AGGREGATES = frozenset(
 
 @dataclass(frozen=True)
 class Function:
+    """What the planner needs to know of a built-in function."""
+
     is_aggregate: bool = False
     is_volatile: bool = False
     macros: tuple[tuple[list[str], str], ...] = ()  # each overload's parameters and body

@@ -54,7 +54,7 @@ def is_unknown(kind: Type) -> bool:
 
 
 def fields(kind: Type) -> list[tuple[str, Type]]:
-    """A struct's fields, a map's key and value, or a list's element."""
+    """Return a struct's fields, a map's key and value, or a list's element."""
     return nesting.members(kind)
 
 
@@ -67,7 +67,7 @@ def struct_type(members: list[tuple[str, Any]]) -> str:
 
 
 def map_leaves(kind: Type, leaf: Callable[[Type], str]) -> str:
-    """A type of the same shape, with each plain type in it replaced."""
+    """Return a type of the same shape, with each plain type in it replaced."""
     if kind.id in LISTS:
         return map_leaves(element(kind), leaf) + "[]"
     if kind.id in STRUCTS:
@@ -79,12 +79,12 @@ def map_leaves(kind: Type, leaf: Callable[[Type], str]) -> str:
 
 
 def portable(kind: Type) -> str:
-    """A type that holds the same values and survives Arrow and Parquet: text, where nothing else does."""
+    """Return a type that holds the same values and survives Arrow and Parquet: text, where nothing else does."""
     return map_leaves(kind, lambda leaf: str(leaf) if leaf.id in _PORTABLE else "VARCHAR")
 
 
 def zero(kind: Type) -> str | None:
-    """SQL for the type's zero, if it has one."""
+    """Return SQL for the type's zero, if it has one."""
     if kind.id in STRUCTS:
         value = "row(" + commas(zero(child) or "NULL" for _, child in fields(kind)) + ")"
     elif kind.id in NUMBERS or kind.id in ("boolean", "bignum"):
@@ -101,7 +101,7 @@ def zero(kind: Type) -> str | None:
 
 
 def names_of_structs(kind: Type) -> set[str]:
-    """The lower-case names of the fields, at any depth, that hold a struct; '' stands for the value itself."""
+    """Return the lower-case names of the fields, at any depth, that hold a struct; '' stands for the value itself."""
     if kind.id in LISTS:
         return names_of_structs(element(kind))
     if kind.id not in STRUCTS:
@@ -110,22 +110,22 @@ def names_of_structs(kind: Type) -> set[str]:
 
 
 def widened(sql: str, kind: Type | str) -> str:
-    """A cast that also takes a State value, whose one field is named for its arguments' types."""
+    """Return SQL for a cast that also takes a State value, whose one field is named for its arguments' types."""
     if not str(kind).startswith('STRUCT("[""ubik"'):
         return f"{sql}::{kind}"
     return f"CASE WHEN {sql} IS NOT NULL THEN row(struct_extract_at({sql}, 1))::{kind} END"
 
 
 def has_unknown(kind: Type | str) -> bool:
-    """Whether some of it has only ever been NULL."""
+    """Return whether any part of a type has only ever been NULL."""
     return UNKNOWN in str(kind) and nesting.holds(parse(str(kind)), ["null"])
 
 
 def as_kept(kind: Type) -> str:
-    """Like `storable`, but a bare NULL keeps its type, which any other may take."""
+    """Return the `storable` type, except that a bare NULL keeps its type, which any other may take."""
     return UNKNOWN if is_unknown(kind) else storable(kind)
 
 
 def storable(kind: Type) -> str:
-    """The type, with text for whatever has only ever been NULL."""
+    """Return the type, with text for whatever has only ever been NULL."""
     return nesting.with_text_for(kind, ["null"]) if UNKNOWN in str(kind) else str(kind)

@@ -41,7 +41,7 @@ def open_connection(**settings: Any) -> Connection:
 
 
 def open_threadless(*, lossless: bool = True) -> Connection:
-    """A connection that works on its caller's thread, and touches no file."""
+    """Return a connection that works on its caller's thread, and touches no file."""
     return open_connection(threads=1, async_threads=0, temp_directory="", arrow_lossless_conversion=lossless)
 
 
@@ -53,7 +53,7 @@ def without_progress_bar(con: Connection) -> Connection:
 
 
 def scratch(*, lossless: bool = True) -> Connection:
-    """This thread's connection for parsing, typing and other work that keeps nothing."""
+    """Return this thread's connection for parsing, typing and other work that keeps nothing."""
     key = os.getpid(), threading.get_ident(), lossless
     if key not in _scratch:
         _scratch[key] = open_threadless(lossless=lossless)
@@ -61,7 +61,7 @@ def scratch(*, lossless: bool = True) -> Connection:
 
 
 def run(con: Connection, sql: str) -> list[tuple[Any, ...]]:
-    """Runs statements and fetches the whole result, because an open result owns its connection."""
+    """Run statements and fetch the whole result, because an open result owns its connection."""
     return con.execute(sql).fetchall()
 
 
@@ -74,7 +74,10 @@ def fetch(con: Connection, sql: str) -> pa.Table:
 
 
 def exported(relation: duckdb.DuckDBPyRelation) -> pa.Table:
-    """Arrow counts an interval's time in nanoseconds, and DuckDB lets that overflow unseen."""
+    """Return a result as Arrow, and refuse an interval that is too long for it.
+
+    Arrow counts an interval's time in nanoseconds, and DuckDB lets that overflow unseen.
+    """
     tests = [
         nesting.any_leaf(f"#{number}", kind, "interval", lambda value: f"abs(hour({value})) >= {_ARROW_HOURS}")
         for number, kind in enumerate(relation.types, 1)
@@ -90,7 +93,7 @@ def exported(relation: duckdb.DuckDBPyRelation) -> pa.Table:
 
 
 def carry(con: Connection, sql: str) -> pa.Table:
-    """A result on its way to another connection, which must cast each column back. Intervals travel as text."""
+    """Return a result for another connection, which must cast each column back. Intervals travel as text."""
     return with_text_for(con.sql(sql), ["interval"]).to_arrow_table()
 
 
@@ -156,7 +159,7 @@ def registered(con: Connection, name: str, table: pa.Table) -> Iterator[Connecti
 
 
 def integers(values: Sequence[int] | np.ndarray) -> pa.Array:
-    """An Arrow array without `pa.array`, which imports pandas where that is installed."""
+    """Return integers as an Arrow array, without `pa.array`, which imports pandas where that is installed."""
     data = np.ascontiguousarray(values, dtype=np.int64)
     return pa.Array.from_buffers(pa.int64(), len(data), [None, pa.py_buffer(data)])
 
@@ -184,7 +187,7 @@ def rows_where(table: pa.Table, is_kept: np.ndarray) -> pa.Table:
 
 
 def numbers(column: pa.ChunkedArray) -> np.ndarray:
-    """A BIGINT column with no NULLs, as numpy."""
+    """Return a BIGINT column with no NULLs, as numpy."""
     parts = [
         np.frombuffer(part.buffers()[1], np.int64, len(part), part.offset * 8) for part in column.chunks if len(part)
     ]

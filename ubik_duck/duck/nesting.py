@@ -11,7 +11,7 @@ from .quoting import commas, ident, literal
 
 
 def members(kind: Type) -> list[tuple[str, Type]]:
-    """A struct's fields, a union's alternatives, a map's key and value, or a list's element."""
+    """Return a struct's fields, a union's alternatives, a map's key and value, or a list's element."""
     if kind.id not in ("list", "array", "struct", "tuple", "map", "union"):
         return []
     children: list[Any] = kind.children
@@ -24,7 +24,7 @@ def holds(kind: Type, leaves: Collection[str]) -> bool:
 
 
 def spelled(kind: Type, inner: list[str]) -> str:
-    """A nested type, with other types for its members."""
+    """Return a nested type, with other types for its members."""
     if kind.id in ("list", "array"):
         return f"{inner[0]}[{dict(kind.children).get('size', '')}]"
     if kind.id in ("struct", "union"):
@@ -41,7 +41,7 @@ def with_text_for(kind: Type, leaves: Collection[str]) -> str:
 
 
 def any_leaf(sql: str, kind: Type, leaf: str, test: Callable[[str], str], depth: int = 0) -> str:
-    """SQL for whether the test holds for any value of the type `leaf`. An empty or NULL list counts as one NULL."""
+    """Return SQL for whether the test holds for any value of the type `leaf`. An empty or NULL list counts as one NULL."""
     if kind.id == leaf:
         return test(sql)
     if not holds(kind, [leaf]):

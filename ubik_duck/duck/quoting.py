@@ -13,7 +13,7 @@ def ident(name: str) -> str:
 
 
 def fold(name: str) -> str:
-    """DuckDB ignores the case of ASCII letters only."""
+    """Return a name in lower case as DuckDB compares it: in ASCII letters only."""
     return name.encode().lower().decode()
 
 
@@ -43,7 +43,7 @@ def all_of(conditions: Iterable[str]) -> str:
 
 
 def same_keys(left: str, right: str, keys: Iterable[str]) -> str:
-    """A join condition under which NULL keys match, as they do in GROUP BY."""
+    """Return a join condition under which NULL keys match, as they do in GROUP BY."""
     return all_of(f"{left}.{key} IS NOT DISTINCT FROM {right}.{key}" for key in keys)
 
 
@@ -57,7 +57,7 @@ def struct(fields: Iterable[tuple[str, str]]) -> str:
 
 
 def unique(names: Iterable[str]) -> list[str]:
-    """With _1, _2, ... after a name that is taken, as DuckDB does for a table."""
+    """Return the names with _1, _2, ... after each that is taken, as DuckDB does for a table."""
     taken: dict[str, str] = {}
     repeats = Counter[str]()
     for base in names:

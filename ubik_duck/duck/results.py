@@ -1,4 +1,4 @@
-"""Results as text. DuckDB spells every value."""
+"""A batch of results, and how it is written as Arrow, JSON, CSV or a table of text. DuckDB spells every value."""
 
 from __future__ import annotations
 
@@ -49,12 +49,12 @@ class Results:
         return Results(fetch(scratch(), f"SELECT {nulls} LIMIT 0"), names, types)
 
     def with_op(self, deletes: pa.Array | pa.ChunkedArray) -> Results:
-        """`deletes` has 1 for each row that is a delete, and else 0."""
+        """Return the results with the column `_op` in front. `deletes` has 1 for each row that is a delete, and else 0."""
         ops = strings([b"insert", b"delete"]).cast(pa.string()).take(deletes)
         return Results(self.table.add_column(0, OP, ops), [OP, *self.names], ["VARCHAR", *self.types])
 
     def columns(self) -> list[tuple[str, Type]]:
-        """SQL for each column of the table, and its type."""
+        """Return SQL for each column of the table, and its type."""
         pairs = zip(self.table.column_names, self.types, strict=True)
         return [(f"{ident(stored)}::{kind}", datatypes.parse(kind)) for stored, kind in pairs]
 
@@ -67,13 +67,13 @@ class Results:
             return prepared.fetch(f"SELECT {select_list} FROM __ubik_results")
 
     def arrow(self) -> pa.Table:
-        """In the Arrow types that DuckDB gives by default."""
+        """Return the rows in the Arrow types that DuckDB gives by default."""
         is_plain = self.table.schema.types == [_PLAIN_ARROW.get(kind) for kind in self.types]
         table = self.table if is_plain else self.query(commas(sql for sql, _ in self.columns()), lossless=False)
         return table.rename_columns(list(self.names))
 
     def json_objects(self) -> str:
-        """SQL for a row as a JSON object."""
+        """Return SQL for a row as a JSON object."""
         columns, names = self.columns(), unique(self.names)
         return _object([(names[i], as_json(*columns[i])) for i in range(len(names))])
 
@@ -107,7 +107,7 @@ class Results:
         return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True)).encode()
 
     def lines(self, line: str) -> bytes:
-        """A line for each row. `line` is SQL for its text."""
+        """Return a line for each row. `line` is SQL for its text."""
         pieces = []
         for texts in self.query(f"{line} || chr(10)").column(0).chunks:
             offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, texts.offset * 4)
@@ -134,7 +134,10 @@ def _object(members: list[tuple[str, str]]) -> str:
 
 
 def as_json(sql: str, kind: Type, depth: int = 0) -> str:
-    """to_json would round wide integers and decimals, and write NaN, which is not JSON."""
+    """Return SQL for a value as JSON text.
+
+    to_json would round wide integers and decimals, and write NaN, which is not JSON.
+    """
     item = f"item{depth}"
     if kind.id in datatypes.INTEGERS | {"bignum", "boolean"}:
         text = f"({sql})::VARCHAR"

@@ -71,7 +71,7 @@ class Spool:
 
     @property
     def rows(self) -> Rows:
-        """One table if all are in memory, which DuckDB scans without calling Python."""
+        """The rows to scan: one table if all are in memory, which DuckDB scans without calling Python, and else the spool."""
         return self if any(isinstance(each, _Spilled) for each in self._pieces) else pa.concat_tables(self._pieces)
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ import duckdb
 
 
 def tokens(sql: str) -> list[tuple[int, bytes]]:
-    """Each token's offset in the UTF-8 text, and its text. Comments are left out."""
+    """Return each token's offset in the UTF-8 text, and its text. Comments are left out."""
     data = sql.encode()
     found = duckdb.tokenize(sql)
     ends = [start for start, _ in found[1:]] + [len(data)]
@@ -18,7 +18,7 @@ def tokens(sql: str) -> list[tuple[int, bytes]]:
 
 
 def normalized(sql: str) -> str:
-    """Without its spacing, comments and letter case outside literals."""
+    """Return SQL without its spacing, comments and letter case outside literals."""
     words = [text.decode() for _, text in tokens(sql)]
     kept = (word if "'" in word or word.startswith("$") else word.lower() for word in words)
     return " ".join(kept).rstrip("; ")

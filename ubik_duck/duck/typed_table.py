@@ -39,7 +39,7 @@ class TypedTable:
         return TypedTable(carry(scratch(), f"SELECT {nulls} LIMIT 0"), dict(types))
 
     def select(self, source: str) -> str:
-        """The rows in their own types, from the Arrow table under the name `source`."""
+        """Return SQL for the rows in their own types, from the Arrow table under the name `source`."""
         columns = (f"{ident(name)}::{kind} AS {ident(name)}" for name, kind in self.types.items())
         return f"SELECT {commas(columns)} FROM {ident(source)}"
 
@@ -49,13 +49,13 @@ class TypedTable:
         run(con, f"CREATE OR REPLACE TEMP VIEW {ident(name)} AS {self.select(hidden)}")
 
     def cast(self, types: Mapping[str, str]) -> TypedTable:
-        """These columns, in this order."""
+        """Return these columns, in this order and in these types."""
         columns = commas(f"{ident(name)}::{kind} AS {ident(name)}" for name, kind in types.items())
         with registered(scratch(), _ROWS, self.table) as con:
             return TypedTable(carry(con, f"SELECT {columns} FROM ({self.select(_ROWS)})"), dict(types), self.collated)
 
     def survives(self, name: str, kind: str) -> bool:
-        """Whether each value of a column comes back the same from a cast to `kind`."""
+        """Return whether each value of a column comes back the same from a cast to `kind`."""
         back = f"TRY_CAST(TRY_CAST({ident(name)} AS {kind}) AS {self.types[name]})"
         with registered(scratch(), _ROWS, self.table) as con:
             return not run(con, f"FROM ({self.select(_ROWS)}) WHERE {ident(name)} IS DISTINCT FROM {back} LIMIT 1")
@@ -71,7 +71,7 @@ def _types(relation: duckdb.DuckDBPyRelation) -> dict[str, str]:
 
 
 def as_table(data: Any) -> TypedTable | None:
-    """The rows of an Arrow table or batch, a relation or a DataFrame. None for anything else."""
+    """Return the rows of an Arrow table or batch, a relation or a DataFrame. None for anything else."""
     if isinstance(data, TypedTable):
         return data
     if isinstance(data, pa.RecordBatch):
@@ -89,7 +89,7 @@ def as_table(data: Any) -> TypedTable | None:
 
 
 def as_reader(relation: duckdb.DuckDBPyRelation) -> tuple[pa.RecordBatchReader, dict[str, str]]:
-    """A relation's rows, a batch at a time, and their types."""
+    """Return a relation's rows, a batch at a time, and their types."""
     return with_text_for(relation, _LOSSY).to_arrow_reader(), _types(relation)
 
 
@@ -124,7 +124,10 @@ def _with_enums(kind: Type, dtype: Any) -> str:
 
 
 def collated_columns(relation: duckdb.DuckDBPyRelation) -> tuple[str, ...]:
-    """A type does not show its collation, but a comparison does. No row is read."""
+    """Return the columns of a relation that have a collation.
+
+    A type does not show its collation, but a comparison does. No row is read.
+    """
 
     def is_collated(text: str) -> str:
         return f"coalesce({text}, 'a') < 'B' OR coalesce({text}, 'e' || chr(769)) >= 'f' OR coalesce({text}, 'é') < 'f'"

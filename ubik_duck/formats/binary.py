@@ -21,12 +21,12 @@ _RAW_BYTES = 1000
 
 
 class Reader(Protocol):
-    """Of one schema."""
+    """Decodes the records of one writer's schema."""
 
     shape: Shape
 
     def read(self, values: pa.Array, columns: Collection[str] | None) -> pa.Table:
-        """A row for each value, with these columns or all. Raises ValueError if any value is not a whole record."""
+        """Return a row for each value, with these columns or all. Raises ValueError if any value is not a whole record."""
 
 
 def show_columns(reader: Reader, observer: Observer) -> None:
@@ -39,7 +39,7 @@ def numbered(table: pa.Table, lines: np.ndarray) -> pa.Table:
 
 
 def bad_row(line: int, cause: str, value: bytes) -> BadRow:
-    """Its raw text is spelled as a BLOB."""
+    """Return a bad row whose raw text is the value, spelled as a BLOB."""
     spelled = (chr(code) if 32 <= code < 127 and code != 92 else f"\\x{code:02X}" for code in value[:_RAW_BYTES])
     return BadRow(int(line), cause, raw="".join(spelled))
 
@@ -47,9 +47,10 @@ def bad_row(line: int, cause: str, value: bytes) -> BadRow:
 def salvage(
     reader: Reader, values: pa.Array, lines: np.ndarray, columns: Collection[str] | None
 ) -> tuple[list[pa.Table], dict[int, str]]:
-    """The rows that can be read, with LINE, and by line why each other cannot. A library fails a batch as a whole.
+    """Return the rows that can be read, with LINE, and by line why each other cannot.
 
-    There is one table, unless the values decide a column's type.
+    A library fails a batch as a whole, so one that fails is split. There is one table, unless the values decide a
+    column's type.
     """
     tables, causes = [numbered(reader.read(values[:0], columns), lines[:0])], {}
     waiting = [(0, len(values))]
@@ -68,7 +69,7 @@ def salvage(
 
 
 def as_json(records: Records) -> pa.Table:
-    """LINE and TEXT."""
+    """Return typed records as JSON, in the columns LINE and TEXT."""
     parts = [with_lines(strings([]), np.empty(0, np.int64))]
     for table in (records.table, *records.others):
         if table.num_columns > 1:
@@ -78,7 +79,7 @@ def as_json(records: Records) -> pa.Table:
 
 
 def read_long(data: bytes, at: int) -> tuple[int, int]:
-    """A zigzag varint, and where it ends. Raises IndexError if the data end first."""
+    """Return a zigzag varint, and where it ends. Raises IndexError if the data end first."""
     number = 0
     for shift in range(0, 70, 7):
         byte, at = data[at], at + 1

@@ -56,8 +56,10 @@ def _best(sample: bytes, candidates: tuple[str, ...]) -> str:
 
 
 class ByteStream(Protocol):
+    """Bytes that are read by offset, and may still be growing."""
+
     def peek(self, offset: int, size: int) -> bytes:
-        """Fewer than `size` bytes only if no more are there yet. Offsets never go back."""
+        """Return `size` bytes from an offset, or fewer if no more are there yet. Offsets never go back."""
 
 
 class _Duplicate(io.FileIO):
@@ -73,14 +75,14 @@ class Seekable:
         self._whole = os.pread(descriptor, self._status.st_size, 0) if self._status.st_size <= _SMALL else None
 
     def duplicate(self) -> BinaryIO:
-        """The same file, open for as long as anything refers to it."""
+        """Return the same file, open for as long as anything refers to it."""
         return _Duplicate(os.dup(self._descriptor))
 
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size if self._whole is None else len(self._whole)
 
     def modified(self) -> int:
-        """In nanoseconds."""
+        """Return the time of the last change, in nanoseconds."""
         return (os.fstat(self._descriptor) if self._whole is None else self._status).st_mtime_ns
 
     def peek(self, offset: int, size: int) -> bytes:
@@ -90,7 +92,7 @@ class Seekable:
 
 
 class Sequential:
-    """Over blocks, of which an empty one means that the next has not come yet."""
+    """A byte stream over an iterator of blocks. An empty block means that the next has not come yet."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks
@@ -114,7 +116,7 @@ class Sequential:
 
 
 class _Reader(io.RawIOBase):
-    """Gives the bytes that were read ahead, and then the rest."""
+    """A file that gives the bytes that were read ahead, and then the rest."""
 
     def __init__(self, first: bytes, read: Callable[[int], bytes]) -> None:
         self._first, self._read = first, read
@@ -142,12 +144,12 @@ def _ends_lines_with_return(head: bytes) -> bool:
 
 
 def _is_plain(head: bytes) -> bool:
-    """Whether the bytes on disk are the text itself, so that offsets can be sought."""
+    """Return whether the bytes on disk are the text itself, so that offsets can be sought."""
     return not (_compression(head) or _wide_encoding(head) or _ends_lines_with_return(head))
 
 
 def decoded_blocks(read: Callable[[int], bytes], encoding: str | None = None) -> Iterator[bytes]:
-    """Decompressed, in UTF-8, and with LF for a lone CR. `read` gives no bytes only at the end."""
+    """Yield a source's bytes decompressed, in UTF-8, and with LF for a lone CR. `read` gives no bytes only at the end."""
     reader: Any = _Reader(first := read(_BLOCK), read)
     if compression := _compression(first):
         reader = pa.CompressedInputStream(pa.PythonFile(reader, mode="r"), compression)
@@ -164,7 +166,7 @@ def decoded_blocks(read: Callable[[int], bytes], encoding: str | None = None) ->
 
 
 def _transcoded(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    """What cannot be decoded is marked, and so makes one bad row."""
+    """Yield the blocks in UTF-8. What cannot be decoded is marked, and so makes one bad row."""
     try:
         yield from (text.encode(errors="surrogatepass") for text in codecs.iterdecode(blocks, encoding, MARK_ERRORS))
     except UnicodeError as error:  # some codecs call no handler

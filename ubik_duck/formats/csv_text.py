@@ -38,6 +38,8 @@ _UNCLOSED = "a quoted field does not close at a delimiter or the end of the line
 
 @dataclass(frozen=True)
 class CsvText:
+    """A payload of whole CSV records, without their header."""
+
     kind: ClassVar[str] = "csv"
     data: Bytes
     dialect: Dialect
@@ -99,7 +101,7 @@ def cells(records: Records, columns: Collection[str]) -> Records:
 
 
 def _split(texts: pa.Array, grammar: Delimited, columns: list[int], width: int) -> _Split:
-    """One delimiter too many at the end is forgiven."""
+    """Split records into the cells of some columns. One delimiter too many at the end is forgiven."""
     found, uneven = _parsed(texts, grammar, columns, width)
     if longer := [row for row, count in uneven.items() if count == width + 1]:
         records = split(texts)

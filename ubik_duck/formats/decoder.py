@@ -1,4 +1,4 @@
-"""From a payload's records to typed rows, and the bad rows among them."""
+"""Turns a payload's records into typed rows, and sets the bad ones aside."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _UNION_BY_NAME = """(csv={"union_by_name": true} reads it as NULL)"""
 
 @dataclass
 class Decoded:
+    """The typed rows of a payload, and the records that gave none."""
+
     table: pa.Table  # LINE and the columns of the good rows
     span: int
     bad: list[BadRow]
@@ -33,7 +35,11 @@ class Decoded:
 
 
 class Decoder:
-    """The scanner reads the records of text that it is certain of. The others are split into cells, and converted."""
+    """Decodes payloads to one schema.
+
+    On the fast path the scanner reads the text that it is certain of. On the checked path the other records are split
+    into cells, and converted.
+    """
 
     def __init__(self, con: Connection, wanted: Wanted, *, explains: bool = False) -> None:
         """If it `explains`, the cause of a chunk's first bad row of each kind quotes what is wrong with it."""
@@ -100,7 +106,10 @@ class Decoder:
         return self._types[table.schema]
 
     def _with_whole_header(self, records: Records) -> Records:
-        """A column that was renamed or dropped would be NULL in silence, so each row under such a header is bad."""
+        """Return the records, or make each a bad row if their header lacks a required column.
+
+        A column that was renamed or dropped would otherwise be NULL in silence.
+        """
         if not (dialect := records.dialect) or dialect.union_by_name:
             return records
         present = {*dialect.places(self._schema), *records.table.column_names}

@@ -31,6 +31,8 @@ _NUMBER_OR_TIME = re.compile(r"\s*[-+]?\.?\d[-+\d.,:/TZ\s]*")
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a CSV file is written, and what its header says."""
+
     grammar: Delimited
     header: tuple[str, ...]
     lines_above: int  # how many lines the titles and the header have
@@ -41,7 +43,7 @@ class Dialect:
     first_cell: str = field(default="", compare=False)
 
     def is_comment(self, record: str) -> bool:
-        """Whether a record that starts with `comment` is one."""
+        """Return whether a record that starts with `comment` is one."""
         return not self.is_comment_guessed or _reads_like_comment(record, self.grammar, len(self.header))
 
     def places(self, columns: Iterable[str]) -> dict[str, int]:
@@ -52,7 +54,7 @@ class Dialect:
 
 @dataclass(frozen=True)
 class _Reading:
-    """The sample as a table that starts at some line."""
+    """One way to read a sample: as a table that starts at some line."""
 
     grammar: Delimited
     skipped: int
@@ -74,7 +76,10 @@ class _Reading:
 
 
 def sniff(head: bytes, encoding: str, is_whole: bool, settings: Mapping[str, Any], known: Collection[str]) -> Dialect:
-    """`settings` are the user's, and overrule all guessing. `known` are names that columns may have."""
+    """Return the dialect of a CSV text, from its first bytes.
+
+    `settings` are the user's, and overrule all guessing. `known` are names that columns may have.
+    """
     most = _SAMPLED_LINES + settings.get("skip", 0)
     *lines, last = head.decode(encoding, "replace").encode().split(b"\n", most)
     if len(lines) < most and (is_whole or not lines):
@@ -110,12 +115,15 @@ def _without_comments(lines: tuple[bytes, ...], mark: str | None) -> tuple[bytes
 
 
 def _reads_like_comment(record: str, grammar: Delimited, width: int) -> bool:
-    """`# paused` does, and so does `#paused` in a table of several columns. `#ff0000,red` does not."""
+    """Return whether a record looks like a comment.
+
+    `# paused` does, and so does `#paused` in a table of several columns. `#ff0000,red` does not.
+    """
     return record.startswith("#") and (record[1:2] in " #\r\n" or (width > 1 and grammar.delimiter not in record))
 
 
 def _has_comments(lines: tuple[bytes, ...], table: _Reading) -> bool:
-    """Whether a line that starts with # stands above the table, or a record that reads like a comment does not fit it."""
+    """Return whether a line that starts with # stands above the table, or a record that reads like a comment does not fit it."""
     text, grammar, width = b"".join(lines[table.skipped :]), table.grammar, len(table.rows[0])
     edges = itertools.pairwise([0, *grammar.ends(text, True).tolist()]) if b"\n#" in text else ()
     records = (text[begin:end].decode() for begin, end in edges)
@@ -126,7 +134,7 @@ def _has_comments(lines: tuple[bytes, ...], table: _Reading) -> bool:
 
 
 def _has_header(table: _Reading, known: Collection[str]) -> bool:
-    """Where the first row reads like the others, a name that the job goes by decides. Otherwise it is a row."""
+    """Return whether the first row is a header. Where it reads like the others, a name that the job uses decides."""
     cells = table.rows[0]
     if _names_any(table, known):
         return True
@@ -147,7 +155,7 @@ def _numbered(width: int) -> list[str]:
 def _below_titles(
     lines: tuple[bytes, ...], starts: list[int], given: Mapping[str, Any], known: Collection[str]
 ) -> _Reading:
-    """`starts` are the lines that have any text."""
+    """Return the reading that starts below any title lines. `starts` are the lines that have any text."""
     table = _read(lines, starts[0], given)
     for passed, start in enumerate(starts[1:_TITLE_LINES], 1):
         is_caption = table.skipped == starts[passed - 1] and _may_be_caption(table.rows[0])
@@ -161,7 +169,10 @@ def _below_titles(
 
 
 def _read(lines: tuple[bytes, ...], skipped: int, given: Mapping[str, Any]) -> _Reading:
-    """Quoting other than the standard must fit more rows: an apostrophe is seldom a quote."""
+    """Return the best reading of the lines from `skipped` on.
+
+    Quoting other than the standard must fit more rows: an apostrophe is seldom a quote.
+    """
     text = b"".join(lines[skipped:])
     sniffed, has_header = (None if given else _evident(lines[skipped:])) or _ask_duckdb(text, given)
     standard = Delimited(sniffed.delimiter, quote := given.get("quote", '"'), given.get("escape") or quote)
@@ -180,14 +191,14 @@ def _read(lines: tuple[bytes, ...], skipped: int, given: Mapping[str, Any]) -> _
 
 
 def _heads_with_years(rows: list[list[str]]) -> bool:
-    """Whether the only numbers in the first row are several years, above columns that hold none."""
+    """Return whether the only numbers in the first row are several years, above columns that hold none."""
     header, *others = ([bool(_YEAR.fullmatch(cell)) for cell in row] for row in rows)
     is_year_below = any(is_year and below for row in others for is_year, below in zip(header, row, strict=False))
     return bool(others) and 1 < sum(header) == _numbers(rows[0]) and not is_year_below
 
 
 def _rows(text: bytes, grammar: Delimited) -> tuple[list[list[str]], str]:
-    """The rows that are not blank, and the text of the first. One with a stray quote has no cells."""
+    """Return the rows that are not blank, and the text of the first. One with a stray quote has no cells."""
     ends, stray, _ = grammar.scan(text, True)
     broken = set(np.searchsorted(ends, stray, "right").tolist()) - {0}
     records = [text[begin:end].decode() for begin, end in itertools.pairwise([0, *ends.tolist()])]
@@ -196,7 +207,10 @@ def _rows(text: bytes, grammar: Delimited) -> tuple[list[list[str]], str]:
 
 
 def _evident(lines: tuple[bytes, ...]) -> tuple[Delimited, bool] | None:
-    """Asking costs milliseconds a file. It is needless under a header of words, if all lines have the same delimiters."""
+    """Return the grammar, if all lines have the same delimiters under a header of words.
+
+    Asking DuckDB costs milliseconds a file.
+    """
     marks = {line.translate(None, _UNMARKED) for line in lines}
     only = marks.pop()
     is_evident = not marks and len(set(only)) == 1 and only[0] in b",;|\t" and not re.search(rb"\d", lines[0])
@@ -226,7 +240,7 @@ def _numbers(cells: list[str]) -> int:
 
 
 def _may_be_caption(cells: list[str]) -> bool:
-    """Words that a spreadsheet has padded to the table's width, or that have commas of their own."""
+    """Return whether a row is words that a spreadsheet has padded to the table's width, or prose with commas."""
     is_prose = all(cell.startswith(" ") for cell in cells[1:] if cell)
     return (
         len(cells) > 1
@@ -237,7 +251,7 @@ def _may_be_caption(cells: list[str]) -> bool:
 
 
 def _is_under_title(below: _Reading, above: _Reading, is_caption: bool) -> bool:
-    """Whether the table starts further down. Taking a header for a title would lose a row."""
+    """Return whether the table starts further down. Taking a header for a title would lose a row."""
     header, (fitting, width) = below.rows[0], below.score
     if is_caption and below.score <= above.score:
         heads_numbers = not _numbers(header) and any(map(_numbers, below.rows[1:]))
@@ -250,7 +264,7 @@ def _is_under_title(below: _Reading, above: _Reading, is_caption: bool) -> bool:
 
 
 def _is_short_header(above: _Reading, below: _Reading) -> bool:
-    """Whether a line of several names stands right above rows that are longer, and of which none looks like a header."""
+    """Return whether a line of several names stands right above rows that are longer, and of which none looks like a header."""
     names, (first, *rows) = above.rows[0], below.rows
     is_list = 1 < len(names) < len(first) and not _numbers(names) and all(name[:1].isalpha() for name in names)
     is_next = above.grammar.delimiter == below.grammar.delimiter and below.skipped == above.skipped + above.first_span

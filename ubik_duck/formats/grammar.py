@@ -21,7 +21,7 @@ SEPARATES = np.isin(np.arange(256), list(b" \t\r\n,[]"))  # by byte: whether it 
 
 
 def where(data: Bytes, *wanted: int) -> np.ndarray:
-    """The offsets of these bytes. numpy goes block by block, so that the marks stay in the processor's cache."""
+    """Return the offsets of these bytes. numpy goes block by block, so that the marks stay in the processor's cache."""
     if compiled and len(wanted) == 1:
         return np.frombuffer(compiled.find(data, *wanted), np.int64)
     codes, marks = np.frombuffer(data, np.uint8), [np.empty(0, np.uint8)]
@@ -53,11 +53,11 @@ class Lines:
     """NDJSON and plain text: a record is a line."""
 
     def ends(self, data: Bytes, final: bool) -> np.ndarray:
-        """The offset after each whole record. `final` says that no text follows."""
+        """Return the offset after each whole record. `final` says that no text follows."""
         return where(data, _NEWLINE) + 1
 
     def ends_at_each_line(self, data: bytes) -> bool:
-        """If that can be told at a glance."""
+        """Return whether it is plain at a glance that each line is a record."""
         return True
 
 
@@ -81,7 +81,7 @@ class Objects:
 
 
 def nesting(data: Bytes, opening: bytes, closing: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """The brackets outside JSON strings, and the depth after each."""
+    """Return the brackets outside JSON strings, and the depth after each."""
     quotes, slashes = where(data, _QUOTE), where(data, _BACKSLASH)
     if len(slashes):
         run_starts = np.maximum.accumulate(np.where(np.diff(slashes, prepend=-2) > 1, slashes, 0))
@@ -108,7 +108,7 @@ class Delimited:
         return not self.quote or self.is_lenient or self.quote.encode() not in data
 
     def scan(self, data: Bytes, final: bool) -> tuple[np.ndarray, list[int], np.ndarray]:
-        """The ends of records, the quotes that open a field but never close it properly, and all line breaks."""
+        """Return the ends of records, the quotes that open a field but never close it properly, and all line breaks."""
         (quotes, stray), breaks = self._quotes(data, final), where(data, _NEWLINE)
         return _outside(breaks, quotes) + 1, stray, breaks
 
@@ -133,7 +133,10 @@ class Delimited:
 
     @functools.cached_property
     def _patterns(self) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-        """A quote that opens a field, and a quoted field up to its closing quote or the end of the text."""
+        """The two regular expressions for quoting.
+
+        A quote that opens a field, and a quoted field up to its closing quote or the end of the text.
+        """
         edge, quote, escape = map(re.escape, (self.delimiter, self.quote, self.escape))
         escaped, plain = quote * 2 + (f"|{escape}.?" if escape != quote else ""), f"[^{quote}{escape}]*+"
         field = rf"{quote}{plain}(?:(?:{escaped}){plain})*+(?:({quote})(?=[\r\n{edge}]|\Z)|(\Z))"
@@ -143,7 +146,10 @@ class Delimited:
         )
 
     def _field_quotes(self, data: bytes, final: bool) -> tuple[np.ndarray, list[int]]:
-        """The slower way, for escapes, and for text with quotes inside plain fields, as in 5" nail."""
+        """Return the quotes that delimit fields, and the stray ones, by searching field by field.
+
+        This slower way is for escapes, and for quotes inside plain fields, as in 5" nail.
+        """
         opening, field = self._patterns
         quotes, stray, at = [], [], 0
         while start := opening.search(data, at):

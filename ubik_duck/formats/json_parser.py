@@ -28,6 +28,8 @@ _WARY_CHUNKS = 8  # for so many after one with broken JSON, more is expected
 
 
 class JsonParser:
+    """Splits JSON records into a cell for each column of a schema."""
+
     def __init__(self, con: Connection, wanted: Wanted) -> None:
         self._is_closed = RECORD in wanted.closed
         self._schema, self._prepared, self._texts = wanted.schema, Prepared(con), Slot(con, _TEXTS)
@@ -51,7 +53,7 @@ class JsonParser:
         return replace(records, table=rows_where(cells, np.equal(status, _OBJECT)), bad=records.bad + broken)
 
     def _parsed(self, names: tuple[str, ...]) -> pa.Table:
-        """Expecting broken JSON costs a sixth more."""
+        """Return each record's status and cells. The checked query, which takes broken JSON, costs a sixth more."""
         if not self._wary_chunks:
             with contextlib.suppress(duckdb.InvalidInputException):
                 return self._prepared.carry(self._query(names, is_wary=False))
@@ -78,7 +80,7 @@ class JsonParser:
 
 
 def _cell(member: str, name: str, field: Field, is_json: bool) -> str:
-    """A column that has no key of its own is found in any letter case."""
+    """Return SQL for a column's cell. A column that has no key of its own is found in any letter case."""
     is_nested = convert.is_nested(datatypes.parse(field.type))
     unquote = "" if is_nested else " ->> '$'"
     found = f"(nullif({member}, 'null'){unquote})" if is_json else member
@@ -93,7 +95,7 @@ def _cell(member: str, name: str, field: Field, is_json: bool) -> str:
 
 
 def complaint(text: str) -> str:
-    """Say where a record that is not an object goes wrong."""
+    """Return why a record is not a JSON object, and where it goes wrong."""
     try:
         json.loads(text)
     except json.JSONDecodeError as error:

@@ -25,7 +25,7 @@ def columns_of(file: BinaryIO) -> Payload:
 def batches(
     file: BinaryIO, offset: int, columns: Collection[str] | None, most_rows: int | None
 ) -> Iterator[tuple[Payload, int]]:
-    """Rows from the offset on, each batch with the number of rows up to its end."""
+    """Yield payloads from the offset on, each with the number of rows up to its end."""
     reader = _open(file)
     wanted = None if columns is None else {name.lower() for name in columns}
     names = [name for name in reader.schema_arrow.names if wanted is None or name.lower() in wanted]
@@ -43,7 +43,7 @@ def batches(
 
 
 def _completed(table: pa.Table, reader: Any) -> Payload:
-    """With intervals as such, and half-precision numbers as FLOAT."""
+    """Return a payload of the rows, with intervals as such and half-precision numbers as FLOAT."""
     for number, column in enumerate(table.schema):
         is_interval = column.type == pa.binary(12) and any(
             stored.path == column.name and stored.converted_type == "INTERVAL" for stored in reader.schema
@@ -71,7 +71,7 @@ def _without_halves(kind: pa.DataType) -> pa.DataType:
 
 
 def intervals(packed: pa.Array) -> pa.Array:
-    """From 12 bytes each of months, days and milliseconds, as Parquet and Avro store them."""
+    """Return intervals from 12 bytes each of months, days and milliseconds, as Parquet and Avro store them."""
     validity, data = packed.buffers()
     parts = np.frombuffer(data or b"", "<u4", 3 * (packed.offset + len(packed))).reshape(-1, 3)
     wide = np.empty(len(parts), "<i4, <i4, <i8")

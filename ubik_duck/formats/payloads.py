@@ -34,6 +34,8 @@ class Unfinished(Exception):
 
 
 class BadRow(NamedTuple):
+    """A record that gives no row, and why."""
+
     line: int
     cause: str
     code: str = "BAD_ROW"
@@ -42,7 +44,10 @@ class BadRow(NamedTuple):
 
 @dataclass
 class Records:
-    """LINE, and a column for each field. A record of JSON or CSV is in TEXT, as it came: see `readable`."""
+    """A payload's records before conversion: LINE, and a column for each field.
+
+    A record of JSON or CSV is in TEXT, as it came: see `readable`.
+    """
 
     table: pa.Table
     span: int  # how many lines or offsets the chunk covers
@@ -60,20 +65,22 @@ class Records:
 
 
 class Payload(Protocol):
+    """The data of one chunk, in whatever format its source has."""
+
     kind: ClassVar[str]  # json, csv or typed
 
     def records(self, columns: Collection[str]) -> Records: ...
 
     def texts(self) -> pa.Table:
-        """LINE and TEXT: each record as it was written."""
+        """Return each record as it was written, in the columns LINE and TEXT."""
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
-        """Shows some or all of its records to the observer."""
+        """Give some or all of its records to the observer, which infers their types."""
 
 
 @dataclass(frozen=True)
 class FileRange:
-    """Bytes that the worker reads for itself."""
+    """A range of a file's bytes, which the worker reads for itself."""
 
     path: str
     start: int
@@ -85,7 +92,10 @@ class FileRange:
         return FileRange, (self.path, self.start, self.end, self.ending)
 
     def read(self) -> memoryview:
-        """Into this thread's buffer, which its next read fills again. Fresh pages would cost more than the reading."""
+        """Read the bytes into this thread's buffer, which its next read fills again.
+
+        Fresh pages would cost more than the reading.
+        """
         if len(getattr(_thread, "buffer", ())) < self.end - self.start:
             _thread.buffer = np.empty(self.end - self.start + 2**16, np.uint8)
         data: memoryview = _thread.buffer[: self.end - self.start].data
@@ -102,7 +112,7 @@ class FileRange:
 
 
 def sliced(data: Bytes, ends: np.ndarray) -> pa.Array:
-    """The records as Arrow strings, without a copy."""
+    """Return the records as Arrow strings, without a copy."""
     has_rest = not len(ends) or ends[-1] < len(data)
     offsets = np.empty(1 + len(ends) + has_rest, np.int64)
     offsets[0], offsets[-1], offsets[1 : 1 + len(ends)] = 0, len(data), ends
@@ -189,7 +199,7 @@ def _without_zeros(texts: pa.Array) -> pa.Array:
 
 
 def _without_separators(data: Bytes, ends: np.ndarray) -> Bytes:
-    """The commas and brackets that stand between objects become space."""
+    """Return the text with space for the commas and brackets that stand between objects."""
     spaced = np.frombuffer(data, np.uint8).copy()
     solid = np.append(np.flatnonzero(~SEPARATES[spaced]), len(spaced))
     starts, separators = np.concatenate([[0], ends]), where(data, *b",[]")
@@ -205,7 +215,7 @@ def on_lines(table: pa.Table, lines: np.ndarray) -> pa.Table:
 
 
 def chosen(table: pa.Table, lines: Collection[int] | None) -> list[str]:
-    """The texts of some lines."""
+    """Return the texts of some lines."""
     return list((table if lines is None else on_lines(table, np.fromiter(lines, np.int64)))[TEXT].to_pylist())
 
 
@@ -221,6 +231,8 @@ def show_json(texts: list[str], observer: Observer) -> None:
 
 @dataclass(frozen=True)
 class JsonText:
+    """A payload of whole JSON records."""
+
     kind: ClassVar[str] = "json"
     data: Bytes | FileRange
     grammar: Lines | Objects = field(default_factory=Lines)
@@ -242,7 +254,7 @@ class JsonText:
 
 @dataclass(frozen=True)
 class JsonExcerpt:
-    """Some records of another payload, under the lines that they have there."""
+    """A payload of some JSON records of another, under the lines that they have there."""
 
     kind: ClassVar[str] = "json"
     table: pa.Table
@@ -259,7 +271,10 @@ class JsonExcerpt:
 
 @dataclass(frozen=True)
 class PlainLines:
-    """Each line that is not blank is a row, with the one column `line`. A broken character becomes U+FFFD."""
+    """A payload of text in which each line that is not blank is a row, with the one column `line`.
+
+    A broken character becomes U+FFFD.
+    """
 
     kind: ClassVar[str] = "typed"
     data: Bytes | FileRange
@@ -286,6 +301,8 @@ class PlainLines:
 
 @dataclass(frozen=True)
 class TypedRows:
+    """A payload of rows that have types already."""
+
     kind: ClassVar[str] = "typed"
     table: pa.Table
     types: dict[str, str] | None = None  # as in a TypedTable; None for those that DuckDB gives the Arrow types
@@ -314,7 +331,7 @@ class TypedRows:
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Rows that the source could not even hand over; with none, it is an empty chunk."""
+    """A payload of rows that the source could not hand over. With none, it is an empty chunk."""
 
     kind: ClassVar[str] = "typed"
     bad: tuple[BadRow, ...] = ()

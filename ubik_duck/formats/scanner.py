@@ -36,11 +36,13 @@ _PLAIN = ARROW_TYPES | {datatypes.UNKNOWN: pa.null(), "BOOLEAN": pa.bool8()}  # 
 
 
 class Unscannable(Exception):
-    """Says why DuckDB has to read every record."""
+    """The scanner cannot read some columns, so DuckDB has to read every record. The message says why."""
 
 
 @dataclass(frozen=True)
 class _Column:
+    """A column, or a place within one, as the compiled module is told of it."""
+
     kind: _Kind
     key: str
     arrow: pa.DataType
@@ -69,7 +71,7 @@ class _Column:
 
     @staticmethod
     def of_members(key: str, members: Sequence[_Column], *, is_closed: bool) -> _Column:
-        """The module searches an object's members by key, so it has them sorted."""
+        """Describe a JSON object. The module searches its members by key, so it has them sorted."""
         if len({member.key.lower() for member in members}) < len(members):
             raise Unscannable("two keys differ only in letter case")
         ordered = sorted(members, key=lambda member: (len(encoded := member.key.encode()), encoded.lower()))
@@ -77,7 +79,7 @@ class _Column:
 
     @staticmethod
     def of_cells(members: Sequence[_Column]) -> _Column:
-        """The module takes a row's members in the order of their cells."""
+        """Describe a CSV row, whose members are in the order of their cells."""
         if any(member.members for member in members):
             raise Unscannable("the scanner does not read JSON within CSV")
         return _Column(_Kind.STRUCT, "", _struct_of(members), tuple(members))

@@ -63,6 +63,8 @@ class Settings(Protocol):
 
 @dataclass(frozen=True)
 class Layout:
+    """How a text is divided into records, and where the first begins."""
+
     grammar: Grammar
     start: int  # the offset of the first record
     first_line: int
@@ -80,7 +82,7 @@ class Layout:
         return f"{name}, record " if isinstance(self.grammar, Objects) else f"{name}, line "
 
     def whole_records(self, data: bytes, most: int | None = None) -> bytes:
-        """Those at the start of a text that may go on."""
+        """Return the whole records at the start of a text that may go on."""
         ends = self.grammar.ends(data, False)[:most]
         return data[: ends[-1]] if len(ends) else b""
 
@@ -94,7 +96,7 @@ class Layout:
 def sniff(
     name: str, stream: ByteStream, options: Settings, *, whole: bool, known: Collection[str] = ()
 ) -> Layout | None:
-    """None while there is too little to tell. `whole` says that the last line needs no line break.
+    """Return a text's layout, or None while there is too little to tell. `whole` says that the last line needs no line break.
 
     `known` are names that the source's columns may have, which tell a header from a row.
     """
@@ -134,7 +136,7 @@ def sniff(
 
 
 def _is_binary(head: bytes) -> bool:
-    """Text with some garbage in it is still text, with some bad rows."""
+    """Return whether a file's first bytes are binary. Text with some garbage in it is still text, with some bad rows."""
     if not _CONTROL.search(head, 0, 256) or re.search(rb'(?m)^\s*\[?\{\s*"[ -~]*":', head[:4096]):
         return False
     found = _CONTROL.findall(head)
@@ -147,7 +149,7 @@ def _not_text(name: str) -> UbikError:
 
 
 def binary_format(name: str, head: bytes, declared: str | None) -> str | None:
-    """'parquet' or 'avro', if the option, the first four bytes or the name says so."""
+    """Return 'parquet' or 'avro', if the option, the first four bytes or the name says so."""
     if declared == "protobuf":
         hint = "Leave format out for this source. Each stream can have its own."
         raise UbikError("USAGE", f"format='protobuf' is for Kafka topics, and {name} is none.", hint)
@@ -156,7 +158,7 @@ def binary_format(name: str, head: bytes, declared: str | None) -> str | None:
 
 
 def _head(name: str, stream: ByteStream, *, keeps_blank_lines: bool) -> tuple[bytes, bytes]:
-    """What stands before the first line with any text, and the start of the rest."""
+    """Return what stands before the first line with any text, and the start of the rest."""
     size, blank = HEAD_BYTES, rb"" if keeps_blank_lines else rb"(?:[\s\0]*[\n\0])?"
     while True:
         data = stream.peek(0, size)
@@ -184,7 +186,7 @@ def _check_header(name: str, found: Dialect, *, is_csv: bool) -> None:
 
 
 def _one_a_line(text: str) -> bool:
-    """Whether it is NDJSON, perhaps with a broken first line."""
+    """Return whether it is NDJSON, perhaps with a broken first line."""
     lines = [line.rstrip() for line in text.lstrip().split("\n", 20)[:20] if line.strip()]
     if lines[0].startswith("["):
         return not re.match(r"\s*\[\s*(\{|\]|$)", text)
@@ -203,7 +205,7 @@ def _is_json(text: str | bytes) -> bool:
 
 
 def samples(stream: ByteStream, layout: Layout, ending: Ending) -> Iterator[Payload]:
-    """The first records and, if the stream can seek, some from across the rest."""
+    """Yield the first records and, if the stream can seek, some from across the rest."""
     body = stream.peek(layout.start, HEAD_BYTES)
     short = len(body) < HEAD_BYTES
     if short and ending == "take":
@@ -220,7 +222,10 @@ def samples(stream: ByteStream, layout: Layout, ending: Ending) -> Iterator[Payl
 
 
 def ranges(stream: Seekable, path: str, layout: Layout, offset: int, chunks: int) -> Iterator[tuple[Payload, int]]:
-    """Stretches of lines, so many chunks long, for workers to read. Each has the offset after it. The end is left to `cut`."""
+    """Yield ranges of whole lines for workers to read, each with the offset after it.
+
+    Each is about `chunks` chunks long. The end of the file is left to `cut`.
+    """
     file, step = None, chunks * CHUNK_BYTES
     while b"\n" in (near := stream.peek(offset + step, 65536)):
         file = file or stream.duplicate()
@@ -232,7 +237,7 @@ def ranges(stream: Seekable, path: str, layout: Layout, offset: int, chunks: int
 def cut(
     stream: ByteStream, layout: Layout, offset: int, most_rows: int | None, ending: Ending
 ) -> Iterator[tuple[Payload, int]]:
-    """Payloads from the offset on, each with the offset after it, until no whole record is left."""
+    """Yield payloads from the offset on, each with the offset after it, until no whole record is left."""
     grammar, wanted = layout.grammar, CHUNK_BYTES
     while data := stream.peek(offset, wanted):
         at_end = len(data) < wanted

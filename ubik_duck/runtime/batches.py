@@ -90,14 +90,17 @@ class Batch:
                 spool.spill()
 
     def is_due(self, scale: int) -> bool:
-        """With a scale of 0, a batch is one chunk. One that has failed doubles, so that all trials cost as much as two."""
+        """Return whether the batch is large or old enough to commit.
+
+        With a scale of 0, a batch is one chunk. One that has failed doubles, so that all trials cost as much as two.
+        """
         if self.failed_at is not None:
             return self.rows > 2 * self.failed_at
         return not scale or self.size > scale * _COMMIT_BYTES or time.monotonic() - self.began > scale * _COMMIT_SECONDS
 
     @property
     def _with_rows(self) -> list[Share]:
-        """A stream of which no row was read has no partial states."""
+        """The parts in which a row was read. The others have no partial states."""
         return [share for share in self.shares.values() if share.has_rows]
 
     @property
@@ -106,7 +109,7 @@ class Batch:
 
     @contextlib.contextmanager
     def partials(self, store: Store) -> Iterator[Mapping[str, str]]:
-        """Each partial state as a relation in the store."""
+        """Lend the store each partial state as a relation, and yield their names."""
         parts = collections.defaultdict[str, list[Rows]](list)
         for share in self._with_rows:
             for name, spool in share.partials.items():
@@ -119,7 +122,10 @@ class Batch:
 
 
 class Batcher:
-    """The caller commits each batch, or has it held, before it asks for the next."""
+    """Gathers the workers' results into batches, in source order.
+
+    The caller commits each batch, or has it held, before it asks for the next.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run, self._job = run, run.job
@@ -155,7 +161,7 @@ class Batcher:
             self._executor.restart(key, feed.clock)
 
     def restart(self, replan: Replan) -> None:
-        """Goes on under the job's new plan."""
+        """Go on under the job's new plan."""
         self._stop_workers()
         unfinished = [task for task, _ in self._under_way]
         self._under_way.clear()
@@ -179,7 +185,7 @@ class Batcher:
         self._held, batch.failed_at = batch, batch.rows
 
     def _has_read_all(self, batch: Batch) -> bool:
-        """Whether a batch ends where the sources do. A followed one counts if a later run can go on from there."""
+        """Return whether a batch ends where the sources do. A followed one counts if a later run can go on from there."""
         return batch.ending is Pause.END or (
             isinstance(batch.ending, Pause)
             and self._job.options.follow
@@ -233,7 +239,7 @@ class Batcher:
         return Replan(job.with_tables({**job.query.tables, **changed}), from_start=False) if changed else None
 
     def _take_up_commit(self) -> None:
-        """It may have forced the clock of a stream that has no chunk under way."""
+        """Catch up with the last commit, which may have forced the clock of a stream that has no chunk in flight."""
         for key, feed in self._feeds.items():
             if not feed.pending:
                 feed.clock = self._run.store.progress.streams[key].clock
@@ -243,7 +249,7 @@ class Batcher:
         self._schedule.committed()
 
     def _take_oldest(self, batch: Batch) -> Replan | UbikError | None:
-        """Adds a chunk to the batch, unless it stops the job or changes its plan."""
+        """Add the oldest chunk in flight to the batch, or return the error or the new plan that it calls for."""
         task, outcome = self._under_way[0]
         feed = self._feeds[task.stream]
         try:
@@ -260,7 +266,7 @@ class Batcher:
         return objection
 
     def _remember(self, result: ChunkResult) -> None:
-        """For each worker that reads the state which the result adds to."""
+        """Hand a chunk's partial states to each sequential worker that reads them."""
         for key, worker in self._sequential.items():
             steps = self._job.plan.programs[key].steps.values()
             if all(step.reads.name in result.partials for step in steps if step.reads):

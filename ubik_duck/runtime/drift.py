@@ -1,4 +1,4 @@
-"""The schema that a stream needs once its records no longer fit the one that it has."""
+"""Schema evolution: the schema that a stream needs once its records no longer fit the one that it has."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def successors(sampler: Sampler, name: str, old: Field | None) -> list[Field]:
 
 
 def _succeeding(sampler: Sampler, name: str, old: Field, new: Field) -> Field:
-    """What the query does not read may change freely, and stays as it is."""
+    """Return the field that replaces `old`. It has the new type only in the parts that the query reads."""
     kind = sampler.use.changed(name, datatypes.parse(old.type), datatypes.parse(new.type))
     is_same = kind == str(datatypes.parse(old.type))
     return replace(

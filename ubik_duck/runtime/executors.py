@@ -37,19 +37,24 @@ class WorkerFactory:
 
 
 class Executor(Protocol):
+    """Runs the workers on chunks, several at a time."""
+
     capacity: int  # how many chunks may be under way
 
     def restart(self, stream: str, clock: Clock) -> None:
-        """Sets the clock for a stream's next chunk. None of its chunks may be under way."""
+        """Set the clock for a stream's next chunk. None of its chunks may be under way."""
 
     def submit(self, task: Task) -> Callable[[], Outcome]:
-        """Starts on a chunk, and gives the function that waits for it."""
+        """Start on a chunk, and return the function that waits for it."""
 
     def close(self) -> None: ...
 
 
 class Threads:
-    """A stream's worker in `sequential` aggregates each chunk only when its outcome is asked for."""
+    """The executor that runs workers on a pool of threads.
+
+    A stream's worker in `sequential` aggregates each chunk only when its outcome is asked for.
+    """
 
     def __init__(self, factory: WorkerFactory, threads: int | None, sequential: Mapping[str, Worker]) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""The same three steps as on threads, as Ray tasks. They keep nothing, so Ray can run one again if its worker dies."""
+"""Runs chunks as Ray tasks that decode, advance the clock and aggregate. They keep nothing, so Ray can run one again."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _workers: dict[str, dict[str, Worker]] = {}  # by setup and stream
 
 @dataclass(frozen=True)
 class Setup:
+    """A worker factory, with the token under which a Ray process caches the workers that it has made."""
+
     factory: WorkerFactory
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -55,7 +57,7 @@ def _aggregate(setup: Setup, clock: Clock, task: Task, decoded: Decoded) -> Chun
 
 
 def connect() -> None:
-    """To the cluster that Ray finds, or else to a local one that it starts."""
+    """Connect to the cluster that Ray finds, or else to a local one that it starts."""
     if ray.is_initialized():
         return
     handler = signal.getsignal(signal.SIGTERM)
@@ -77,6 +79,8 @@ class Steps(NamedTuple):
 
 
 class Cluster:
+    """The executor that runs workers on Ray."""
+
     def __init__(self, factory: WorkerFactory, sequential: Mapping[str, Worker]) -> None:
         connect()
         self.capacity = 2 * max(1, int(ray.cluster_resources().get("CPU", 1))) + 2

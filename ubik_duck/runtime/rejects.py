@@ -36,13 +36,15 @@ SOME_EXPRESSION = "an expression of the query fails on it"
 
 @dataclass
 class Lateness:
+    """Why a chunk's late rows were late."""
+
     needed_delay: int = 0  # how much more delay would have kept every late row
     forced: int = 0  # rows that only a forced closing made late
     foreign: int = 0  # rows late by a watermark that another writer set
 
 
 class Rejects:
-    """`left_out` is what an operator's SQL of that name gives."""
+    """Counts and describes a chunk's rejected rows. `left_out` is what an operator's SQL of that name gives."""
 
     def __init__(self, con: Connection) -> None:
         self._prepared = Prepared(con)
@@ -56,7 +58,7 @@ class Rejects:
     def describe(
         self, texts_on: Callable[[np.ndarray], pa.Table], timed: Timed, bad: list[BadRow], left_out: pa.Table | None
     ) -> pa.Table:
-        """The reason, position and raw text of each. `texts_on` gives the records on some lines."""
+        """Return the reason, position and raw text of each rejected row. `texts_on` gives the records on some lines."""
         lines, reasons = np.array([row.line for row in bad], np.int64), [strings([b"bad_row"] * len(bad))]
         if left_out:
             lines = np.concatenate([lines, numbers(left_out[POSITION]) - timed.base])
@@ -73,7 +75,7 @@ class Rejects:
         return self._query(_DESCRIBED, rejected=rejected, known=known.append_column("place", places), texts=texts)
 
     def count(self, timed: Timed, left_out: pa.Table) -> tuple[dict[str, int], Lateness]:
-        """The counts are by reason."""
+        """Return how many rows were left out for each reason, and why the late ones were late."""
         stretches = timed.places.stretch_of(numbers(left_out[POSITION]) - timed.base)
         floor = np.full(len(left_out), NO_TIME if timed.floor is None else timed.floor)
         rows = left_out.append_column("forced_to", integers(floor))
@@ -97,7 +99,10 @@ def attempt(action: Callable[[], T]) -> T | UbikError:
 
 @dataclass(frozen=True)
 class Search:
-    """The search among rows that are numbered in a column. It must not run within a transaction, which an error spoils."""
+    """Finds the rows on which a query fails, by running it on fewer and fewer of them.
+
+    The rows are numbered in a column. It must not run within a transaction, which an error spoils.
+    """
 
     column: str
     run: Callable[[pa.Table], object]  # the query, on some rows
@@ -128,7 +133,7 @@ class Search:
         return outcome if isinstance(outcome, UbikError) else None
 
     def _failing_alike(self, rows: pa.Table) -> dict[int, str]:
-        """Spare the search for each row: of the suspects that share a trail, one is tried for all."""
+        """Return the suspects that fail, trying one row for all that have the same trail."""
         failed, kinds = dict[int, str](), list[Sequence[int]]()
         with contextlib.suppress(duckdb.Error):  # from an expression that TRY cannot wrap
             kinds = list(self.suspects(rows))

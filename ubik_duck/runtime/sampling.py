@@ -1,4 +1,4 @@
-"""What is known of one stream's columns, and the types that each could have."""
+"""Schema inference for one stream: what is known of its columns, and the types that each could have."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ SHOWN_ROWS = 2000  # of a chunk that is taken as a sample
 
 
 class Sampler:
-    """It goes by samples of the source, by a survey of all of it if need be, and by the rows that did not fit."""
+    """Infers a stream's column types from samples, from rows that did not fit, and if need be from the whole source."""
 
     def __init__(self, query: Query, stream: Input) -> None:
         self._query, self._source, self._label = query, stream.source, stream.label
@@ -55,7 +55,7 @@ class Sampler:
         return self._first
 
     def look(self, *, thorough: bool) -> None:
-        """`thorough` reads the whole source."""
+        """Sample the source, and survey all of it if `thorough`, or if a star needs every field."""
         with about(self._label):
             self.sample()
             self._check_width()
@@ -68,7 +68,7 @@ class Sampler:
 
     @property
     def names(self) -> list[str]:
-        """Of the columns that have been seen or assumed."""
+        """The names of the columns that have been seen or assumed."""
         return [name for name, _ in self.observer.columns.members.values()]
 
     def has(self, name: str) -> bool:
@@ -81,12 +81,12 @@ class Sampler:
 
     @property
     def lists_columns(self) -> bool:
-        """Whether the source does, as CSV and Parquet do."""
+        """Whether the source names all its columns, as CSV and Parquet do."""
         return self.observer.closed
 
     @property
     def is_blank(self) -> bool:
-        """Whether nothing tells what columns it has."""
+        """Whether nothing tells yet what columns the stream has."""
         return not self.observer.rows and not self.lists_columns
 
     def has_guessed(self, columns: Collection[str]) -> bool:
@@ -96,7 +96,7 @@ class Sampler:
         return self._mentioned is None or name.lower() in self._mentioned
 
     def choices(self) -> dict[str, list[Field]]:
-        """For each column, the widest first."""
+        """Return the fields that each column could be read as, the widest first."""
         choices = {}
         for key, (name, evidence) in self.observer.columns.members.items():
             found = evidence.choices()
@@ -144,31 +144,32 @@ class Sampler:
             raise UbikError("LIMIT_EXCEEDED", message, hint)
 
     def may_lack(self, name: str, kind: str) -> bool:
-        """Whether the samples may have missed what the query would see: a type, or a field of an object taken whole."""
+        """Return whether the samples may have missed what the query would see: a type, or a field of an object taken whole."""
         kind = self.use.narrowed(name, datatypes.parse(kind))
         objects = {inner or name.lower() for inner in datatypes.names_of_structs(datatypes.parse(kind))}
         is_inferred = not self.observer.closed and name.lower() not in self._declared
         return datatypes.has_unknown(kind) or (is_inferred and any(p[-1].lower() in objects for p in self._query.paths))
 
     def may_gain(self, name: str) -> bool:
-        """Whether it can be taken to have a column that no row has shown."""
+        """Return whether the stream can be assumed to have a column that no row has shown."""
         is_declared = name.lower() in self._declared and not self.lists_columns
         return not self.has(name) and (self.is_blank or is_declared)
 
     def assume(self, name: str) -> None:
-        """A column that is all NULL so far."""
+        """Assume that the stream has a column, which has been NULL so far."""
         self.observer.columns.member(name)
 
     def retract(self, name: str) -> None:
-        """Takes an assumption back."""
+        """Take back the assumption of a column."""
         del self.observer.columns.members[name.lower()]
 
     def doubts(self) -> list[str]:
+        """Return a sentence for each column that is text only because its dates or numbers are ambiguous."""
         members = self.observer.columns.members.values()
         return [doubt for name, evidence in members if self.is_read(name) and (doubt := evidence.doubt(name))]
 
     def survey(self) -> None:
-        """Looks through the whole source for fields and values that the samples missed."""
+        """Look through the whole source for fields and values that the samples missed."""
         if self.is_surveyed:
             return
         self.is_surveyed, con = True, scratch()
@@ -195,7 +196,7 @@ class Sampler:
             payload.show(self.observer, {line for lines in misfits.values() for line in lines[:200]})
 
     def start_from(self, payload: Payload) -> bool:
-        """Forgets all that was assumed, if this payload has a row. Gives whether it has."""
+        """Forget all that was assumed, and sample this payload, if it has a row. Return whether it has."""
         observer = self.new_observer()
         payload.show(observer, range(SHOWN_ROWS))
         if observer.rows:
@@ -203,7 +204,7 @@ class Sampler:
         return bool(observer.rows)
 
     def resumed(self, stored: Schema) -> Schema | str:
-        """The stored schema with the declared types, or else what keeps them from being a widening."""
+        """Return the stored schema with the declared types, or else what keeps them from being a widening."""
         schema, names = dict(stored), {name.lower(): name for name in stored}
         for key, (name, kind) in self._declared.items():
             old = stored.get(names.get(key, ""))

@@ -24,7 +24,7 @@ _WARNING_SECONDS = 1.0  # a shorter wait for a quiet stream is not worth a warni
 
 
 class Feed:
-    """It turns the source's chunks into tasks, each of which is reported back to `took`, in order."""
+    """Reads one stream, and turns its chunks into tasks. Each task is reported back to `took`, in order."""
 
     def __init__(self, stream: Input, progress: StreamProgress, columns: Collection[str] | None) -> None:
         self.stream, self.key = stream, stream.key
@@ -53,7 +53,7 @@ class Feed:
         self.has_ended = True
 
     def poll(self) -> list[Task]:
-        """What there is to do now."""
+        """Ask the source for a chunk, and return the tasks that there are now."""
         chunk = next(self._chunks, None)
         self.polled = time.monotonic()
         self.quiet_since = None if chunk else self.quiet_since or self.polled
@@ -70,7 +70,7 @@ class Feed:
         return []
 
     def took(self, clock: Clock, rows: int) -> list[Task]:
-        """Gives the tasks that had to wait for this one."""
+        """Record that the oldest task is done, and return the tasks that had to wait for it."""
         self._pace = clock.greatest - self.greatest if self.greatest > NO_TIME else 0
         self.clock, self.greatest, self.pending = clock, clock.greatest, self.pending - 1
         self._lead.append((self.greatest, rows))
@@ -79,11 +79,11 @@ class Feed:
 
     @property
     def expected(self) -> int:
-        """About the greatest time, once the tasks that are under way have been taken."""
+        """An estimate of the greatest event time, once the tasks in flight are done."""
         return self.greatest + self.pending * self._pace
 
     def _last_tasks(self) -> list[Task]:
-        """Before a flush, the rows that max_skew still holds are accepted."""
+        """Return the tasks that accept, before a flush, the rows that max_skew still holds."""
         if self.pending or not self.stream.options.flush:
             return []
         holding = [number for number, track in self.clock.tracks.items() if track.held]
@@ -107,7 +107,7 @@ class Feed:
 
     @property
     def is_idle(self) -> bool:
-        """Whether all of it has been silent for idle_timeout. The time that it waited for its turn does not count."""
+        """Whether every partition has been silent for idle_timeout. The time that it waited for its turn does not count."""
         if self.quiet_since is None:
             return False
         if self.has_ended:
@@ -116,7 +116,7 @@ class Feed:
 
     @property
     def gives_way(self) -> str | None:
-        """Why it no longer holds the other streams back, if it does not."""
+        """Why the stream no longer holds the others' watermarks back, or None if it does."""
         if self.pending:
             return None
         if self.has_ended and self.stream.options.flush:
@@ -124,7 +124,7 @@ class Feed:
         return "idle_timeout" if self.is_idle else None
 
     def rows_past(self, event_time: int) -> int:
-        """About how many of its rows have been read beyond a time. Earlier rows are forgotten."""
+        """Return about how many rows have been read beyond an event time. Earlier rows are forgotten."""
         while self._lead and self._lead[0][0] <= event_time:
             self._lead_rows -= self._lead.popleft()[1]
         return self._lead_rows
@@ -142,7 +142,10 @@ class Pause(enum.Enum):
 
 
 class Schedule:
-    """Of the streams with an event time, the one that is furthest behind is read. The others take turns with it."""
+    """Chooses the stream to read next.
+
+    Of the streams with an event time, the one that is furthest behind is read. The others take turns with it.
+    """
 
     def __init__(
         self, feeds: Sequence[Feed], closing_times: Callable[[], Mapping[str, int]], warn: Callable[[str], None]
@@ -163,7 +166,7 @@ class Schedule:
         self._closing_times = None
 
     def next(self) -> list[Task] | Pause:
-        """It may give no task, after a moment's wait."""
+        """Return the next tasks, or why there are none. After a moment's wait it may return no task."""
         unended = [feed for feed in self._feeds if not feed.has_ended]
         if not unended:
             return Pause.END
@@ -188,7 +191,10 @@ class Schedule:
         return tasks
 
     def _pause(self) -> list[Task] | Pause:
-        """The pause after a chunk is passed on at once. The polls that follow it need not each wake the whole driver."""
+        """Return the pause to report while all streams are quiet, or no task if none is due.
+
+        The pause after a chunk is passed on at once. The polls that follow it need not each wake the whole driver.
+        """
         is_idle = all(feed.is_idle or feed.gives_way for feed in self._feeds)
         if is_idle and not self._was_idle and any(feed.is_timed for feed in self._feeds):
             self._was_idle, self._ticked = True, time.monotonic()
@@ -199,7 +205,7 @@ class Schedule:
         return Pause.QUIET
 
     def _not_too_far_ahead(self, unended: list[Feed]) -> list[Feed]:
-        """The stream that is furthest behind is always among them."""
+        """Return the readers that may be polled. The stream that is furthest behind is always among them."""
         live = (feed for feed in unended if feed.is_timed and not feed.is_idle)
         last = min(live, key=lambda feed: feed.greatest, default=None)
         held = [feed for feed in unended if self._must_wait(feed, last or feed)]
@@ -211,7 +217,7 @@ class Schedule:
         return [feed for feed in unended if feed not in held]
 
     def _must_wait(self, feed: Feed, last: Feed) -> bool:
-        """Whether reading on would only fill the state."""
+        """Return whether reading on would only fill the state."""
         if feed.rows_past(last.greatest if feed.is_timed else NO_TIME) < _MOST_ROWS_AHEAD:
             return False
         if not (feed.stream.source.replayable or last.stream.source.replayable):
@@ -232,7 +238,7 @@ class Schedule:
             )
 
     def brought_along(self) -> dict[str, Clock]:
-        """The new clock of each stream that gives way, and so keeps up with the least watermark of the others."""
+        """Return a new clock for each idle or flushed stream, which keeps up with the least watermark of the others."""
         causes = {feed: feed.gives_way for feed in self._feeds if feed.is_timed}
         if any(feed.clock.has_strayed for feed in causes):  # to go on from there would close what a rewind can save
             return {}
@@ -245,7 +251,7 @@ class Schedule:
         }
 
     def _by_the_clock(self, feeds: Iterable[Feed]) -> int:
-        """For streams that are all idle: the greatest of their watermarks, moved on by the time that has passed."""
+        """Return the greatest watermark of streams that are all idle, moved on by the time that has passed."""
         elapsed = time.monotonic() - self._ticked
         if not (self._advances and self._was_idle) or elapsed < _TICK_SECONDS:
             return NO_TIME
@@ -255,6 +261,9 @@ class Schedule:
 
 
 def _whose_turn(feeds: list[Feed]) -> Feed:
-    """An idle stream is asked first, since its watermark moves with the others for as long as it seems idle."""
+    """Return the reader to poll next.
+
+    An idle stream is asked first, since its watermark moves with the others for as long as it seems idle.
+    """
     timed = sorted((feed for feed in feeds if feed.is_timed), key=lambda f: (not f.is_idle, f.expected, f.polled))
     return min([*timed[:1], *(feed for feed in feeds if not feed.is_timed)], key=lambda feed: feed.polled)

@@ -26,6 +26,8 @@ _FORCED_BY = {
 
 
 class Tally:
+    """Counts the rows that one run leaves out of each stream, for the warnings at its end."""
+
     def __init__(self, progress: Progress) -> None:
         self.streams = {key: StreamTally(stream) for key, stream in progress.streams.items()}
 
@@ -43,6 +45,8 @@ class Tally:
 
 
 class StreamTally:
+    """What one run has left out of one stream."""
+
     def __init__(self, progress: StreamProgress) -> None:
         self._before = dict(progress.counts)
         self._needed_delay = 0  # how much more would have kept every row that was late by its own watermark
@@ -85,7 +89,7 @@ class StreamTally:
         return said
 
     def _stray_row(self, clock: Clock) -> Leap | None:
-        """One that the stream has not gone on from, and that is in the future or accounts for how late the rows are."""
+        """Return the row that took the watermark far ahead, if it is in the future or accounts for how late the others are."""
         for track, leap in ((track, track.leap) for track in clock.tracks.values() if track.leap):
             size = leap.time - leap.before
             is_cause = max(DAY, 10 * (track.greatest - leap.time)) <= self._needed_delay <= 1.1 * size

@@ -21,7 +21,7 @@ _ROW_BITS = 48
 
 @dataclass(frozen=True)
 class Places:
-    """For each of the chunk's stretches."""
+    """Where a chunk's lines stand in the source, for messages and rejects. Each field has an entry for each stretch."""
 
     starts: np.ndarray
     first_lines: np.ndarray
@@ -31,7 +31,7 @@ class Places:
     def numbered(
         stretches: Sequence[Stretch], span: int, next_lines: Mapping[str, int]
     ) -> tuple[Places, dict[str, int]]:
-        """Also gives each counter's next line, after the chunk."""
+        """Return the origins of a chunk's lines, and each counter's next line after the chunk."""
         starts, first_lines, after = [each.start for each in stretches], [], dict(next_lines)
         for stretch, end in zip(stretches, [*starts[1:], span], strict=True):
             first_lines.append(after.get(stretch.counter, 1) if stretch.first_line is None else stretch.first_line)
@@ -47,7 +47,7 @@ class Places:
         return f"{self.labels[stretch]}{line + self.first_lines[stretch] - self.starts[stretch]}"
 
     def of_each(self, lines: np.ndarray) -> tuple[pa.Array, pa.Array]:
-        """The labels and the numbers."""
+        """Return the label and the line number in the source of each of these lines."""
         stretches = self.stretch_of(lines)
         labels = strings([label.encode(errors="backslashreplace") for label in self.labels])
         return labels.take(integers(stretches)), integers(lines + (self.first_lines - self.starts)[stretches])
@@ -55,7 +55,7 @@ class Places:
 
 @dataclass(frozen=True)
 class Task:
-    """A chunk, and how time is to be told when it comes."""
+    """A chunk for a worker, with the settings by which its rows get their watermarks."""
 
     stream: str
     chunk: Chunk
@@ -67,7 +67,7 @@ class Task:
 
 @dataclass
 class Timed:
-    """A chunk's rows, less a row now held and with one held before."""
+    """A chunk's rows with their watermarks. They include the row that was held before, and not the one that is held now."""
 
     table: pa.Table
     positions: np.ndarray
@@ -81,6 +81,7 @@ class Timed:
 
 
 def advance(clock: Clock, task: Task, decoded: Decoded) -> tuple[Clock, Timed]:
+    """Return the clock after a chunk, and the chunk's rows with their watermarks."""
     chunk = task.chunk
     track = clock.tracks.get(chunk.partition, Track())
     places, next_lines = Places.numbered(chunk.stretches, decoded.span, clock.next_lines)
@@ -95,6 +96,7 @@ def advance(clock: Clock, task: Task, decoded: Decoded) -> tuple[Clock, Timed]:
 
 
 def _tell_time(timed: Timed, track: Track, task: Task, closed: int) -> Track:
+    """Fill in the rows' watermarks, and return the partition's state after them."""
     if track.held:
         timed.table = pa.concat_tables([_held_row(track.held, timed.table.schema), timed.table])
         timed.positions = np.concatenate([[track.held.position], timed.positions])
@@ -112,7 +114,7 @@ def _tell_time(timed: Timed, track: Track, task: Task, closed: int) -> Track:
     np.maximum.accumulate(greatest, out=greatest)
 
     def own(rows: int | slice) -> np.ndarray:
-        """The partition's watermark before these rows."""
+        """Return the partition's watermark before these rows."""
         behind = greatest[rows] - task.delay if task.delay is not None else np.full_like(greatest[rows], NO_TIME)
         return np.maximum(behind, track.watermark)
 
@@ -139,7 +141,7 @@ def _are_timely(times: np.ndarray, greatest: np.ndarray, floor: int, delay: int 
 def _foreign_watermarks(
     timed: Timed, chunk: Chunk, writer: str, greatest: np.ndarray, own: Callable[[int], np.ndarray]
 ) -> tuple[list[int], str]:
-    """Gives `Timed.foreign`, and the writer that has the greatest time after the chunk."""
+    """Return `Timed.foreign`, and the writer that has the greatest time after the chunk."""
     firsts = [0, *np.searchsorted(timed.positions, timed.base + timed.places.starts[1:]), len(timed.positions)]
     foreign = []
     for stretch, first, end in zip(chunk.stretches, firsts, firsts[1:], strict=False):
@@ -150,7 +152,10 @@ def _foreign_watermarks(
 
 
 def _last_leap(timed: Timed, greatest: np.ndarray) -> Leap | None:
-    """`greatest` has the greatest time before each row, and after the last."""
+    """Return the last row that moved the greatest time on by a day or more.
+
+    `greatest` has the greatest time before each row, and after the last.
+    """
     if greatest[-1] - greatest[0] < DAY or not len(leaps := np.flatnonzero(np.diff(greatest) >= DAY)):
         return None
     row = int(leaps[-1])
@@ -160,7 +165,7 @@ def _last_leap(timed: Timed, greatest: np.ndarray) -> Leap | None:
 
 
 def _too_far_ahead(times: np.ndarray, greatest: int, skew: int) -> tuple[list[int], int | None]:
-    """The rows to reject, and the last row with a time if only the next can tell."""
+    """Return the rows to reject, and the last row with a time if only the next can tell."""
     rows = np.flatnonzero(times > NO_TIME)
     known = times[rows]
     if not len(known):

@@ -61,6 +61,8 @@ class ChunkResult:
 
 
 class Worker:
+    """Decodes one stream's chunks, and runs its operators' partial SQL on them."""
+
     def __init__(self, program: Program, wanted: Wanted, *, skips: bool, store: Store | None = None) -> None:
         """A program that `is_sequential` reads its state from the store, and from what it is told to `remember`.
 
@@ -115,6 +117,7 @@ class Worker:
         return Relation((scan, *(then.steps if then else ())))
 
     def compute(self, chunk: Chunk, decoded: Decoded, timed: Timed) -> ChunkResult:
+        """Return a chunk's partial states and rejects. Rows on which the query fails are bad rows."""
         batch = timed.table.append_column(POSITION, integers(timed.positions))
         fans_out = bool(self._program.time and self._program.time.fans_out)
         checks = fans_out or not timed.all_timely
@@ -150,7 +153,7 @@ class Worker:
         return result
 
     def remember(self, partials: Mapping[str, Rows]) -> None:
-        """Lets the next chunks see state that is not in the store."""
+        """Let the next chunks see state that is not in the store."""
         for table in (step.reads.name for step in self._program.steps.values() if step.reads):
             if table in partials:
                 self._uncommitted[table].add(partials[table])
@@ -214,7 +217,7 @@ class Worker:
 
 
 def _each_once(left_out: list[pa.Table]) -> pa.Table | None:
-    """A query that reads its stream twice may reject a row twice."""
+    """Return the rows left out, each once. A query that reads its stream twice may reject a row twice."""
     if len(left_out) < 2:
         return next(iter(left_out), None)
     rows = pa.concat_tables(left_out)

@@ -51,7 +51,10 @@ def is_time(kind: Type) -> bool:
 
 
 def _plain_time(text: str, kind: Type) -> str:
-    """DuckDB's cast drops an offset or zone, and reads 01-02-03 as the year 1."""
+    """Return SQL for a time in plain ISO spelling, or NULL for any other.
+
+    DuckDB's cast drops an offset or zone, and reads 01-02-03 as the year 1.
+    """
     odd = f"contains({text}, '+') OR {text} LIKE '%:%-%' OR {text} LIKE '%:% %' OR {text} NOT LIKE '____-%'"
     parsed = f"TRY_CAST({text} AS {'TIMESTAMP_NS' if kind.id == 'timestamp_ns' else 'TIMESTAMP'})"
     return f"CASE WHEN NOT ({odd}) THEN {_as_time(parsed, kind)} END"
@@ -75,7 +78,10 @@ def _as_time(moment: str, kind: Type) -> str:
 
 
 def from_text(text: str, kind: Type, style: str = "", *, dots_group: bool = True, epoch: int | None = None) -> str:
-    """Without `dots_group`, a number that has no comma is not read in the comma style. Without `epoch`, none is a time."""
+    """Return SQL for a text's value in a type, or NULL if it has none.
+
+    Without `dots_group`, a number that has no comma is not read in the comma style. Without `epoch`, none is a time.
+    """
     if datatypes.is_unknown(kind):
         return "NULL"
     if str(kind) == "VARCHAR":
@@ -105,7 +111,10 @@ def _ungrouped(text: str, style: str, otherwise: str) -> str:
 
 
 def _iso_in_full(text: str) -> str:
-    """ISO_TIME as DuckDB's cast takes it. A leap second becomes the last microsecond of its minute."""
+    """Return SQL that respells an ISO_TIME as DuckDB's cast takes it.
+
+    A leap second becomes the last microsecond of its minute.
+    """
     full = f"regexp_replace(upper({text}), {literal(f'^{ISO_TIME}$')}, '\\1-\\2-\\3 \\4:\\5:\\6.\\70\\8')"
     full = f"replace(replace({full}, ':.', ':00.'), '::', ':00:')"
     full = f"regexp_replace({full}, ':(59|29|44):60\\.\\d+', ':\\1:59.999999')"
@@ -113,7 +122,7 @@ def _iso_in_full(text: str) -> str:
 
 
 def _from_epoch(text: str, digits: int | None) -> str:
-    """Microseconds, from a number in the unit with so many decimal digits."""
+    """Return SQL for microseconds since 1970, from a number in the unit with so many decimal digits."""
     if digits is None:
         return "NULL"
     micros = f"floor(TRY(TRY_CAST({text} AS DECIMAL(30, 9))::DECIMAL(27, 6) * {Decimal(10) ** (6 - digits):f}::DECIMAL(10, 3)))"
@@ -123,14 +132,17 @@ def _from_epoch(text: str, digits: int | None) -> str:
 
 
 def _with_offset(text: str) -> str:
-    """The text with an offset for an abbreviated zone, or NULL if that may be several. DuckDB would pick one."""
+    """Return SQL for the text with an offset for an abbreviated zone, or NULL if that may be several.
+
+    DuckDB would pick one.
+    """
     zone = f"upper(regexp_extract({text}, '(?i)\\d ?([a-z]{{2,5}})$', 1))"
     offset = f"{literal(list(_ZONES.values()))}[list_position({literal(list(_ZONES))}, {zone})]"
     return f"CASE WHEN {zone} IN ('', 'AM', 'PM') THEN {text} ELSE regexp_replace({text}, ' ?[A-Za-z]+$', '') || {offset} END"
 
 
 def moment(text: str, style: str, epoch: int | None = None) -> str:
-    """A TIMESTAMP in UTC, from any spelling that is known or from an epoch."""
+    """Return SQL for a TIMESTAMP in UTC, from any spelling that is known or from an epoch."""
     days = _SPELLINGS[""] + (_SPELLINGS[style] if style in ("dmy", "mdy") else ())
     formats = literal([*(day + clock for day in days for clock in _CLOCKS), *_OTHER_FORMATS])
     tidied = f"regexp_replace(replace({text}, ',', ''), ' (GMT|UTC)$', '')"
@@ -144,7 +156,7 @@ def moment(text: str, style: str, epoch: int | None = None) -> str:
 
 
 def misfit(text: str, value: str, nulls: tuple[str, ...]) -> str:
-    """Whether text that means something has become NULL."""
+    """Return SQL for whether text that means something has become NULL."""
     return f"CASE WHEN {value} IS NULL AND {text} IS NOT NULL THEN trim({text}) NOT IN ({commas(map(literal, nulls))}) ELSE false END"
 
 
@@ -185,14 +197,14 @@ def from_json(document: str, kind: Type, epochs: Mapping[str, int], closed: Coll
 
 
 def unknown_keys(document: str, known: Collection[str]) -> str:
-    """The keys of an object that have a value, and are not among these in any letter case."""
+    """Return SQL for an object's keys that have a value, and are not among these in any letter case."""
     keys, folded = f"json_keys({document})", literal([key.lower() for key in known])
     is_unknown = f"CASE WHEN NOT list_contains({folded}::VARCHAR[], lower(k)) THEN ({document} ->> ({_pointer('k')})) IS NOT NULL END"
     return f"list_filter({keys}, lambda k: {is_unknown})"
 
 
 def member(document: str, name: str) -> str:
-    """An object's member as JSON, in whatever letter case its key is."""
+    """Return SQL for an object's member as JSON, in whatever letter case its key is."""
     return f"coalesce({exact_member(document, name)}, {other_case(document, name)})"
 
 

@@ -77,7 +77,7 @@ class Conversion(NamedTuple):
             return None
 
     def _has_codes(self, texts: pa.ChunkedArray) -> bool:
-        """Whether Arrow would read as an integer what the column refuses: 0x1f, or 007 if it is unpadded."""
+        """Return whether Arrow would read as an integer what the column refuses: 0x1f, or 007 if it is unpadded."""
         from pyarrow import compute
 
         if not self.style and self.field.type not in ("BIGINT", "INTEGER"):
@@ -89,12 +89,16 @@ class Conversion(NamedTuple):
 
 
 class Converted(NamedTuple):
+    """A column's values in its type."""
+
     name: str
     values: pa.ChunkedArray
     misfits: np.ndarray | None = None  # for each row, whether the type cannot take its cell
 
 
 class Converter:
+    """Converts columns of cells to the types of one schema."""
+
     def __init__(self, con: Connection, wanted: Wanted) -> None:
         self._con, self._wanted, self._prepared = con, wanted, Prepared(con)
         self._slots: dict[pa.DataType, Slot] = {}
@@ -111,7 +115,10 @@ class Converter:
         return found
 
     def convert(self, table: pa.Table, conversions: dict[str, Conversion]) -> Iterator[Converted]:
-        """Columns that are read alike go through one statement, end to end, as planning costs more than running."""
+        """Yield each column's values.
+
+        Columns that are read alike go through one statement, end to end, as planning costs more than running.
+        """
         alike = collections.defaultdict[tuple[Conversion, pa.DataType], dict[str, pa.ChunkedArray]](dict)
         present, rows = set(table.column_names), len(table)
         for name, conversion in conversions.items():
@@ -149,7 +156,7 @@ def _query(conversion: Conversion, relation: str) -> str:
 
 
 def _known_part(given: Type, wanted: Type, closed: frozenset[str], path: str = "") -> str:
-    """The given type, without the fields that the wanted one lacks, unless their struct is closed."""
+    """Return the given type, without the fields that the wanted one lacks, unless their struct is closed."""
     if path in closed:
         return str(given)
     known = {name.lower(): member for name, member in nesting.members(wanted)} if given.id == wanted.id else {}

@@ -1,4 +1,4 @@
-"""A source's columns, and what a query takes of them.
+"""A source's schema, and what a query takes of it.
 
 A path names a place within a value: '' is the value itself, and '/geo/lat' a field of its field, in lower case.
 A list's elements have the list's path.
@@ -22,6 +22,8 @@ RECORD = ""  # in place of a column's name, stands for the record as a whole
 
 @dataclass(frozen=True)
 class Field:
+    """A column's type, and how its values are written in the source."""
+
     type: str
     # Its spelling. Numbers: 'comma', 'decimal comma' or 'thousands', and 'unpadded' if a leading zero is refused.
     # Times: 'dmy', 'mdy', or formats of strptime, one a line.
@@ -134,7 +136,7 @@ class Use:
 
 @dataclass(frozen=True)
 class Wanted:
-    """What a decoder is to read."""
+    """The columns that a decoder is to read."""
 
     schema: Schema
     # By column, the paths of the objects in which an unknown field would be lost, and so is a misfit. See RECORD.

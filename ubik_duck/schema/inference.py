@@ -1,4 +1,4 @@
-"""A source's columns, from the records seen so far."""
+"""Infers a source's columns from the records seen so far."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from .profile import Evidence, is_name, twins_among
 
 
 class Observer:
-    """Gathers evidence on a source's columns. Those that the query does not name get only a glance."""
+    """Builds a profile of each of a source's columns, from the records that it is shown.
+
+    Those that the query does not name get only a glance.
+    """
 
     def __init__(self, use: Use, notation: Notation | None = None) -> None:
         self._use, self._notation = use, notation or Notation()
@@ -47,7 +50,10 @@ class Observer:
                 self.columns.member(name).add(item)
 
     def _column_for(self, key: str, is_twin: bool) -> str:
-        """Once a record has both `e` and `E`, each has a column to itself, and the later is `E_1` as in DuckDB."""
+        """Return the name of a key's column.
+
+        Once a record has both `e` and `E`, each has a column to itself, and the later is `E_1` as in DuckDB.
+        """
         members = self.columns.members
         if key in self._renamed or key.lower() not in members:
             return self._renamed.get(key, key)
@@ -61,7 +67,7 @@ class Observer:
         return name
 
     def unseen(self) -> Evidence:
-        """For a column that no record has had."""
+        """Return an empty profile, for a column that no record has had."""
         return Evidence(self._use, self._notation)
 
     def see_header(self, names: Iterable[str]) -> None:
@@ -76,13 +82,16 @@ class Observer:
                 self.columns.member(name).add_cell(text, delimiter)
 
     def offer(self, types: Mapping[str, str]) -> None:
-        """Columns that exist only if the query names them, and then in place of any field of that name."""
+        """Add metadata columns, which exist only if the query names them, and then in place of any field of that name."""
         for name in [name for name in types if name in self._use.named]:
             self.columns.members[name] = name, self.unseen()
             self.columns.member(name).typed = [types[name]]
 
     def supply(self, name: str, kind: str) -> None:
-        """A value for the records that lack such a field. Where one has had it, that gives the type."""
+        """Add a column that is filled in for the records that lack such a field.
+
+        Where one has had it, that gives the type.
+        """
         if name.lower() in self.supplied or name.lower() not in self.columns.members:
             self.supplied.add(name.lower())
             evidence = self.columns.member(name)

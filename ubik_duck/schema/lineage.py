@@ -51,6 +51,8 @@ class Shape:
 
 
 class _Version(NamedTuple):
+    """A value in one writer's schema, with its DuckDB types."""
+
     shape: Shape
     members: list[Type]  # the type of each of the shape's
     type: str = ""
@@ -62,7 +64,7 @@ class _Version(NamedTuple):
 
     @property
     def branches(self) -> list[_Version]:
-        """A union's, or else the value itself."""
+        """A union's branches, or else the value itself."""
         return [self.member(place) for place in range(len(self.members))] if self.shape.kind == "union" else [self]
 
 

@@ -23,6 +23,8 @@ _USUAL = range(19 * _YEAR, 133 * _YEAR)  # 1989 to 2102
 
 @dataclass(frozen=True)
 class Notation:
+    """The formats of dates, times and decimals that the user has given."""
+
     dateformat: str = ""
     timestampformat: str = ""
     decimal_separator: str = ""
@@ -43,13 +45,13 @@ class Notation:
         return [written for written in (self.dateformat, self.timestampformat) if written]
 
     def type_of(self, written: str) -> str:
-        """The type of the times in one of the formats."""
+        """Return the type of the times in one of the formats."""
         if "%z" in written.lower():
             return "TIMESTAMP WITH TIME ZONE"
         return "TIMESTAMP" if written == self.timestampformat else "DATE"
 
     def count(self, cells: list[str]) -> Counter[str]:
-        """How many cells each format reads, with '' for those that none does."""
+        """Return how many cells each format reads, with '' for those that none does."""
         cases = " ".join(
             f"WHEN isfinite(try_strptime(cell, {each})) THEN {each}" for each in map(literal, self.formats)
         )
@@ -59,12 +61,12 @@ class Notation:
 
 
 def _is_usual(seconds: float) -> bool:
-    """Whether it is in the usual years, or on the last day of 9999, which stands for never."""
+    """Return whether a time is in the usual years, or on the last day of 9999, which stands for never."""
     return _USUAL.start <= seconds < _USUAL.stop or END_SECOND - 86_400 <= seconds < END_SECOND
 
 
 def _is_plausible(seconds: float) -> bool:
-    """Whether it is within two centuries of 1970, but not so near that a larger unit would explain it."""
+    """Return whether a time is within two centuries of 1970, but not so near that a larger unit would explain it."""
     return _YEAR <= abs(seconds) < 220 * _YEAR
 
 

@@ -1,4 +1,4 @@
-"""A column's type, from the values seen so far."""
+"""Infers a column's type from a profile of the values seen so far."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _DAY_ORDERS = frozenset({"dmy", "mdy", "either order"})
 
 
 class Evidence:
-    """What one column, field or list element has held.
+    """A summary of the values that one column, field or list element has held.
 
     `kinds` counts its values by their narrowest type, and `signs` tells how they were written:
 
@@ -82,7 +82,7 @@ class Evidence:
         return self.members[name.lower()][1]
 
     def add(self, item: Any, depth: int = 0) -> None:
-        """A value from JSON."""
+        """Record a value from JSON."""
         if isinstance(item, str):
             self.add_text(item, convert.JSON_NULLS, "quoted")
         elif isinstance(item, dict | list) and (depth > _MAX_DEPTH or len(self.members) > _MAX_KEYS):
@@ -115,7 +115,7 @@ class Evidence:
         self.add_epoch(number)
 
     def add_epoch(self, number: float) -> None:
-        """A number that may count time. Zero is the same in every unit, and tells nothing."""
+        """Record a number that may count time. Zero is the same in every unit, and tells nothing."""
         if len(self._numbers) < _KEPT_NUMBERS and 0 < abs(number) < 1e30:
             self._numbers.append(number)
 
@@ -133,21 +133,24 @@ class Evidence:
         return replace(field, key=self.key, epochs=units, is_required=self.is_required)
 
     def add_odd_value(self) -> None:
-        """One that only looks like its type, as 0000-00-00 does."""
+        """Record a value that only looks like its type, as 0000-00-00 does."""
         self.kinds["VARCHAR"] += 1
 
     def add_long_integer(self) -> None:
-        """One that the job has stored, and that no sample may show."""
+        """Record that the job has stored an integer past 2^53, which no sample may show."""
         self.signs.add("long")
 
     def add_cell(self, written: str, delimiter: str) -> None:
-        """A value from CSV."""
+        """Record a value from CSV."""
         self.add_text(written, convert.CSV_NULLS, delimiter, self._notation.decimal_separator)
         if self._notation.formats and written.strip() not in convert.CSV_NULLS:
             self._uncounted.append(written.strip())
 
     def add_text(self, written: str, nulls: tuple[str, ...], sign: str, decimal_separator: str = "") -> None:
-        """`sign` says where it stood: 'quoted' in JSON, or a CSV file's delimiter."""
+        """Record a value that was written as text.
+
+        `sign` says where it stood: 'quoted' in JSON, or a CSV file's delimiter.
+        """
         text = written.strip()
         self.signs.add(sign)
         if text in nulls:
@@ -199,14 +202,14 @@ class Evidence:
         return "long" in self.signs or any(child.has_long_integers for child in inner if child)
 
     def _formats(self) -> Counter[str]:
-        """How many cells each of the user's formats reads."""
+        """Return how many cells each of the user's formats reads."""
         if self._uncounted:
             self._counted += self._notation.count(self._uncounted)
             self._uncounted = []
         return self._counted
 
     def as_type(self, kind: str) -> Field:
-        """The field for a type that the user has declared."""
+        """Return the field for a type that the user has declared."""
         formats = [each for each in self._notation.formats if self._formats()[each] or not self.kinds]
         is_formatted = formats and convert.is_time(datatypes.parse(kind))
         return self.completed(Field(kind, "\n".join(formats) if is_formatted else self.style or ""))
@@ -232,7 +235,7 @@ class Evidence:
         return known.pop() if known else ""
 
     def doubt(self, name: str) -> str:
-        """Why a column that looks like dates or numbers is text."""
+        """Return why a column that looks like dates or numbers is text."""
         if self._zones:
             zones = ", ".join(sorted(self._zones))
             fix = f"Put each one's offset in its place, as in replace({name}, ' {min(self._zones)}', '+hh:mm')::TIMESTAMPTZ."
@@ -255,14 +258,14 @@ class Evidence:
         return f"Say which with {expression}."
 
     def choices(self) -> list[Field]:
-        """The type that takes every value, then those to try if the query does not bind with it."""
+        """Return the type that takes every value, then those to try if the query does not bind with it."""
         found = self._with_formats(self._from_values())
         if self.typed:
             found = [Field(common_type([*self.typed, found[0].type] if self.kinds else self.typed), found[0].style)]
         return list(map(self.completed, found))
 
     def _with_formats(self, guesses: list[Field]) -> list[Field]:
-        """A format of the user's that reads any cell overrules the guesses about times."""
+        """Return the guesses with the user's time formats, which overrule them if they read any cell."""
         formats = [each for each in self._notation.formats if self._formats()[each]]
         if not formats:
             return guesses
@@ -325,12 +328,12 @@ class Evidence:
 
 
 def is_name(key: str) -> bool:
-    """Whether a column or a field can be called so."""
+    """Return whether a column or a field can be called so."""
     return bool(key) and "\0" not in key and not re.search("[\ud800-\udfff]", key)
 
 
 def twins_among(keys: Collection[str]) -> set[str]:
-    """In lower case, the keys that differ from another only in case."""
+    """Return the keys that differ from another only in case, in lower case."""
     if len(set(map(str.lower, keys))) == len(keys):
         return set()
     return {key for key, count in Counter(map(str.lower, keys)).items() if count > 1}

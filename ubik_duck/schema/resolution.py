@@ -130,7 +130,10 @@ def _text(values: pa.Array) -> pa.Array:
 
 
 def checked(columns: dict[str, pa.Array]) -> pa.Table:
-    """Raises ValueError for what DuckDB would fail on later: text that is not UTF-8, say, or a map with a key twice."""
+    """Return the columns as a table.
+
+    Raises ValueError for what DuckDB would fail on later: text that is not UTF-8, say, or a map with a key twice.
+    """
     table = pa.Table.from_arrays(list(columns.values()), list(columns))
     table.validate(full=True)
     if with_maps := [field.name for field in table.schema if "map<" in str(field.type)]:
@@ -143,14 +146,14 @@ def checked(columns: dict[str, pa.Array]) -> pa.Table:
 
 
 def struct_of(names: Sequence[str], members: Sequence[pa.Array], nulls: pa.Array) -> pa.Array:
-    """One with no members, which DuckDB cannot hold, is true where it is present."""
+    """Return a struct array. One with no members, which DuckDB cannot hold, is true where it is present."""
     if not members:
         return pa.array(np.ones(len(nulls), bool), mask=nulls.to_numpy(zero_copy_only=False))
     return pa.StructArray.from_arrays(members, unique(names), mask=nulls)
 
 
 def with_items(array: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """A list with each element converted, or a map with each value. It must not be a slice."""
+    """Return a list with each element converted, or a map with each value. It must not be a slice."""
     if pa.types.is_map(array.type):
         return pa.MapArray.from_arrays(array.offsets, array.keys, convert(array.items), mask=array.is_null())
     return pa.ListArray.from_arrays(array.offsets, convert(array.values), mask=array.is_null())

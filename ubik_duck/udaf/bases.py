@@ -19,7 +19,7 @@ Order = tuple[tuple[Type, str], ...]  # a type and a direction for each sort key
 
 @dataclass(frozen=True)
 class Definition:
-    """A line of the registry."""
+    """An entry of the registry: a base aggregate's name, what it takes, and how it is built."""
 
     name: str
     build: Callable[[Call], Base]
@@ -43,6 +43,8 @@ class Definition:
 
 @dataclass(frozen=True)
 class Call:
+    """A definition with the types and parameters of one call."""
+
     definition: Definition
     types: tuple[Type, ...]
     parameters: tuple[Any, ...]
@@ -56,6 +58,8 @@ def positive_count(name: str, given: Any) -> int:
 
 
 class Base(Aggregate):
+    """An aggregate with no suffix."""
+
     function = ""  # DuckDB's that does the work or gives the type, if that has another name
 
     def __init__(self, call: Call) -> None:
@@ -78,7 +82,7 @@ class Base(Aggregate):
 
 
 class SelfMerging(Base):
-    """The result is the state, and `merger` combines results."""
+    """An aggregate whose result is its state, such as sum. `merger` combines results."""
 
     merger = ""
     value_is_state = True
@@ -164,7 +168,7 @@ class Collected(Base):
 
 
 class FirstValues(Collected):
-    """With a parameter, the first so many."""
+    """ClickHouse's groupArray: a list of the values, or with a parameter of the first so many."""
 
     function = "list"
 
@@ -174,7 +178,7 @@ class FirstValues(Collected):
 
 
 class Best(Collected):
-    """arg_min(x, key, n) and arg_max(x, key, n)."""
+    """The n best values, for arg_min(x, key, n) and arg_max(x, key, n)."""
 
     direction = ""
 
@@ -198,7 +202,7 @@ class Pick(Base):
         self.value_is_state = not self.direction
 
     def ordered_by(self, order: Order) -> Pick:
-        """Takes on the call's ORDER BY, so that the state stays one row."""
+        """Return the aggregate with the call's ORDER BY, whose state is still one row."""
         ordered = Pick(Call(self.definition, self.types, self.parameters))
         ordered.result_type = self.result_type
         ordered.types += tuple(kind for kind, _ in order)
@@ -232,6 +236,8 @@ class Pick(Base):
 
 
 class InPython(Base):
+    """An aggregate whose state is made, merged and finished by Python functions."""
+
     functions: Functions
     keeps = "its declared state"
 
@@ -260,7 +266,10 @@ class InPython(Base):
 
 
 class InPythonOverRows(InPython):
-    """Keeps the rows. Partial states of interleaved partitions or panes have no order to merge in."""
+    """An aggregate in Python that keeps its rows.
+
+    Partial states of interleaved partitions or panes have no order to merge in.
+    """
 
     uses_order = True
     bounded = False
@@ -284,7 +293,7 @@ def _reversed(direction: str) -> str:
 
 
 def average(call: Call) -> Base:
-    """DuckDB cannot sum times, and rounds their mean in its own way."""
+    """Return avg for the call's type. DuckDB cannot sum times, and rounds their mean in its own way."""
     is_number = call.types[0].id in datatypes.NUMBERS
     return Mean(call) if is_number else Counted(call)
 

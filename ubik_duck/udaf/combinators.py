@@ -16,7 +16,7 @@ from .interface import Aggregate, Feed, Part, Recipe, Scope, earliest, kept_rows
 
 @dataclass(frozen=True)
 class Layer:
-    """What the factory hands a combinator."""
+    """One suffix of a call, with the types and parameters from which its combinator is built."""
 
     name: str  # the chain up to and including this suffix
     types: tuple[Type, ...]  # the nested aggregate's arguments, then this layer's own
@@ -83,7 +83,7 @@ class Combinator(Decorator):
             )
 
     def nested_types(self, layer: Layer) -> Sequence[Type]:
-        """Checks the arguments, and gives those of the nested aggregate."""
+        """Check the arguments' types, and return those of the nested aggregate."""
         return layer.types[: len(layer.types) - layer.own]
 
 
@@ -114,7 +114,7 @@ class If(Combinator):
 
 
 def paired(feed: Feed, name: str) -> tuple[Feed, str]:
-    """A row for each position in the lists that it feeds, and the name of that position."""
+    """Return a feed with a row for each position in the list arguments, and the name of that position."""
     first, *others = feed.args
     if others:
         equal = all_of(f"len({first}) = len({other})" for other in others)

@@ -15,7 +15,7 @@ from .interface import Feed, Part, Scope, row_count
 
 
 class Exact(Counted):
-    """Its counts are merged before the finish."""
+    """Keeps each distinct row of arguments with its count, and finishes from the merged counts."""
 
     def parts(self, feed: Feed) -> list[Part]:
         feed = feed.without_nulls()
@@ -40,7 +40,7 @@ class Entropy(Exact):
 
 
 class UniqArray(Exact):
-    """The values in order. With a parameter, the least so many."""
+    """ClickHouse's groupUniqArray: the distinct values in order. With a parameter, the least so many."""
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)
@@ -52,7 +52,10 @@ class UniqArray(Exact):
 
 
 class TopK(Mode):
-    """It counts exactly, since no bounded summary gives the same answer however the rows are split."""
+    """The k most frequent values.
+
+    It counts exactly, since no bounded summary gives the same answer however the rows are split.
+    """
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)

@@ -33,6 +33,8 @@ _MAX_SUFFIXES = 12
 
 @dataclass(frozen=True)
 class Chain:
+    """A base aggregate and its suffixes, from the innermost out, as in sumArrayIf."""
+
     base: Definition
     suffixes: tuple[str, ...] = ()
 
@@ -45,7 +47,7 @@ class Chain:
         return Chain(self.base, self.suffixes[:-1])
 
     def wrapped(self, suffix: str) -> Chain:
-        """The one place that says which suffixes may nest."""
+        """Return the chain with one more suffix, or raise if that may not follow."""
         if suffix == "Null":
             message = f"{self.name}Null does not exist: Null is applied for you where a base skips NULLs."
             raise UbikError("UNKNOWN_AGGREGATE_FUNCTION", message, f"Did you mean {self.name}OrNull?")
@@ -56,7 +58,7 @@ class Chain:
         return Chain(self.base, (*self.suffixes, suffix))
 
     def through(self, suffix: str) -> int:
-        """How many suffixes there are up to and including the outermost of this name; 0 if there is none."""
+        """Return how many suffixes there are up to and including the outermost of this name; 0 if there is none."""
         return max((number for number, each in enumerate(self.suffixes, 1) if each == suffix), default=0)
 
     def require_durable(self) -> None:
@@ -82,7 +84,7 @@ def _split(name: str) -> tuple[str, str] | None:
 
 
 def resolve(name: str) -> Chain | None:
-    """The chain that a function's name spells, if it is an aggregate's."""
+    """Return the chain that a function's name spells, if it is an aggregate's."""
     name = name.lower()
     if base := registry.find(name):
         own = _with_suffix(name) if registry.is_clickhouses(name) else None  # as groupArray is, for a user's `group`
@@ -100,7 +102,7 @@ def _with_suffix(name: str) -> Chain | None:
 
 
 def unknown(name: str) -> UbikError | None:
-    """The error for a function that does not exist, if its name looks meant for an aggregate."""
+    """Return the error for a function that does not exist, if its name looks meant for an aggregate."""
     known = [base + suffix for base in registry.names() for suffix in ("", *SUFFIXES)]
     spellings = {spelling.lower(): spelling for spelling in known}
     near = difflib.get_close_matches(name.lower(), spellings, 1, 0.8)
@@ -112,6 +114,8 @@ def unknown(name: str) -> UbikError | None:
 
 @dataclass(frozen=True)
 class Argument:
+    """An argument of a call, as the planner knows it."""
+
     type: Type
     constant: tuple[Any] | None = None  # its value, if it has one before any row is read
 
@@ -123,7 +127,7 @@ class Reading:
     counts: tuple[tuple[int, int], ...]
 
     def roles(self, parameters_in_front: bool) -> list[bool]:
-        """For each written argument, whether it is a parameter."""
+        """Return for each written argument whether it is a parameter."""
         roles = []
         for arguments, parameters in self.counts:
             roles += [False] * arguments
@@ -133,7 +137,7 @@ class Reading:
 
 
 def readings(chain: Chain) -> Iterator[Reading]:
-    """From the innermost layer that takes arguments: the base, or else the outermost Merge."""
+    """Yield each way to divide a call's arguments among the layers, from the base or else from the outermost Merge."""
     merged = chain.through("Merge")
     innermost = list(itertools.product(chain.base.arguments, chain.base.parameters))
     if merged:
@@ -148,7 +152,7 @@ def readings(chain: Chain) -> Iterator[Reading]:
 def bind(
     chain: Chain, arguments: Sequence[Argument], front: Sequence[Any] | None = None
 ) -> tuple[Aggregate, list[int]]:
-    """The aggregate for a call, and which of the call's arguments it is fed."""
+    """Return the aggregate for a call, and which of the call's arguments it is fed."""
     errors = []
     for reading in readings(chain):
         roles = reading.roles(front is not None)
@@ -244,10 +248,10 @@ def _wrong_count(chain: Chain, arguments: Sequence[Argument], front: Sequence[An
 
 
 def ordered(aggregate: Aggregate, order: Order) -> Aggregate:
-    """With a call's ORDER BY, whose keys are fed after the arguments."""
+    """Return the aggregate with a call's ORDER BY, whose keys are fed after the arguments."""
     return aggregate.ordered_by(order) if isinstance(aggregate, Pick) else Ordered(aggregate, order)
 
 
 def distinct(chain: Chain) -> Chain:
-    """With DISTINCT in the call."""
+    """Return the chain for a call with DISTINCT."""
     return chain if chain.suffixes[-1:] == ("Distinct",) else replace(chain, suffixes=(*chain.suffixes, "Distinct"))

@@ -58,7 +58,10 @@ class WindowFunnel(Base):
         self.result_type = datatypes.parse("UTINYINT")
 
     def _in_ticks(self, window: object) -> int:
-        """A number counts seconds for a timestamp, and days for a date. Text is an interval."""
+        """Return the window's length in the time column's ticks.
+
+        A number counts seconds for a timestamp, and days for a date. Text is an interval.
+        """
         kind = self.types[0].id
         is_time = kind not in datatypes.INTEGERS
         unit = 1
@@ -84,7 +87,7 @@ class WindowFunnel(Base):
         return [Part(feed, _met(feed, conditions))]
 
     def finish(self, scope: Scope, states: list[str]) -> str:
-        """Step by step: __sN is when the latest chain began that this time takes to step N."""
+        """Follow the conditions step by step. __sN is when the latest chain began that this time takes to step N."""
         steps, time = range(len(self.types) - 1), scope.next_key
         ticks = f"{time}::HUGEINT" if self.types[0].id in datatypes.INTEGERS else f"epoch_us({time})"
         rows = f"SELECT *, {ticks} AS __t, CASE WHEN __c0 THEN __t END AS __s0 FROM {states[0]}"

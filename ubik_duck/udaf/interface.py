@@ -20,7 +20,7 @@ from .python import Functions
 
 
 def order_by(terms: str) -> str:
-    """For the end of a call's arguments."""
+    """Return the ORDER BY for the end of a call's arguments, if there are terms."""
     return f" ORDER BY {terms}" if terms else ""
 
 
@@ -52,7 +52,7 @@ class Feed:
         return self.where(*(f"{arg} IS NOT NULL" for arg in self.args))
 
     def step(self, *added: str) -> tuple[Feed, list[str]]:
-        """Drops the rows that fail a condition and adds columns, whose names it returns."""
+        """Drop the rows that fail a condition and add columns. Return the new feed, and the columns' names."""
         names = [f"__s{len(self.steps)}_{i}" for i in range(len(added))]
         columns = commas(["*"], (f"{sql} AS {name}" for sql, name in zip(added, names, strict=True)))
         return replace(self, conditions=(), steps=(*self.steps, (all_of(self.conditions), columns))), names
@@ -62,7 +62,7 @@ class Feed:
         return replace(feed, keys=(*self.keys, Key(name, keep)))
 
     def unnested(self, lists: Sequence[str]) -> tuple[Feed, str]:
-        """A row for each element of equally long lists, and the name of its index."""
+        """Return a feed with a row for each element of equally long lists, and the name of its index."""
         feed, (index, *elements) = self.step(
             f"generate_subscripts({lists[0]}, 1)", *(f"unnest({items})" for items in lists)
         )
@@ -70,12 +70,12 @@ class Feed:
         return replace(feed, args=tuple(elements), position=position), index
 
     def call(self, function: str, *args: str, order: str = "") -> str:
-        """One of DuckDB's aggregates over these rows."""
+        """Return SQL for one of DuckDB's aggregates over these rows."""
         call = f"{function}({commas(args)}{order_by(order)})"
         return f"{call} FILTER (WHERE {all_of(self.conditions)})" if self.conditions else call
 
     def alone(self, value: str) -> str:
-        """A value of one row, or NULL if the row does not reach the aggregate."""
+        """Return SQL for a value of one row, or NULL if the row does not reach the aggregate."""
         return f"CASE WHEN {all_of(self.conditions)} THEN {value} END" if self.conditions else value
 
     def relation(self, source: str) -> str:
@@ -86,7 +86,10 @@ class Feed:
 
 @dataclass(frozen=True)
 class Column:
-    """`update` aggregates input rows; `merge` aggregates states, with {0}, {1}, ... for the part's columns."""
+    """One column of a state.
+
+    `update` aggregates input rows; `merge` aggregates states, with {0}, {1}, ... for the part's columns.
+    """
 
     update: str
     merge: str = ""
@@ -128,13 +131,16 @@ class Part:
         return f"SELECT {commas(keys, selected)} FROM {self.feed.relation(source)}{grouping}"
 
     def ungrouped_sql(self, source: str, keys: Sequence[str]) -> str | None:
-        """A state for each row, which merge to the same as `update_sql`'s, if every column has one."""
+        """Return SQL for a state for each row, if every column has one. They merge to the same as `update_sql`'s."""
         if not self.merges or not all(column.alone for column in self.columns):
             return None
         return Part(self.feed, tuple(Column(column.alone) for column in self.columns), False).update_sql(source, keys)
 
     def merge_sql(self, source: str, keys: Sequence[str], extra: Sequence[str] = ()) -> str:
-        """`extra` are more aggregates to select, by alias, for a part that merges."""
+        """Return SQL that merges the states of each key.
+
+        `extra` are more aggregates to select, by alias, for a part that merges.
+        """
         hidden = self.hidden()
         if not self.merges:
             return f"SELECT {commas(keys, hidden, self.names)} FROM {source}"
@@ -149,7 +155,7 @@ class Part:
 
 
 def counted(feed: Feed, index: int, *args: str) -> Column:
-    """The number of rows in which no argument is NULL, as the part's column number `index`."""
+    """Return the part's column number `index`, which counts the rows in which no argument is NULL."""
     counts = all_of([*feed.conditions, *(f"{arg} IS NOT NULL" for arg in args)])
     return Column(feed.call("count", *args), f"sum({{{index}}})::BIGINT", alone=f"if({counts}, 1, 0)")
 
@@ -159,13 +165,13 @@ def row_count(feed: Feed) -> Part:
 
 
 def kept_rows(feed: Feed) -> Part:
-    """The rows themselves: the position as __c0, then the arguments."""
+    """Return a part that keeps the rows themselves: the position as __c0, then the arguments."""
     columns = (Column(feed.position, is_position=True), *map(Column, feed.args))
     return Part(feed.step()[0], columns, merges=False)
 
 
 def earliest(feed: Feed, index: int) -> Column:
-    """The first position, as the part's column number `index`."""
+    """Return the part's column number `index`, which keeps the first position."""
     return Column(feed.call("min", feed.position), f"min({{{index}}})", is_position=True)
 
 
@@ -205,7 +211,7 @@ class Scope:
         return Scope(self.steps, self.steps.add(groups_sql), (*self.keys, self.next_key), self.depth + 1)
 
     def each_group(self, value: str, *relations: str) -> str:
-        """A result row for each group, from at most one row of each relation, named t0, t1, ..."""
+        """Add a relation with a result for each group, from at most one row of each relation, named t0, t1, ..."""
         joins = "".join(
             f" LEFT JOIN {relation} t{i} ON {same_keys('g', f't{i}', self.keys)}"
             for i, relation in enumerate(relations)
@@ -213,7 +219,7 @@ class Scope:
         return self.steps.add(f"SELECT g.*, {value} AS __v FROM {self.groups} g{joins}")
 
     def folded(self, aggregate: str, relation: str, value: str = "t0.__v") -> str:
-        """A result row for each group, from an aggregate over its rows in the relation."""
+        """Add a relation with a result for each group, from an aggregate over its rows in the relation."""
         sql = f"SELECT {self.listed}, {aggregate} AS __v FROM {relation} GROUP BY {self.listed}"
         return self.each_group(value, self.steps.add(sql))
 
@@ -250,26 +256,26 @@ class Aggregate:
         raise NotImplementedError
 
     def value(self, columns: list[list[str]]) -> str | None:
-        """The result as an expression over each part's merged columns, if no part has hidden keys.
+        """Return the result as an expression over each part's merged columns, if no part has hidden keys.
 
         The columns are NULL for a group with no state.
         """
         return None
 
     def finish(self, scope: Scope, states: list[str]) -> str:
-        """A relation of (keys, __v) with a row for each group, from one merged relation for each part."""
+        """Return a relation of (keys, __v) with a row for each group, from one merged relation for each part."""
         columns = [[f"t{i}.{name}" for name in part.names] for i, part in enumerate(self.layout)]
         value = self.value(columns)
         assert value is not None, "an aggregate defines value() or finish()"
         return scope.each_group(value, *states)
 
     def install(self, con: Connection) -> None:
-        """Creates the functions that its SQL calls."""
+        """Create the functions that its SQL calls."""
         if self.functions:
             self.functions.install(con)
 
     def over(self, scope: Scope, rows: str, feed: Feed) -> str:
-        """Updates and finishes in one pass over a relation that has the scope's keys."""
+        """Update and finish in one pass over a relation that has the scope's keys."""
         states = [part.update_sql(rows, scope.keys, scope.depth) for part in self.parts(feed)]
         return self.finish(scope, [scope.steps.add(sql) for sql in states])
 
@@ -284,11 +290,11 @@ class Aggregate:
 
     @functools.cached_property
     def layout(self) -> list[Part]:
-        """Its parts, for those who need only their shape."""
+        """The parts over sample arguments, for callers that need only their shape."""
         return self.parts(self._sample_feed)
 
     def state_types(self, part: Part) -> list[Type]:
-        """The types of the hidden keys, then the columns, of a part in `layout`."""
+        """Return the types of the hidden keys, then the columns, of a part in `layout`."""
         self.install(scratch())
         return list(scratch().sql(part.update_sql(self._sample_rows, ["__g"])).types[1:])
 

@@ -20,7 +20,10 @@ _Bucket = Callable[[str], tuple[str, str]]  # from a key to SQL for whether it i
 
 
 class Keyed(Combinator):
-    """Its first part records which keys were seen, because the nested aggregate may ignore their rows."""
+    """A suffix that runs the nested aggregate for each value of a hidden key.
+
+    Its first part records which keys were seen, because the nested aggregate may ignore their rows.
+    """
 
     notices_rows = True
     per = "key"
@@ -144,6 +147,8 @@ class ArgMax(ArgMin):
 
 
 class Resample(Combinator):
+    """Gives a result for each bucket of a key's range."""
+
     arguments = (1,)
     parameters = 3
     takes = "key, start, end, step"
@@ -179,7 +184,10 @@ class Resample(Combinator):
 
     @staticmethod
     def _by_times(layer: Layer) -> tuple[_Bucket, int]:
-        """In UTC. A step is a number of months, or else has a fixed length."""
+        """Return how times are put in buckets, in UTC, and how many buckets there are.
+
+        A step is a number of months, or else has a fixed length.
+        """
         hint = "Write countResample('2026-01-01', '2026-01-02', INTERVAL 1 HOUR)(ts)."
         start, end = (f"{literal(str(given))}::TIMESTAMPTZ" for given in layer.parameters[:2])
         step = f"{literal(str(layer.parameters[2]))}::INTERVAL"

@@ -44,6 +44,8 @@ OF_SHAPE = {
 
 
 class Moments(Base):
+    """Variance, covariance and regression."""
+
     keeps = "a count, means and sums of squared deviations"
 
     @property
@@ -78,7 +80,10 @@ class Moments(Base):
 
 
 class HigherMoments(Base):
-    """The mean is kept as its distance from one of the values, so that a large offset costs it no digits."""
+    """Skewness and kurtosis.
+
+    The mean is kept as its distance from one of the values, so that a large offset costs it no digits.
+    """
 
     keeps = "a count, a mean and sums of powers of deviations"
     function = "skewness"  # for the types
@@ -108,7 +113,7 @@ class HigherMoments(Base):
 
 
 def _compensated(values: str) -> str:
-    """A list's sum, and what rounding took from that."""
+    """Return SQL for a list's sum, and what rounding took from that."""
     rest = "list_aggregate(list_append(terms, -total), 'fsum')"
     both = f"list_transform([list_aggregate(terms, 'fsum')], lambda total: [total, CASE WHEN isfinite(total) THEN {rest} ELSE 0 END])"
     return f"list_transform([{values}], lambda terms: CASE WHEN len(terms) > 0 THEN {both}[1] END)[1]"

@@ -30,7 +30,10 @@ _ROWS = "__ubik_rows"
 
 
 def expression(spec: str, rows: str) -> str:
-    """`rows` is SQL for a list of (true, argument, ...), and `spec` for the JSON that `_bind` reads."""
+    """Return SQL for an aggregate's result over a list of its rows.
+
+    `rows` is SQL for a list of (true, argument, ...), and `spec` for the JSON that `_bind` reads.
+    """
     sent = _typed(rows, f"__ubik_portable(typeof({rows}))")
     return typed_result(f"__ubik_evaluate({spec}, typeof({rows}), {sent})", spec, rows)
 
@@ -45,7 +48,7 @@ def _typed(value: str, type_name: str) -> str:
 
 
 def filters_only(chain: Chain) -> bool:
-    """Whether it is DuckDB's own aggregate under a FILTER, which needs no list."""
+    """Return whether a chain is DuckDB's own aggregate under a FILTER, which needs no list."""
     base = chain.base
     breaks_ties = base.uses_order and not base.order_dependent  # as mode does, which DuckDB's does in its own way
     return chain.suffixes == ("If",) and base.duckdb_equal and not base.refusal and not breaks_ties
@@ -59,7 +62,10 @@ def _bind(spec: str, rows_type: str) -> tuple[Aggregate, list[int]]:
 
 @functools.lru_cache(maxsize=256)
 def _bind_version(spec: str, rows_type: str, registration: int) -> tuple[Aggregate, list[int]]:
-    """`registration` is only for the cache's key: a user may register another aggregate under the same name."""
+    """Return the aggregate for a call, and the arguments that it is fed.
+
+    `registration` is only for the cache's key: a user may register another aggregate under the same name.
+    """
     call = json.loads(spec, parse_float=Decimal)
     chain = factory.resolve(call["name"])
     assert chain
@@ -111,7 +117,10 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
 
 
 def install(con: Connection, functions: Mapping[str, tuple[Any, ...]] = FUNCTIONS) -> None:
-    """Creates those that the database lacks. Each gives text; one with no parameter types takes any, as Arrow."""
+    """Create those of the functions that the database lacks.
+
+    Each gives text; one with no parameter types takes any, as Arrow.
+    """
     present = run(con, "SELECT function_name FROM duckdb_functions() WHERE starts_with(function_name, '__ubik_')")
     for name, (function, parameters) in functions.items():
         if (name,) in present:

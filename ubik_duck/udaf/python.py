@@ -33,7 +33,10 @@ class Functions:
         return f"__ubik_{operation}_{self.token}"
 
     def _is_installed(self, con: Connection) -> bool:
-        """By any connection to the database. Failing to create a function again would abort a transaction."""
+        """Return whether any connection to the database has created the functions.
+
+        Failing to create a function again would abort a transaction.
+        """
         try:
             con.sql(f"SELECT {self.sql_name('apply')}(NULL)")
         except duckdb.CatalogException:
@@ -86,7 +89,10 @@ def _arrow_type(kind: str) -> pa.DataType:
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
-    """Sketches and their estimates do without `pa.array`, which imports pandas where that is installed."""
+    """Return Python values as an Arrow array.
+
+    Sketches and their estimates do without `pa.array`, which imports pandas where that is installed.
+    """
     classes = set(map(type, values))
     if kind == pa.binary() and classes == {bytes}:
         return strings(values).view(pa.large_binary()).cast(kind)
@@ -94,7 +100,7 @@ def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _plain(column: pa.ChunkedArray) -> pa.Array:
-    """Without the extension types, such as bool8, that our connections use to lose nothing."""
+    """Return a column without the extension types, such as bool8, that our connections use to lose nothing."""
     if "extension<" in str(column.type):
         with registered(scratch(lossless=False), "__ubik_values", pa.Table.from_arrays([column], ["v"])) as con:
             column = fetch(con, "FROM __ubik_values").column(0)

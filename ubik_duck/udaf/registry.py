@@ -108,7 +108,7 @@ def find(name: str) -> Definition | None:
 
 
 def names() -> list[str]:
-    """Every name and alias."""
+    """Return every name and alias."""
     return [name for name, _ in _by_name.values()]
 
 
@@ -121,7 +121,10 @@ def aliases(entry: Definition) -> list[str]:
 
 
 def is_clickhouses(name: str) -> bool:
-    """Whether it is a name that DuckDB lacks and we supply. Anything of the user's own by that name comes first."""
+    """Return whether it is a name of ClickHouse's that DuckDB lacks and we supply.
+
+    Anything of the user's own by that name comes first.
+    """
     return name.lower() in _CLICKHOUSE_NAMES and _by_name[name.lower()][1].version is None
 
 
@@ -131,7 +134,10 @@ def is_common(name: str) -> bool:
 
 
 def foreign(name: str) -> Definition:
-    """One of DuckDB's other aggregates. Keeping all its rows serves a one-off query."""
+    """Return a definition for an aggregate of DuckDB's that is not registered.
+
+    Keeping all its rows serves a one-off query.
+    """
     reason = NOT_DURABLE.get(name, "it has no state of ours that merges to the same answer after a restart")
     return Definition(name, Collected, (1, 2), (0, 1, 2), refusal=reason, options=_KEEPS_NULLS)
 
@@ -150,7 +156,7 @@ def register_aggregate(
     order_dependent: bool = False,
     skip_nulls: bool = True,
 ) -> None:
-    """Adds an aggregate, which then takes every suffix and window.
+    """Add an aggregate, which then takes every suffix and window.
 
     `update(*arrays)` turns some of a group's rows, one Arrow array for each argument, into a state.
     `merge(a, b)` combines two states, and `finish(state)` gives the result; `empty` is the result of no

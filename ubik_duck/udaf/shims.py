@@ -37,7 +37,7 @@ def _spellings(name: str) -> Iterator[tuple[str, Chain]]:
 
 
 def definition(chain: Chain) -> str:
-    """What follows a macro's name: an overload for each number of arguments."""
+    """Return what follows a macro's name: an overload for each number of arguments."""
     by_length: dict[int, list[list[bool]]] = {}
     for reading in factory.readings(chain):
         roles = reading.roles(parameters_in_front=False)

@@ -83,11 +83,14 @@ class HyperLogLog(InPython):
             raise unsupported(message, hint)
 
     def parts(self, feed: Feed) -> list[Part]:
-        """Several arguments count as one tuple."""
+        """Return the sketch's part. Several arguments count as one tuple."""
         return super().parts(feed.without_nulls().given([f"row({commas(feed.args)})"]) if feed.args[1:] else feed)
 
     def encode(self, arg: str) -> str:
-        """A whole number is itself, in any type, so widening a column keeps its count. The rest is hashed."""
+        """Return SQL for the integer that the sketch is fed.
+
+        A whole number is itself, in any type, so widening a column keeps its count. The rest is hashed.
+        """
         kind = self.types[0]
         whole = f"TRY_CAST({arg} AS BIGINT)"
         hashed = f"(md5_number_lower({arg}::VARCHAR)::HUGEINT - 9223372036854775808)::BIGINT"
@@ -140,7 +143,7 @@ class DDSketch(Base):
         return [Part(feed, (count, least, most), finishes_unmerged=True)]
 
     def finish(self, scope: Scope, states: list[str]) -> str:
-        """Finds the run of buckets that holds each rank, and merges and sorts only those."""
+        """Find the run of buckets that holds each rank, and merge and sort only those."""
         keys, bucket = scope.listed, scope.next_key
         ranks = [f"greatest(1, __n - floor(__n - __n * {literal(level)}))" for level in self._levels]
         runs = f"""SELECT {keys}, {bucket} >> {_RUN_BITS} AS __run, sum(__c0)::BIGINT AS __size,

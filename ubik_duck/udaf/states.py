@@ -42,7 +42,7 @@ def _decode(name: str) -> Recipe | None:
 
 
 def _stored(aggregate: Aggregate, part: Part) -> list[tuple[str, Type]]:
-    """The name and type of each hidden key and column that a packed row holds."""
+    """Return the name and type of each hidden key and column that a packed row holds."""
     typed = zip(part.hidden() + part.names, aggregate.state_types(part), strict=True)
     return [(name, kind) for name, kind in typed if name not in part.positions]
 
@@ -56,6 +56,8 @@ def _packed_type(aggregate: Aggregate) -> str:
 
 
 class State(Combinator):
+    """The suffix that gives an aggregate's state as a value."""
+
     def __init__(self, layer: Layer) -> None:
         super().__init__(layer)
         self.value_is_state = False
@@ -82,7 +84,10 @@ class State(Combinator):
 
 
 class Merge(Combinator):
-    """The factory builds its nested aggregate from the recipe, not from the arguments."""
+    """The suffix that merges State values.
+
+    The factory builds its nested aggregate from the recipe, not from the arguments.
+    """
 
     in_recipe = False
 

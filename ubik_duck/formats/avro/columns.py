@@ -1,4 +1,4 @@
-"""From arrays that were decoded by a plain schema to the types that the writer's schema means."""
+"""Converts arrays that were decoded by a plain Avro schema to the types that the writer's schema means."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _MOST_DIGITS, _DECIMAL_BYTES = 38, 16
 
 
 def plain_type(node: Node) -> pa.DataType:
-    """For Python's values of the node's plain schema."""
+    """Return the Arrow type for the Python values that a node's plain schema decodes to."""
     match node.kind:
         case "record":
             return pa.struct((name, plain_type(member)) for name, member in node.members)
@@ -81,7 +81,7 @@ def _shape(node: Node) -> Shape:
 
 
 def typed(array: pa.Array, node: Node) -> pa.Array:
-    """Raises ValueError if a value is beyond its type."""
+    """Return a decoded array with its logical types applied. Raises ValueError if a value is beyond its type."""
     match node.kind:
         case "record":
             return _struct(list(node.members), _fields(array), array.is_null())
@@ -110,7 +110,7 @@ def _struct(members: list[tuple[str, Node]], arrays: list[pa.Array], nulls: pa.A
 
 
 def _union(array: pa.Array, node: Node) -> pa.Array:
-    """Several branches become a struct in which one member is set."""
+    """Return a union's one branch, or for several a struct in which one member is set."""
     if not pa.types.is_union(array.type):
         if len(node.branches) > 1:
             return _struct(node.branches, _fields(array), array.is_null())
@@ -124,7 +124,7 @@ def _union(array: pa.Array, node: Node) -> pa.Array:
 
 
 def _decimals(array: pa.Array, precision: object, scale: object) -> pa.Array:
-    """From big-endian two's complement of any length. As Avro has it, an invalid logical type is ignored."""
+    """Return decimals from big-endian two's complement of any length. As Avro has it, an invalid logical type is ignored."""
     if not isinstance(precision, int) or not isinstance(scale, int) or not 0 <= scale <= precision or not precision:
         return array
     lengths = compute.binary_length(array).fill_null(0).to_numpy()
@@ -141,7 +141,7 @@ def _decimals(array: pa.Array, precision: object, scale: object) -> pa.Array:
 
 
 def _long_decimals(array: pa.Array, precision: int, scale: int) -> pa.Array:
-    """As text if DuckDB has no type for so many digits."""
+    """Return decimals that were decoded one by one, as text if DuckDB has no type for so many digits."""
     texts = [
         None if value is None else format(decimal.Decimal(f"{int.from_bytes(value, signed=True)}e-{scale}"), "f")
         for value in array.to_pylist()

@@ -61,7 +61,7 @@ class _Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Blocks:
-    """The records from `start` to before `end` of some blocks, which a worker decompresses."""
+    """A payload of compressed Avro blocks: their records from `start` to before `end`."""
 
     kind: ClassVar[str] = "typed"
     header: _Header
@@ -82,7 +82,10 @@ class Blocks:
         return Records(table, span, bad)
 
     def _salvage(self, lines: np.ndarray, columns: Collection[str] | None) -> tuple[pa.Table, list[BadRow]]:
-        """A block that is not made of whole records gives none, as nothing tells where it went wrong."""
+        """Return the rows that can be read of damaged blocks, and the bad rows.
+
+        A block that is not made of whole records gives none, as nothing tells where it went wrong.
+        """
         reader = reader_of((self.header.schema,))
         values, kept, bad = list[bytes](), list[int](), list[BadRow]()
         for block, own in zip(self.blocks, np.split(lines, np.cumsum([b.rows for b in self.blocks])), strict=False):
@@ -136,7 +139,10 @@ def _header(raw: Seekable, path: str) -> _Header:
 
 
 def _blocks(raw: Seekable, path: str, header: _Header, offset: int) -> Iterator[tuple[_Block, int]]:
-    """Those with records from the offset on, each with the number of records before it. The last may be cut short."""
+    """Yield the blocks that have records from the offset on, each with the number of records before it.
+
+    The last may be cut short.
+    """
     at, before, size = header.end, 0, raw.size()
     while at < size:
         try:
@@ -164,7 +170,7 @@ def columns_of(raw: Seekable, path: str) -> Payload:
 def batches(
     raw: Seekable, path: str, offset: int, most_rows: int | None, *, is_complete: bool
 ) -> Iterator[tuple[Payload, int]]:
-    """Records from the offset on, each batch with the number of records up to its end.
+    """Yield payloads from the offset on, each with the number of records up to its end.
 
     If the file `is_complete`, an end that is cut short is one bad row. Otherwise that raises Unfinished.
     """
@@ -188,7 +194,7 @@ def _batches(
 
 
 def _grouped(blocks: Iterator[tuple[_Block, int]], most_rows: int) -> Iterator[tuple[tuple[_Block, ...], int]]:
-    """Runs of blocks, each with the number of records before it. What precedes an error is given first."""
+    """Yield runs of blocks, each with the number of records before it. What precedes an error is given first."""
     run, first, size, failure = list[_Block](), 0, 0, None
     try:
         for block, before in blocks:

@@ -47,7 +47,7 @@ def _record(**fields: Node) -> Node:
 
 
 def _batch_schema(item: Node) -> str:
-    """Records one after another are an array, so no Python object is made for each."""
+    """Return the schema that reads consecutive records as one array, so that no Python object is made for each."""
     batch = _record(items=Node("array", members=(("item", item),)), seal=Node("long"))
     return json.dumps(schema.plain(batch, _STAND_INS))
 
@@ -58,7 +58,7 @@ def _suits_pyruhvro(node: Node) -> bool:
 
 
 class AvroReader:
-    """A record's fields are the columns. Any other type is the one column `value`."""
+    """Reads the values of one Avro schema. A record's fields are the columns. Any other type is the one column `value`."""
 
     def __init__(self, texts: tuple[str, ...]) -> None:
         root = schema.parse(texts)
@@ -87,13 +87,13 @@ class AvroReader:
         return self._of_arrays(records, columns)
 
     def read_block(self, data: bytes, count: int, columns: Collection[str] | None) -> pa.Table:
-        """So many records, one after another."""
+        """Return a row for each of `count` consecutive records."""
         if self._is_batched:
             return self._of_arrays(self._batch(self._unsealed, data, count), columns)
         return self._of_objects(self._objects(data, count), columns)
 
     def split(self, data: bytes, count: int) -> Iterator[bytes]:
-        """The records of a block, as far as they can be told apart."""
+        """Yield the records of a block, as far as they can be told apart."""
         stream = io.BytesIO(data)
         with contextlib.suppress(ValueError, *_CUT_OR_GARBLED):
             for _ in range(count):
@@ -130,7 +130,7 @@ class AvroReader:
 
 
 def _column(values: list[Any], node: Node) -> pa.Array:
-    """No type of DuckDB's can hold itself, so such a column is JSON text."""
+    """Return a field's Python values as an array. A recursive type, which DuckDB cannot hold, is JSON text."""
     if node.holds(RECURSION):
         spell = functools.partial(json.dumps, ensure_ascii=False, default=lambda blob: blob.decode("latin-1"))
         return pa.array([None if value is None else spell(value) for value in values], pa.string())
@@ -146,5 +146,5 @@ def _wrong_length() -> ValueError:
 
 @functools.lru_cache(maxsize=256)
 def reader_of(texts: tuple[str, ...]) -> AvroReader:
-    """`texts` are a schema's references and then itself. Raises ValueError if they are not valid."""
+    """Return the reader of the last schema, whose references come before it. Raises ValueError if one is not valid."""
     return AvroReader(texts)

@@ -16,6 +16,8 @@ RECURSION = "recursion"  # the kind of a record where it occurs within itself
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A type within an Avro schema."""
+
     kind: str  # a primitive, fixed, enum, record, array, map, union or RECURSION
     name: str = ""  # in full
     members: tuple[tuple[str, Node], ...] = ()  # fields, branches, or the one kind of item
@@ -36,12 +38,12 @@ class Node:
 
     @property
     def branches(self) -> list[tuple[str, Node]]:
-        """A union's, other than null."""
+        """A union's branches other than null."""
         return [(name, branch) for name, branch in self.members if branch.kind != "null"]
 
 
 def parse(texts: Sequence[str]) -> Node:
-    """The last schema, which may use the names that those before it define. Raises ValueError if it is none."""
+    """Return the last schema, which may use the names that those before it define. Raises ValueError if it is none."""
     named: dict[str, Node] = {}
     try:
         return [_node(json.loads(text), "", named) for text in texts][-1]
@@ -77,7 +79,7 @@ def _node(schema: Any, namespace: str, named: dict[str, Node]) -> Node:
 
 
 def plain(root: Node, primitives: Mapping[str, str]) -> Any:
-    """With no logical type, and with some primitives in the place of others that are encoded alike.
+    """Return a schema for the same bytes that has no logical type, and some primitives in the place of others.
 
     Where a union has several branches besides null, each is a record of one field, so a value tells its branch.
     """

@@ -54,7 +54,10 @@ _BEYOND = {
 
 
 def schema_of(name: str, columns: Sequence[str], types: Sequence[str]) -> dict[str, Any]:
-    """Every field may be null, and is by default, so that a column can be added or dropped compatibly."""
+    """Return the Avro schema of a result.
+
+    Every field may be null, and is by default, so that a column can be added or dropped compatibly.
+    """
     members = [(column, datatypes.parse(kind)) for column, kind in zip(columns, types, strict=True)]
     return _record(f"ubik.{name}", members, "")
 
@@ -76,7 +79,7 @@ def _optional(kind: Type, name: str, column: str) -> Any:
 
 
 def _type(kind: Type, name: str, column: str) -> Any:
-    """`name` is for a record."""
+    """Return the Avro type for one of DuckDB's. A struct becomes a record called `name`."""
     if kind.id in _TYPES:
         return _TYPES[kind.id]
     if kind.id in ("decimal", "ubigint", "hugeint"):
@@ -97,7 +100,7 @@ def _cast(leaf: Type) -> str:
 
 
 def _with_numbers_for_times(array: pa.Array) -> pa.Array:
-    """Python's times have fewer years and digits than DuckDB's."""
+    """Return an array with integers for its times, as Python's times have fewer years and digits than DuckDB's."""
     if pa.types.is_struct(array.type):
         members = [_with_numbers_for_times(member) for member in array.flatten()]
         return struct_of([field.name for field in array.type], members, array.is_null())
@@ -124,7 +127,7 @@ def refusals(results: Results) -> dict[int, str]:
 
 
 def encoded(results: Results, schema: dict[str, Any], header: bytes) -> Iterator[bytes]:
-    """For each row, the header and then its columns, which are the schema's fields."""
+    """Yield each row as the header and then an Avro record, whose fields are the columns."""
     parsed = fastavro.parse_schema(schema)
     casts = (f"({sql})::{datatypes.map_leaves(kind, _cast)}" for sql, kind in results.columns())
     names = [field["name"] for field in schema["fields"]]

@@ -33,7 +33,10 @@ Files = dict[str, FileDescriptorProto]  # by name, each after those that it impo
 
 
 def described(schemas: Mapping[str, str]) -> bytes:
-    """A FileDescriptorSet. `schemas` are by name, each after those that it imports. Raises ValueError."""
+    """Return the schemas as a serialized FileDescriptorSet.
+
+    `schemas` are by name, each after those that it imports. Raises ValueError.
+    """
     files: Files = {}
     for name, text in schemas.items():
         file = _deserialized(text)
@@ -51,7 +54,7 @@ def _deserialized(text: str) -> FileDescriptorProto | None:
 
 
 def _add_built_in(files: Files, names: Iterable[str]) -> None:
-    """A schema may import these without a reference."""
+    """Add those of the named files that a schema may import without a reference."""
     for name in names:
         if name not in files and (name in _OF_CONFLUENT or _WELL_KNOWN.fullmatch(name)):
             module = _OF_CONFLUENT.get(name) or name.replace("/", ".").removesuffix(".proto") + "_pb2"
@@ -62,7 +65,7 @@ def _add_built_in(files: Files, names: Iterable[str]) -> None:
 
 
 def _compiled(text: str, imports: Files) -> FileDescriptorProto:
-    """In a process of its own, as protoc writes its complaints to stderr."""
+    """Compile .proto text, in a process of its own, as protoc writes its complaints to stderr."""
     if not importlib.util.find_spec("grpc_tools"):
         raise missing_extra("protobuf", "A schema in .proto text")
     with tempfile.TemporaryDirectory() as folder:

@@ -44,7 +44,7 @@ Enclosing = frozenset[str]  # the names of the messages that a field lies within
 
 
 class ProtobufReader:
-    """A message's fields are the columns."""
+    """Reads the messages of one type. Their fields are the columns."""
 
     def __init__(self, kind: Any) -> None:
         self._fields, self._enclosing = list(kind.fields), frozenset([kind.full_name])
@@ -155,7 +155,10 @@ def _values(values: list[Any], field: Any, enclosing: Enclosing) -> pa.Array:
 
 @functools.lru_cache(maxsize=256)
 def reader_of(descriptors: bytes, indexes: tuple[int, ...]) -> ProtobufReader:
-    """The indexes lead to a message of the last file, and to those nested in it. Raises ValueError if there is none."""
+    """Return the reader of the message type to which the indexes lead, within the last file.
+
+    Raises ValueError if there is none.
+    """
     pool, files = descriptor_pool.DescriptorPool(), descriptor_pb2.FileDescriptorSet.FromString(descriptors).file
     name, messages = files[-1].package, files[-1].message_type
     for index in indexes:
