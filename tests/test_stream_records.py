@@ -5,7 +5,7 @@ import json
 
 import pyarrow as pa
 
-from ubik_duck.checkpoint.clock import Clock, Held, Leap, Track
+from ubik_duck.checkpoint.clock import Clock, HeldRow, TimeJump, Track
 from ubik_duck.checkpoint.migrate import streams
 from ubik_duck.schema.fields import Field
 
@@ -29,7 +29,7 @@ COLUMN = {"type": "DATE", "style": "dmy", "key": "D", "epochs": [["", 3]], "is_r
 
 def test_records_keep_their_keys():
     clock = Clock(
-        {7: Track(1, 2, 3, Held("", 4, "e, line 5", "{}"), "a", Leap("e, line 2", 5, 6))}, {"e": 8}, 9, "flush"
+        {7: Track(1, 2, 3, HeldRow("", 4, "e, line 5", "{}"), "a", TimeJump("e, line 2", 5, 6))}, {"e": 8}, 9, "flush"
     )
     field = Field("DATE", "dmy", "D", (("", 3),), True, {"": ["day"]})
     assert json.loads(json.dumps([clock.to_record(), field.to_record()])) == [CLOCK, COLUMN]

@@ -18,7 +18,7 @@ def as_datetime(micros: int) -> datetime:
 
 
 @dataclass(frozen=True)
-class Held:
+class HeldRow:
     """A row so far ahead in event time that max_skew can judge it only when the next row comes."""
 
     row: str  # Arrow IPC, in base64
@@ -30,12 +30,12 @@ class Held:
         return {"row": self.row, "position": self.position, "place": self.place, "raw": self.raw}
 
     @staticmethod
-    def from_record(record: Record) -> Held:
-        return Held(record["row"], record["position"], record["place"], record["raw"])
+    def from_record(record: Record) -> HeldRow:
+        return HeldRow(record["row"], record["position"], record["place"], record["raw"])
 
 
 @dataclass(frozen=True)
-class Leap:
+class TimeJump:
     """A row that moved the watermark on by a day or more."""
 
     place: str
@@ -51,8 +51,8 @@ class Leap:
         return {"place": self.place, "time": self.time, "before": self.before}
 
     @staticmethod
-    def from_record(record: Record) -> Leap:
-        return Leap(record["place"], record["time"], record["before"])
+    def from_record(record: Record) -> TimeJump:
+        return TimeJump(record["place"], record["time"], record["before"])
 
 
 @dataclass(frozen=True)
@@ -62,15 +62,15 @@ class Track:
     lines: int = 0
     greatest: int = NO_TIME
     watermark: int = NO_TIME
-    held: Held | None = None
+    held: HeldRow | None = None
     writer: str = ""  # of the chunk that had the greatest time
-    leap: Leap | None = None  # the last
+    jump: TimeJump | None = None  # the last
 
     def rewound(self, time: int) -> Track:
         if self.watermark <= time:
             return self
         return replace(
-            self, greatest=time, watermark=time, leap=self.leap if self.leap and self.leap.time <= time else None
+            self, greatest=time, watermark=time, jump=self.jump if self.jump and self.jump.time <= time else None
         )
 
     def to_record(self) -> Record:
@@ -80,7 +80,7 @@ class Track:
             "watermark": self.watermark,
             "held": self.held and self.held.to_record(),
             "writer": self.writer,
-            "leap": self.leap and self.leap.to_record(),
+            "leap": self.jump and self.jump.to_record(),
         }
 
     @staticmethod
@@ -89,9 +89,9 @@ class Track:
             lines=record["lines"],
             greatest=record["greatest"],
             watermark=record["watermark"],
-            held=record["held"] and Held.from_record(record["held"]),
+            held=record["held"] and HeldRow.from_record(record["held"]),
             writer=record["writer"],
-            leap=record["leap"] and Leap.from_record(record["leap"]),
+            jump=record["leap"] and TimeJump.from_record(record["leap"]),
         )
 
     @staticmethod
@@ -112,22 +112,22 @@ class Clock:
     @property
     def greatest(self) -> int:
         """The greatest event time in any partition."""
-        return max((track.greatest for track in self.tracks.values()), default=NO_TIME)
+        return max((state.greatest for state in self.tracks.values()), default=NO_TIME)
 
     @property
-    def has_strayed(self) -> bool:
+    def has_future_jump(self) -> bool:
         """Whether a row dated in the future has moved a partition's watermark."""
-        return any(track.leap.is_into_future for track in self.tracks.values() if track.leap)
+        return any(state.jump.is_into_future for state in self.tracks.values() if state.jump)
 
     @property
     def furthest(self) -> int:
         """The greatest watermark of any partition, or the closed time if that is later."""
-        return max([self.closed, *(track.watermark for track in self.tracks.values())])
+        return max([self.closed, *(state.watermark for state in self.tracks.values())])
 
     @property
     def watermark(self) -> datetime | None:
         """The watermark that a user is shown. A forced closing does not take it past the rows."""
-        known = [track.watermark for track in self.tracks.values() if track.watermark > NO_TIME]
+        known = [state.watermark for state in self.tracks.values() if state.watermark > NO_TIME]
         if not known:
             return None
         return as_datetime(min(max(known), max(min(known), self.closed)))
@@ -138,12 +138,12 @@ class Clock:
 
     def rewound(self, time: int) -> Clock:
         """Return the clock with no watermark later than a time."""
-        tracks = {number: track.rewound(time) for number, track in self.tracks.items()}
+        tracks = {number: state.rewound(time) for number, state in self.tracks.items()}
         return replace(self, tracks=tracks, closed=min(self.closed, time), forced_by="rewind")
 
     def to_record(self) -> Record:
         return {
-            "tracks": {str(number): track.to_record() for number, track in self.tracks.items()},
+            "tracks": {str(number): state.to_record() for number, state in self.tracks.items()},
             "next_lines": self.next_lines,
             "closed": self.closed,
             "forced_by": self.forced_by,

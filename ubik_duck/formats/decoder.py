@@ -60,9 +60,8 @@ class Decoder:
         records = payload.records(self._schema)
         self._last = payload, records
         parts = [self._typed(*each) for each in self._cells(payload.kind, records)]
-        decoded = Decoded(
-            _in_line_order([part.table for part in parts]), records.span, [*records.bad], records.tombstones
-        )
+        rows = _in_line_order([part.table for part in parts])
+        decoded = Decoded(rows, records.span, [*records.bad], records.tombstones)
         for part in parts:
             decoded.bad += part.bad
             for name, lines in part.misfits.items():
@@ -85,10 +84,8 @@ class Decoder:
             columns, is_certain = scanner.scan(texts_of(records.table))
             given = rows_where(given, is_certain)
             scanned = pa.Table.from_arrays([*given.columns, *columns.values()], [*given.column_names, *columns])
-            yield (
-                replace(records, table=scanned),
-                {name: conversions[name] for name in conversions if name not in columns},
-            )
+            unconverted = {name: conversions[name] for name in conversions if name not in columns}
+            yield replace(records, table=scanned), unconverted
             if is_certain.all():
                 return
             records = replace(records, table=rows_where(records.table, ~is_certain), bad=[])
@@ -113,9 +110,8 @@ class Decoder:
         if not (dialect := records.dialect) or dialect.union_by_name:
             return records
         present = {*dialect.places(self._schema), *records.table.column_names}
-        if not (
-            lacking := [name for name, column in self._schema.items() if name not in present and column.is_required]
-        ):
+        lacking = [name for name, column in self._schema.items() if name not in present and column.is_required]
+        if not lacking:
             return records
         cause = f"the header ({', '.join(dialect.header[:10])}) lacks the column {lacking[0]} {_UNION_BY_NAME}"
         table = records.table
@@ -134,7 +130,7 @@ class Decoder:
         cells = self._parser.cells(records)
         if self._explains and len(cells.bad) > (first := len(records.bad)):
             (text,) = chosen(records.table, [cells.bad[first].line])
-            cells.bad[first] = cells.bad[first]._replace(cause=json_parser.complaint(text))
+            cells.bad[first] = cells.bad[first]._replace(cause=json_parser.syntax_error(text))
         return cells
 
     def _typed(self, records: Records, conversions: dict[str, Conversion]) -> Decoded:
@@ -150,9 +146,8 @@ class Decoder:
             misfit_lines[name] = lines = numbers(cells[LINE])[rows].tolist()
             values = ["its value"] * len(lines)
             if self._explains:
-                values[0] = (
-                    f"the value {self._converter.spelled(cells[name].slice(rows[0], 1), conversions[name])[:200]!r}"
-                )
+                first = self._converter.spelled(cells[name].slice(rows[0], 1), conversions[name])
+                values[0] = f"the value {first[:200]!r}"
             cause = f"column {name} is {self._schema[name].type} and cannot take"
             bad += [BadRow(line, f"{cause} {value}") for line, value in zip(lines, values, strict=True)]
         if RECORD in cells.column_names and cells[RECORD].null_count < len(cells):

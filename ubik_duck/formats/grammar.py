@@ -133,17 +133,13 @@ class Delimited:
 
     @functools.cached_property
     def _patterns(self) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-        """The two regular expressions for quoting.
-
-        A quote that opens a field, and a quoted field up to its closing quote or the end of the text.
-        """
+        """The patterns of a quote that opens a field, and of a quoted field up to its closing quote or the text's end."""
         edge, quote, escape = map(re.escape, (self.delimiter, self.quote, self.escape))
         escaped, plain = quote * 2 + (f"|{escape}.?" if escape != quote else ""), f"[^{quote}{escape}]*+"
         field = rf"{quote}{plain}(?:(?:{escaped}){plain})*+(?:({quote})(?=[\r\n{edge}]|\Z)|(\Z))"
         spaced = rf"|(?<= {quote})(?<![^\n{edge}] {quote})" if self.allows_space else ""
-        return re.compile(rf"{quote}(?:(?<![^\n{edge}]{quote}){spaced})".encode()), re.compile(
-            field.encode(), re.DOTALL
-        )
+        opening = rf"{quote}(?:(?<![^\n{edge}]{quote}){spaced})"
+        return re.compile(opening.encode()), re.compile(field.encode(), re.DOTALL)
 
     def _field_quotes(self, data: bytes, final: bool) -> tuple[np.ndarray, list[int]]:
         """Return the quotes that delimit fields, and the stray ones, by searching field by field.

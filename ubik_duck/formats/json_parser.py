@@ -24,7 +24,7 @@ _OBJECT, _BLANK, _BROKEN = range(3)
 _OPENS = f"CASE WHEN starts_with({TEXT}, '{{') THEN true ELSE regexp_matches({TEXT}, '^\\s*\\{{') END"
 _CLOSES = f"CASE WHEN ends_with({TEXT}, '}}' || chr(10)) THEN true ELSE regexp_matches({TEXT}, '\\}}\\s*$') END"
 _EXTREME = r"^-?(0\.0000|\d{16,}\.|[\d.]+e-?\d+$)"
-_WARY_CHUNKS = 8  # for so many after one with broken JSON, more is expected
+_CHECKED_CHUNKS = 8  # for so many after one with broken JSON, more is expected
 
 
 class JsonParser:
@@ -34,7 +34,7 @@ class JsonParser:
         self._is_closed = RECORD in wanted.closed
         self._schema, self._prepared, self._texts = wanted.schema, Prepared(con), Slot(con, _TEXTS)
         self._query = functools.cache(self._new_query)
-        self._wary_chunks = 0
+        self._checked_chunks = 0
 
     def cells(self, records: Records) -> Records:
         """Add each column that the readable records lack: as JSON if it is nested, and else as text.
@@ -54,21 +54,21 @@ class JsonParser:
 
     def _parsed(self, names: tuple[str, ...]) -> pa.Table:
         """Return each record's status and cells. The checked query, which takes broken JSON, costs a sixth more."""
-        if not self._wary_chunks:
+        if not self._checked_chunks:
             with contextlib.suppress(duckdb.InvalidInputException):
-                return self._prepared.carry(self._query(names, is_wary=False))
-            self._wary_chunks = _WARY_CHUNKS
-        self._wary_chunks -= 1
-        return self._prepared.carry(self._query(names, is_wary=True))
+                return self._prepared.carry(self._query(names, is_checked=False))
+            self._checked_chunks = _CHECKED_CHUNKS
+        self._checked_chunks -= 1
+        return self._prepared.carry(self._query(names, is_checked=True))
 
-    def _new_query(self, names: tuple[str, ...], *, is_wary: bool) -> str:
+    def _new_query(self, names: tuple[str, ...], *, is_checked: bool) -> str:
         """Return SQL for each record's status, and its cells."""
         fields = [self._schema[name] for name in names]
         has_nested = any(convert.is_nested(datatypes.parse(field.type)) for field in fields)
         keys = [field.key or name for name, field in zip(names, fields, strict=True)] or [""]
         pointers = literal(["/" + key.replace("~", "~0").replace("/", "~1") for key in keys])
         members = f"json_extract{'' if has_nested else '_string'}({TEXT}, {pointers})"
-        if is_wary:  # an error within TRY is slow, so lines that are cut short are spared it
+        if is_checked:  # an error within TRY is slow, so lines that are cut short are spared it
             members = f"CASE WHEN {_CLOSES} THEN TRY({members}) END"
         status = f"""CASE WHEN __members IS NOT NULL AND {_OPENS} THEN {_OBJECT}
             WHEN regexp_matches({TEXT}, '\\S') THEN {_BROKEN} ELSE {_BLANK} END::BIGINT"""
@@ -94,7 +94,7 @@ def _cell(member: str, name: str, field: Field, is_json: bool) -> str:
     return f"coalesce({found}, CASE WHEN {absent} THEN ({convert.other_case(TEXT, name)}){unquote} END)"
 
 
-def complaint(text: str) -> str:
+def syntax_error(text: str) -> str:
     """Return why a record is not a JSON object, and where it goes wrong."""
     try:
         json.loads(text)

@@ -18,7 +18,7 @@ from .executors import Outcome, WorkerFactory
 from .inputs import about
 from .retyping import Replan
 from .run import Run
-from .schedule import Feed, Pause, Schedule
+from .schedule import Pause, Schedule, SourceReader
 from .watermarks import Task
 from .worker import ChunkResult, Worker
 
@@ -28,7 +28,7 @@ _COSTLY = 4  # so many times both, where a commit retracts by key or has to go r
 
 
 @dataclass
-class Share:
+class BatchPart:
     """One stream's part of a batch."""
 
     clock: Clock
@@ -64,7 +64,7 @@ class Share:
 class Batch:
     """Chunks that are committed together, and what is to be done once they are."""
 
-    shares: dict[str, Share] = field(default_factory=dict)  # of the streams that have moved, by key
+    shares: dict[str, BatchPart] = field(default_factory=dict)  # of the streams that have moved, by key
     ending: Pause | Replan | UbikError | None = None
     size: int = 0
     rows: int = 0
@@ -72,21 +72,21 @@ class Batch:
     has_waited: bool = False  # since then, for a source that was quiet
     began: float = field(default_factory=time.monotonic)
 
-    def move(self, stream: str, clock: Clock) -> Share:
-        share = self.shares.setdefault(stream, Share(clock))
-        share.clock = clock
-        return share
+    def move(self, stream: str, clock: Clock) -> BatchPart:
+        part = self.shares.setdefault(stream, BatchPart(clock))
+        part.clock = clock
+        return part
 
     def add(self, task: Task, clock: Clock, result: ChunkResult) -> None:
-        share = self.move(task.stream, clock)
-        share.position |= task.chunk.position
-        share.add(result)
+        part = self.move(task.stream, clock)
+        part.position |= task.chunk.position
+        part.add(result)
         self.rows += result.rows
         self.size += result.shipped.bytes_each + sum(
             table.get_total_buffer_size() for table in (*result.partials.values(), result.rejects) if table
         )
         if self.failed_at is not None:
-            for spool in (*share.partials.values(), share.rejects):
+            for spool in (*part.partials.values(), part.rejects):
                 spool.spill()
 
     def is_due(self, scale: int) -> bool:
@@ -99,25 +99,25 @@ class Batch:
         return not scale or self.size > scale * _COMMIT_BYTES or time.monotonic() - self.began > scale * _COMMIT_SECONDS
 
     @property
-    def _with_rows(self) -> list[Share]:
+    def _with_rows(self) -> list[BatchPart]:
         """The parts in which a row was read. The others have no partial states."""
-        return [share for share in self.shares.values() if share.has_rows]
+        return [part for part in self.shares.values() if part.has_rows]
 
     @property
     def parcels(self) -> list[Sequence[object]]:
-        return [each.shipped.parcels for share in self._with_rows for each in share.results if each.shipped.parcels]
+        return [each.shipped.parcels for part in self._with_rows for each in part.results if each.shipped.parcels]
 
     @contextlib.contextmanager
     def partials(self, store: Store) -> Iterator[Mapping[str, str]]:
         """Lend the store each partial state as a relation, and yield their names."""
-        parts = collections.defaultdict[str, list[Rows]](list)
-        for share in self._with_rows:
-            for name, spool in share.partials.items():
-                parts[name].append(spool)
-        relations = {name: f"__ubik_new_{name}" for name in parts}
+        spools = collections.defaultdict[str, list[Rows]](list)
+        for part in self._with_rows:
+            for name, spool in part.partials.items():
+                spools[name].append(spool)
+        relations = {name: f"__ubik_new_{name}" for name in spools}
         with contextlib.ExitStack() as stack:
             for name, relation in relations.items():
-                stack.enter_context(store.slot(relation).holding(Spool(parts[name]).rows))
+                stack.enter_context(store.slot(relation).holding(Spool(spools[name]).rows))
             yield relations
 
 
@@ -129,19 +129,19 @@ class Batcher:
 
     def __init__(self, run: Run) -> None:
         self._run, self._job = run, run.job
-        self._under_way: collections.deque[tuple[Task, Callable[[], Outcome]]] = collections.deque()
+        self._in_flight: collections.deque[tuple[Task, Callable[[], Outcome]]] = collections.deque()
         self._held: Batch | None = None
-        self._open_feeds()
+        self._open_readers()
         self._start_workers()
 
-    def _open_feeds(self) -> None:
+    def _open_readers(self) -> None:
         job, store = self._job, self._run.store
-        self._feeds = {}
+        self._readers = {}
         for key, stream in job.inputs.items():
             may_gain_columns = job.fitter.samplers[key].has_no_sample
             columns = None if may_gain_columns else job.plan.programs[key].columns
-            self._feeds[key] = Feed(stream, store.progress.streams[key], columns)
-        self._schedule = Schedule(list(self._feeds.values()), self._run.state.closing_times, self._run.warn)
+            self._readers[key] = SourceReader(stream, store.progress.streams[key], columns)
+        self._schedule = Schedule(list(self._readers.values()), self._run.state.closing_times, self._run.warn)
         self._pause: Pause | UbikError | None = None  # comes after the chunks that are under way
 
     def _start_workers(self) -> None:
@@ -156,19 +156,19 @@ class Batcher:
             if (program.is_sequential or (program.fans_out and job.options.memory_limit)) and not store.sharded_tables
         }
         self._executor = self._run.state.executor(factory, self._sequential)
-        for key, feed in self._feeds.items():
-            feed.is_timed = programs[key].time is not None
-            self._executor.restart(key, feed.clock)
+        for key, reader in self._readers.items():
+            reader.is_timed = programs[key].time is not None
+            self._executor.restart(key, reader.clock)
 
     def restart(self, replan: Replan) -> None:
         """Go on under the job's new plan."""
         self._stop_workers()
-        unfinished = [task for task, _ in self._under_way]
-        self._under_way.clear()
+        unfinished = [task for task, _ in self._in_flight]
+        self._in_flight.clear()
         reads_again, self._held = replan.from_start or bool(self._held), None
         if reads_again:
-            self._close_feeds()
-            self._open_feeds()
+            self._close_readers()
+            self._open_readers()
         self._start_workers()
         self._submit([] if reads_again else unfinished)
 
@@ -189,18 +189,18 @@ class Batcher:
         return batch.ending is Pause.END or (
             isinstance(batch.ending, Pause)
             and self._job.options.follow
-            and all(feed.has_ended or _is_caught_up(feed.stream.source) for feed in self._feeds.values())
+            and all(reader.has_ended or _is_caught_up(reader.stream.source) for reader in self._readers.values())
         )
 
     def next_batch(self) -> Batch:
         if batch := self._held:
-            for key, share in batch.shares.items():  # no clock is forced until that is committed
-                share.clock = self._feeds[key].clock
-        elif replan := self._for_changed_tables():
+            for key, part in batch.shares.items():  # no clock is forced until that is committed
+                part.clock = self._readers[key].clock
+        elif replan := self._replan_for_tables():
             return Batch(ending=replan)
         else:
             batch = Batch()
-            self._take_up_commit()
+            self._after_commit()
         self._fill(batch)
         if isinstance(batch.ending, Replan) and batch.ending.from_start:
             return Batch(ending=batch.ending)
@@ -208,14 +208,14 @@ class Batcher:
             batch.ending = None
             return Batch()
         self._held = None
-        for key, clock in self._schedule.brought_along().items():
+        for key, clock in self._schedule.forced_clocks().items():
             batch.move(key, clock)
         return batch
 
     def _fill(self, batch: Batch) -> None:
         scale = self._scale
         while not self._run.stop.is_set():
-            if self._under_way and (self._pause or len(self._under_way) >= self._executor.capacity):
+            if self._in_flight and (self._pause or len(self._in_flight) >= self._executor.capacity):
                 batch.ending = self._take_oldest(batch)
                 if batch.ending or batch.is_due(scale):
                     break
@@ -233,36 +233,36 @@ class Batcher:
         is_costly = job.plan.retracts or self._run.store.sharded_tables
         return _COSTLY if is_costly and not job.options.memory_limit else 1
 
-    def _for_changed_tables(self) -> Replan | None:
+    def _replan_for_tables(self) -> Replan | None:
         job = self._job
         changed = job.table_watch and job.table_watch.changed(job.query, self._run.warn)
         return Replan(job.with_tables({**job.query.tables, **changed}), from_start=False) if changed else None
 
-    def _take_up_commit(self) -> None:
+    def _after_commit(self) -> None:
         """Catch up with the last commit, which may have forced the clock of a stream that has no chunk in flight."""
-        for key, feed in self._feeds.items():
-            if not feed.pending:
-                feed.clock = self._run.store.progress.streams[key].clock
-                self._executor.restart(key, feed.clock)
+        for key, reader in self._readers.items():
+            if not reader.pending:
+                reader.clock = self._run.store.progress.streams[key].clock
+                self._executor.restart(key, reader.clock)
         for worker in self._sequential.values():
             worker.forget_uncommitted()
         self._schedule.committed()
 
     def _take_oldest(self, batch: Batch) -> Replan | UbikError | None:
         """Add the oldest chunk in flight to the batch, or return the error or the new plan that it calls for."""
-        task, outcome = self._under_way[0]
-        feed = self._feeds[task.stream]
+        task, outcome = self._in_flight[0]
+        reader = self._readers[task.stream]
         try:
-            with about(feed.stream.label), reported_as("RUNTIME_ERROR"):
+            with about(reader.stream.label), reported_as("RUNTIME_ERROR"):
                 clock, result = outcome()
-            objection = self._run.objection(feed.stream, task.chunk, result)
+            objection = self._run.objection(reader.stream, task.chunk, result)
         except UbikError as error:
             return error
         if not objection:
-            self._under_way.popleft()
+            self._in_flight.popleft()
             batch.add(task, clock, result)
             self._remember(result)
-            self._submit(feed.took(clock, result.rows))
+            self._submit(reader.task_done(clock, result.rows))
         return objection
 
     def _remember(self, result: ChunkResult) -> None:
@@ -284,20 +284,20 @@ class Batcher:
             self._submit(tasks)
 
     def _submit(self, tasks: list[Task]) -> None:
-        self._under_way.extend((task, self._executor.submit(task)) for task in tasks)
+        self._in_flight.extend((task, self._executor.submit(task)) for task in tasks)
 
     def _stop_workers(self) -> None:
         self._executor.close()
         for worker in self._sequential.values():
             worker.close()
 
-    def _close_feeds(self) -> None:
-        for feed in self._feeds.values():
-            feed.close()
+    def _close_readers(self) -> None:
+        for reader in self._readers.values():
+            reader.close()
 
     def close(self) -> None:
         self._stop_workers()
-        self._close_feeds()
+        self._close_readers()
 
 
 def _is_caught_up(source: Source) -> bool:

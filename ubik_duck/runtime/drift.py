@@ -44,10 +44,10 @@ def wider(sampler: Sampler, schema: Schema, misfits: Mapping[str, list[int]]) ->
     """Return the schema with types that take the observed misfits too, whether or not the query does."""
     found = dict(schema)
     for name in filter(sampler.has, misfits):
-        evidence, old = sampler.observer.columns.member(name), schema[name]
-        if _succeeding(sampler, name, old, evidence.choices()[0]) == old:
-            evidence.add_odd_value()
-        found[name] = _succeeding(sampler, name, old, evidence.choices()[0])
+        profile, old = sampler.observer.columns.member(name), schema[name]
+        if _succeeding(sampler, name, old, profile.choices()[0]) == old:
+            profile.add_odd_value()
+        found[name] = _succeeding(sampler, name, old, profile.choices()[0])
     added = with_new_columns(sampler, found) if RECORD in misfits else {}
     return found | {name: field for name, field in added.items() if field.type != datatypes.UNKNOWN}
 

@@ -14,7 +14,7 @@ from ..checkpoint.store import Store
 from ..formats.decoder import Decoded
 from ..operators.program import Program
 from ..schema.fields import Wanted
-from .watermarks import Task, Timed, advance
+from .watermarks import Task, TimedRows, advance
 from .worker import ChunkResult, Worker
 
 Outcome = tuple[Clock, ChunkResult]
@@ -83,7 +83,7 @@ class Threads:
 
     def _work(
         self, task: Task, before: Future[Clock], after: Future[Clock]
-    ) -> tuple[Clock, ChunkResult | tuple[Decoded, Timed]]:
+    ) -> tuple[Clock, ChunkResult | tuple[Decoded, TimedRows]]:
         worker, idle = None, self._idle[task.stream]
         try:
             try:

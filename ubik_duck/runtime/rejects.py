@@ -16,7 +16,7 @@ from ..duck.engine import Connection, Prepared, Slot, integers, numbers, rows_wh
 from ..errors import RowFailure, UbikError, translate
 from ..formats.payloads import LINE, TEXT, BadRow, with_lines
 from ..operators.columns import POSITION
-from .watermarks import Timed
+from .watermarks import TimedRows
 
 _DESCRIBED = f"""
     SELECT reason,
@@ -56,14 +56,14 @@ class Rejects:
         return self._prepared.carry(sql)
 
     def describe(
-        self, texts_on: Callable[[np.ndarray], pa.Table], timed: Timed, bad: list[BadRow], left_out: pa.Table | None
+        self, texts_on: Callable[[np.ndarray], pa.Table], timed: TimedRows, bad: list[BadRow], left_out: pa.Table | None
     ) -> pa.Table:
         """Return the reason, position and raw text of each rejected row. `texts_on` gives the records on some lines."""
         lines, reasons = np.array([row.line for row in bad], np.int64), [strings([b"bad_row"] * len(bad))]
         if left_out:
             lines = np.concatenate([lines, numbers(left_out[POSITION]) - timed.base])
             reasons += left_out["reason"].cast(pa.large_string()).chunks
-        columns = [integers(lines), pa.concat_arrays(reasons), *timed.places.of_each(lines)]
+        columns = [integers(lines), pa.concat_arrays(reasons), *timed.origins.of_each(lines)]
         rejected = pa.Table.from_arrays(columns, [LINE, "reason", "label", "number"])
         # `texts` lack those of some bad rows, and of a row that was held from an earlier chunk.
         own = {row.line: (row.raw or "", "") for row in bad}
@@ -74,9 +74,9 @@ class Rejects:
         texts = texts_on(lines)
         return self._query(_DESCRIBED, rejected=rejected, known=known.append_column("place", places), texts=texts)
 
-    def count(self, timed: Timed, left_out: pa.Table) -> tuple[dict[str, int], Lateness]:
+    def count(self, timed: TimedRows, left_out: pa.Table) -> tuple[dict[str, int], Lateness]:
         """Return how many rows were left out for each reason, and why the late ones were late."""
-        stretches = timed.places.stretch_of(numbers(left_out[POSITION]) - timed.base)
+        stretches = timed.origins.stretch_of(numbers(left_out[POSITION]) - timed.base)
         floor = np.full(len(left_out), NO_TIME if timed.floor is None else timed.floor)
         rows = left_out.append_column("forced_to", integers(floor))
         rows = rows.append_column("others_set", integers(np.array(timed.foreign)[stretches]))

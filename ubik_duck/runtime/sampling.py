@@ -98,10 +98,10 @@ class Sampler:
     def choices(self) -> dict[str, list[Field]]:
         """Return the fields that each column could be read as, the widest first."""
         choices = {}
-        for key, (name, evidence) in self.observer.columns.members.items():
-            found = evidence.choices()
+        for key, (name, profile) in self.observer.columns.members.items():
+            found = profile.choices()
             if key in self._declared:
-                found = [evidence.as_type(self._declared[key][1])]
+                found = [profile.as_type(self._declared[key][1])]
             elif self.has_no_sample and key in self._query.times and found[0].type == datatypes.UNKNOWN:
                 found.insert(0, Field("TIMESTAMP"))
             elif self.is_read(name):
@@ -111,7 +111,7 @@ class Sampler:
                 found += map(Field, dict.fromkeys(guess for kind in kinds for guess in self._guesses(kind)))
             if self.is_read(name):
                 found = self.observer.lineage.choices(name, found, is_declared=key in self._declared)
-            choices[name] = list(map(evidence.completed, found))
+            choices[name] = list(map(profile.completed, found))
         absent = (pair for key, pair in self._required.items() if not self.has(key))
         return choices | {name: [self.observer.unseen().as_type(kind)] for name, kind in absent}
 
@@ -166,7 +166,7 @@ class Sampler:
     def doubts(self) -> list[str]:
         """Return a sentence for each column that is text only because its dates or numbers are ambiguous."""
         members = self.observer.columns.members.values()
-        return [doubt for name, evidence in members if self.is_read(name) and (doubt := evidence.doubt(name))]
+        return list(filter(None, (profile.ambiguity(name) for name, profile in members if self.is_read(name))))
 
     def survey(self) -> None:
         """Look through the whole source for fields and values that the samples missed."""

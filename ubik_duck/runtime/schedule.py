@@ -23,23 +23,25 @@ _TICK_SECONDS = 0.5  # between two steps of event time under on_idle='advance', 
 _WARNING_SECONDS = 1.0  # a shorter wait for a quiet stream is not worth a warning
 
 
-class Feed:
-    """Reads one stream, and turns its chunks into tasks. Each task is reported back to `took`, in order."""
+class SourceReader:
+    """Reads one stream, and turns its chunks into tasks. Each task is reported back to `task_done`, in order."""
 
     def __init__(self, stream: Input, progress: StreamProgress, columns: Collection[str] | None) -> None:
         self.stream, self.key = stream, stream.key
         self.is_timed = False  # whether the plan gives it an event time
         self.clock = progress.clock  # after the last task that was taken
         self.greatest = progress.clock.greatest
-        self._pace = 0  # how far the last chunk took that
+        self._pace = 0  # how far the last chunk moved that
         self.pending = 0  # tasks that are not taken yet
         self.has_ended = False
         self.polled = self._began = time.monotonic()
         self.quiet_since: float | None = None  # None while it gives chunks
         self._heard: dict[int, float] = {}  # when each partition last had a chunk
         self._active: frozenset[int] | None = None  # the partitions that hold windows open
-        self._lead: collections.deque[tuple[int, int]] = collections.deque()  # each chunk's greatest time, and its rows
-        self._lead_rows = 0
+        self._chunks_ahead: collections.deque[tuple[int, int]] = (
+            collections.deque()
+        )  # each chunk's greatest time, and its rows
+        self._rows_ahead = 0
         self._chunks = self._read(dict(progress.position), columns)
         stream.source.watermark = self._watermark
 
@@ -69,16 +71,16 @@ class Feed:
             return [self._task(Chunk(Unreadable(), partition=min(self._active)))]
         return []
 
-    def took(self, clock: Clock, rows: int) -> list[Task]:
+    def task_done(self, clock: Clock, rows: int) -> list[Task]:
         """Record that the oldest task is done, and return the tasks that had to wait for it."""
         self._pace = clock.greatest - self.greatest if self.greatest > NO_TIME else 0
         self.clock, self.greatest, self.pending = clock, clock.greatest, self.pending - 1
-        self._lead.append((self.greatest, rows))
-        self._lead_rows += rows
+        self._chunks_ahead.append((self.greatest, rows))
+        self._rows_ahead += rows
         return self._last_tasks() if self.has_ended else []
 
     @property
-    def expected(self) -> int:
+    def expected_time(self) -> int:
         """An estimate of the greatest event time, once the tasks in flight are done."""
         return self.greatest + self.pending * self._pace
 
@@ -86,7 +88,7 @@ class Feed:
         """Return the tasks that accept, before a flush, the rows that max_skew still holds."""
         if self.pending or not self.stream.options.flush:
             return []
-        holding = [number for number, track in self.clock.tracks.items() if track.held]
+        holding = [number for number, state in self.clock.tracks.items() if state.held]
         return [self._task(Chunk(Unreadable(), partition=number), is_last=True) for number in holding]
 
     def _task(self, chunk: Chunk, *, is_last: bool = False) -> Task:
@@ -115,7 +117,7 @@ class Feed:
         return not self._active and self._has_timed_out(self.quiet_since, self.polled)
 
     @property
-    def gives_way(self) -> str | None:
+    def release_cause(self) -> str | None:
         """Why the stream no longer holds the others' watermarks back, or None if it does."""
         if self.pending:
             return None
@@ -125,9 +127,9 @@ class Feed:
 
     def rows_past(self, event_time: int) -> int:
         """Return about how many rows have been read beyond an event time. Earlier rows are forgotten."""
-        while self._lead and self._lead[0][0] <= event_time:
-            self._lead_rows -= self._lead.popleft()[1]
-        return self._lead_rows
+        while self._chunks_ahead and self._chunks_ahead[0][0] <= event_time:
+            self._rows_ahead -= self._chunks_ahead.popleft()[1]
+        return self._rows_ahead
 
     def close(self) -> None:
         self._chunks.close()
@@ -148,46 +150,49 @@ class Schedule:
     """
 
     def __init__(
-        self, feeds: Sequence[Feed], closing_times: Callable[[], Mapping[str, int]], warn: Callable[[str], None]
+        self,
+        readers: Sequence[SourceReader],
+        closing_times: Callable[[], Mapping[str, int]],
+        warn: Callable[[str], None],
     ) -> None:
-        self._feeds, self._find_closing_times, self._warn = feeds, closing_times, warn
+        self._readers, self._find_closing_times, self._warn = readers, closing_times, warn
         self._closing_times: Mapping[str, int] | None = None  # as of the last commit
-        self._rests_until = {feed.key: 0.0 for feed in feeds}
+        self._rests_until = {reader.key: 0.0 for reader in readers}
         self._pause_due = 0.0
         self._was_idle = False
-        self._advances = any(feed.stream.options.on_idle == "advance" for feed in feeds)
+        self._advances = any(reader.stream.options.on_idle == "advance" for reader in readers)
         self._ticked = 0.0  # when event time last moved by the clock
         self._held_since: dict[str, float] = {}
         self._has_warned = False
-        for feed in feeds:
-            feed.stream.source.waits = len(feeds) == 1
+        for reader in readers:
+            reader.stream.source.waits = len(readers) == 1
 
     def committed(self) -> None:
         self._closing_times = None
 
     def next(self) -> list[Task] | Pause:
         """Return the next tasks, or why there are none. After a moment's wait it may return no task."""
-        unended = [feed for feed in self._feeds if not feed.has_ended]
+        unended = [reader for reader in self._readers if not reader.has_ended]
         if not unended:
             return Pause.END
         now = time.monotonic()
         readable = self._not_too_far_ahead(unended)
-        if awake := [feed for feed in readable if self._rests_until[feed.key] <= now]:
-            feed = _whose_turn(awake)
-            tasks = self._poll(feed)
-            if tasks or feed.has_ended:
+        if awake := [reader for reader in readable if self._rests_until[reader.key] <= now]:
+            reader = _next_to_poll(awake)
+            tasks = self._poll(reader)
+            if tasks or reader.has_ended:
                 self._pause_due = 0.0
                 return tasks
         else:
-            time.sleep(min(_REST_SECONDS, *(self._rests_until[feed.key] - now for feed in readable)))
-        return self._pause() if all(feed.quiet_since for feed in readable) else []
+            time.sleep(min(_REST_SECONDS, *(self._rests_until[reader.key] - now for reader in readable)))
+        return self._pause() if all(reader.quiet_since for reader in readable) else []
 
-    def _poll(self, feed: Feed) -> list[Task]:
+    def _poll(self, reader: SourceReader) -> list[Task]:
         began = time.monotonic()
-        tasks = feed.poll()
-        if feed.quiet_since and not feed.stream.source.waits:
-            self._rests_until[feed.key] = feed.polled + max(_REST_SECONDS, _RESTING * (feed.polled - began))
-        self._was_idle &= feed.is_idle or feed.has_ended
+        tasks = reader.poll()
+        if reader.quiet_since and not reader.stream.source.waits:
+            self._rests_until[reader.key] = reader.polled + max(_REST_SECONDS, _RESTING * (reader.polled - began))
+        self._was_idle &= reader.is_idle or reader.has_ended
         return tasks
 
     def _pause(self) -> list[Task] | Pause:
@@ -195,8 +200,8 @@ class Schedule:
 
         The pause after a chunk is passed on at once. The polls that follow it need not each wake the whole driver.
         """
-        is_idle = all(feed.is_idle or feed.gives_way for feed in self._feeds)
-        if is_idle and not self._was_idle and any(feed.is_timed for feed in self._feeds):
+        is_idle = all(reader.is_idle or reader.release_cause for reader in self._readers)
+        if is_idle and not self._was_idle and any(reader.is_timed for reader in self._readers):
             self._was_idle, self._ticked = True, time.monotonic()
             return Pause.QUIET if self._advances else Pause.IDLE
         if (now := time.monotonic()) < self._pause_due:
@@ -204,32 +209,32 @@ class Schedule:
         self._pause_due = now + _QUIET_SECONDS
         return Pause.QUIET
 
-    def _not_too_far_ahead(self, unended: list[Feed]) -> list[Feed]:
+    def _not_too_far_ahead(self, unended: list[SourceReader]) -> list[SourceReader]:
         """Return the readers that may be polled. The stream that is furthest behind is always among them."""
-        live = (feed for feed in unended if feed.is_timed and not feed.is_idle)
-        last = min(live, key=lambda feed: feed.greatest, default=None)
-        held = [feed for feed in unended if self._must_wait(feed, last or feed)]
+        live = (reader for reader in unended if reader.is_timed and not reader.is_idle)
+        last = min(live, key=lambda reader: reader.greatest, default=None)
+        held = [reader for reader in unended if self._must_wait(reader, last or reader)]
         now = time.monotonic()
-        self._held_since = {feed.key: self._held_since.get(feed.key, now) for feed in held}
-        for feed in held:
-            if last and last.quiet_since and now - self._held_since[feed.key] > _WARNING_SECONDS:
-                self._warn_once(feed, last)
-        return [feed for feed in unended if feed not in held]
+        self._held_since = {reader.key: self._held_since.get(reader.key, now) for reader in held}
+        for reader in held:
+            if last and last.quiet_since and now - self._held_since[reader.key] > _WARNING_SECONDS:
+                self._warn_once(reader, last)
+        return [reader for reader in unended if reader not in held]
 
-    def _must_wait(self, feed: Feed, last: Feed) -> bool:
+    def _must_wait(self, reader: SourceReader, last: SourceReader) -> bool:
         """Return whether reading on would only fill the state."""
-        if feed.rows_past(last.greatest if feed.is_timed else NO_TIME) < _MOST_ROWS_AHEAD:
+        if reader.rows_past(last.greatest if reader.is_timed else NO_TIME) < _MOST_ROWS_AHEAD:
             return False
-        if not (feed.stream.source.replayable or last.stream.source.replayable):
-            return False  # one writer may feed both, and would block on the stream that is not read
+        if not (reader.stream.source.replayable or last.stream.source.replayable):
+            return False  # one writer may supply both, and would block on the stream that is not read
         if self._closing_times is None:
             self._closing_times = self._find_closing_times()
-        awaited = self._closing_times.get(feed.key, NO_TIME)
+        awaited = self._closing_times.get(reader.key, NO_TIME)
         # A window over a union, say, waits for both streams alike, and so only for the one that is behind.
-        waits_for_last = awaited == self._closing_times.get(last.key) and feed.clock.closed >= last.greatest
-        return awaited <= feed.clock.closed or waits_for_last
+        waits_for_last = awaited == self._closing_times.get(last.key) and reader.clock.closed >= last.greatest
+        return awaited <= reader.clock.closed or waits_for_last
 
-    def _warn_once(self, held: Feed, quiet: Feed) -> None:
+    def _warn_once(self, held: SourceReader, quiet: SourceReader) -> None:
         if not self._has_warned:
             self._has_warned = True
             self._warn(
@@ -237,33 +242,37 @@ class Schedule:
                 f"until that catches up. With idle_timeout, a quiet stream stops holding the others back."
             )
 
-    def brought_along(self) -> dict[str, Clock]:
+    def forced_clocks(self) -> dict[str, Clock]:
         """Return a new clock for each idle or flushed stream, which keeps up with the least watermark of the others."""
-        causes = {feed: feed.gives_way for feed in self._feeds if feed.is_timed}
-        if any(feed.clock.has_strayed for feed in causes):  # to go on from there would close what a rewind can save
+        causes = {reader: reader.release_cause for reader in self._readers if reader.is_timed}
+        if any(
+            reader.clock.has_future_jump for reader in causes
+        ):  # to go on from there would close what a rewind can save
             return {}
-        least = min((feed.clock.closed for feed, cause in causes.items() if not cause), default=None)
-        least = self._by_the_clock(causes) if least is None else least
+        least = min((reader.clock.closed for reader, cause in causes.items() if not cause), default=None)
+        least = self._by_wall_clock(causes) if least is None else least
         return {
-            feed.key: feed.clock.forced(least, cause)
-            for feed, cause in causes.items()
-            if cause and feed.clock.closed < least
+            reader.key: reader.clock.forced(least, cause)
+            for reader, cause in causes.items()
+            if cause and reader.clock.closed < least
         }
 
-    def _by_the_clock(self, feeds: Iterable[Feed]) -> int:
+    def _by_wall_clock(self, readers: Iterable[SourceReader]) -> int:
         """Return the greatest watermark of streams that are all idle, moved on by the time that has passed."""
         elapsed = time.monotonic() - self._ticked
         if not (self._advances and self._was_idle) or elapsed < _TICK_SECONDS:
             return NO_TIME
         self._ticked += elapsed
-        reached = max((feed.clock.furthest for feed in feeds), default=NO_TIME)
+        reached = max((reader.clock.furthest for reader in readers), default=NO_TIME)
         return reached if reached == NO_TIME else reached + round(elapsed * 1e6)
 
 
-def _whose_turn(feeds: list[Feed]) -> Feed:
+def _next_to_poll(readers: list[SourceReader]) -> SourceReader:
     """Return the reader to poll next.
 
     An idle stream is asked first, since its watermark moves with the others for as long as it seems idle.
     """
-    timed = sorted((feed for feed in feeds if feed.is_timed), key=lambda f: (not f.is_idle, f.expected, f.polled))
-    return min([*timed[:1], *(feed for feed in feeds if not feed.is_timed)], key=lambda feed: feed.polled)
+    timed = sorted(
+        (reader for reader in readers if reader.is_timed), key=lambda f: (not f.is_idle, f.expected_time, f.polled)
+    )
+    return min([*timed[:1], *(reader for reader in readers if not reader.is_timed)], key=lambda reader: reader.polled)

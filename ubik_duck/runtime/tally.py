@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from ..checkpoint.clock import DAY, Clock, Leap, as_datetime
+from ..checkpoint.clock import DAY, Clock, TimeJump, as_datetime
 from ..checkpoint.progress import FAILED, REFUSED, Progress, StreamProgress
 from .inputs import Input, labelled
 from .job import PlannedJob
@@ -29,7 +29,7 @@ class Tally:
     """Counts the rows that one run leaves out of each stream, for the warnings at its end."""
 
     def __init__(self, progress: Progress) -> None:
-        self.streams = {key: StreamTally(stream) for key, stream in progress.streams.items()}
+        self.streams = {key: StreamCounters(stream) for key, stream in progress.streams.items()}
 
     def warnings(self, job: PlannedJob, progress: Progress) -> list[str]:
         missed = "a window" if job.plan.window else "a stretch of event time"
@@ -44,7 +44,7 @@ class Tally:
         return said
 
 
-class StreamTally:
+class StreamCounters:
     """What one run has left out of one stream."""
 
     def __init__(self, progress: StreamProgress) -> None:
@@ -69,14 +69,14 @@ class StreamTally:
     def warnings(self, stream: Input, progress: StreamProgress, missed: str) -> list[str]:
         new, said = self._new(progress), []
         late = new.get("late", 0) - self._forced_late
-        if leap := self._stray_row(progress.clock):
+        if jump := self._outlier(progress.clock):
             said.append(
-                f"The row at {leap.place} is dated {as_datetime(leap.time)}, far ahead of the others, and makes every "
-                f"row before that late. {_way_back(stream)}"
+                f"The row at {jump.place} is dated {as_datetime(jump.time)}, far ahead of the others, and makes every "
+                f"row before that late. {_remedy(stream)}"
             )
         if late:
             seconds = math.ceil(((stream.delay or 0) + self._needed_delay) / 1e6)
-            advice = "" if leap else f"; watermark_delay='{seconds} seconds' would have kept them"
+            advice = "" if jump else f"; watermark_delay='{seconds} seconds' would have kept them"
             said.append(f"{late:,} late row(s) missed {missed}{advice}.")
         if self._foreign_late and stream.options.watermark_per != "file":
             said.append(
@@ -84,27 +84,29 @@ class StreamTally:
                 "If each file is in order by itself, use watermark_per='file' (--watermark-per file)."
             )
         if self._forced_late:
-            said.append(f"{self._forced_late:,} late row(s) missed {missed} that was closed by {self._closer(stream)}.")
+            said.append(
+                f"{self._forced_late:,} late row(s) missed {missed} that was closed by {self._closed_by(stream)}."
+            )
         said += [f"{new[reason]:,} row(s) {words}." for reason, words in _REASONS.items() if new.get(reason)]
         return said
 
-    def _stray_row(self, clock: Clock) -> Leap | None:
+    def _outlier(self, clock: Clock) -> TimeJump | None:
         """Return the row that took the watermark far ahead, if it is in the future or accounts for how late the others are."""
-        for track, leap in ((track, track.leap) for track in clock.tracks.values() if track.leap):
-            size = leap.time - leap.before
-            is_cause = max(DAY, 10 * (track.greatest - leap.time)) <= self._needed_delay <= 1.1 * size
-            if leap.is_into_future or is_cause:
-                return leap
+        for state, jump in ((state, state.jump) for state in clock.tracks.values() if state.jump):
+            size = jump.time - jump.before
+            is_cause = max(DAY, 10 * (state.greatest - jump.time)) <= self._needed_delay <= 1.1 * size
+            if jump.is_into_future or is_cause:
+                return jump
         return None
 
-    def _closer(self, stream: Input) -> str:
+    def _closed_by(self, stream: Input) -> str:
         if stream.options.watermark_per != "file" or self._forced_by != "idle_timeout":
             return _FORCED_BY[self._forced_by]
         others = "the other files before theirs was found"
         return others if stream.options.idle_timeout is None else f"{others}, or by {_FORCED_BY[self._forced_by]}"
 
 
-def _way_back(stream: Input) -> str:
+def _remedy(stream: Input) -> str:
     guard = "max_skew='1 day' (--max-skew 1d), which rejects such a row"
     if not (checkpoint := stream.options.checkpoint):
         return f"Run it again with {guard}. With a checkpoint, `ubik rewind` would set the watermark back."

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from ..checkpoint.clock import DAY, NO_TIME, Clock, Held, Leap, Track
+from ..checkpoint.clock import DAY, NO_TIME, Clock, HeldRow, TimeJump, Track
 from ..connectors.source import Chunk, Stretch
 from ..duck.engine import integers, numbers, strings
 from ..formats.decoder import Decoded
@@ -66,7 +66,7 @@ class Task:
 
 
 @dataclass
-class Timed:
+class TimedRows:
     """A chunk's rows with their watermarks. They include the row that was held before, and not the one that is held now."""
 
     table: pa.Table
@@ -74,49 +74,49 @@ class Timed:
     watermarks: Callable[[], np.ndarray] | None  # each row's, which most chunks do not need; None if no row can be late
     all_timely: bool  # no row is late, too far ahead or without a time
     base: int  # the position of its first line
-    places: Places
-    released: Held | None
+    origins: Places
+    released: HeldRow | None
     floor: int | None  # the watermark of rows that only a forced closing makes late
     foreign: Sequence[int] = ()  # for each stretch, the watermark that it starts with if another writer set that
 
 
-def advance(clock: Clock, task: Task, decoded: Decoded) -> tuple[Clock, Timed]:
+def advance(clock: Clock, task: Task, decoded: Decoded) -> tuple[Clock, TimedRows]:
     """Return the clock after a chunk, and the chunk's rows with their watermarks."""
     chunk = task.chunk
-    track = clock.tracks.get(chunk.partition, Track())
-    places, next_lines = Places.numbered(chunk.stretches, decoded.span, clock.next_lines)
-    base = (chunk.partition << _ROW_BITS) + track.lines
-    timed = Timed(decoded.table, numbers(decoded.table[LINE]) + base, None, True, base, places, track.held, None)
-    track = replace(track, lines=track.lines + decoded.span)
+    state = clock.tracks.get(chunk.partition, Track())
+    origins, next_lines = Places.numbered(chunk.stretches, decoded.span, clock.next_lines)
+    base = (chunk.partition << _ROW_BITS) + state.lines
+    timed = TimedRows(decoded.table, numbers(decoded.table[LINE]) + base, None, True, base, origins, state.held, None)
+    state = replace(state, lines=state.lines + decoded.span)
     if TIME in decoded.table.column_names:
-        track = _tell_time(timed, track, task, clock.closed)
-    tracks = clock.tracks | {chunk.partition: track}
+        state = _assign_watermarks(timed, state, task, clock.closed)
+    tracks = clock.tracks | {chunk.partition: state}
     passed = min((tracks.get(number, Track()).watermark for number in task.active), default=NO_TIME)
     return replace(clock, tracks=tracks, next_lines=next_lines, closed=max(clock.closed, passed)), timed
 
 
-def _tell_time(timed: Timed, track: Track, task: Task, closed: int) -> Track:
+def _assign_watermarks(timed: TimedRows, state: Track, task: Task, closed: int) -> Track:
     """Fill in the rows' watermarks, and return the partition's state after them."""
-    if track.held:
-        timed.table = pa.concat_tables([_held_row(track.held, timed.table.schema), timed.table])
-        timed.positions = np.concatenate([[track.held.position], timed.positions])
+    if state.held:
+        timed.table = pa.concat_tables([_held_row(state.held, timed.table.schema), timed.table])
+        timed.positions = np.concatenate([[state.held.position], timed.positions])
     times, held = numbers(timed.table[TIME]), None
     future: list[int] = []
     if task.max_skew is not None:
-        future, waiting = _too_far_ahead(times, track.greatest, task.max_skew)
+        future, waiting = _too_far_ahead(times, state.greatest, task.max_skew)
         if waiting is not None and not task.is_last:
-            held = track.held if track.held and not waiting else _hold(timed, waiting, task.chunk)
+            held = state.held if state.held and not waiting else _hold(timed, waiting, task.chunk)
             timed.table = pa.concat_tables([timed.table.slice(0, waiting), timed.table.slice(waiting + 1)])
             timed.positions, times = np.delete(timed.positions, waiting), np.delete(times, waiting)
         times = times.copy()
         times[future] = NO_TIME
-    greatest = np.concatenate([[track.greatest], times])  # before each row, and after the last
+    greatest = np.concatenate([[state.greatest], times])  # before each row, and after the last
     np.maximum.accumulate(greatest, out=greatest)
 
     def own(rows: int | slice) -> np.ndarray:
         """Return the partition's watermark before these rows."""
         behind = greatest[rows] - task.delay if task.delay is not None else np.full_like(greatest[rows], NO_TIME)
-        return np.maximum(behind, track.watermark)
+        return np.maximum(behind, state.watermark)
 
     def watermarks() -> np.ndarray:
         found = np.maximum(own(slice(-1)), closed)
@@ -125,11 +125,11 @@ def _tell_time(timed: Timed, track: Track, task: Task, closed: int) -> Track:
 
     first = int(own(0))
     timed.floor = closed if closed > first or (closed == first > NO_TIME and task.delay is None) else None
-    timed.all_timely = _are_timely(times, greatest, max(track.watermark, closed), task.delay)
+    timed.all_timely = _are_timely(times, greatest, max(state.watermark, closed), task.delay)
     timed.watermarks = watermarks
-    timed.foreign, writer = _foreign_watermarks(timed, task.chunk, track.writer, greatest, own)
-    leap = (task.delay is not None and _last_leap(timed, greatest)) or track.leap
-    return replace(track, greatest=int(greatest[-1]), watermark=int(own(-1)), held=held, writer=writer, leap=leap)
+    timed.foreign, writer = _foreign_watermarks(timed, task.chunk, state.writer, greatest, own)
+    jump = (task.delay is not None and _last_jump(timed, greatest)) or state.jump
+    return replace(state, greatest=int(greatest[-1]), watermark=int(own(-1)), held=held, writer=writer, jump=jump)
 
 
 def _are_timely(times: np.ndarray, greatest: np.ndarray, floor: int, delay: int | None) -> bool:
@@ -139,10 +139,10 @@ def _are_timely(times: np.ndarray, greatest: np.ndarray, floor: int, delay: int 
 
 
 def _foreign_watermarks(
-    timed: Timed, chunk: Chunk, writer: str, greatest: np.ndarray, own: Callable[[int], np.ndarray]
+    timed: TimedRows, chunk: Chunk, writer: str, greatest: np.ndarray, own: Callable[[int], np.ndarray]
 ) -> tuple[list[int], str]:
-    """Return `Timed.foreign`, and the writer that has the greatest time after the chunk."""
-    firsts = [0, *np.searchsorted(timed.positions, timed.base + timed.places.starts[1:]), len(timed.positions)]
+    """Return `TimedRows.foreign`, and the writer that has the greatest time after the chunk."""
+    firsts = [0, *np.searchsorted(timed.positions, timed.base + timed.origins.starts[1:]), len(timed.positions)]
     foreign = []
     for stretch, first, end in zip(chunk.stretches, firsts, firsts[1:], strict=False):
         foreign.append(NO_TIME if writer in ("", stretch.writer) else int(own(first)))
@@ -151,17 +151,17 @@ def _foreign_watermarks(
     return foreign, writer
 
 
-def _last_leap(timed: Timed, greatest: np.ndarray) -> Leap | None:
+def _last_jump(timed: TimedRows, greatest: np.ndarray) -> TimeJump | None:
     """Return the last row that moved the greatest time on by a day or more.
 
     `greatest` has the greatest time before each row, and after the last.
     """
-    if greatest[-1] - greatest[0] < DAY or not len(leaps := np.flatnonzero(np.diff(greatest) >= DAY)):
+    if greatest[-1] - greatest[0] < DAY or not len(jumps := np.flatnonzero(np.diff(greatest) >= DAY)):
         return None
-    row = int(leaps[-1])
+    row = int(jumps[-1])
     line = int(timed.positions[row]) - timed.base
-    place = timed.released.place if timed.released and line < 0 else timed.places.of(line)
-    return Leap(place, int(greatest[row + 1]), int(greatest[row]))
+    place = timed.released.place if timed.released and line < 0 else timed.origins.of(line)
+    return TimeJump(place, int(greatest[row + 1]), int(greatest[row]))
 
 
 def _too_far_ahead(times: np.ndarray, greatest: int, skew: int) -> tuple[list[int], int | None]:
@@ -183,16 +183,16 @@ def _too_far_ahead(times: np.ndarray, greatest: int, skew: int) -> tuple[list[in
     return rejected, None
 
 
-def _hold(timed: Timed, index: int, chunk: Chunk) -> Held:
+def _hold(timed: TimedRows, index: int, chunk: Chunk) -> HeldRow:
     row, sink = timed.table.take(integers([index])), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, row.schema) as writer:
         writer.write_table(row)
     position = int(timed.positions[index])
     (raw,) = chosen(chunk.payload.texts(), [position - timed.base])
-    place = timed.places.of(position - timed.base)
-    return Held(base64.b64encode(sink.getvalue()).decode(), position, place, raw)
+    place = timed.origins.of(position - timed.base)
+    return HeldRow(base64.b64encode(sink.getvalue()).decode(), position, place, raw)
 
 
-def _held_row(held: Held, schema: pa.Schema) -> pa.Table:
+def _held_row(held: HeldRow, schema: pa.Schema) -> pa.Table:
     row = pa.ipc.open_stream(base64.b64decode(held.row)).read_all()
     return row if row.schema == schema else row.cast(schema)

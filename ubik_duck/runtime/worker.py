@@ -27,7 +27,7 @@ from ..operators.program import Program
 from ..operators.timeliness import BY_ROW
 from ..schema.fields import Wanted
 from .rejects import Lateness, Rejects, Search, attempt
-from .watermarks import Timed
+from .watermarks import TimedRows
 
 _BATCH = "__ubik_batch"
 _UNGROUPED_CHUNKS = 15  # after a GROUP BY that hardly reduced its rows, before it is tried again
@@ -116,7 +116,7 @@ class Worker:
         scan = self._program.scan, f"SELECT {commas(columns, [POSITION], times)} FROM {_BATCH}"
         return Relation((scan, *(then.steps if then else ())))
 
-    def compute(self, chunk: Chunk, decoded: Decoded, timed: Timed) -> ChunkResult:
+    def compute(self, chunk: Chunk, decoded: Decoded, timed: TimedRows) -> ChunkResult:
         """Return a chunk's partial states and rejects. Rows on which the query fails are bad rows."""
         batch = timed.table.append_column(POSITION, integers(timed.positions))
         fans_out = bool(self._program.time and self._program.time.fans_out)
@@ -126,22 +126,14 @@ class Worker:
             if not fans_out:  # most rows need no check
                 watermarks = np.where(numbers(batch[TIME]) < watermarks, watermarks, NO_TIME)
             batch = batch.append_column(WATERMARK, integers(watermarks))
-        bad = list(decoded.bad)
-        outcome = self._attempt(batch, checks)
-        if isinstance(outcome, UbikError):
-            search = Search(POSITION, lambda rows: self._run_steps(rows, False), self._suspects)
-            failed = search.failing(batch, outcome, finds_all=self._skips)
-            bad += [BadRow(position - timed.base, cause) for position, cause in failed.items()]
-            outcome = self._attempt(search.without(batch, failed), checks) if self._skips else ({}, None)
-            if isinstance(outcome, UbikError):
-                raise outcome
-        partials, left_out = outcome
+        (partials, left_out), failed = self._without_failing(batch, checks)
+        bad = decoded.bad + [BadRow(position - timed.base, cause) for position, cause in failed.items()]
         rows = len(decoded.table) + len(decoded.bad)
         result = ChunkResult(partials, rows, decoded.tombstones, misfits=decoded.misfits, excerpt=decoded.excerpt)
         if bad:
             first = min(bad, key=lambda row: row.line)
             held = timed.released if first.line < 0 else None
-            result.first_bad = held.place if held else timed.places.of(first.line), first
+            result.first_bad = held.place if held else timed.origins.of(first.line), first
             result.counts["bad_row"] = len(bad)
         if left_out:
             counts, result.lateness = self._rejects.count(timed, left_out)
@@ -162,8 +154,18 @@ class Worker:
     def forget_uncommitted(self) -> None:
         self._uncommitted.clear()
 
-    def _attempt(self, batch: pa.Table, checks: bool) -> Computed | UbikError:
-        return attempt(lambda: self._run_steps(batch, checks))
+    def _without_failing(self, batch: pa.Table, checks: bool) -> tuple[Computed, dict[int, str]]:
+        """Return what the steps give, and by position why each row that had to be left out fails."""
+        outcome, failed = attempt(lambda: self._run_steps(batch, checks)), dict[int, str]()
+        if isinstance(outcome, UbikError):
+            search = Search(POSITION, lambda rows: self._run_steps(rows, False), self._suspects)
+            failed = search.failing(batch, outcome, finds_all=self._skips)
+            if not self._skips:
+                return ({}, None), failed
+            outcome = attempt(lambda: self._run_steps(search.without(batch, failed), checks))
+        if isinstance(outcome, UbikError):
+            raise outcome
+        return outcome, failed
 
     def _run_steps(self, batch: pa.Table, checks: bool) -> Computed:
         scanned, count = self._scan(batch), len(batch)

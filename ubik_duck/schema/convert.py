@@ -205,11 +205,7 @@ def unknown_keys(document: str, known: Collection[str]) -> str:
 
 def member(document: str, name: str) -> str:
     """Return SQL for an object's member as JSON, in whatever letter case its key is."""
-    return f"coalesce({exact_member(document, name)}, {other_case(document, name)})"
-
-
-def exact_member(document: str, key: str) -> str:
-    return f"json_extract({document}, {_pointer(literal(key))})"
+    return f"coalesce(json_extract({document}, {_pointer(literal(name))}), {other_case(document, name)})"
 
 
 def other_case(document: str, name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from .fields import MAX_COLUMNS, Use
 from .lineage import Lineage
 from .notation import Notation
-from .profile import Evidence, is_name, twins_among
+from .profile import ColumnProfile, is_name, twins_among
 
 
 class Observer:
@@ -66,9 +66,9 @@ class Observer:
         self._renamed[key], self.columns.member(name).key = name, key
         return name
 
-    def unseen(self) -> Evidence:
+    def unseen(self) -> ColumnProfile:
         """Return an empty profile, for a column that no record has had."""
-        return Evidence(self._use, self._notation)
+        return ColumnProfile(self._use, self._notation)
 
     def see_header(self, names: Iterable[str]) -> None:
         is_first, self.closed = not self.columns.members, True
@@ -94,8 +94,8 @@ class Observer:
         """
         if name.lower() in self.supplied or name.lower() not in self.columns.members:
             self.supplied.add(name.lower())
-            evidence = self.columns.member(name)
-            evidence.typed = list(dict.fromkeys([*evidence.typed, kind]))
+            profile = self.columns.member(name)
+            profile.typed = list(dict.fromkeys([*profile.typed, kind]))
 
     def see_types(self, types: Mapping[str, str]) -> None:
         self.rows += 1

@@ -44,7 +44,7 @@ _FAMILIES = (_NUMBERS, _TIMES, ("BOOLEAN",))
 _DAY_ORDERS = frozenset({"dmy", "mdy", "either order"})
 
 
-class Evidence:
+class ColumnProfile:
     """A summary of the values that one column, field or list element has held.
 
     `kinds` counts its values by their narrowest type, and `signs` tells how they were written:
@@ -59,14 +59,14 @@ class Evidence:
         spelled, version    another date that is not ISO 8601; one such as 2025.1.2
     """
 
-    def __init__(self, use: Use, notation: Notation, name: str = "", table: Evidence | None = None) -> None:
+    def __init__(self, use: Use, notation: Notation, name: str = "", table: ColumnProfile | None = None) -> None:
         """`table` is the record, object or list that it is in."""
         self._use, self._notation, self._name, self._table = use, notation, name.lower(), table
         self._is_whole: bool = use.takes_whole(name) or bool(table and table._is_whole)
         self._numbers: list[float] = []
         self.kinds: Counter[str] = Counter()
-        self.members: dict[str, tuple[str, Evidence]] = {}  # by lower-case name, with the first spelling
-        self.element: Evidence | None = None
+        self.members: dict[str, tuple[str, ColumnProfile]] = {}  # by lower-case name, with the first spelling
+        self.element: ColumnProfile | None = None
         self.typed: list[str] = []
         self.signs: set[str] = set()
         self.example = ""
@@ -76,9 +76,9 @@ class Evidence:
         self._uncounted: list[str] = []
         self._counted: Counter[str] = Counter()
 
-    def member(self, name: str) -> Evidence:
+    def member(self, name: str) -> ColumnProfile:
         if name.lower() not in self.members:
-            self.members[name.lower()] = name, Evidence(self._use, self._notation, name, self)
+            self.members[name.lower()] = name, ColumnProfile(self._use, self._notation, name, self)
         return self.members[name.lower()][1]
 
     def add(self, item: Any, depth: int = 0) -> None:
@@ -97,7 +97,7 @@ class Evidence:
                 self.member(name).add(child, depth + 1)
         elif isinstance(item, list):
             self.kinds["LIST"] += 1
-            self.element = self.element or Evidence(self._use, self._notation, table=self)
+            self.element = self.element or ColumnProfile(self._use, self._notation, table=self)
             for child in item[:1000]:
                 self.element.add(child, depth + 1)
         elif isinstance(item, bool):
@@ -124,8 +124,8 @@ class Evidence:
         if convert.is_time(kind) and (digits := epoch_unit(self._numbers)) is not None:
             yield path, digits
         for name, inner in datatypes.fields(kind):
-            evidence = self.element if kind.id in datatypes.LISTS else self.members.get(name.lower(), ("", None))[1]
-            yield from evidence._epochs(inner, path_to(path, kind, name)) if evidence else ()
+            profile = self.element if kind.id in datatypes.LISTS else self.members.get(name.lower(), ("", None))[1]
+            yield from profile._epochs(inner, path_to(path, kind, name)) if profile else ()
 
     def completed(self, field: Field) -> Field:
         """Return the field with what its type and style do not say."""
@@ -234,7 +234,7 @@ class Evidence:
             return None
         return known.pop() if known else ""
 
-    def doubt(self, name: str) -> str:
+    def ambiguity(self, name: str) -> str:
         """Return why a column that looks like dates or numbers is text."""
         if self._zones:
             zones = ", ".join(sorted(self._zones))
