@@ -10,7 +10,7 @@ from support import append, at, run_rows
 
 import ubik_duck
 from ubik_duck.api.inspection import describe_job
-from ubik_duck.checkpoint.clock import Track
+from ubik_duck.checkpoint.clock import PartitionState
 from ubik_duck.checkpoint.journal import Journal
 from ubik_duck.checkpoint.lock import Lock, running_status
 from ubik_duck.checkpoint.progress import Progress, StreamProgress
@@ -27,9 +27,9 @@ def test_what_is_recorded_reads_back(tmp_path):
         if rng.random() < 0.03:
             stream.position = dict(list(stream.position.items())[1:])
         stream.position |= {str(key): {"offset": rng.randrange(3)} for key in keys}
-        tracks, lines = {key: Track(step) for key in keys}, {str(key): step for key in keys}
+        tracks, lines = {key: PartitionState(step) for key in keys}, {str(key): step for key in keys}
         stream.clock = replace(
-            stream.clock, tracks=stream.clock.tracks | tracks, next_lines=stream.clock.next_lines | lines
+            stream.clock, partitions=stream.clock.partitions | tracks, next_lines=stream.clock.next_lines | lines
         )
         before, (journal, text) = journal, journal.record(progress)
         assert journal is before or journal.pages[:-1] in (before.pages, ())

@@ -23,7 +23,7 @@ from ubik_duck.formats.payloads import LINE, FileRange, JsonText, texts_of
 from ubik_duck.formats.scanner import Scanner
 from ubik_duck.native import compiled
 from ubik_duck.schema.converter import ARROW_TYPES, Conversion
-from ubik_duck.schema.fields import RECORD, Field, Wanted, paths
+from ubik_duck.schema.fields import RECORD, Field, ReadSchema, paths
 
 needs_scanner = pytest.mark.skipif(not compiled, reason="needs the scanner, and so a C compiler")
 
@@ -210,7 +210,7 @@ def wanted(con, kinds, epoch, *, is_closed):
         within = dict(paths(parsed := con.sqltype(type_of(kind))))
         schema[key] = Field(str(parsed), epochs=tuple((path, epoch) for path in within if epoch is not None))
         closed[key] = frozenset(within)
-    return Wanted(schema, closed if is_closed else {})
+    return ReadSchema(schema, closed if is_closed else {})
 
 
 def outcome(con, decoded):
@@ -256,7 +256,7 @@ def test_the_scanner_is_certain_of_what_logs_hold(seed):
 def test_what_arrow_casts_the_sql_reads_alike(kind, monkeypatch):
     cells, con, field = [*MOMENTS, *filter(None, WORDS), *NUMBERS, "1"], open_threadless(), Field(kind)
     payload = CsvText("\n".join(cells).encode(), Dialect(Delimited(","), ("v",), 1))
-    expected = by_sql_alone(monkeypatch, con, Wanted({"v": field}), payload).table
+    expected = by_sql_alone(monkeypatch, con, ReadSchema({"v": field}), payload).table
     expected = dict(zip(expected[LINE].to_pylist(), expected["v"].cast(pa.string()).to_pylist(), strict=True))
     cast = {line: Conversion(field, "csv").by_arrow(pa.chunked_array([[cell]])) for line, cell in enumerate(cells)}
     got = {line: values.cast(pa.string())[0].as_py() for line, values in cast.items() if values is not None}
@@ -299,7 +299,7 @@ def test_a_byte_order_mark_is_dropped_wherever_files_were_joined(tmp_path, batch
 
 def test_the_misfits_of_a_chunk_outlast_the_next_read(tmp_path):
     path = append(tmp_path / "e.ndjson", ['{"a":"x"}', '{"a":123}'])
-    decoder = Decoder(open_threadless(), Wanted({"a": Field("BIGINT")}))
+    decoder = Decoder(open_threadless(), ReadSchema({"a": Field("BIGINT")}))
     first, _ = (decoder.decode(JsonText(FileRange(path, start, start + 10, b"\n"))) for start in (0, 10))
     assert first.excerpt.texts().column(1).to_pylist() == ['{"a":"x"}\n']
 

@@ -5,7 +5,7 @@ import json
 
 import pyarrow as pa
 
-from ubik_duck.checkpoint.clock import Clock, HeldRow, TimeJump, Track
+from ubik_duck.checkpoint.clock import HeldRow, PartitionState, TimeJump, WatermarkState
 from ubik_duck.checkpoint.migrate import streams
 from ubik_duck.schema.fields import Field
 
@@ -28,12 +28,15 @@ COLUMN = {"type": "DATE", "style": "dmy", "key": "D", "epochs": [["", 3]], "is_r
 
 
 def test_records_keep_their_keys():
-    clock = Clock(
-        {7: Track(1, 2, 3, HeldRow("", 4, "e, line 5", "{}"), "a", TimeJump("e, line 2", 5, 6))}, {"e": 8}, 9, "flush"
+    clock = WatermarkState(
+        {7: PartitionState(1, 2, 3, HeldRow("", 4, "e, line 5", "{}"), "a", TimeJump("e, line 2", 5, 6))},
+        {"e": 8},
+        9,
+        "flush",
     )
     field = Field("DATE", "dmy", "D", (("", 3),), True, {"": ["day"]})
     assert json.loads(json.dumps([clock.to_record(), field.to_record()])) == [CLOCK, COLUMN]
-    assert Clock.from_record(CLOCK) == clock
+    assert WatermarkState.from_record(CLOCK) == clock
     assert vars(Field.from_record(COLUMN)) == vars(field)
 
 
@@ -48,5 +51,5 @@ def test_a_held_row_of_version_1_gets_text_for_its_intervals():
         writer.write_table(row)
     held = {"row": base64.b64encode(sink.getvalue()).decode(), "position": 0, "place": "", "raw": ""}
     stored = CLOCK | {"tracks": {"0": {"lines": 1, "greatest": 2, "watermark": 3, "held": held}}}
-    migrated = Clock.from_record(streams.clock(1, stored)).tracks[0].held
+    migrated = WatermarkState.from_record(streams.clock(1, stored)).partitions[0].held
     assert pa.ipc.open_stream(base64.b64decode(migrated.row)).read_all().to_pylist() == [{"i": "02:00:00"}]

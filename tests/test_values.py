@@ -15,7 +15,7 @@ from ubik_duck.duck import results
 from ubik_duck.duck.engine import fetch, scratch
 from ubik_duck.formats.decoder import Decoder
 from ubik_duck.formats.payloads import LINE, JsonText
-from ubik_duck.schema.fields import MAX_COLUMNS, Field, Wanted
+from ubik_duck.schema.fields import MAX_COLUMNS, Field, ReadSchema
 
 ALL = "SELECT * FROM e"
 
@@ -208,7 +208,7 @@ def test_many_columns_of_one_type_keep_their_values_and_their_faults():
     schema = {f"c{i}": Field(kinds[i % 3][0]) for i in range(120)}
     good = {f"c{i}": kinds[i % 3][1](i) for i in range(120)}
     records = [good, good | {"c50": "x", "c60": 1.5}, good | {"c7": [0.5]}, [], good | {"c9": None}]
-    decoded = Decoder(scratch(), Wanted(schema)).decode(
+    decoded = Decoder(scratch(), ReadSchema(schema)).decode(
         JsonText("\n".join(json.dumps(r, default=str) for r in records).encode())
     )
     assert decoded.table.drop_columns([LINE]).to_pylist() == [records[0], records[4]]

@@ -59,26 +59,26 @@ def _restate(run: Run, sieve: Sieve | None) -> None:
 
 
 def _commit(run: Run, batch: Batch) -> None:
-    if not batch.shares:
+    if not batch.parts:
         return
     began = monotonic()
     progress = run.attempt(lambda sieve: _write(run, sieve, batch))
     progress.commit_seconds = monotonic() - began  # the next commit stores it
-    for key, share in batch.shares.items():
-        run.tally.streams[key].note(progress.streams[key], share.results)
+    for key, share in batch.parts.items():
+        run.counters.streams[key].note(progress.streams[key], share.results)
         run.job.inputs[key].source.committed(progress.streams[key].position)
 
 
 def _write(run: Run, sieve: Sieve | None, batch: Batch) -> Progress:
     """One transaction holds each stream's position and clock, the state, and the results that they gave."""
     with batch.partials(run.store) as partials, run.state.commit(batch.parcels) as progress:
-        for key, share in batch.shares.items():
+        for key, share in batch.parts.items():
             stream = progress.streams[key]
             share.add_to(stream)
             stream.backlog = run.job.inputs[key].source.backlog_to_record(stream.position)
             if share.rejects:
                 outbox.append_rejects(run.store, stream.name, share.rejects.rows)
-        if any(share.has_state for share in batch.shares.values()):
+        if any(share.has_state for share in batch.parts.values()):
             progress.batch += 1
         _step(run, sieve, Cause.BATCH, partials)
     return progress

@@ -56,7 +56,7 @@ class TimeJump:
 
 
 @dataclass(frozen=True)
-class Track:
+class PartitionState:
     """The watermark state of one partition."""
 
     lines: int = 0
@@ -66,7 +66,7 @@ class Track:
     writer: str = ""  # of the chunk that had the greatest time
     jump: TimeJump | None = None  # the last
 
-    def rewound(self, time: int) -> Track:
+    def rewound(self, time: int) -> PartitionState:
         if self.watermark <= time:
             return self
         return replace(
@@ -84,8 +84,8 @@ class Track:
         }
 
     @staticmethod
-    def from_record(record: Record) -> Track:
-        return Track(
+    def from_record(record: Record) -> PartitionState:
+        return PartitionState(
             lines=record["lines"],
             greatest=record["greatest"],
             watermark=record["watermark"],
@@ -95,16 +95,16 @@ class Track:
         )
 
     @staticmethod
-    def from_records(records: dict[str, Record]) -> dict[int, Track]:
+    def from_records(records: dict[str, Record]) -> dict[int, PartitionState]:
         """Return each partition's state by its number, which JSON has as text."""
-        return {int(number): Track.from_record(record) for number, record in records.items()}
+        return {int(number): PartitionState.from_record(record) for number, record in records.items()}
 
 
 @dataclass(frozen=True)
-class Clock:
+class WatermarkState:
     """A stream's event-time clock: the watermark state of all its partitions. Each chunk gives a new one."""
 
-    tracks: dict[int, Track] = field(default_factory=dict)
+    partitions: dict[int, PartitionState] = field(default_factory=dict)
     next_lines: dict[str, int] = field(default_factory=dict)  # by the chunk's counter
     closed: int = NO_TIME  # every partition has passed it, or it was forced
     forced_by: str = "idle_timeout"  # what last closed windows that a partition had not passed
@@ -112,43 +112,45 @@ class Clock:
     @property
     def greatest(self) -> int:
         """The greatest event time in any partition."""
-        return max((state.greatest for state in self.tracks.values()), default=NO_TIME)
+        return max((state.greatest for state in self.partitions.values()), default=NO_TIME)
 
     @property
     def has_future_jump(self) -> bool:
         """Whether a row dated in the future has moved a partition's watermark."""
-        return any(state.jump.is_into_future for state in self.tracks.values() if state.jump)
+        return any(state.jump.is_into_future for state in self.partitions.values() if state.jump)
 
     @property
     def furthest(self) -> int:
         """The greatest watermark of any partition, or the closed time if that is later."""
-        return max([self.closed, *(state.watermark for state in self.tracks.values())])
+        return max([self.closed, *(state.watermark for state in self.partitions.values())])
 
     @property
     def watermark(self) -> datetime | None:
         """The watermark that a user is shown. A forced closing does not take it past the rows."""
-        known = [state.watermark for state in self.tracks.values() if state.watermark > NO_TIME]
+        known = [state.watermark for state in self.partitions.values() if state.watermark > NO_TIME]
         if not known:
             return None
         return as_datetime(min(max(known), max(min(known), self.closed)))
 
-    def forced(self, time: int, cause: str) -> Clock:
+    def forced(self, time: int, cause: str) -> WatermarkState:
         """Return the clock with all windows closed up to a time, whether or not the partitions have passed it."""
         return replace(self, closed=time, forced_by=cause) if time > self.closed else self
 
-    def rewound(self, time: int) -> Clock:
+    def rewound(self, time: int) -> WatermarkState:
         """Return the clock with no watermark later than a time."""
-        tracks = {number: state.rewound(time) for number, state in self.tracks.items()}
-        return replace(self, tracks=tracks, closed=min(self.closed, time), forced_by="rewind")
+        partitions = {number: state.rewound(time) for number, state in self.partitions.items()}
+        return replace(self, partitions=partitions, closed=min(self.closed, time), forced_by="rewind")
 
     def to_record(self) -> Record:
         return {
-            "tracks": {str(number): state.to_record() for number, state in self.tracks.items()},
+            "tracks": {str(number): state.to_record() for number, state in self.partitions.items()},
             "next_lines": self.next_lines,
             "closed": self.closed,
             "forced_by": self.forced_by,
         }
 
     @staticmethod
-    def from_record(record: Record) -> Clock:
-        return Clock(Track.from_records(record["tracks"]), record["next_lines"], record["closed"], record["forced_by"])
+    def from_record(record: Record) -> WatermarkState:
+        return WatermarkState(
+            PartitionState.from_records(record["tracks"]), record["next_lines"], record["closed"], record["forced_by"]
+        )

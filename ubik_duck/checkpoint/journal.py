@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from typing import Any
 
-from .clock import Track
+from .clock import PartitionState
 from .progress import Progress
 
 _MOST_RECENT = 32
@@ -32,7 +32,7 @@ class Journal:
         pages, parts, written = tuple(pages), _Parts(), 0
         for page in pages:
             for stream, name, entries in json.loads(page):
-                typed = Track.from_records(entries) if name == "tracks" else entries
+                typed = PartitionState.from_records(entries) if name == "tracks" else entries
                 parts.setdefault((stream, name), {}).update(typed)
                 written += len(entries)
         return Journal(pages, parts, written)
@@ -67,20 +67,22 @@ def _count(parts: _Parts) -> int:
 
 
 def _page(parts: _Parts) -> str:
-    return json.dumps([[*part, entries] for part, entries in parts.items() if entries], default=Track.to_record)
+    return json.dumps(
+        [[*part, entries] for part, entries in parts.items() if entries], default=PartitionState.to_record
+    )
 
 
 def _parts(progress: Progress) -> _Parts:
     parts = _Parts()
     for key, stream in progress.streams.items():
         parts[key, "position"] = stream.position
-        parts[key, "tracks"], parts[key, "next_lines"] = stream.clock.tracks, stream.clock.next_lines
+        parts[key, "tracks"], parts[key, "next_lines"] = stream.clock.partitions, stream.clock.next_lines
     return parts
 
 
 def _with_parts(progress: Progress, parts: _Parts) -> Progress:
     streams = {}
     for key, stream in progress.streams.items():
-        clock = replace(stream.clock, tracks=parts[key, "tracks"], next_lines=parts[key, "next_lines"])
+        clock = replace(stream.clock, partitions=parts[key, "tracks"], next_lines=parts[key, "next_lines"])
         streams[key] = replace(stream, position=parts[key, "position"], clock=clock)
     return replace(progress, streams=streams)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ..schema.fields import Field, Schema, Schemas
-from .clock import Clock
+from .clock import WatermarkState
 
 SOURCE = ""  # the key of the stream that is given as `source`; any other goes by its name, in lower case
 # Counts of rows that are no source's own, and that `Stats` has among the bad rows. The first stream keeps them.
@@ -60,7 +60,7 @@ class StreamProgress:
     name: str
     schema: Schema
     position: dict[str, Any] = field(default_factory=dict)
-    clock: Clock = field(default_factory=Clock)
+    clock: WatermarkState = field(default_factory=WatermarkState)
     counts: dict[str, int] = field(default_factory=dict)  # rows_in, tombstones, and each reason for leaving a row out
     backlog: int | None = None  # at its last commit, of a source that cannot be asked without the job's settings
 
@@ -81,7 +81,7 @@ class StreamProgress:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> StreamProgress:
         schema = {name: Field.from_record(column) for name, column in stored["schema"].items()}
-        return replace(StreamProgress(**stored), schema=schema, clock=Clock.from_record(stored["clock"]))
+        return replace(StreamProgress(**stored), schema=schema, clock=WatermarkState.from_record(stored["clock"]))
 
 
 Cursors = dict[str, dict[str, int]]  # a few numbers for each operator or table
@@ -164,4 +164,4 @@ class Progress:
 
 
 def _record(value: Any) -> dict[str, Any]:
-    return value.to_record() if isinstance(value, Clock | Field) else vars(value)
+    return value.to_record() if isinstance(value, WatermarkState | Field) else vars(value)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..duck.engine import Connection, integers, numbers, rows_where
 from ..duck.typed_table import duckdb_types
 from ..schema.converter import Conversion, Converter
-from ..schema.fields import RECORD, Wanted
+from ..schema.fields import RECORD, ReadSchema
 from . import csv_text, json_parser
 from .dialect import Dialect
 from .json_parser import JsonParser
@@ -41,7 +41,7 @@ class Decoder:
     into cells, and converted.
     """
 
-    def __init__(self, con: Connection, wanted: Wanted, *, explains: bool = False) -> None:
+    def __init__(self, con: Connection, wanted: ReadSchema, *, explains: bool = False) -> None:
         """If it `explains`, the cause of a chunk's first bad row of each kind quotes what is wrong with it."""
         self._wanted, self._schema, self._explains = wanted, wanted.schema, explains
         self._parser, self._converter = JsonParser(con, wanted), Converter(con, wanted)

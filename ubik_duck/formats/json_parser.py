@@ -15,7 +15,7 @@ from ..duck import datatypes
 from ..duck.engine import Connection, Prepared, Slot, numbers, rows_where
 from ..duck.quoting import commas, ident, literal
 from ..schema import convert
-from ..schema.fields import RECORD, Field, Wanted
+from ..schema.fields import RECORD, Field, ReadSchema
 from .payloads import LINE, TEXT, BadRow, Records
 
 NOT_AN_OBJECT = "it is not a JSON object"
@@ -30,7 +30,7 @@ _CHECKED_CHUNKS = 8  # for so many after one with broken JSON, more is expected
 class JsonParser:
     """Splits JSON records into a cell for each column of a schema."""
 
-    def __init__(self, con: Connection, wanted: Wanted) -> None:
+    def __init__(self, con: Connection, wanted: ReadSchema) -> None:
         self._is_closed = RECORD in wanted.closed
         self._schema, self._prepared, self._texts = wanted.schema, Prepared(con), Slot(con, _TEXTS)
         self._query = functools.cache(self._new_query)

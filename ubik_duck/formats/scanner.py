@@ -18,7 +18,7 @@ from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..schema.convert import CSV_NULLS
 from ..schema.converter import ARROW_TYPES
-from ..schema.fields import RECORD, Field, Wanted, path_to
+from ..schema.fields import RECORD, Field, ReadSchema, path_to
 from .dialect import Dialect
 from .payloads import record_offsets
 
@@ -49,7 +49,7 @@ class _Column:
     members: tuple[_Column, ...] = ()
     precision: int = 0  # of a DECIMAL
     scale: int = -1  # of a DECIMAL; for a time, the decimal digits from its epoch's unit to nanoseconds
-    is_closed: bool = False  # as in `Wanted`
+    is_closed: bool = False  # as in `ReadSchema`
 
     @staticmethod
     def of(key: str, kind: Type, field: Field, closed: Collection[str], path: str = "") -> _Column:
@@ -125,7 +125,7 @@ def _described(dialect: Dialect, wanted: list[int]) -> CsvDialect:
 class Scanner:
     """Reads some columns from JSON, or from CSV of one dialect. Making one raises `Unscannable` if it cannot."""
 
-    def __init__(self, wanted: Wanted, dialect: Dialect | None = None) -> None:
+    def __init__(self, wanted: ReadSchema, dialect: Dialect | None = None) -> None:
         if not native.compiled:
             raise Unscannable(native.absence)
         schema, closed = wanted.schema, wanted.closed

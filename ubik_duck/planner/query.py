@@ -17,7 +17,7 @@ from ..duck.quoting import commas, fold
 from ..duck.typed_table import TypedTable
 from ..operators.graph import Graph
 from ..operators.program import Program
-from ..schema.fields import Use
+from ..schema.fields import ColumnUsage
 from . import blocks, calls, chains, rewrite, tracing, tree, version1, windows
 from .builder import Builder, EventTimeRules, Liveness, Planning, Reconsider
 from .describe import Describer, bind_error
@@ -89,14 +89,14 @@ class Query:
         names = self.names if len(self.streams) == 1 else self._names_for(stream)
         return names if all(_names_its_columns(tables) for key, tables in self._uses if key == stream) else None
 
-    def use(self, stream: str) -> Use:
+    def use(self, stream: str) -> ColumnUsage:
         """Return what the query takes of a stream's records."""
         whole = {path[-1].lower() for path in self.paths} | {name.lower() for name in self._listed() if name}
         fields = collections.defaultdict[str, dict[str, str]](dict)
         for outer, inner in (pair for path in self.paths for pair in itertools.pairwise(path)):
             fields[outer.lower()].setdefault(inner.lower(), inner)
         picked = {name: tuple(inner.values()) for name, inner in fields.items()}
-        return Use(frozenset(self.names), frozenset(whole), self.mentioned(stream) is None, picked)
+        return ColumnUsage(frozenset(self.names), frozenset(whole), self.mentioned(stream) is None, picked)
 
     def _names_for(self, stream: str) -> set[str]:
         """Less those that only ever follow the name of another stream."""

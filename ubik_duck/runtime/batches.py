@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..checkpoint.clock import Clock
+from ..checkpoint.clock import WatermarkState
 from ..checkpoint.progress import StreamProgress
 from ..checkpoint.store import Store
 from ..connectors.source import Position, Source
@@ -31,7 +31,7 @@ _COSTLY = 4  # so many times both, where a commit retracts by key or has to go r
 class BatchPart:
     """One stream's part of a batch."""
 
-    clock: Clock
+    clock: WatermarkState
     position: Position = field(default_factory=dict)
     results: list[ChunkResult] = field(default_factory=list)  # without their tables, which are here:
     partials: dict[str, Spool] = field(default_factory=lambda: collections.defaultdict(Spool))
@@ -53,7 +53,7 @@ class BatchPart:
 
     @property
     def has_state(self) -> bool:
-        return any(self.partials.values()) or any(result.shipped.rows for result in self.results)
+        return any(self.partials.values()) or any(result.exchanged.rows for result in self.results)
 
     @property
     def has_rows(self) -> bool:
@@ -64,7 +64,7 @@ class BatchPart:
 class Batch:
     """Chunks that are committed together, and what is to be done once they are."""
 
-    shares: dict[str, BatchPart] = field(default_factory=dict)  # of the streams that have moved, by key
+    parts: dict[str, BatchPart] = field(default_factory=dict)  # of the streams that have moved, by key
     ending: Pause | Replan | UbikError | None = None
     size: int = 0
     rows: int = 0
@@ -72,17 +72,17 @@ class Batch:
     has_waited: bool = False  # since then, for a source that was quiet
     began: float = field(default_factory=time.monotonic)
 
-    def move(self, stream: str, clock: Clock) -> BatchPart:
-        part = self.shares.setdefault(stream, BatchPart(clock))
+    def move(self, stream: str, clock: WatermarkState) -> BatchPart:
+        part = self.parts.setdefault(stream, BatchPart(clock))
         part.clock = clock
         return part
 
-    def add(self, task: Task, clock: Clock, result: ChunkResult) -> None:
+    def add(self, task: Task, clock: WatermarkState, result: ChunkResult) -> None:
         part = self.move(task.stream, clock)
         part.position |= task.chunk.position
         part.add(result)
         self.rows += result.rows
-        self.size += result.shipped.bytes_each + sum(
+        self.size += result.exchanged.bytes_each + sum(
             table.get_total_buffer_size() for table in (*result.partials.values(), result.rejects) if table
         )
         if self.failed_at is not None:
@@ -101,11 +101,11 @@ class Batch:
     @property
     def _with_rows(self) -> list[BatchPart]:
         """The parts in which a row was read. The others have no partial states."""
-        return [part for part in self.shares.values() if part.has_rows]
+        return [part for part in self.parts.values() if part.has_rows]
 
     @property
     def parcels(self) -> list[Sequence[object]]:
-        return [each.shipped.parcels for part in self._with_rows for each in part.results if each.shipped.parcels]
+        return [each.exchanged.parcels for part in self._with_rows for each in part.results if each.exchanged.parcels]
 
     @contextlib.contextmanager
     def partials(self, store: Store) -> Iterator[Mapping[str, str]]:
@@ -194,7 +194,7 @@ class Batcher:
 
     def next_batch(self) -> Batch:
         if batch := self._held:
-            for key, part in batch.shares.items():  # no clock is forced until that is committed
+            for key, part in batch.parts.items():  # no clock is forced until that is committed
                 part.clock = self._readers[key].clock
         elif replan := self._replan_for_tables():
             return Batch(ending=replan)

@@ -9,15 +9,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from ..checkpoint.clock import Clock
+from ..checkpoint.clock import WatermarkState
 from ..checkpoint.store import Store
 from ..formats.decoder import Decoded
 from ..operators.program import Program
-from ..schema.fields import Wanted
+from ..schema.fields import ReadSchema
 from .watermarks import Task, TimedRows, advance
 from .worker import ChunkResult, Worker
 
-Outcome = tuple[Clock, ChunkResult]
+Outcome = tuple[WatermarkState, ChunkResult]
 _MOST_THREADS = 8  # the driver can feed no more, and each costs memory
 
 
@@ -26,7 +26,7 @@ class WorkerFactory:
     """All that it takes to make a worker for any stream, here or on another machine."""
 
     programs: Mapping[str, Program]
-    wanted: Mapping[str, Wanted]
+    wanted: Mapping[str, ReadSchema]
     skipping: frozenset[str]  # the streams whose bad rows are set aside
 
     def worker(self, stream: str, store: Store | None = None) -> Worker:
@@ -41,7 +41,7 @@ class Executor(Protocol):
 
     capacity: int  # how many chunks may be under way
 
-    def restart(self, stream: str, clock: Clock) -> None:
+    def restart(self, stream: str, clock: WatermarkState) -> None:
         """Set the clock for a stream's next chunk. None of its chunks may be under way."""
 
     def submit(self, task: Task) -> Callable[[], Outcome]:
@@ -63,9 +63,9 @@ class Threads:
         self._pool = ThreadPoolExecutor(count, "ubik-worker")
         self._factory, self._sequential = factory, sequential
         self._idle = {stream: queue.SimpleQueue[Worker]() for stream in factory.programs}
-        self._clocks: dict[str, Future[Clock]] = {}
+        self._clocks: dict[str, Future[WatermarkState]] = {}
 
-    def restart(self, stream: str, clock: Clock) -> None:
+    def restart(self, stream: str, clock: WatermarkState) -> None:
         self._clocks[stream] = Future()
         self._clocks[stream].set_result(clock)
 
@@ -82,8 +82,8 @@ class Threads:
         return outcome
 
     def _work(
-        self, task: Task, before: Future[Clock], after: Future[Clock]
-    ) -> tuple[Clock, ChunkResult | tuple[Decoded, TimedRows]]:
+        self, task: Task, before: Future[WatermarkState], after: Future[WatermarkState]
+    ) -> tuple[WatermarkState, ChunkResult | tuple[Decoded, TimedRows]]:
         worker, idle = None, self._idle[task.stream]
         try:
             try:

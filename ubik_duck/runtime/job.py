@@ -24,7 +24,7 @@ from ..planner import usage
 from ..planner.builder import EventTimeRules
 from ..planner.plan import Plan
 from ..planner.query import Query
-from ..schema.fields import Schemas, Wanted, types_by_stream
+from ..schema.fields import ReadSchema, Schemas, types_by_stream
 from . import resuming, snapshot, widening
 from .emission import Emission
 from .evolve.change import Evolution
@@ -82,7 +82,7 @@ class PlannedJob:
         return [stream.source for stream in self.inputs.values()]
 
     @property
-    def wanted(self) -> dict[str, Wanted]:
+    def wanted(self) -> dict[str, ReadSchema]:
         """What is read of each stream."""
         return {
             key: self.fitter.samplers[key].wanted({name: self.schemas[key][name] for name in program.columns})
@@ -205,7 +205,9 @@ class PlannedJob:
         """Why state built with some schemas cannot be cast for others. Without `progress`, any state may be there."""
         plan, tree = self.plan, self.query.tree
         if progress:
-            holds_row = any(track.held for each in progress.streams.values() for track in each.clock.tracks.values())
+            holds_row = any(
+                track.held for each in progress.streams.values() for track in each.clock.partitions.values()
+            )
             keeps_values = bool(
                 resuming.has_groups(progress) or holds_row or (self.emission.retains and progress.produced)
             )

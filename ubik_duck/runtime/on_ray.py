@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..checkpoint.clock import Clock
+from ..checkpoint.clock import WatermarkState
 from ..errors import UbikError, describe, missing_extra
 from ..formats.decoder import Decoded
 from .executors import Outcome, WorkerFactory
@@ -48,11 +48,11 @@ def _decode(setup: Setup, task: Task) -> Decoded:
     return setup.worker(task.stream).decode(task.chunk)
 
 
-def _advance(clock: Clock, task: Task, decoded: Decoded) -> Clock:
+def _advance(clock: WatermarkState, task: Task, decoded: Decoded) -> WatermarkState:
     return advance(clock, task, decoded)[0]
 
 
-def _aggregate(setup: Setup, clock: Clock, task: Task, decoded: Decoded) -> ChunkResult:
+def _aggregate(setup: Setup, clock: WatermarkState, task: Task, decoded: Decoded) -> ChunkResult:
     return setup.worker(task.stream).compute(task.chunk, decoded, advance(clock, task, decoded)[1])
 
 
@@ -90,7 +90,7 @@ class Cluster:
         self._decode, self._advance, self._aggregate = (remote(step).remote for step in (_decode, _advance, _aggregate))
         self._clocks: dict[str, Any] = {}
 
-    def restart(self, stream: str, clock: Clock) -> None:
+    def restart(self, stream: str, clock: WatermarkState) -> None:
         self._clocks[stream] = ray.put(clock)
 
     def submit(self, task: Task) -> Callable[[], Outcome]:

@@ -98,7 +98,7 @@ def attempt(action: Callable[[], T]) -> T | UbikError:
 
 
 @dataclass(frozen=True)
-class Search:
+class Bisection:
     """Finds the rows on which a query fails, by running it on fewer and fewer of them.
 
     The rows are numbered in a column. It must not run within a transaction, which an error spoils.

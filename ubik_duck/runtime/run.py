@@ -15,6 +15,7 @@ from ..duck.results import Results
 from ..errors import UbikError, reported_as
 from ..options import Options
 from . import cautions, drift, retyping, widening
+from .counters import RejectCounters
 from .delivery import Deliverer, Reader
 from .evolve.commit import evolve
 from .inputs import Input
@@ -25,14 +26,13 @@ from .serving import Server
 from .sieve import Sieve
 from .snapshot import current_results, prepare
 from .state import State
-from .tally import Tally
 from .worker import ChunkResult
 
 T = TypeVar("T")
 
 
 class Run:
-    tally: Tally
+    counters: RejectCounters
 
     def __init__(self, job: PlannedJob, reader: Reader, stop: threading.Event, warn: Callable[[str], None]) -> None:
         self.job, self._reader, self.stop, self.warn = job, reader, stop, warn
@@ -62,7 +62,7 @@ class Run:
             self.delivery.open(progress := job.new_progress())
             self.state.check(job.plan)
             store.create(job.identity, progress, job.plan.manifest)
-        self.tally = Tally(store.progress)
+        self.counters = RejectCounters(store.progress)
         self._fit_checkpoint(from_start=job.starts_over)
         self.is_open = True
         self._server.start(self.warn)
@@ -142,7 +142,7 @@ class Run:
             for key, stream in job.inputs.items():
                 progress.streams[key].position = stream.source.origin(store.progress.streams[key].position) or {}
             store.start_over(job.identity, progress, job.plan.manifest)
-            self.tally = Tally(store.progress)
+            self.counters = RejectCounters(store.progress)
         else:
             caution = cautions.about_retyped_deletes(job, store)
             store.convert(job.identity.tables, job.streams_after(store.progress), job.plan.manifest)
@@ -154,7 +154,7 @@ class Run:
         return sieve.if_needed(lambda used: current_results(self.store, self.job.plan, self.state, used, self.warn))
 
     def warnings(self) -> list[str]:
-        return [*self.tally.warnings(self.job, self.store.progress), *self.delivery.warnings()]
+        return [*self.counters.warnings(self.job, self.store.progress), *self.delivery.warnings()]
 
     def close(self) -> None:
         try:

@@ -13,7 +13,7 @@ from ..errors import UbikError
 from ..formats.decoder import Decoder
 from ..formats.payloads import LINE, TEXT, Payload, show_json
 from ..planner.query import Query
-from ..schema.fields import MAX_COLUMNS, RECORD, Field, Schema, Wanted
+from ..schema.fields import MAX_COLUMNS, RECORD, Field, ReadSchema, Schema
 from ..schema.inference import Observer
 from ..schema.notation import Notation
 from .inputs import Input, about
@@ -124,7 +124,7 @@ class Sampler:
             for guess in self._guesses(inner) if kind.id != "struct" or member.lower() in self.use.named else ():
                 yield nesting.spelled(kind, [guess if i == place else str(each) for i, (_, each) in enumerate(members)])
 
-    def wanted(self, schema: Schema) -> Wanted:
+    def wanted(self, schema: Schema) -> ReadSchema:
         """Return what a decoder must read of these columns. A declared type says all that is wanted of an object."""
         kinds = {name: datatypes.parse(field.type) for name, field in schema.items()}
         closed = {
@@ -132,7 +132,7 @@ class Sampler:
             for name, kind in kinds.items()
             if name.lower() not in self._declared
         }
-        return Wanted(
+        return ReadSchema(
             {name: replace(schema[name], type=self.use.narrowed(name, kind)) for name, kind in kinds.items()},
             closed | ({RECORD: frozenset([""])} if self.use.takes_all else {}),
         )
@@ -189,7 +189,7 @@ class Sampler:
                 payload.show(self.observer, ())
             schema = {name: found[0] for name, found in self.choices().items() if self.is_read(name)}
             if payload.kind != "typed":
-                self.show_misfits(payload, Decoder(con, Wanted(schema)).decode(payload).misfits)
+                self.show_misfits(payload, Decoder(con, ReadSchema(schema)).decode(payload).misfits)
 
     def show_misfits(self, payload: Payload, misfits: Mapping[str, list[int]]) -> None:
         if misfits:

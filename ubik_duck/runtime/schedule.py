@@ -7,7 +7,7 @@ import enum
 import time
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 
-from ..checkpoint.clock import NO_TIME, Clock, Track
+from ..checkpoint.clock import NO_TIME, PartitionState, WatermarkState
 from ..checkpoint.progress import StreamProgress
 from ..connectors.source import Chunk, Position
 from ..errors import reported_as
@@ -46,7 +46,7 @@ class SourceReader:
         stream.source.watermark = self._watermark
 
     def _watermark(self, partition: int) -> int | None:
-        watermark = self.clock.tracks.get(partition, Track()).watermark
+        watermark = self.clock.partitions.get(partition, PartitionState()).watermark
         return watermark if watermark > NO_TIME else None
 
     def _read(self, position: Position, columns: Collection[str] | None) -> Generator[Chunk | None, None, None]:
@@ -71,7 +71,7 @@ class SourceReader:
             return [self._task(Chunk(Unreadable(), partition=min(self._active)))]
         return []
 
-    def task_done(self, clock: Clock, rows: int) -> list[Task]:
+    def task_done(self, clock: WatermarkState, rows: int) -> list[Task]:
         """Record that the oldest task is done, and return the tasks that had to wait for it."""
         self._pace = clock.greatest - self.greatest if self.greatest > NO_TIME else 0
         self.clock, self.greatest, self.pending = clock, clock.greatest, self.pending - 1
@@ -88,7 +88,7 @@ class SourceReader:
         """Return the tasks that accept, before a flush, the rows that max_skew still holds."""
         if self.pending or not self.stream.options.flush:
             return []
-        holding = [number for number, state in self.clock.tracks.items() if state.held]
+        holding = [number for number, state in self.clock.partitions.items() if state.held]
         return [self._task(Chunk(Unreadable(), partition=number), is_last=True) for number in holding]
 
     def _task(self, chunk: Chunk, *, is_last: bool = False) -> Task:
@@ -242,7 +242,7 @@ class Schedule:
                 f"until that catches up. With idle_timeout, a quiet stream stops holding the others back."
             )
 
-    def forced_clocks(self) -> dict[str, Clock]:
+    def forced_clocks(self) -> dict[str, WatermarkState]:
         """Return a new clock for each idle or flushed stream, which keeps up with the least watermark of the others."""
         causes = {reader: reader.release_cause for reader in self._readers if reader.is_timed}
         if any(

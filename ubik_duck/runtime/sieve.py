@@ -22,7 +22,7 @@ from ..operators.graph import Graph
 from ..operators.program import Program, failing_trails
 from ..operators.screens import Stage
 from ..planner.plan import Plan
-from .rejects import SOME_EXPRESSION, Search, attempt
+from .rejects import SOME_EXPRESSION, Bisection, attempt
 
 T = TypeVar("T")
 _PAGE_ROWS = 100_000
@@ -88,7 +88,7 @@ class Sieve:
 
         if not (error := attempt(lambda: evaluate(page.table))):
             return []
-        causes = Search(NUMBER, evaluate, suspects).failing(page.table, error, finds_all=self.skips)
+        causes = Bisection(NUMBER, evaluate, suspects).failing(page.table, error, finds_all=self.skips)
         numbers, start = sorted(causes), page.table[NUMBER][0].as_py()
         rows = replace(page, table=page.table.take(integers([number - start for number in numbers])))
         self._set_aside(tx, first.step, _shown(rows, dict(first.labels)), causes[numbers[0]], again=again)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from ..checkpoint.clock import DAY, NO_TIME, Clock, HeldRow, TimeJump, Track
+from ..checkpoint.clock import DAY, NO_TIME, HeldRow, PartitionState, TimeJump, WatermarkState
 from ..connectors.source import Chunk, Stretch
 from ..duck.engine import integers, numbers, strings
 from ..formats.decoder import Decoded
@@ -20,7 +20,7 @@ _ROW_BITS = 48
 
 
 @dataclass(frozen=True)
-class Places:
+class LineOrigins:
     """Where a chunk's lines stand in the source, for messages and rejects. Each field has an entry for each stretch."""
 
     starts: np.ndarray
@@ -30,14 +30,14 @@ class Places:
     @staticmethod
     def numbered(
         stretches: Sequence[Stretch], span: int, next_lines: Mapping[str, int]
-    ) -> tuple[Places, dict[str, int]]:
+    ) -> tuple[LineOrigins, dict[str, int]]:
         """Return the origins of a chunk's lines, and each counter's next line after the chunk."""
         starts, first_lines, after = [each.start for each in stretches], [], dict(next_lines)
         for stretch, end in zip(stretches, [*starts[1:], span], strict=True):
             first_lines.append(after.get(stretch.counter, 1) if stretch.first_line is None else stretch.first_line)
             if end > stretch.start:
                 after[stretch.counter] = first_lines[-1] + end - stretch.start
-        return Places(np.array(starts), np.array(first_lines), [each.label for each in stretches]), after
+        return LineOrigins(np.array(starts), np.array(first_lines), [each.label for each in stretches]), after
 
     def stretch_of(self, lines: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts[1:], lines, "right")
@@ -74,28 +74,28 @@ class TimedRows:
     watermarks: Callable[[], np.ndarray] | None  # each row's, which most chunks do not need; None if no row can be late
     all_timely: bool  # no row is late, too far ahead or without a time
     base: int  # the position of its first line
-    origins: Places
+    origins: LineOrigins
     released: HeldRow | None
     floor: int | None  # the watermark of rows that only a forced closing makes late
     foreign: Sequence[int] = ()  # for each stretch, the watermark that it starts with if another writer set that
 
 
-def advance(clock: Clock, task: Task, decoded: Decoded) -> tuple[Clock, TimedRows]:
+def advance(clock: WatermarkState, task: Task, decoded: Decoded) -> tuple[WatermarkState, TimedRows]:
     """Return the clock after a chunk, and the chunk's rows with their watermarks."""
     chunk = task.chunk
-    state = clock.tracks.get(chunk.partition, Track())
-    origins, next_lines = Places.numbered(chunk.stretches, decoded.span, clock.next_lines)
+    state = clock.partitions.get(chunk.partition, PartitionState())
+    origins, next_lines = LineOrigins.numbered(chunk.stretches, decoded.span, clock.next_lines)
     base = (chunk.partition << _ROW_BITS) + state.lines
     timed = TimedRows(decoded.table, numbers(decoded.table[LINE]) + base, None, True, base, origins, state.held, None)
     state = replace(state, lines=state.lines + decoded.span)
     if TIME in decoded.table.column_names:
         state = _assign_watermarks(timed, state, task, clock.closed)
-    tracks = clock.tracks | {chunk.partition: state}
-    passed = min((tracks.get(number, Track()).watermark for number in task.active), default=NO_TIME)
-    return replace(clock, tracks=tracks, next_lines=next_lines, closed=max(clock.closed, passed)), timed
+    partitions = clock.partitions | {chunk.partition: state}
+    passed = min((partitions.get(number, PartitionState()).watermark for number in task.active), default=NO_TIME)
+    return replace(clock, partitions=partitions, next_lines=next_lines, closed=max(clock.closed, passed)), timed
 
 
-def _assign_watermarks(timed: TimedRows, state: Track, task: Task, closed: int) -> Track:
+def _assign_watermarks(timed: TimedRows, state: PartitionState, task: Task, closed: int) -> PartitionState:
     """Fill in the rows' watermarks, and return the partition's state after them."""
     if state.held:
         timed.table = pa.concat_tables([_held_row(state.held, timed.table.schema), timed.table])

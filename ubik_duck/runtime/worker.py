@@ -25,8 +25,8 @@ from ..operators.base import PartialSql, Relation
 from ..operators.columns import POSITION, TIME, WATERMARK
 from ..operators.program import Program
 from ..operators.timeliness import BY_ROW
-from ..schema.fields import Wanted
-from .rejects import Lateness, Rejects, Search, attempt
+from ..schema.fields import ReadSchema
+from .rejects import Bisection, Lateness, Rejects, attempt
 from .watermarks import TimedRows
 
 _BATCH = "__ubik_batch"
@@ -36,7 +36,7 @@ Computed = tuple[dict[str, Rows], pa.Table | None]  # partial states, and the ro
 
 
 @dataclass
-class Shipment:
+class ExchangeOutput:
     """Partial states that go from a worker to the shards."""
 
     rows: int = 0
@@ -57,13 +57,13 @@ class ChunkResult:
     first_bad: tuple[str, BadRow] | None = None  # with its place
     misfits: dict[str, list[int]] = field(default_factory=dict)
     excerpt: Payload | None = None  # of the misfits
-    shipped: Shipment = field(default_factory=Shipment)
+    exchanged: ExchangeOutput = field(default_factory=ExchangeOutput)
 
 
 class Worker:
     """Decodes one stream's chunks, and runs its operators' partial SQL on them."""
 
-    def __init__(self, program: Program, wanted: Wanted, *, skips: bool, store: Store | None = None) -> None:
+    def __init__(self, program: Program, wanted: ReadSchema, *, skips: bool, store: Store | None = None) -> None:
         """A program that `is_sequential` reads its state from the store, and from what it is told to `remember`.
 
         One that `fans_out` stays within the store's memory limit, and gives on disk the states that are large.
@@ -158,7 +158,7 @@ class Worker:
         """Return what the steps give, and by position why each row that had to be left out fails."""
         outcome, failed = attempt(lambda: self._run_steps(batch, checks)), dict[int, str]()
         if isinstance(outcome, UbikError):
-            search = Search(POSITION, lambda rows: self._run_steps(rows, False), self._suspects)
+            search = Bisection(POSITION, lambda rows: self._run_steps(rows, False), self._suspects)
             failed = search.failing(batch, outcome, finds_all=self._skips)
             if not self._skips:
                 return ({}, None), failed

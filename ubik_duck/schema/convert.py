@@ -163,7 +163,7 @@ def misfit(text: str, value: str, nulls: tuple[str, ...]) -> str:
 def from_json(document: str, kind: Type, epochs: Mapping[str, int], closed: Collection[str]) -> tuple[str, str]:
     """Return SQL for the value of a JSON expression, and for whether any part of it does not fit.
 
-    `epochs` and `closed` go by path, as in a `Field` and in `Wanted`.
+    `epochs` and `closed` go by path, as in a `Field` and in `ReadSchema`.
     """
 
     def read(document: str, kind: Type, path: str, depth: int) -> tuple[str, str]:

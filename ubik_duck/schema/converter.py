@@ -14,7 +14,7 @@ from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
 from ..duck.engine import Connection, Prepared, Slot, numbers, value
 from . import convert
-from .fields import Field, Wanted, path_to
+from .fields import Field, ReadSchema, path_to
 
 # Unlike DuckDB's, Arrow's casts to these refuse to round a number or to drop an offset.
 ARROW_TYPES = {
@@ -36,7 +36,7 @@ class Conversion(NamedTuple):
     kind: str  # of the payload
     given: str | None = None  # the cells' own type, unless they are text or JSON from a record
     dots_group: bool = False
-    closed: frozenset[str] = frozenset()  # as in `Wanted`
+    closed: frozenset[str] = frozenset()  # as in `ReadSchema`
 
     @property
     def style(self) -> str:
@@ -99,7 +99,7 @@ class Converted(NamedTuple):
 class Converter:
     """Converts columns of cells to the types of one schema."""
 
-    def __init__(self, con: Connection, wanted: Wanted) -> None:
+    def __init__(self, con: Connection, wanted: ReadSchema) -> None:
         self._con, self._wanted, self._prepared = con, wanted, Prepared(con)
         self._slots: dict[pa.DataType, Slot] = {}
         self._query = functools.cache(_query)

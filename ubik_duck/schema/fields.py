@@ -95,7 +95,7 @@ def paths(kind: Type, path: str = "") -> Iterator[tuple[str, Type]]:
 
 
 @dataclass(frozen=True)
-class Use:
+class ColumnUsage:
     """What a query takes of a stream. It goes by names alone, in lower case, so it may say too much but never too little."""
 
     named: frozenset[str] = frozenset()  # of columns and fields
@@ -135,7 +135,7 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ReadSchema:
     """The columns that a decoder is to read."""
 
     schema: Schema

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .fields import MAX_COLUMNS, Use
+from .fields import MAX_COLUMNS, ColumnUsage
 from .lineage import Lineage
 from .notation import Notation
 from .profile import ColumnProfile, is_name, twins_among
@@ -18,7 +18,7 @@ class Observer:
     Those that the query does not name get only a glance.
     """
 
-    def __init__(self, use: Use, notation: Notation | None = None) -> None:
+    def __init__(self, use: ColumnUsage, notation: Notation | None = None) -> None:
         self._use, self._notation = use, notation or Notation()
         self.columns = self.unseen()
         self.lineage = Lineage(use.named)
@@ -30,7 +30,7 @@ class Observer:
 
     @staticmethod
     def of_names(named: Iterable[str]) -> Observer:
-        return Observer(Use(frozenset(named)))
+        return Observer(ColumnUsage(frozenset(named)))
 
     def _looks_at(self, name: str) -> bool:
         wanted = self._use.takes_all or name.lower() in self._use.named

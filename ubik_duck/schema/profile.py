@@ -14,7 +14,7 @@ from ..duck.datatypes import Type
 from ..duck.engine import scratch, value
 from ..duck.quoting import literal
 from . import convert
-from .fields import Field, Use, common_type, path_to
+from .fields import ColumnUsage, Field, common_type, path_to
 from .notation import Notation, epoch_unit
 
 _MAX_DEPTH = 6  # deeper values, and objects with more keys, are JSON
@@ -59,7 +59,9 @@ class ColumnProfile:
         spelled, version    another date that is not ISO 8601; one such as 2025.1.2
     """
 
-    def __init__(self, use: Use, notation: Notation, name: str = "", table: ColumnProfile | None = None) -> None:
+    def __init__(
+        self, use: ColumnUsage, notation: Notation, name: str = "", table: ColumnProfile | None = None
+    ) -> None:
         """`table` is the record, object or list that it is in."""
         self._use, self._notation, self._name, self._table = use, notation, name.lower(), table
         self._is_whole: bool = use.takes_whole(name) or bool(table and table._is_whole)

@@ -137,7 +137,7 @@ def _unread_fields(job: PlannedJob, store: Store, old: Plan) -> str | None:
 def _held_row_conflict(store: Store, old: Plan, new: Plan) -> str | None:
     """A row that max_skew holds is stored with just the columns that were read."""
     for key, stream in store.progress.streams.items():
-        is_holding = any(track.held for track in stream.clock.tracks.values())
+        is_holding = any(track.held for track in stream.clock.partitions.values())
         if is_holding and old.programs[key].columns != new.programs[key].columns:
             return "max_skew holds a row back until the next one comes, and the new query reads other columns"
     return None

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...checkpoint import outbox
-from ...checkpoint.clock import NO_TIME, Clock
+from ...checkpoint.clock import NO_TIME, WatermarkState
 from ...checkpoint.progress import Progress, StreamProgress
 from ...checkpoint.store import Store
 from ...checkpoint.transaction import Transaction
@@ -31,7 +31,7 @@ from ..executors import WorkerFactory
 from ..inputs import Input, about
 from ..sieve import Sieve
 from ..snapshot import prepare
-from ..watermarks import Places, Task, advance
+from ..watermarks import LineOrigins, Task, advance
 from ..worker import ChunkResult
 from .aggregates import AggregateChange
 
@@ -102,7 +102,7 @@ class Replay:
         skips = stream.options.on_error == "skip" or "bad_row" in stored.counts
         factory = WorkerFactory(job.plan.programs, job.wanted, frozenset([key] if skips else []))
         worker = factory.worker(key, self.store.beside() if program.is_sequential else None)
-        partitions = frozenset(stored.clock.tracks)
+        partitions = frozenset(stored.clock.partitions)
         delay = None if self._goes_by_rejects else _delay(stored.clock)
         late = outbox.late_rows(self._stored, stored.name) if self._goes_by_rejects else {}
         with contextlib.closing(worker):
@@ -136,7 +136,7 @@ class Replay:
             return False
         # Under one watermark, a row that was late is in no window that is still open. It may be in a session.
         window = change.new.shape.window
-        watermarks = sum(len(stream.clock.tracks) for stream in self._stored.progress.streams.values())
+        watermarks = sum(len(stream.clock.partitions) for stream in self._stored.progress.streams.values())
         has_fixed_windows = window is not None and not window.is_session
         ignores_late_rows = is_direct and has_fixed_windows and watermarks == 1 and not self._goes_by_rejects
         return self._has_same("bad_row", "no_time", "future") and (ignores_late_rows or self._has_same("late"))
@@ -185,24 +185,24 @@ def _chunks(
         has_no_more = not chunk and all(source.partitions(True).values())
         if has_no_more or stop.is_set() or _has_reached(progress.clock, stored.clock):
             break
-    for number, track in progress.clock.tracks.items():
-        if track.held and not stored.clock.tracks.get(number, track).held:
+    for number, track in progress.clock.partitions.items():
+        if track.held and not stored.clock.partitions.get(number, track).held:
             yield Chunk(Unreadable(), partition=number), True
 
 
-def _delay(clock: Clock) -> int | None:
+def _delay(clock: WatermarkState) -> int | None:
     """The one that the rows were read with, which need not be this run's."""
-    lags = [track.greatest - track.watermark for track in clock.tracks.values() if track.watermark > NO_TIME]
+    lags = [track.greatest - track.watermark for track in clock.partitions.values() if track.watermark > NO_TIME]
     return max(lags, default=None)
 
 
-def _has_reached(clock: Clock, end: Clock) -> bool:
+def _has_reached(clock: WatermarkState, end: WatermarkState) -> bool:
     return all(clock.next_lines.get(counter, 0) >= line for counter, line in end.next_lines.items())
 
 
-def _read_before(decoded: Decoded, chunk: Chunk, clock: Clock, end: Clock) -> Decoded:
+def _read_before(decoded: Decoded, chunk: Chunk, clock: WatermarkState, end: WatermarkState) -> Decoded:
     """Without the rows that came after the checkpoint's last commit, which any of its files may have."""
-    places, _ = Places.numbered(chunk.stretches, decoded.span, clock.next_lines)
+    places, _ = LineOrigins.numbered(chunk.stretches, decoded.span, clock.next_lines)
     ends = np.array([end.next_lines.get(each.counter, 0) for each in chunk.stretches])
     limits = ends - places.first_lines + places.starts
 
@@ -214,9 +214,11 @@ def _read_before(decoded: Decoded, chunk: Chunk, clock: Clock, end: Clock) -> De
     return replace(decoded, table=decoded.table.take(integers(rows)), bad=bad)
 
 
-def _without_late(decoded: Decoded, chunk: Chunk, clock: Clock, late: dict[str, list[int]]) -> tuple[Decoded, int]:
+def _without_late(
+    decoded: Decoded, chunk: Chunk, clock: WatermarkState, late: dict[str, list[int]]
+) -> tuple[Decoded, int]:
     """Also gives the number of rows that it has dropped."""
-    places, _ = Places.numbered(chunk.stretches, decoded.span, clock.next_lines)
+    places, _ = LineOrigins.numbered(chunk.stretches, decoded.span, clock.next_lines)
     lines = numbers(decoded.table[LINE])
     stretches, is_late = places.stretch_of(lines), np.zeros(len(lines), bool)
     numbered = lines + (places.first_lines - places.starts)[stretches]

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import pyarrow as pa
 
-from ...checkpoint.clock import Clock
+from ...checkpoint.clock import WatermarkState
 from ...formats.decoder import Decoded
 from ...operators.base import PartialSql
 from ...operators.program import Program
 from ..executors import Outcome, WorkerFactory
 from ..on_ray import RETRIES, Cluster, Setup, Steps, get, ray
 from ..watermarks import Task, advance
-from ..worker import Shipment
+from ..worker import ExchangeOutput
 from .parcels import Parcel, is_routed
 from .shard import require_engine
 
@@ -25,7 +25,13 @@ if TYPE_CHECKING:
 
 
 def _ship(
-    setup: Setup, count: int, engine: str, clock: Clock, task: Task, decoded: Decoded, *seen: Mapping[str, pa.Table]
+    setup: Setup,
+    count: int,
+    engine: str,
+    clock: WatermarkState,
+    task: Task,
+    decoded: Decoded,
+    *seen: Mapping[str, pa.Table],
 ) -> list[Any]:
     """The chunk's result, and a parcel for each shard."""
     require_engine(engine)
@@ -36,7 +42,7 @@ def _ship(
     result = worker.compute(task.chunk, decoded, advance(clock, task, decoded)[1])
     routed = {name: result.partials.pop(name) for name, table in list(result.partials.items()) if is_routed(table)}
     size = sum(table.get_total_buffer_size() for table in routed.values())
-    result.shipped = Shipment(sum(map(len, routed.values())), size // count)
+    result.exchanged = ExchangeOutput(sum(map(len, routed.values())), size // count)
     return [result, *Parcel(routed).split(count)]
 
 
@@ -87,5 +93,5 @@ class ShardedCluster(Cluster):
 
 def _outcome(steps: Steps, shipped: list[Any]) -> Outcome:
     clock, result = get([steps.after, shipped[0]])
-    result.shipped.parcels = shipped[1:]
+    result.exchanged.parcels = shipped[1:]
     return clock, result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from ..checkpoint.clock import DAY, Clock, TimeJump, as_datetime
+from ..checkpoint.clock import DAY, TimeJump, WatermarkState, as_datetime
 from ..checkpoint.progress import FAILED, REFUSED, Progress, StreamProgress
 from .inputs import Input, labelled
 from .job import PlannedJob
@@ -25,7 +25,7 @@ _FORCED_BY = {
 }
 
 
-class Tally:
+class RejectCounters:
     """Counts the rows that one run leaves out of each stream, for the warnings at its end."""
 
     def __init__(self, progress: Progress) -> None:
@@ -39,7 +39,7 @@ class Tally:
             if (sentences := self.streams[key].warnings(stream, progress.streams[key], missed))
         ]
         path = job.options.rejects
-        if any(tally.has_left_out(progress.streams[key]) for key, tally in self.streams.items()):
+        if any(counters.has_left_out(progress.streams[key]) for key, counters in self.streams.items()):
             said.append(f"They are in {path}." if path else "The rejects option writes them to a file.")
         return said
 
@@ -90,9 +90,9 @@ class StreamCounters:
         said += [f"{new[reason]:,} row(s) {words}." for reason, words in _REASONS.items() if new.get(reason)]
         return said
 
-    def _outlier(self, clock: Clock) -> TimeJump | None:
+    def _outlier(self, clock: WatermarkState) -> TimeJump | None:
         """Return the row that took the watermark far ahead, if it is in the future or accounts for how late the others are."""
-        for state, jump in ((state, state.jump) for state in clock.tracks.values() if state.jump):
+        for state, jump in ((state, state.jump) for state in clock.partitions.values() if state.jump):
             size = jump.time - jump.before
             is_cause = max(DAY, 10 * (state.greatest - jump.time)) <= self._needed_delay <= 1.1 * size
             if jump.is_into_future or is_cause:
