@@ -7,18 +7,29 @@ import contextlib
 import html
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
+from ..checkpoint.progress import Stats
 from ..duck.results import Results
 from ..errors import missing_extra
+from ..runtime.job import PlannedJob
 from . import explain
 
-if TYPE_CHECKING:
-    from .stream import Stream
-
 _REDRAW_SECONDS = 0.2
+
+
+class Stream(Protocol):
+    """What a notebook needs of an `ubik_duck.Stream`."""
+
+    _job: PlannedJob
+    _closed: bool
+
+    @property
+    def stats(self) -> Stats: ...
+
+    def snapshot(self) -> pa.Table: ...
 
 
 def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
@@ -56,7 +67,7 @@ def _tuples(columns: Iterable[pa.ChunkedArray]) -> Iterator[tuple[Any, ...]]:
 
 
 class _Latest:
-    """The last rows to come. A group that comes again replaces its earlier row."""
+    """The last rows of a result that only grows or updates. A group that comes again replaces its earlier row."""
 
     def __init__(self, stream: Stream, most: int) -> None:
         self._job, self._most = stream._job, most
@@ -96,7 +107,7 @@ class _Current:
 
 
 def show_live(stream: Stream, deliveries: Iterator[Results | None], rows: int) -> None:
-    """Keeps some rows on show until the stream ends or the cell is interrupted."""
+    """Keep some rows on show until the stream ends or the cell is interrupted."""
     try:
         from IPython.display import display
     except ImportError:

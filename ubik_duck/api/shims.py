@@ -1,15 +1,20 @@
-"""Installs the shims, such as the macro `sumIf`, so that they hide as few of a user's functions as DuckDB allows."""
+"""Installs the shims, such as the macro `sumIf`, on a user's connection.
+
+DuckDB has no place for a macro that both outlasts a USE and gives way to a function that the user creates later. So the
+common aggregates' shims are TEMP, which does the first. The others are last on the search path, which does the second.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 
 from ..duck.engine import Connection, run, value
 from ..duck.quoting import ident, literal
-from ..udaf import factory, shims
+from ..udaf import registry, shims
 from ..udaf.factory import Chain
 
 _DATABASE = "__ubik_shims"
@@ -24,12 +29,12 @@ _STAND_INS = [
 
 
 def users_functions(con: Connection) -> set[str]:
-    """In lower case."""
+    """Return the names of the user's own macros and scalar functions, in lower case."""
     return _functions(con)[0]
 
 
 def _functions(con: Connection) -> tuple[set[str], set[str]]:
-    """The user's, and our TEMP macros."""
+    """Return the names of the user's functions, and those of our TEMP macros."""
     ((users, ours),) = run(
         con,
         f"""SELECT
@@ -41,13 +46,15 @@ def _functions(con: Connection) -> tuple[set[str], set[str]]:
 
 
 def install(con: Connection, cursor: Connection, installed: dict[str, Chain]) -> set[str]:
-    """`installed` has the TEMP macros that earlier calls made, and is kept up to date. Gives the user's functions."""
-    chains = dict(shims.chains())
-    added = {name: chain for name, chain in chains.items() if factory.is_added(name.removeprefix("ubik_"))}
-    common = {name: chain for name, chain in chains.items() if name not in added}
+    """Install every shim, and return the names of the user's functions.
+
+    `installed` has the TEMP macros that earlier calls made, and is kept up to date.
+    """
+    common = dict(shims.chains(filter(registry.is_common, registry.names())))
+    others = dict(shims.chains(itertools.filterfalse(registry.is_common, registry.names())))
     users, ours = _functions(con)
     with ThreadPoolExecutor(1, "ubik-load") as pool:  # creating macros is most of `load`, and each set is half
-        hidden = pool.submit(_install_hidden, cursor, added)
+        hidden = pool.submit(_install_hidden, cursor, others)
         _install_temporary(con, common, users, ours, installed)
         hidden.result()
     _put_last_on_path(con)
@@ -57,7 +64,7 @@ def install(con: Connection, cursor: Connection, installed: dict[str, Chain]) ->
 def _install_temporary(
     con: Connection, chains: dict[str, Chain], users: set[str], ours: set[str], installed: dict[str, Chain]
 ) -> None:
-    """TEMP macros outlast a USE. But DuckDB finds them first, so each gives way to a user's that exists by now."""
+    """Create shims as TEMP macros. DuckDB finds those first, so each gives way to a user's function that exists by now."""
     wanted = {name: chain for name, chain in chains.items() if name.lower() not in users}
     new = {name: chain for name, chain in wanted.items() if name.lower() not in ours or installed.get(name) != chain}
     dropped = [f"DROP MACRO temp.{ident(name)}" for name in users & ours]
@@ -69,7 +76,7 @@ def _install_temporary(
 
 
 def _install_hidden(cursor: Connection, chains: dict[str, Chain]) -> None:
-    """In a hidden database at the end of the search path, where any function of the user's is found first."""
+    """Create shims in a hidden database, which is to be last on the search path."""
     with contextlib.suppress(duckdb.BinderException):  # another connection to the database has made them
         run(cursor, f"ATTACH ':memory:' AS {_DATABASE} (READ_WRITE, HIDDEN)")
         macros = (f"CREATE MACRO {ident(name)}{shims.definition(chain)}" for name, chain in chains.items())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -24,6 +25,7 @@ _ARROW_HOURS = 2**63 // (3600 * 10**9)  # as many as 64 bits of nanoseconds hold
 # Not threading.local: on DuckDB's own threads that is emptied after every call into Python.
 # Thread identifiers are reused, so this stays as small as the most threads alive at once.
 _scratch: dict[tuple[int, int, bool], Connection] = {}
+_PREPARED_QUERIES = 64
 
 
 def open_connection(**settings: Any) -> Connection:
@@ -39,7 +41,7 @@ def open_connection(**settings: Any) -> Connection:
 
 
 def open_threadless(*, lossless: bool = True) -> Connection:
-    """A connection that works on its caller's thread, and touches no file."""
+    """Return a connection that works on its caller's thread, and touches no file."""
     return open_connection(threads=1, async_threads=0, temp_directory="", arrow_lossless_conversion=lossless)
 
 
@@ -51,7 +53,7 @@ def without_progress_bar(con: Connection) -> Connection:
 
 
 def scratch(*, lossless: bool = True) -> Connection:
-    """This thread's connection for parsing, typing and other work that keeps nothing."""
+    """Return this thread's connection for parsing, typing and other work that keeps nothing."""
     key = os.getpid(), threading.get_ident(), lossless
     if key not in _scratch:
         _scratch[key] = open_threadless(lossless=lossless)
@@ -59,7 +61,7 @@ def scratch(*, lossless: bool = True) -> Connection:
 
 
 def run(con: Connection, sql: str) -> list[tuple[Any, ...]]:
-    """Runs statements and fetches the whole result, because an open result owns its connection."""
+    """Run statements and fetch the whole result, because an open result owns its connection."""
     return con.execute(sql).fetchall()
 
 
@@ -72,7 +74,10 @@ def fetch(con: Connection, sql: str) -> pa.Table:
 
 
 def exported(relation: duckdb.DuckDBPyRelation) -> pa.Table:
-    """Arrow counts an interval's time in nanoseconds, and DuckDB lets that overflow unseen."""
+    """Return a result as Arrow, and refuse an interval that is too long for it.
+
+    Arrow counts an interval's time in nanoseconds, and DuckDB lets that overflow unseen.
+    """
     tests = [
         nesting.any_leaf(f"#{number}", kind, "interval", lambda value: f"abs(hour({value})) >= {_ARROW_HOURS}")
         for number, kind in enumerate(relation.types, 1)
@@ -88,7 +93,7 @@ def exported(relation: duckdb.DuckDBPyRelation) -> pa.Table:
 
 
 def carry(con: Connection, sql: str) -> pa.Table:
-    """A result on its way to another connection, which must cast each column back. Intervals travel as text."""
+    """Return a result for another connection, which must cast each column back. Intervals travel as text."""
     return with_text_for(con.sql(sql), ["interval"]).to_arrow_table()
 
 
@@ -154,7 +159,7 @@ def registered(con: Connection, name: str, table: pa.Table) -> Iterator[Connecti
 
 
 def integers(values: Sequence[int] | np.ndarray) -> pa.Array:
-    """An Arrow array without `pa.array`, which imports pandas where that is installed."""
+    """Return integers as an Arrow array, without `pa.array`, which imports pandas where that is installed."""
     data = np.ascontiguousarray(values, dtype=np.int64)
     return pa.Array.from_buffers(pa.int64(), len(data), [None, pa.py_buffer(data)])
 
@@ -182,8 +187,24 @@ def rows_where(table: pa.Table, is_kept: np.ndarray) -> pa.Table:
 
 
 def numbers(column: pa.ChunkedArray) -> np.ndarray:
-    """A BIGINT column with no NULLs, as numpy."""
+    """Return a BIGINT column with no NULLs, as numpy."""
     parts = [
         np.frombuffer(part.buffers()[1], np.int64, len(part), part.offset * 8) for part in column.chunks if len(part)
     ]
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])
+
+
+class Prepared:
+    """A connection's queries, each parsed once. On a small chunk, parsing costs more than running.
+
+    Tables are looked up anew each time, but a query's types must stay the same.
+    """
+
+    def __init__(self, con: Connection) -> None:
+        self._relation = functools.lru_cache(_PREPARED_QUERIES)(con.sql)
+
+    def fetch(self, sql: str) -> pa.Table:
+        return exported(self._relation(sql))
+
+    def carry(self, sql: str) -> pa.Table:
+        return with_text_for(self._relation(sql), ["interval"]).to_arrow_table()

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from typing import Protocol
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
-from ..duck.engine import fetch, integers, registered, scratch, strings
-from ..duck.quoting import unique
+from ..duck.engine import integers, strings
 from ..duck.typed_table import duckdb_types
 from ..errors import describe
-from .inference import Observer
-from .lineage import Shape
+from ..schema.inference import Observer
+from ..schema.lineage import Shape
 from .payloads import LINE, TEXT, BadRow, Records, TypedRows, with_lines
 
 _PIECES = 16  # into which a batch that fails is split
@@ -23,12 +21,12 @@ _RAW_BYTES = 1000
 
 
 class Reader(Protocol):
-    """Of one schema."""
+    """Decodes the records of one writer's schema."""
 
     shape: Shape
 
     def read(self, values: pa.Array, columns: Collection[str] | None) -> pa.Table:
-        """A row for each value, with these columns or all. Raises ValueError if any value is not a whole record."""
+        """Return a row for each value, with these columns or all. Raises ValueError if any value is not a whole record."""
 
 
 def show_columns(reader: Reader, observer: Observer) -> None:
@@ -41,7 +39,7 @@ def numbered(table: pa.Table, lines: np.ndarray) -> pa.Table:
 
 
 def bad_row(line: int, cause: str, value: bytes) -> BadRow:
-    """Its raw text is spelled as a BLOB."""
+    """Return a bad row whose raw text is the value, spelled as a BLOB."""
     spelled = (chr(code) if 32 <= code < 127 and code != 92 else f"\\x{code:02X}" for code in value[:_RAW_BYTES])
     return BadRow(int(line), cause, raw="".join(spelled))
 
@@ -49,9 +47,10 @@ def bad_row(line: int, cause: str, value: bytes) -> BadRow:
 def salvage(
     reader: Reader, values: pa.Array, lines: np.ndarray, columns: Collection[str] | None
 ) -> tuple[list[pa.Table], dict[int, str]]:
-    """The rows that can be read, with LINE, and by line why each other cannot. A library fails a batch as a whole.
+    """Return the rows that can be read, with LINE, and by line why each other cannot.
 
-    There is one table, unless the values decide a column's type.
+    A library fails a batch as a whole, so one that fails is split. There is one table, unless the values decide a
+    column's type.
     """
     tables, causes = [numbered(reader.read(values[:0], columns), lines[:0])], {}
     waiting = [(0, len(values))]
@@ -70,7 +69,7 @@ def salvage(
 
 
 def as_json(records: Records) -> pa.Table:
-    """LINE and TEXT."""
+    """Return typed records as JSON, in the columns LINE and TEXT."""
     parts = [with_lines(strings([]), np.empty(0, np.int64))]
     for table in (records.table, *records.others):
         if table.num_columns > 1:
@@ -79,35 +78,8 @@ def as_json(records: Records) -> pa.Table:
     return pa.concat_tables(parts)
 
 
-def checked(columns: dict[str, pa.Array]) -> pa.Table:
-    """Raises ValueError for what DuckDB would fail on later: text that is not UTF-8, say, or a map with a key twice."""
-    table = pa.Table.from_arrays(list(columns.values()), list(columns))
-    table.validate(full=True)
-    if with_maps := [field.name for field in table.schema if "map<" in str(field.type)]:
-        try:
-            with registered(scratch(), "__ubik_maps", table.select(with_maps)) as con:
-                fetch(con, "FROM __ubik_maps")
-        except duckdb.InvalidInputException as error:
-            raise ValueError(describe(error)) from None
-    return table
-
-
-def struct_of(names: Sequence[str], members: Sequence[pa.Array], nulls: pa.Array) -> pa.Array:
-    """One with no members, which DuckDB cannot hold, is true where it is present."""
-    if not members:
-        return pa.array(np.ones(len(nulls), bool), mask=nulls.to_numpy(zero_copy_only=False))
-    return pa.StructArray.from_arrays(members, unique(names), mask=nulls)
-
-
-def with_items(array: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """A list with each element converted, or a map with each value. It must not be a slice."""
-    if pa.types.is_map(array.type):
-        return pa.MapArray.from_arrays(array.offsets, array.keys, convert(array.items), mask=array.is_null())
-    return pa.ListArray.from_arrays(array.offsets, convert(array.values), mask=array.is_null())
-
-
 def read_long(data: bytes, at: int) -> tuple[int, int]:
-    """A zigzag varint, and where it ends. Raises IndexError if the data end first."""
+    """Return a zigzag varint, and where it ends. Raises IndexError if the data end first."""
     number = 0
     for shift in range(0, 70, 7):
         byte, at = data[at], at + 1

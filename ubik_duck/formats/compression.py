@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import io
 import itertools
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -13,8 +15,13 @@ from typing import Any, BinaryIO, Protocol
 import pyarrow as pa
 
 from ..errors import UbikError
-from .encoding import MARK_ERRORS, UTF_8, WINDOWS, encoding_of
 
+UTF_8, WINDOWS = "utf_8", "cp1252"  # their lines are found without decoding, so a file in either can be sought
+MARK_ERRORS = "ubik_duck.mark"  # what cannot be decoded becomes a surrogate whose bytes neither of those takes
+codecs.register_error(MARK_ERRORS, lambda error: ("\udc81", error.end))
+
+_UNMARKED_WIDE = re.compile(rb"([^\0]\0){2}|(\0[^\0]){2}")
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]")
 COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$")  # the ending of a file's name
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _COMPRESSIONS |= {bytes([first]) + b"\x2a\x4d\x18": "zstd" for first in range(0x50, 0x60)}  # a skippable frame
@@ -23,9 +30,36 @@ _BLOCK = 2**20
 _SMALL = 2**17
 
 
+def encoding_of(head: bytes) -> str:
+    """Return the encoding of a text's first line that is not ASCII, so that the answer stays as the text grows.
+
+    ASCII counts as Windows-1252, which holds it.
+    """
+    if _UNMARKED_WIDE.match(head):
+        return _best(head[: min(len(head), 256) // 2 * 2], ("utf_16_le", "utf_16_be"))
+    if head.isascii() or not (found := _BEYOND_ASCII.search(head)):
+        return WINDOWS
+    line = head[head.rfind(b"\n", 0, found.start()) + 1 :].partition(b"\n")[0]
+    if b"\0" in line:  # in UTF-16, its line break was cut in two
+        line = line.rstrip(b"\0")
+        line += b"\0" * (-len(line) % 4)
+    return _best(line, (UTF_8, WINDOWS, "utf_16", "utf_32"))
+
+
+@functools.lru_cache(maxsize=16)  # a followed file is looked at whenever it grows
+def _best(sample: bytes, candidates: tuple[str, ...]) -> str:
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(sample, cp_isolation=list(candidates), threshold=math.inf, preemptive_behaviour=False)
+    found = [encoding for match in matches for encoding in match.could_be_from_charset]  # the likeliest first
+    return UTF_8 if UTF_8 in found or not found else found[0]  # a short line may look likelier in another
+
+
 class ByteStream(Protocol):
+    """Bytes that are read by offset, and may still be growing."""
+
     def peek(self, offset: int, size: int) -> bytes:
-        """Fewer than `size` bytes only if no more are there yet. Offsets never go back."""
+        """Return `size` bytes from an offset, or fewer if no more are there yet. Offsets never go back."""
 
 
 class _Duplicate(io.FileIO):
@@ -41,14 +75,14 @@ class Seekable:
         self._whole = os.pread(descriptor, self._status.st_size, 0) if self._status.st_size <= _SMALL else None
 
     def duplicate(self) -> BinaryIO:
-        """The same file, open for as long as anything refers to it."""
+        """Return the same file, open for as long as anything refers to it."""
         return _Duplicate(os.dup(self._descriptor))
 
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size if self._whole is None else len(self._whole)
 
     def modified(self) -> int:
-        """In nanoseconds."""
+        """Return the time of the last change, in nanoseconds."""
         return (os.fstat(self._descriptor) if self._whole is None else self._status).st_mtime_ns
 
     def peek(self, offset: int, size: int) -> bytes:
@@ -58,7 +92,7 @@ class Seekable:
 
 
 class Sequential:
-    """Over blocks, of which an empty one means that the next has not come yet."""
+    """A byte stream over an iterator of blocks. An empty block means that the next has not come yet."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks
@@ -82,7 +116,7 @@ class Sequential:
 
 
 class _Reader(io.RawIOBase):
-    """Gives the bytes that were read ahead, and then the rest."""
+    """A file that gives the bytes that were read ahead, and then the rest."""
 
     def __init__(self, first: bytes, read: Callable[[int], bytes]) -> None:
         self._first, self._read = first, read
@@ -110,12 +144,12 @@ def _ends_lines_with_return(head: bytes) -> bool:
 
 
 def _is_plain(head: bytes) -> bool:
-    """Whether the bytes on disk are the text itself, so that offsets can be sought."""
+    """Return whether the bytes on disk are the text itself, so that offsets can be sought."""
     return not (_compression(head) or _wide_encoding(head) or _ends_lines_with_return(head))
 
 
 def decoded_blocks(read: Callable[[int], bytes], encoding: str | None = None) -> Iterator[bytes]:
-    """Decompressed, in UTF-8, and with LF for a lone CR. `read` gives no bytes only at the end."""
+    """Yield a source's bytes decompressed, in UTF-8, and with LF for a lone CR. `read` gives no bytes only at the end."""
     reader: Any = _Reader(first := read(_BLOCK), read)
     if compression := _compression(first):
         reader = pa.CompressedInputStream(pa.PythonFile(reader, mode="r"), compression)
@@ -132,7 +166,7 @@ def decoded_blocks(read: Callable[[int], bytes], encoding: str | None = None) ->
 
 
 def _transcoded(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    """What cannot be decoded is marked, and so makes one bad row."""
+    """Yield the blocks in UTF-8. What cannot be decoded is marked, and so makes one bad row."""
     try:
         yield from (text.encode(errors="surrogatepass") for text in codecs.iterdecode(blocks, encoding, MARK_ERRORS))
     except UnicodeError as error:  # some codecs call no handler

@@ -1,4 +1,4 @@
-"""From a payload's records to typed rows, and the bad rows among them."""
+"""Turns a payload's records into typed rows, and sets the bad ones aside."""
 
 from __future__ import annotations
 
@@ -10,37 +10,43 @@ import numpy as np
 import pyarrow as pa
 
 from ..duck.engine import Connection, integers, numbers, rows_where
+from ..duck.typed_table import duckdb_types
+from ..schema.converter import Conversion, Converter
+from ..schema.fields import RECORD, ReadSchema
 from . import csv_text, json_parser
-from .converter import Conversion, Converter
 from .dialect import Dialect
 from .json_parser import JsonParser
 from .payloads import LINE, TEXT, BadRow, JsonExcerpt, Payload, Records, chosen, on_lines, readable, texts_of
 from .scanner import Scanner, Unscannable
-from .schema import RECORD, Wanted
 
 _UNION_BY_NAME = """(csv={"union_by_name": true} reads it as NULL)"""
 
 
 @dataclass
 class Decoded:
+    """The typed rows of a payload, and the records that gave none."""
+
     table: pa.Table  # LINE and the columns of the good rows
     span: int
     bad: list[BadRow]
     tombstones: int
-    misfits: dict[str, list[int]] = field(
-        default_factory=dict
-    )  # lines, by the column that was too narrow, or by RECORD
+    misfits: dict[str, list[int]] = field(default_factory=dict)  # lines, by the column that is too narrow, or RECORD
     excerpt: Payload | None = None  # has those lines, and spares reading the whole payload again
 
 
 class Decoder:
-    """The scanner reads the records of text that it is certain of. The others are split into cells, and converted."""
+    """Decodes payloads to one schema.
 
-    def __init__(self, con: Connection, wanted: Wanted, *, explains: bool = False) -> None:
+    On the fast path the scanner reads the text that it is certain of. On the checked path the other records are split
+    into cells, and converted.
+    """
+
+    def __init__(self, con: Connection, wanted: ReadSchema, *, explains: bool = False) -> None:
         """If it `explains`, the cause of a chunk's first bad row of each kind quotes what is wrong with it."""
         self._wanted, self._schema, self._explains = wanted, wanted.schema, explains
         self._parser, self._converter = JsonParser(con, wanted), Converter(con, wanted)
         self._scanner = functools.lru_cache(16)(self._new_scanner)
+        self._types: dict[pa.Schema, dict[str, str]] = {}
         self._last: tuple[Payload, Records] | None = None
 
     def texts(self, payload: Payload, lines: np.ndarray) -> pa.Table:
@@ -54,9 +60,8 @@ class Decoder:
         records = payload.records(self._schema)
         self._last = payload, records
         parts = [self._typed(*each) for each in self._cells(payload.kind, records)]
-        decoded = Decoded(
-            _in_line_order([part.table for part in parts]), records.span, [*records.bad], records.tombstones
-        )
+        rows = _in_line_order([part.table for part in parts])
+        decoded = Decoded(rows, records.span, [*records.bad], records.tombstones)
         for part in parts:
             decoded.bad += part.bad
             for name, lines in part.misfits.items():
@@ -70,32 +75,43 @@ class Decoder:
         records = replace(records, bad=[])
         if kind == "typed":
             for part in (replace(records, table=table) for table in (records.table, *records.others)):
-                yield part, self._converter.conversions(kind, part)
+                yield part, self._conversions(kind, part)
             return
-        conversions = self._converter.conversions(kind, records)
+        conversions = self._conversions(kind, records)
         records = self._with_whole_header(records)
         given = records.table.drop_columns([TEXT])
         if scanner := self._scanner(tuple(given.column_names), records.dialect):
             columns, is_certain = scanner.scan(texts_of(records.table))
             given = rows_where(given, is_certain)
             scanned = pa.Table.from_arrays([*given.columns, *columns.values()], [*given.column_names, *columns])
-            yield (
-                replace(records, table=scanned),
-                {name: conversions[name] for name in conversions if name not in columns},
-            )
+            unconverted = {name: conversions[name] for name in conversions if name not in columns}
+            yield replace(records, table=scanned), unconverted
             if is_certain.all():
                 return
             records = replace(records, table=rows_where(records.table, ~is_certain), bad=[])
         yield self._split(readable(records)), conversions
 
+    def _conversions(self, kind: str, records: Records) -> dict[str, Conversion]:
+        given = records.types or self._own_types(kind, records.table)
+        return self._converter.conversions(kind, given, dots_group=records.dots_group)
+
+    def _own_types(self, kind: str, table: pa.Table) -> dict[str, str]:
+        if kind == "csv" or {LINE, TEXT}.issuperset(table.column_names):
+            return {}
+        if table.schema not in self._types:
+            self._types[table.schema] = duckdb_types(table)
+        return self._types[table.schema]
+
     def _with_whole_header(self, records: Records) -> Records:
-        """A column that was renamed or dropped would be NULL in silence, so each row under such a header is bad."""
+        """Return the records, or make each a bad row if their header lacks a required column.
+
+        A column that was renamed or dropped would otherwise be NULL in silence.
+        """
         if not (dialect := records.dialect) or dialect.union_by_name:
             return records
         present = {*dialect.places(self._schema), *records.table.column_names}
-        if not (
-            lacking := [name for name, column in self._schema.items() if name not in present and column.is_required]
-        ):
+        lacking = [name for name, column in self._schema.items() if name not in present and column.is_required]
+        if not lacking:
             return records
         cause = f"the header ({', '.join(dialect.header[:10])}) lacks the column {lacking[0]} {_UNION_BY_NAME}"
         table = records.table
@@ -114,7 +130,7 @@ class Decoder:
         cells = self._parser.cells(records)
         if self._explains and len(cells.bad) > (first := len(records.bad)):
             (text,) = chosen(records.table, [cells.bad[first].line])
-            cells.bad[first] = cells.bad[first]._replace(cause=json_parser.complaint(text))
+            cells.bad[first] = cells.bad[first]._replace(cause=json_parser.syntax_error(text))
         return cells
 
     def _typed(self, records: Records, conversions: dict[str, Conversion]) -> Decoded:
@@ -130,9 +146,8 @@ class Decoder:
             misfit_lines[name] = lines = numbers(cells[LINE])[rows].tolist()
             values = ["its value"] * len(lines)
             if self._explains:
-                values[0] = (
-                    f"the value {self._converter.spelled(cells[name].slice(rows[0], 1), conversions[name])[:200]!r}"
-                )
+                first = self._converter.spelled(cells[name].slice(rows[0], 1), conversions[name])
+                values[0] = f"the value {first[:200]!r}"
             cause = f"column {name} is {self._schema[name].type} and cannot take"
             bad += [BadRow(line, f"{cause} {value}") for line, value in zip(lines, values, strict=True)]
         if RECORD in cells.column_names and cells[RECORD].null_count < len(cells):

@@ -16,11 +16,11 @@ import pyarrow as pa
 from .. import native
 from ..duck import datatypes
 from ..duck.datatypes import Type
-from .convert import CSV_NULLS
-from .converter import ARROW_TYPES
+from ..schema.convert import CSV_NULLS
+from ..schema.converter import ARROW_TYPES
+from ..schema.fields import RECORD, Field, ReadSchema, path_to
 from .dialect import Dialect
 from .payloads import record_offsets
-from .schema import RECORD, Field, Wanted, path_to
 
 if TYPE_CHECKING:
     from ..native._native import CsvDialect, Description, Filled, Span
@@ -36,18 +36,20 @@ _PLAIN = ARROW_TYPES | {datatypes.UNKNOWN: pa.null(), "BOOLEAN": pa.bool8()}  # 
 
 
 class Unscannable(Exception):
-    """Says why DuckDB has to read every record."""
+    """The scanner cannot read some columns, so DuckDB has to read every record. The message says why."""
 
 
 @dataclass(frozen=True)
 class _Column:
+    """A column, or a place within one, as the compiled module is told of it."""
+
     kind: _Kind
     key: str
     arrow: pa.DataType
     members: tuple[_Column, ...] = ()
     precision: int = 0  # of a DECIMAL
     scale: int = -1  # of a DECIMAL; for a time, the decimal digits from its epoch's unit to nanoseconds
-    is_closed: bool = False  # as in `Wanted`
+    is_closed: bool = False  # as in `ReadSchema`
 
     @staticmethod
     def of(key: str, kind: Type, field: Field, closed: Collection[str], path: str = "") -> _Column:
@@ -69,7 +71,7 @@ class _Column:
 
     @staticmethod
     def of_members(key: str, members: Sequence[_Column], *, is_closed: bool) -> _Column:
-        """The module searches an object's members by key, so it has them sorted."""
+        """Describe a JSON object. The module searches its members by key, so it has them sorted."""
         if len({member.key.lower() for member in members}) < len(members):
             raise Unscannable("two keys differ only in letter case")
         ordered = sorted(members, key=lambda member: (len(encoded := member.key.encode()), encoded.lower()))
@@ -77,7 +79,7 @@ class _Column:
 
     @staticmethod
     def of_cells(members: Sequence[_Column]) -> _Column:
-        """The module takes a row's members in the order of their cells."""
+        """Describe a CSV row, whose members are in the order of their cells."""
         if any(member.members for member in members):
             raise Unscannable("the scanner does not read JSON within CSV")
         return _Column(_Kind.STRUCT, "", _struct_of(members), tuple(members))
@@ -123,7 +125,7 @@ def _described(dialect: Dialect, wanted: list[int]) -> CsvDialect:
 class Scanner:
     """Reads some columns from JSON, or from CSV of one dialect. Making one raises `Unscannable` if it cannot."""
 
-    def __init__(self, wanted: Wanted, dialect: Dialect | None = None) -> None:
+    def __init__(self, wanted: ReadSchema, dialect: Dialect | None = None) -> None:
         if not native.compiled:
             raise Unscannable(native.absence)
         schema, closed = wanted.schema, wanted.closed

@@ -8,18 +8,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..checkpoint.clock import Clock
+from ..checkpoint.clock import WatermarkState
 from ..checkpoint.progress import StreamProgress
 from ..checkpoint.store import Store
 from ..connectors.source import Position, Source
 from ..duck.spool import Rows, Spool
 from ..errors import RowFailure, UbikError, reported_as
 from .executors import Outcome, WorkerFactory
-from .feed import Feed
 from .inputs import about
 from .retyping import Replan
 from .run import Run
-from .schedule import Pause, Schedule
+from .schedule import Pause, Schedule, SourceReader
 from .watermarks import Task
 from .worker import ChunkResult, Worker
 
@@ -29,10 +28,10 @@ _COSTLY = 4  # so many times both, where a commit retracts by key or has to go r
 
 
 @dataclass
-class Share:
+class BatchPart:
     """One stream's part of a batch."""
 
-    clock: Clock
+    clock: WatermarkState
     position: Position = field(default_factory=dict)
     results: list[ChunkResult] = field(default_factory=list)  # without their tables, which are here:
     partials: dict[str, Spool] = field(default_factory=lambda: collections.defaultdict(Spool))
@@ -54,7 +53,7 @@ class Share:
 
     @property
     def has_state(self) -> bool:
-        return any(self.partials.values()) or any(result.shipped.rows for result in self.results)
+        return any(self.partials.values()) or any(result.exchanged.rows for result in self.results)
 
     @property
     def has_rows(self) -> bool:
@@ -65,7 +64,7 @@ class Share:
 class Batch:
     """Chunks that are committed together, and what is to be done once they are."""
 
-    shares: dict[str, Share] = field(default_factory=dict)  # of the streams that have moved, by key
+    parts: dict[str, BatchPart] = field(default_factory=dict)  # of the streams that have moved, by key
     ending: Pause | Replan | UbikError | None = None
     size: int = 0
     rows: int = 0
@@ -73,70 +72,76 @@ class Batch:
     has_waited: bool = False  # since then, for a source that was quiet
     began: float = field(default_factory=time.monotonic)
 
-    def move(self, stream: str, clock: Clock) -> Share:
-        share = self.shares.setdefault(stream, Share(clock))
-        share.clock = clock
-        return share
+    def move(self, stream: str, clock: WatermarkState) -> BatchPart:
+        part = self.parts.setdefault(stream, BatchPart(clock))
+        part.clock = clock
+        return part
 
-    def add(self, task: Task, clock: Clock, result: ChunkResult) -> None:
-        share = self.move(task.stream, clock)
-        share.position |= task.chunk.position
-        share.add(result)
+    def add(self, task: Task, clock: WatermarkState, result: ChunkResult) -> None:
+        part = self.move(task.stream, clock)
+        part.position |= task.chunk.position
+        part.add(result)
         self.rows += result.rows
-        self.size += result.shipped.bytes_each + sum(
+        self.size += result.exchanged.bytes_each + sum(
             table.get_total_buffer_size() for table in (*result.partials.values(), result.rejects) if table
         )
         if self.failed_at is not None:
-            for spool in (*share.partials.values(), share.rejects):
+            for spool in (*part.partials.values(), part.rejects):
                 spool.spill()
 
     def is_due(self, scale: int) -> bool:
-        """With a scale of 0, a batch is one chunk. One that has failed doubles, so that all trials cost as much as two."""
+        """Return whether the batch is large or old enough to commit.
+
+        With a scale of 0, a batch is one chunk. One that has failed doubles, so that all trials cost as much as two.
+        """
         if self.failed_at is not None:
             return self.rows > 2 * self.failed_at
         return not scale or self.size > scale * _COMMIT_BYTES or time.monotonic() - self.began > scale * _COMMIT_SECONDS
 
     @property
-    def _with_rows(self) -> list[Share]:
-        """A stream of which no row was read has no partial states."""
-        return [share for share in self.shares.values() if share.has_rows]
+    def _with_rows(self) -> list[BatchPart]:
+        """The parts in which a row was read. The others have no partial states."""
+        return [part for part in self.parts.values() if part.has_rows]
 
     @property
     def parcels(self) -> list[Sequence[object]]:
-        return [each.shipped.parcels for share in self._with_rows for each in share.results if each.shipped.parcels]
+        return [each.exchanged.parcels for part in self._with_rows for each in part.results if each.exchanged.parcels]
 
     @contextlib.contextmanager
     def partials(self, store: Store) -> Iterator[Mapping[str, str]]:
-        """Each partial state as a relation in the store."""
-        parts = collections.defaultdict[str, list[Rows]](list)
-        for share in self._with_rows:
-            for name, spool in share.partials.items():
-                parts[name].append(spool)
-        relations = {name: f"__ubik_new_{name}" for name in parts}
+        """Lend the store each partial state as a relation, and yield their names."""
+        spools = collections.defaultdict[str, list[Rows]](list)
+        for part in self._with_rows:
+            for name, spool in part.partials.items():
+                spools[name].append(spool)
+        relations = {name: f"__ubik_new_{name}" for name in spools}
         with contextlib.ExitStack() as stack:
             for name, relation in relations.items():
-                stack.enter_context(store.slot(relation).holding(Spool(parts[name]).rows))
+                stack.enter_context(store.slot(relation).holding(Spool(spools[name]).rows))
             yield relations
 
 
 class Batcher:
-    """The caller commits each batch, or has it held, before it asks for the next."""
+    """Gathers the workers' results into batches, in source order.
+
+    The caller commits each batch, or has it held, before it asks for the next.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run, self._job = run, run.job
-        self._under_way: collections.deque[tuple[Task, Callable[[], Outcome]]] = collections.deque()
+        self._in_flight: collections.deque[tuple[Task, Callable[[], Outcome]]] = collections.deque()
         self._held: Batch | None = None
-        self._open_feeds()
+        self._open_readers()
         self._start_workers()
 
-    def _open_feeds(self) -> None:
+    def _open_readers(self) -> None:
         job, store = self._job, self._run.store
-        self._feeds = {}
+        self._readers = {}
         for key, stream in job.inputs.items():
             may_gain_columns = job.fitter.samplers[key].has_no_sample
             columns = None if may_gain_columns else job.plan.programs[key].columns
-            self._feeds[key] = Feed(stream, store.progress.streams[key], columns)
-        self._schedule = Schedule(list(self._feeds.values()), self._run.state.closing_times, self._run.warn)
+            self._readers[key] = SourceReader(stream, store.progress.streams[key], columns)
+        self._schedule = Schedule(list(self._readers.values()), self._run.state.closing_times, self._run.warn)
         self._pause: Pause | UbikError | None = None  # comes after the chunks that are under way
 
     def _start_workers(self) -> None:
@@ -151,19 +156,19 @@ class Batcher:
             if (program.is_sequential or (program.fans_out and job.options.memory_limit)) and not store.sharded_tables
         }
         self._executor = self._run.state.executor(factory, self._sequential)
-        for key, feed in self._feeds.items():
-            feed.is_timed = programs[key].time is not None
-            self._executor.restart(key, feed.clock)
+        for key, reader in self._readers.items():
+            reader.is_timed = programs[key].time is not None
+            self._executor.restart(key, reader.clock)
 
     def restart(self, replan: Replan) -> None:
-        """Goes on under the job's new plan."""
+        """Go on under the job's new plan."""
         self._stop_workers()
-        unfinished = [task for task, _ in self._under_way]
-        self._under_way.clear()
+        unfinished = [task for task, _ in self._in_flight]
+        self._in_flight.clear()
         reads_again, self._held = replan.from_start or bool(self._held), None
         if reads_again:
-            self._close_feeds()
-            self._open_feeds()
+            self._close_readers()
+            self._open_readers()
         self._start_workers()
         self._submit([] if reads_again else unfinished)
 
@@ -180,22 +185,22 @@ class Batcher:
         self._held, batch.failed_at = batch, batch.rows
 
     def has_read_all(self, batch: Batch) -> bool:
-        """Whether a batch ends where the sources do. A followed one counts if a later run can go on from there."""
+        """Return whether a batch ends where the sources do. A followed one counts if a later run can go on from there."""
         return batch.ending is Pause.END or (
             isinstance(batch.ending, Pause)
             and self._job.options.follow
-            and all(feed.has_ended or _is_caught_up(feed.stream.source) for feed in self._feeds.values())
+            and all(reader.has_ended or _is_caught_up(reader.stream.source) for reader in self._readers.values())
         )
 
     def next_batch(self) -> Batch:
         if batch := self._held:
-            for key, share in batch.shares.items():  # no clock is forced until that is committed
-                share.clock = self._feeds[key].clock
-        elif replan := self._for_changed_tables():
+            for key, part in batch.parts.items():  # no clock is forced until that is committed
+                part.clock = self._readers[key].clock
+        elif replan := self._replan_for_tables():
             return Batch(ending=replan)
         else:
             batch = Batch()
-            self._take_up_commit()
+            self._after_commit()
         self._fill(batch)
         if isinstance(batch.ending, Replan) and batch.ending.from_start:
             return Batch(ending=batch.ending)
@@ -203,14 +208,14 @@ class Batcher:
             batch.ending = None
             return Batch()
         self._held = None
-        for key, clock in self._schedule.brought_along().items():
+        for key, clock in self._schedule.forced_clocks().items():
             batch.move(key, clock)
         return batch
 
     def _fill(self, batch: Batch) -> None:
         scale = self._scale
         while not self._run.stop.is_set():
-            if self._under_way and (self._pause or len(self._under_way) >= self._executor.capacity):
+            if self._in_flight and (self._pause or len(self._in_flight) >= self._executor.capacity):
                 batch.ending = self._take_oldest(batch)
                 if batch.ending or batch.is_due(scale):
                     break
@@ -228,40 +233,40 @@ class Batcher:
         is_costly = job.plan.retracts or self._run.store.sharded_tables
         return _COSTLY if is_costly and not job.options.memory_limit else 1
 
-    def _for_changed_tables(self) -> Replan | None:
+    def _replan_for_tables(self) -> Replan | None:
         job = self._job
         changed = job.table_watch and job.table_watch.changed(job.query, self._run.warn)
         return Replan(job.with_tables({**job.query.tables, **changed}), from_start=False) if changed else None
 
-    def _take_up_commit(self) -> None:
-        """It may have forced the clock of a stream that has no chunk under way."""
-        for key, feed in self._feeds.items():
-            if not feed.pending:
-                feed.clock = self._run.store.progress.streams[key].clock
-                self._executor.restart(key, feed.clock)
+    def _after_commit(self) -> None:
+        """Catch up with the last commit, which may have forced the clock of a stream that has no chunk in flight."""
+        for key, reader in self._readers.items():
+            if not reader.pending:
+                reader.clock = self._run.store.progress.streams[key].clock
+                self._executor.restart(key, reader.clock)
         for worker in self._sequential.values():
             worker.forget_uncommitted()
         self._schedule.committed()
 
     def _take_oldest(self, batch: Batch) -> Replan | UbikError | None:
-        """Adds a chunk to the batch, unless it stops the job or changes its plan."""
-        task, outcome = self._under_way[0]
-        feed = self._feeds[task.stream]
+        """Add the oldest chunk in flight to the batch, or return the error or the new plan that it calls for."""
+        task, outcome = self._in_flight[0]
+        reader = self._readers[task.stream]
         try:
-            with about(feed.stream.label), reported_as("RUNTIME_ERROR"):
+            with about(reader.stream.label), reported_as("RUNTIME_ERROR"):
                 clock, result = outcome()
-            objection = self._run.objection(feed.stream, task.chunk, result)
+            objection = self._run.objection(reader.stream, task.chunk, result)
         except UbikError as error:
             return error
         if not objection:
-            self._under_way.popleft()
+            self._in_flight.popleft()
             batch.add(task, clock, result)
             self._remember(result)
-            self._submit(feed.took(clock, result.rows))
+            self._submit(reader.task_done(clock, result.rows))
         return objection
 
     def _remember(self, result: ChunkResult) -> None:
-        """For each worker that reads the state which the result adds to."""
+        """Hand a chunk's partial states to each sequential worker that reads them."""
         for key, worker in self._sequential.items():
             steps = self._job.plan.programs[key].steps.values()
             if all(step.reads.name in result.partials for step in steps if step.reads):
@@ -279,20 +284,20 @@ class Batcher:
             self._submit(tasks)
 
     def _submit(self, tasks: list[Task]) -> None:
-        self._under_way.extend((task, self._executor.submit(task)) for task in tasks)
+        self._in_flight.extend((task, self._executor.submit(task)) for task in tasks)
 
     def _stop_workers(self) -> None:
         self._executor.close()
         for worker in self._sequential.values():
             worker.close()
 
-    def _close_feeds(self) -> None:
-        for feed in self._feeds.values():
-            feed.close()
+    def _close_readers(self) -> None:
+        for reader in self._readers.values():
+            reader.close()
 
     def close(self) -> None:
         self._stop_workers()
-        self._close_feeds()
+        self._close_readers()
 
 
 def _is_caught_up(source: Source) -> bool:

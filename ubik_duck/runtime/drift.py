@@ -1,4 +1,4 @@
-"""The schema that a stream needs once its records no longer fit the one that it has."""
+"""Schema evolution: the schema that a stream needs once its records no longer fit the one that it has."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ..duck import datatypes
-from ..formats import convert
 from ..formats.payloads import Payload
-from ..formats.schema import RECORD, Field, Schema, paths
+from ..schema import convert
+from ..schema.fields import RECORD, Field, Schema, paths
 from .sampling import SHOWN_ROWS, Sampler
 
 
@@ -44,10 +44,10 @@ def wider(sampler: Sampler, schema: Schema, misfits: Mapping[str, list[int]]) ->
     """Return the schema with types that take the observed misfits too, whether or not the query does."""
     found = dict(schema)
     for name in filter(sampler.has, misfits):
-        evidence, old = sampler.observer.columns.member(name), schema[name]
-        if _succeeding(sampler, name, old, evidence.choices()[0]) == old:
-            evidence.add_odd_value()
-        found[name] = _succeeding(sampler, name, old, evidence.choices()[0])
+        profile, old = sampler.observer.columns.member(name), schema[name]
+        if _succeeding(sampler, name, old, profile.choices()[0]) == old:
+            profile.add_odd_value()
+        found[name] = _succeeding(sampler, name, old, profile.choices()[0])
     added = with_new_columns(sampler, found) if RECORD in misfits else {}
     return found | {name: field for name, field in added.items() if field.type != datatypes.UNKNOWN}
 
@@ -59,7 +59,7 @@ def successors(sampler: Sampler, name: str, old: Field | None) -> list[Field]:
 
 
 def _succeeding(sampler: Sampler, name: str, old: Field, new: Field) -> Field:
-    """What the query does not read may change freely, and stays as it is."""
+    """Return the field that replaces `old`. It has the new type only in the parts that the query reads."""
     kind = sampler.use.changed(name, datatypes.parse(old.type), datatypes.parse(new.type))
     is_same = kind == str(datatypes.parse(old.type))
     return replace(

@@ -9,15 +9,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from ..checkpoint.clock import Clock
+from ..checkpoint.clock import WatermarkState
 from ..checkpoint.store import Store
 from ..formats.decoder import Decoded
-from ..formats.schema import Wanted
 from ..operators.program import Program
-from .watermarks import Task, Timed, advance
+from ..schema.fields import ReadSchema
+from .watermarks import Task, TimedRows, advance
 from .worker import ChunkResult, Worker
 
-Outcome = tuple[Clock, ChunkResult]
+Outcome = tuple[WatermarkState, ChunkResult]
 _MOST_THREADS = 8  # the driver can feed no more, and each costs memory
 
 
@@ -26,7 +26,7 @@ class WorkerFactory:
     """All that it takes to make a worker for any stream, here or on another machine."""
 
     programs: Mapping[str, Program]
-    wanted: Mapping[str, Wanted]
+    wanted: Mapping[str, ReadSchema]
     skipping: frozenset[str]  # the streams whose bad rows are set aside
 
     def worker(self, stream: str, store: Store | None = None) -> Worker:
@@ -37,19 +37,24 @@ class WorkerFactory:
 
 
 class Executor(Protocol):
+    """Runs the workers on chunks, several at a time."""
+
     capacity: int  # how many chunks may be under way
 
-    def restart(self, stream: str, clock: Clock) -> None:
-        """Sets the clock for a stream's next chunk. None of its chunks may be under way."""
+    def restart(self, stream: str, clock: WatermarkState) -> None:
+        """Set the clock for a stream's next chunk. None of its chunks may be under way."""
 
     def submit(self, task: Task) -> Callable[[], Outcome]:
-        """Starts on a chunk, and gives the function that waits for it."""
+        """Start on a chunk, and return the function that waits for it."""
 
     def close(self) -> None: ...
 
 
 class Threads:
-    """A stream's worker in `sequential` aggregates each chunk only when its outcome is asked for."""
+    """The executor that runs workers on a pool of threads.
+
+    A stream's worker in `sequential` aggregates each chunk only when its outcome is asked for.
+    """
 
     def __init__(self, factory: WorkerFactory, threads: int | None, sequential: Mapping[str, Worker]) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -58,9 +63,9 @@ class Threads:
         self._pool = ThreadPoolExecutor(count, "ubik-worker")
         self._factory, self._sequential = factory, sequential
         self._idle = {stream: queue.SimpleQueue[Worker]() for stream in factory.programs}
-        self._clocks: dict[str, Future[Clock]] = {}
+        self._clocks: dict[str, Future[WatermarkState]] = {}
 
-    def restart(self, stream: str, clock: Clock) -> None:
+    def restart(self, stream: str, clock: WatermarkState) -> None:
         self._clocks[stream] = Future()
         self._clocks[stream].set_result(clock)
 
@@ -77,8 +82,8 @@ class Threads:
         return outcome
 
     def _work(
-        self, task: Task, before: Future[Clock], after: Future[Clock]
-    ) -> tuple[Clock, ChunkResult | tuple[Decoded, Timed]]:
+        self, task: Task, before: Future[WatermarkState], after: Future[WatermarkState]
+    ) -> tuple[WatermarkState, ChunkResult | tuple[Decoded, TimedRows]]:
         worker, idle = None, self._idle[task.stream]
         try:
             try:

@@ -1,4 +1,4 @@
-"""The same three steps as on threads, as Ray tasks. They keep nothing, so Ray can run one again if its worker dies."""
+"""Runs chunks as Ray tasks that decode, advance the clock and aggregate. They keep nothing, so Ray can run one again."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..checkpoint.clock import Clock
+from ..checkpoint.clock import WatermarkState
 from ..errors import UbikError, describe, missing_extra
 from ..formats.decoder import Decoded
 from .executors import Outcome, WorkerFactory
@@ -29,6 +29,8 @@ _workers: dict[str, dict[str, Worker]] = {}  # by setup and stream
 
 @dataclass(frozen=True)
 class Setup:
+    """A worker factory, with the token under which a Ray process caches the workers that it has made."""
+
     factory: WorkerFactory
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -46,16 +48,16 @@ def _decode(setup: Setup, task: Task) -> Decoded:
     return setup.worker(task.stream).decode(task.chunk)
 
 
-def _advance(clock: Clock, task: Task, decoded: Decoded) -> Clock:
+def _advance(clock: WatermarkState, task: Task, decoded: Decoded) -> WatermarkState:
     return advance(clock, task, decoded)[0]
 
 
-def _aggregate(setup: Setup, clock: Clock, task: Task, decoded: Decoded) -> ChunkResult:
+def _aggregate(setup: Setup, clock: WatermarkState, task: Task, decoded: Decoded) -> ChunkResult:
     return setup.worker(task.stream).compute(task.chunk, decoded, advance(clock, task, decoded)[1])
 
 
 def connect() -> None:
-    """To the cluster that Ray finds, or else to a local one that it starts."""
+    """Connect to the cluster that Ray finds, or else to a local one that it starts."""
     if ray.is_initialized():
         return
     handler = signal.getsignal(signal.SIGTERM)
@@ -77,6 +79,8 @@ class Steps(NamedTuple):
 
 
 class Cluster:
+    """The executor that runs workers on Ray."""
+
     def __init__(self, factory: WorkerFactory, sequential: Mapping[str, Worker]) -> None:
         connect()
         self.capacity = 2 * max(1, int(ray.cluster_resources().get("CPU", 1))) + 2
@@ -86,7 +90,7 @@ class Cluster:
         self._decode, self._advance, self._aggregate = (remote(step).remote for step in (_decode, _advance, _aggregate))
         self._clocks: dict[str, Any] = {}
 
-    def restart(self, stream: str, clock: Clock) -> None:
+    def restart(self, stream: str, clock: WatermarkState) -> None:
         self._clocks[stream] = ray.put(clock)
 
     def submit(self, task: Task) -> Callable[[], Outcome]:

@@ -14,22 +14,20 @@ from ..checkpoint.clock import NO_TIME
 from ..checkpoint.manifest import StateTable
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
-from ..duck.engine import Slot, fetch, integers, numbers, open_threadless, register, run
-from ..duck.prepared import Prepared
+from ..duck.engine import Prepared, Slot, fetch, integers, numbers, open_threadless, register, run
 from ..duck.quoting import commas, ident
 from ..duck.spool import Rows, Spool, for_lists, spooled
 from ..errors import UbikError
 from ..formats.decoder import Decoded, Decoder
 from ..formats.payloads import LINE, BadRow, Payload
-from ..formats.schema import Wanted
 from ..operators import windows
 from ..operators.base import PartialSql, Relation
 from ..operators.columns import POSITION, TIME, WATERMARK
 from ..operators.program import Program
 from ..operators.timeliness import BY_ROW
-from .culprits import Search, attempt
-from .rejects import Lateness, Rejects
-from .watermarks import Timed
+from ..schema.fields import ReadSchema
+from .rejects import Bisection, Lateness, Rejects, attempt
+from .watermarks import TimedRows
 
 _BATCH = "__ubik_batch"
 _UNGROUPED_CHUNKS = 15  # after a GROUP BY that hardly reduced its rows, before it is tried again
@@ -38,7 +36,7 @@ Computed = tuple[dict[str, Rows], pa.Table | None]  # partial states, and the ro
 
 
 @dataclass
-class Shipment:
+class ExchangeOutput:
     """Partial states that go from a worker to the shards."""
 
     rows: int = 0
@@ -59,11 +57,13 @@ class ChunkResult:
     first_bad: tuple[str, BadRow] | None = None  # with its place
     misfits: dict[str, list[int]] = field(default_factory=dict)
     excerpt: Payload | None = None  # of the misfits
-    shipped: Shipment = field(default_factory=Shipment)
+    exchanged: ExchangeOutput = field(default_factory=ExchangeOutput)
 
 
 class Worker:
-    def __init__(self, program: Program, wanted: Wanted, *, skips: bool, store: Store | None = None) -> None:
+    """Decodes one stream's chunks, and runs its operators' partial SQL on them."""
+
+    def __init__(self, program: Program, wanted: ReadSchema, *, skips: bool, store: Store | None = None) -> None:
         """A program that `is_sequential` reads its state from the store, and from what it is told to `remember`.
 
         One that `fans_out` stays within the store's memory limit, and gives on disk the states that are large.
@@ -116,7 +116,8 @@ class Worker:
         scan = self._program.scan, f"SELECT {commas(columns, [POSITION], times)} FROM {_BATCH}"
         return Relation((scan, *(then.steps if then else ())))
 
-    def compute(self, chunk: Chunk, decoded: Decoded, timed: Timed) -> ChunkResult:
+    def compute(self, chunk: Chunk, decoded: Decoded, timed: TimedRows) -> ChunkResult:
+        """Return a chunk's partial states and rejects. Rows on which the query fails are bad rows."""
         batch = timed.table.append_column(POSITION, integers(timed.positions))
         fans_out = bool(self._program.time and self._program.time.fans_out)
         checks = fans_out or not timed.all_timely
@@ -125,22 +126,14 @@ class Worker:
             if not fans_out:  # most rows need no check
                 watermarks = np.where(numbers(batch[TIME]) < watermarks, watermarks, NO_TIME)
             batch = batch.append_column(WATERMARK, integers(watermarks))
-        bad = list(decoded.bad)
-        outcome = self._attempt(batch, checks)
-        if isinstance(outcome, UbikError):
-            search = Search(POSITION, lambda rows: self._run_steps(rows, False), self._suspects)
-            failed = search.failing(batch, outcome, finds_all=self._skips)
-            bad += [BadRow(position - timed.base, cause) for position, cause in failed.items()]
-            outcome = self._attempt(search.without(batch, failed), checks) if self._skips else ({}, None)
-            if isinstance(outcome, UbikError):
-                raise outcome
-        partials, left_out = outcome
+        (partials, left_out), failed = self._without_failing(batch, checks)
+        bad = decoded.bad + [BadRow(position - timed.base, cause) for position, cause in failed.items()]
         rows = len(decoded.table) + len(decoded.bad)
         result = ChunkResult(partials, rows, decoded.tombstones, misfits=decoded.misfits, excerpt=decoded.excerpt)
         if bad:
             first = min(bad, key=lambda row: row.line)
             held = timed.released if first.line < 0 else None
-            result.first_bad = held.place if held else timed.places.of(first.line), first
+            result.first_bad = held.place if held else timed.origins.of(first.line), first
             result.counts["bad_row"] = len(bad)
         if left_out:
             counts, result.lateness = self._rejects.count(timed, left_out)
@@ -152,7 +145,7 @@ class Worker:
         return result
 
     def remember(self, partials: Mapping[str, Rows]) -> None:
-        """Lets the next chunks see state that is not in the store."""
+        """Let the next chunks see state that is not in the store."""
         for table in (step.reads.name for step in self._program.steps.values() if step.reads):
             if table in partials:
                 self._uncommitted[table].add(partials[table])
@@ -161,8 +154,18 @@ class Worker:
     def forget_uncommitted(self) -> None:
         self._uncommitted.clear()
 
-    def _attempt(self, batch: pa.Table, checks: bool) -> Computed | UbikError:
-        return attempt(lambda: self._run_steps(batch, checks))
+    def _without_failing(self, batch: pa.Table, checks: bool) -> tuple[Computed, dict[int, str]]:
+        """Return what the steps give, and by position why each row that had to be left out fails."""
+        outcome, failed = attempt(lambda: self._run_steps(batch, checks)), dict[int, str]()
+        if isinstance(outcome, UbikError):
+            search = Bisection(POSITION, lambda rows: self._run_steps(rows, False), self._suspects)
+            failed = search.failing(batch, outcome, finds_all=self._skips)
+            if not self._skips:
+                return ({}, None), failed
+            outcome = attempt(lambda: self._run_steps(search.without(batch, failed), checks))
+        if isinstance(outcome, UbikError):
+            raise outcome
+        return outcome, failed
 
     def _run_steps(self, batch: pa.Table, checks: bool) -> Computed:
         scanned, count = self._scan(batch), len(batch)
@@ -216,7 +219,7 @@ class Worker:
 
 
 def _each_once(left_out: list[pa.Table]) -> pa.Table | None:
-    """A query that reads its stream twice may reject a row twice."""
+    """Return the rows left out, each once. A query that reads its stream twice may reject a row twice."""
     if len(left_out) < 2:
         return next(iter(left_out), None)
     rows = pa.concat_tables(left_out)

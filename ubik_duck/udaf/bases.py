@@ -1,4 +1,4 @@
-"""The base aggregates that DuckDB has too, as states that merge."""
+"""The common base aggregates as states that merge: DuckDB's own, and those written in Python."""
 
 from __future__ import annotations
 
@@ -9,16 +9,17 @@ from typing import Any
 
 from ..duck import datatypes
 from ..duck.datatypes import Type
-from ..duck.quoting import commas, literal
+from ..duck.quoting import commas, literal, struct
 from ..errors import UbikError
 from .interface import Aggregate, Column, Feed, Part, Recipe, Scope, counted, earliest, kept_rows, order_by, row_count
+from .python import Functions
 
 Order = tuple[tuple[Type, str], ...]  # a type and a direction for each sort key
 
 
 @dataclass(frozen=True)
 class Definition:
-    """A line of the registry."""
+    """An entry of the registry: a base aggregate's name, what it takes, and how it is built."""
 
     name: str
     build: Callable[[Call], Base]
@@ -42,6 +43,8 @@ class Definition:
 
 @dataclass(frozen=True)
 class Call:
+    """A definition with the types and parameters of one call."""
+
     definition: Definition
     types: tuple[Type, ...]
     parameters: tuple[Any, ...]
@@ -55,6 +58,8 @@ def positive_count(name: str, given: Any) -> int:
 
 
 class Base(Aggregate):
+    """An aggregate with no suffix."""
+
     function = ""  # DuckDB's that does the work or gives the type, if that has another name
 
     def __init__(self, call: Call) -> None:
@@ -77,7 +82,7 @@ class Base(Aggregate):
 
 
 class SelfMerging(Base):
-    """The result is the state, and `merger` combines results."""
+    """An aggregate whose result is its state, such as sum. `merger` combines results."""
 
     merger = ""
     value_is_state = True
@@ -163,7 +168,7 @@ class Collected(Base):
 
 
 class FirstValues(Collected):
-    """With a parameter, the first so many."""
+    """ClickHouse's groupArray: a list of the values, or with a parameter of the first so many."""
 
     function = "list"
 
@@ -173,7 +178,7 @@ class FirstValues(Collected):
 
 
 class Best(Collected):
-    """arg_min(x, key, n) and arg_max(x, key, n)."""
+    """The n best values, for arg_min(x, key, n) and arg_max(x, key, n)."""
 
     direction = ""
 
@@ -197,7 +202,7 @@ class Pick(Base):
         self.value_is_state = not self.direction
 
     def ordered_by(self, order: Order) -> Pick:
-        """Takes on the call's ORDER BY, so that the state stays one row."""
+        """Return the aggregate with the call's ORDER BY, whose state is still one row."""
         ordered = Pick(Call(self.definition, self.types, self.parameters))
         ordered.result_type = self.result_type
         ordered.types += tuple(kind for kind, _ in order)
@@ -230,13 +235,65 @@ class Pick(Base):
         return columns[0][1]
 
 
+class InPython(Base):
+    """An aggregate whose state is made, merged and finished by Python functions."""
+
+    functions: Functions
+    keeps = "its declared state"
+
+    @functools.cached_property
+    def result_type(self) -> Type:
+        return datatypes.parse(self.functions.result_type)
+
+    def encode(self, arg: str) -> str:
+        return arg
+
+    def _reaching(self, feed: Feed) -> Feed:
+        return feed.without_nulls() if self.skips_nulls else feed
+
+    def _or_empty(self, state: str, result: str) -> str:
+        return self.cast(f"CASE WHEN {state} IS NULL THEN {literal(self.functions.empty)} ELSE {result} END")
+
+    def parts(self, feed: Feed) -> list[Part]:
+        feed = self._reaching(feed)
+        rows = feed.call("list", struct((f"a{i}", self.encode(arg)) for i, arg in enumerate(feed.args)))
+        merge = f"{self.functions.sql_name('merge')}(list({{0}}) FILTER (WHERE {{0}} IS NOT NULL))"
+        return [Part(feed, (Column(f"{self.functions.sql_name('update')}({rows})", merge),))]
+
+    def value(self, columns: list[list[str]]) -> str | None:
+        state = columns[0][0]
+        return self._or_empty(state, f"{self.functions.sql_name('finish')}({state})")
+
+
+class InPythonOverRows(InPython):
+    """An aggregate in Python that keeps its rows.
+
+    Partial states of interleaved partitions or panes have no order to merge in.
+    """
+
+    uses_order = True
+    bounded = False
+    keeps = "every row"
+
+    def parts(self, feed: Feed) -> list[Part]:
+        return [kept_rows(self._reaching(feed))]
+
+    def value(self, columns: list[list[str]]) -> None:
+        return None
+
+    def finish(self, scope: Scope, states: list[str]) -> str:
+        row = struct((name, name) for name in self.layout[0].names[1:])
+        result = self._or_empty("t0.__v", f"{self.functions.sql_name('apply')}(t0.__v)")
+        return scope.folded(f"list({row} ORDER BY __c0)", states[0], result)
+
+
 def _reversed(direction: str) -> str:
     opposite = {"ASC": "DESC", "DESC": "ASC", "FIRST": "LAST", "LAST": "FIRST"}
     return " ".join(opposite.get(word, word) for word in direction.split())
 
 
 def average(call: Call) -> Base:
-    """DuckDB cannot sum times, and rounds their mean in its own way."""
+    """Return avg for the call's type. DuckDB cannot sum times, and rounds their mean in its own way."""
     is_number = call.types[0].id in datatypes.NUMBERS
     return Mean(call) if is_number else Counted(call)
 

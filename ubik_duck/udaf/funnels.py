@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import duckdb
 
 from ..duck import datatypes
@@ -32,10 +30,7 @@ class Retention(Base):
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         _require_conditions(self.name, self.types)
-
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse("BOOLEAN[]")
+        self.result_type = datatypes.parse("BOOLEAN[]")
 
     def parts(self, feed: Feed) -> list[Part]:
         feed = feed.without_nulls()
@@ -60,9 +55,13 @@ class WindowFunnel(Base):
         if modes not in ([], ["strict_increase"]):
             raise unsupported(f"windowFunnel has no mode {modes[0]!r} here.", "Its one mode is 'strict_increase'.")
         self._is_strict, self._window = bool(modes), self._in_ticks(window)
+        self.result_type = datatypes.parse("UTINYINT")
 
     def _in_ticks(self, window: object) -> int:
-        """A number counts seconds for a timestamp, and days for a date. Text is an interval."""
+        """Return the window's length in the time column's ticks.
+
+        A number counts seconds for a timestamp, and days for a date. Text is an interval.
+        """
         kind = self.types[0].id
         is_time = kind not in datatypes.INTEGERS
         unit = 1
@@ -81,10 +80,6 @@ class WindowFunnel(Base):
             raise UbikError("ARGUMENT_OUT_OF_BOUND", message, "Write windowFunnel(3600)(ts, condition, ...).")
         return int(ticks)
 
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse("UTINYINT")
-
     def parts(self, feed: Feed) -> list[Part]:
         time, *conditions = feed.args
         # Rows that meet no condition share one key, which records that the group had rows.
@@ -92,7 +87,7 @@ class WindowFunnel(Base):
         return [Part(feed, _met(feed, conditions))]
 
     def finish(self, scope: Scope, states: list[str]) -> str:
-        """Step by step: __sN is when the latest chain began that this time takes to step N."""
+        """Follow the conditions step by step. __sN is when the latest chain began that this time takes to step N."""
         steps, time = range(len(self.types) - 1), scope.next_key
         ticks = f"{time}::HUGEINT" if self.types[0].id in datatypes.INTEGERS else f"epoch_us({time})"
         rows = f"SELECT *, {ticks} AS __t, CASE WHEN __c0 THEN __t END AS __s0 FROM {states[0]}"

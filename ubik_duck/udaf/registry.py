@@ -12,9 +12,9 @@ import duckdb
 
 from ..duck import catalog, datatypes
 from ..errors import UbikError, describe
-from . import bases, counted, funnels, moments, sums
+from . import bases, counted, funnels, moments
 from .bases import Collected, Count, Counted, Definition, Histogram, Mode, Pick, SelfMerging
-from .python import Functions, InPython, InPythonOverRows
+from .python import Functions
 from .sketches import DDSketch, HyperLogLog
 
 _KEEPS_NULLS = {"skips_nulls": False}
@@ -24,8 +24,7 @@ _SEVERAL = tuple(range(1, 33))
 _NULLS_LAST = {"takes_null_keys": True, **_KEEPS_NULLS}
 _MOMENT_ALIASES = {"var_samp": ("variance",), "stddev_samp": ("stddev",)}
 
-# Those of the first release. Their shims stay TEMP macros; see `is_added`.
-_OF_FIRST_RELEASE = (
+_COMMON = (
     Definition("count", Count, arguments=(1, 0), aliases=("count_star",)),
     Definition("sum", SelfMerging),
     Definition("avg", bases.average, aliases=("mean",)),
@@ -54,10 +53,10 @@ _OF_FIRST_RELEASE = (
     *(Definition(name, moments.Moments, (2,)) for name in moments.OF_TWO),
 )
 
-_MORE_OF_DUCKDB = (
+_UNCOMMON = (
     *(Definition(name, moments.HigherMoments) for name in ("skewness", "kurtosis", "kurtosis_pop")),
-    Definition("fsum", sums.CompensatedSum, aliases=("kahan_sum", "sumkahan")),
-    Definition("favg", sums.CompensatedSum, options={"is_mean": True}),
+    Definition("fsum", moments.CompensatedSum, aliases=("kahan_sum", "sumkahan")),
+    Definition("favg", moments.CompensatedSum, options={"is_mean": True}),
     Definition("sum_no_overflow", SelfMerging, options={"merger": "sum"}),
     Definition("decimal_average", Counted),
     Definition("mad", Counted),
@@ -81,7 +80,7 @@ _OF_CLICKHOUSE = tuple(
         Definition("quantiles", counted.Quantiles, parameters=_SEVERAL),
         Definition("quantileExact", counted.QuantileExact, parameters=_OPTIONAL),
         Definition("quantilesExact", counted.QuantileExact, parameters=_SEVERAL, options={"is_list": True}),
-        Definition("avgWeighted", sums.WeightedMean, (2,)),
+        Definition("avgWeighted", moments.WeightedMean, (2,)),
         *(Definition(name, moments.HigherMoments) for name in ("skewPop", "skewSamp", "kurtPop", "kurtSamp")),
         Definition("windowFunnel", funnels.WindowFunnel, tuple(n + 1 for n in _SEVERAL), (1, 2)),
         Definition("retention", funnels.Retention, _SEVERAL),
@@ -97,11 +96,7 @@ NOT_DURABLE = {
     "combine_aggr": "it works on DuckDB's own states, which a later DuckDB may not read",
 }
 
-_spellings = {
-    name: entry
-    for entry in (*_OF_FIRST_RELEASE, *_MORE_OF_DUCKDB, *_OF_CLICKHOUSE)
-    for name in (entry.name, *entry.aliases)
-}
+_spellings = {name: entry for entry in (*_COMMON, *_UNCOMMON, *_OF_CLICKHOUSE) for name in (entry.name, *entry.aliases)}
 _spellings |= {alias: _spellings[name] for alias, name in _CLICKHOUSE_ALIASES.items()}
 _by_name = {name.lower(): (name, entry) for name, entry in _spellings.items()}
 _CLICKHOUSE_NAMES = {name.lower() for name in (*_CLICKHOUSE_ALIASES, *(entry.name for entry in _OF_CLICKHOUSE))}
@@ -113,7 +108,7 @@ def find(name: str) -> Definition | None:
 
 
 def names() -> list[str]:
-    """Every name and alias."""
+    """Return every name and alias."""
     return [name for name, _ in _by_name.values()]
 
 
@@ -126,17 +121,23 @@ def aliases(entry: Definition) -> list[str]:
 
 
 def is_clickhouses(name: str) -> bool:
-    """Whether it is a name that DuckDB lacks and we supply. Anything of the user's own by that name comes first."""
+    """Return whether it is a name of ClickHouse's that DuckDB lacks and we supply.
+
+    Anything of the user's own by that name comes first.
+    """
     return name.lower() in _CLICKHOUSE_NAMES and _by_name[name.lower()][1].version is None
 
 
-def is_added(name: str) -> bool:
-    """Whether it came after the first release."""
-    return is_clickhouses(name) or find(name) in _MORE_OF_DUCKDB
+def is_common(name: str) -> bool:
+    """Return whether the name is that of an everyday aggregate of DuckDB's, or of one that the user has registered."""
+    return not is_clickhouses(name) and find(name) not in _UNCOMMON
 
 
 def foreign(name: str) -> Definition:
-    """One of DuckDB's other aggregates. Keeping all its rows serves a one-off query."""
+    """Return a definition for an aggregate of DuckDB's that is not registered.
+
+    Keeping all its rows serves a one-off query.
+    """
     reason = NOT_DURABLE.get(name, "it has no state of ours that merges to the same answer after a restart")
     return Definition(name, Collected, (1, 2), (0, 1, 2), refusal=reason, options=_KEEPS_NULLS)
 
@@ -155,7 +156,7 @@ def register_aggregate(
     order_dependent: bool = False,
     skip_nulls: bool = True,
 ) -> None:
-    """Adds an aggregate, which then takes every suffix and window.
+    """Add an aggregate, which then takes every suffix and window.
 
     `update(*arrays)` turns some of a group's rows, one Arrow array for each argument, into a state.
     `merge(a, b)` combines two states, and `finish(state)` gives the result; `empty` is the result of no
@@ -183,7 +184,7 @@ def register_aggregate(
         name,
         Definition(
             name,
-            InPython if state and not order_dependent else InPythonOverRows,
+            bases.InPython if state and not order_dependent else bases.InPythonOverRows,
             (arguments,),
             duckdb_equal=False,
             refusal="" if state else "it declares no state_type and merge, so its state cannot be stored",

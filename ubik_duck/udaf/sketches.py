@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import importlib.util
 import math
 from decimal import Decimal
@@ -12,13 +11,12 @@ from typing import Any
 import pyarrow as pa
 
 from ..duck import datatypes
-from ..duck.datatypes import Type
 from ..duck.quoting import commas, literal, same_keys
 from ..errors import UbikError, unsupported
 from ..native import compiled
-from .bases import Base, Call
+from .bases import Base, Call, InPython
 from .interface import Column, Feed, Part, Scope
-from .python import Functions, InPython
+from .python import Functions
 
 _LG_K = 14  # 16,384 registers: a standard error of 0.81%
 
@@ -85,11 +83,14 @@ class HyperLogLog(InPython):
             raise unsupported(message, hint)
 
     def parts(self, feed: Feed) -> list[Part]:
-        """Several arguments count as one tuple."""
+        """Return the sketch's part. Several arguments count as one tuple."""
         return super().parts(feed.without_nulls().given([f"row({commas(feed.args)})"]) if feed.args[1:] else feed)
 
     def encode(self, arg: str) -> str:
-        """A whole number is itself, in any type, so widening a column keeps its count. The rest is hashed."""
+        """Return SQL for the integer that the sketch is fed.
+
+        A whole number is itself, in any type, so widening a column keeps its count. The rest is hashed.
+        """
         kind = self.types[0]
         whole = f"TRY_CAST({arg} AS BIGINT)"
         hashed = f"(md5_number_lower({arg}::VARCHAR)::HUGEINT - 9223372036854775808)::BIGINT"
@@ -124,10 +125,9 @@ class DDSketch(Base):
         if not all(isinstance(q, int | float | Decimal) and 0 <= q <= 1 for q in self._levels):
             message = f"approx_quantile's level must be between 0 and 1, not {level}."
             raise UbikError("ARGUMENT_OUT_OF_BOUND", message, "Write 0.99 for the 99th percentile.")
-
-    @functools.cached_property
-    def result_type(self) -> Type:
-        return datatypes.parse(f"{self.types[0]}[]") if isinstance(self.parameters[0], list) else self.types[0]
+        self.result_type = (
+            datatypes.parse(f"{self.types[0]}[]") if isinstance(self.parameters[0], list) else self.types[0]
+        )
 
     def parts(self, feed: Feed) -> list[Part]:
         (value,) = feed.args
@@ -143,7 +143,7 @@ class DDSketch(Base):
         return [Part(feed, (count, least, most), finishes_unmerged=True)]
 
     def finish(self, scope: Scope, states: list[str]) -> str:
-        """Finds the run of buckets that holds each rank, and merges and sorts only those."""
+        """Find the run of buckets that holds each rank, and merge and sort only those."""
         keys, bucket = scope.listed, scope.next_key
         ranks = [f"greatest(1, __n - floor(__n - __n * {literal(level)}))" for level in self._levels]
         runs = f"""SELECT {keys}, {bucket} >> {_RUN_BITS} AS __run, sum(__c0)::BIGINT AS __size,

@@ -14,10 +14,10 @@ from ...connectors.files.moving import moved
 from ...connectors.targets import parse_target
 from ...duck import datatypes
 from ...errors import UbikError
-from ...formats.schema import paths, types_by_stream
 from ...operators.aggregate import GroupAggregate
 from ...planner import steps
 from ...planner.plan import Plan
+from ...schema.fields import paths, types_by_stream
 from .. import snapshot
 from ..emission import Emission
 from .aggregates import AggregateChange
@@ -137,7 +137,7 @@ def _unread_fields(job: PlannedJob, store: Store, old: Plan) -> str | None:
 def _held_row_conflict(store: Store, old: Plan, new: Plan) -> str | None:
     """A row that max_skew holds is stored with just the columns that were read."""
     for key, stream in store.progress.streams.items():
-        is_holding = any(track.held for track in stream.clock.tracks.values())
+        is_holding = any(track.held for track in stream.clock.partitions.values())
         if is_holding and old.programs[key].columns != new.programs[key].columns:
             return "max_skew holds a row back until the next one comes, and the new query reads other columns"
     return None

@@ -1,4 +1,4 @@
-"""A source's columns, and what a query takes of them.
+"""A source's schema, and what a query takes of it.
 
 A path names a place within a value: '' is the value itself, and '/geo/lat' a field of its field, in lower case.
 A list's elements have the list's path.
@@ -6,11 +6,15 @@ A list's elements have the list's path.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+import duckdb
 
 from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
+from ..duck.quoting import commas
 
 MAX_COLUMNS = 32_768
 RECORD = ""  # in place of a column's name, stands for the record as a whole
@@ -18,6 +22,8 @@ RECORD = ""  # in place of a column's name, stands for the record as a whole
 
 @dataclass(frozen=True)
 class Field:
+    """A column's type, and how its values are written in the source."""
+
     type: str
     # Its spelling. Numbers: 'comma', 'decimal comma' or 'thousands', and 'unpadded' if a leading zero is refused.
     # Times: 'dmy', 'mdy', or formats of strptime, one a line.
@@ -28,11 +34,32 @@ class Field:
     marks: dict[str, list[str]] = field(default_factory=dict, compare=False)  # for Avro and Protobuf: see lineage.py
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "epochs", tuple(sorted(dict(self.epochs).items())))  # JSON gives lists
+        object.__setattr__(self, "epochs", tuple(sorted(dict(self.epochs).items())))  # one pair for each path
 
     def with_epochs_of(self, other: Field) -> Field:
         """Return it with the other's units too. One that it has stays, as earlier rows were read by that."""
         return replace(self, epochs=(*other.epochs, *self.epochs))
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "type": self.type,
+            "style": self.style,
+            "key": self.key,
+            "epochs": [list(pair) for pair in self.epochs],
+            "is_required": self.is_required,
+            "marks": self.marks,
+        }
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> Field:
+        return Field(
+            type=record["type"],
+            style=record["style"],
+            key=record["key"],
+            epochs=record["epochs"],
+            is_required=record["is_required"],
+            marks=record["marks"],
+        )
 
 
 Schema = dict[str, Field]
@@ -47,6 +74,15 @@ def types_by_stream(schemas: Schemas) -> dict[str, dict[str, str]]:
     return {key: types_of(schema) for key, schema in schemas.items()}
 
 
+def common_type(types: Iterable[str]) -> str:
+    """Return the type to which DuckDB casts all of these, or VARCHAR if there is none."""
+    first, *others = distinct = dict.fromkeys(types)
+    try:
+        return str(datatypes.type_of(f"coalesce({commas(map(datatypes.null, distinct))})")) if others else first
+    except duckdb.Error:
+        return "VARCHAR"
+
+
 def path_to(path: str, parent: Type, member: str) -> str:
     return f"{path}/{member.lower()}" if parent.id == "struct" else path
 
@@ -59,7 +95,7 @@ def paths(kind: Type, path: str = "") -> Iterator[tuple[str, Type]]:
 
 
 @dataclass(frozen=True)
-class Use:
+class ColumnUsage:
     """What a query takes of a stream. It goes by names alone, in lower case, so it may say too much but never too little."""
 
     named: frozenset[str] = frozenset()  # of columns and fields
@@ -99,8 +135,8 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """What a decoder is to read."""
+class ReadSchema:
+    """The columns that a decoder is to read."""
 
     schema: Schema
     # By column, the paths of the objects in which an unknown field would be lost, and so is a misfit. See RECORD.

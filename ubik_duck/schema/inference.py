@@ -1,4 +1,4 @@
-"""A source's columns, from the records seen so far."""
+"""Infers a source's columns from the records seen so far."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .evidence import Evidence, is_name, twins_among
+from .fields import MAX_COLUMNS, ColumnUsage
 from .lineage import Lineage
 from .notation import Notation
-from .schema import MAX_COLUMNS, Use
+from .profile import ColumnProfile, is_name, twins_among
 
 
 class Observer:
-    """Gathers evidence on a source's columns. Those that the query does not name get only a glance."""
+    """Builds a profile of each of a source's columns, from the records that it is shown.
 
-    def __init__(self, use: Use, notation: Notation | None = None) -> None:
+    Those that the query does not name get only a glance.
+    """
+
+    def __init__(self, use: ColumnUsage, notation: Notation | None = None) -> None:
         self._use, self._notation = use, notation or Notation()
         self.columns = self.unseen()
         self.lineage = Lineage(use.named)
@@ -24,17 +27,16 @@ class Observer:
         self.closed = False  # whether the source lists its columns, as CSV and Parquet do
         self.is_too_wide = False  # whether a record, or all of them together, passed MAX_COLUMNS
         self._renamed: dict[str, str] = {}  # the columns of keys whose own name is taken
-        self._named, self._takes_all = use.named, use.takes_all
 
     @staticmethod
     def of_names(named: Iterable[str]) -> Observer:
-        return Observer(Use(frozenset(named)))
+        return Observer(ColumnUsage(frozenset(named)))
 
     def _looks_at(self, name: str) -> bool:
-        wanted = self._takes_all or name.lower() in self._named
+        wanted = self._use.takes_all or name.lower() in self._use.named
         is_new = name.lower() not in self.columns.members
-        if is_new and len(self.columns.members) >= MAX_COLUMNS and name.lower() not in self._named:
-            self.is_too_wide |= self._takes_all
+        if is_new and len(self.columns.members) >= MAX_COLUMNS and name.lower() not in self._use.named:
+            self.is_too_wide |= self._use.takes_all
             return False
         return is_name(name) if is_new else wanted or self.rows < 50
 
@@ -48,7 +50,10 @@ class Observer:
                 self.columns.member(name).add(item)
 
     def _column_for(self, key: str, is_twin: bool) -> str:
-        """Once a record has both `e` and `E`, each has a column to itself, and the later is `E_1` as in DuckDB."""
+        """Return the name of a key's column.
+
+        Once a record has both `e` and `E`, each has a column to itself, and the later is `E_1` as in DuckDB.
+        """
         members = self.columns.members
         if key in self._renamed or key.lower() not in members:
             return self._renamed.get(key, key)
@@ -61,9 +66,9 @@ class Observer:
         self._renamed[key], self.columns.member(name).key = name, key
         return name
 
-    def unseen(self) -> Evidence:
-        """For a column that no record has had."""
-        return Evidence(self._use, self._notation)
+    def unseen(self) -> ColumnProfile:
+        """Return an empty profile, for a column that no record has had."""
+        return ColumnProfile(self._use, self._notation)
 
     def see_header(self, names: Iterable[str]) -> None:
         is_first, self.closed = not self.columns.members, True
@@ -77,17 +82,20 @@ class Observer:
                 self.columns.member(name).add_cell(text, delimiter)
 
     def offer(self, types: Mapping[str, str]) -> None:
-        """Columns that exist only if the query names them, and then in place of any field of that name."""
-        for name in [name for name in types if name in self._named]:
+        """Add metadata columns, which exist only if the query names them, and then in place of any field of that name."""
+        for name in [name for name in types if name in self._use.named]:
             self.columns.members[name] = name, self.unseen()
             self.columns.member(name).typed = [types[name]]
 
     def supply(self, name: str, kind: str) -> None:
-        """A value for the records that lack such a field. Where one has had it, that gives the type."""
+        """Add a column that is filled in for the records that lack such a field.
+
+        Where one has had it, that gives the type.
+        """
         if name.lower() in self.supplied or name.lower() not in self.columns.members:
             self.supplied.add(name.lower())
-            evidence = self.columns.member(name)
-            evidence.typed = list(dict.fromkeys([*evidence.typed, kind]))
+            profile = self.columns.member(name)
+            profile.typed = list(dict.fromkeys([*profile.typed, kind]))
 
     def see_types(self, types: Mapping[str, str]) -> None:
         self.rows += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,9 @@ import pyarrow as pa
 
 from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
-from ..duck.engine import Connection, Slot, numbers, value
-from ..duck.prepared import Prepared
-from ..duck.typed_table import duckdb_types
+from ..duck.engine import Connection, Prepared, Slot, numbers, value
 from . import convert
-from .payloads import LINE, TEXT, Records
-from .schema import Field, Wanted, path_to
+from .fields import Field, ReadSchema, path_to
 
 # Unlike DuckDB's, Arrow's casts to these refuse to round a number or to drop an offset.
 ARROW_TYPES = {
@@ -39,7 +36,7 @@ class Conversion(NamedTuple):
     kind: str  # of the payload
     given: str | None = None  # the cells' own type, unless they are text or JSON from a record
     dots_group: bool = False
-    closed: frozenset[str] = frozenset()  # as in `Wanted`
+    closed: frozenset[str] = frozenset()  # as in `ReadSchema`
 
     @property
     def style(self) -> str:
@@ -80,7 +77,7 @@ class Conversion(NamedTuple):
             return None
 
     def _has_codes(self, texts: pa.ChunkedArray) -> bool:
-        """Whether Arrow would read as an integer what the column refuses: 0x1f, or 007 if it is unpadded."""
+        """Return whether Arrow would read as an integer what the column refuses: 0x1f, or 007 if it is unpadded."""
         from pyarrow import compute
 
         if not self.style and self.field.type not in ("BIGINT", "INTEGER"):
@@ -92,38 +89,36 @@ class Conversion(NamedTuple):
 
 
 class Converted(NamedTuple):
+    """A column's values in its type."""
+
     name: str
     values: pa.ChunkedArray
     misfits: np.ndarray | None = None  # for each row, whether the type cannot take its cell
 
 
 class Converter:
-    def __init__(self, con: Connection, wanted: Wanted) -> None:
+    """Converts columns of cells to the types of one schema."""
+
+    def __init__(self, con: Connection, wanted: ReadSchema) -> None:
         self._con, self._wanted, self._prepared = con, wanted, Prepared(con)
         self._slots: dict[pa.DataType, Slot] = {}
-        self._types: dict[pa.Schema, dict[str, str]] = {}
         self._query = functools.cache(_query)
 
-    def conversions(self, kind: str, records: Records) -> dict[str, Conversion]:
-        """Return each column's, for records that have not been split into cells yet."""
-        given = records.types or self._own_types(kind, records.table)
+    def conversions(self, kind: str, given: Mapping[str, str], *, dots_group: bool) -> dict[str, Conversion]:
+        """Return each column's conversion. `given` has the types of the cells that are not text."""
         found = {}
         for name, field in self._wanted.schema.items():
             own, closed = given.get(name), self._wanted.closed.get(name, frozenset())
             if own and convert.is_nested(datatypes.parse(own)):
                 own = _known_part(datatypes.parse(own), datatypes.parse(field.type), closed)
-            found[name] = Conversion(field, kind, own, records.dots_group, closed)
+            found[name] = Conversion(field, kind, own, dots_group, closed)
         return found
 
-    def _own_types(self, kind: str, table: pa.Table) -> dict[str, str]:
-        if kind == "csv" or {LINE, TEXT}.issuperset(table.column_names):
-            return {}
-        if table.schema not in self._types:
-            self._types[table.schema] = duckdb_types(table)
-        return self._types[table.schema]
-
     def convert(self, table: pa.Table, conversions: dict[str, Conversion]) -> Iterator[Converted]:
-        """Columns that are read alike go through one statement, end to end, as planning costs more than running."""
+        """Yield each column's values.
+
+        Columns that are read alike go through one statement, end to end, as planning costs more than running.
+        """
         alike = collections.defaultdict[tuple[Conversion, pa.DataType], dict[str, pa.ChunkedArray]](dict)
         present, rows = set(table.column_names), len(table)
         for name, conversion in conversions.items():
@@ -161,7 +156,7 @@ def _query(conversion: Conversion, relation: str) -> str:
 
 
 def _known_part(given: Type, wanted: Type, closed: frozenset[str], path: str = "") -> str:
-    """The given type, without the fields that the wanted one lacks, unless their struct is closed."""
+    """Return the given type, without the fields that the wanted one lacks, unless their struct is closed."""
     if path in closed:
         return str(given)
     known = {name.lower(): member for name, member in nesting.members(wanted)} if given.id == wanted.id else {}

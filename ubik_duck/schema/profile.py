@@ -1,4 +1,4 @@
-"""A column's type, from the values seen so far."""
+"""Infers a column's type from a profile of the values seen so far."""
 
 from __future__ import annotations
 
@@ -9,15 +9,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-import duckdb
-
 from ..duck import datatypes
 from ..duck.datatypes import Type
 from ..duck.engine import scratch, value
-from ..duck.quoting import commas, literal
-from . import convert, epochs
-from .notation import Notation
-from .schema import Field, Use, path_to
+from ..duck.quoting import literal
+from . import convert
+from .fields import ColumnUsage, Field, common_type, path_to
+from .notation import Notation, epoch_unit
 
 _MAX_DEPTH = 6  # deeper values, and objects with more keys, are JSON
 _MAX_KEYS = 200
@@ -46,8 +44,8 @@ _FAMILIES = (_NUMBERS, _TIMES, ("BOOLEAN",))
 _DAY_ORDERS = frozenset({"dmy", "mdy", "either order"})
 
 
-class Evidence:
-    """What one column, field or list element has held.
+class ColumnProfile:
+    """A summary of the values that one column, field or list element has held.
 
     `kinds` counts its values by their narrowest type, and `signs` tells how they were written:
 
@@ -61,14 +59,16 @@ class Evidence:
         spelled, version    another date that is not ISO 8601; one such as 2025.1.2
     """
 
-    def __init__(self, use: Use, notation: Notation, name: str = "", table: Evidence | None = None) -> None:
+    def __init__(
+        self, use: ColumnUsage, notation: Notation, name: str = "", table: ColumnProfile | None = None
+    ) -> None:
         """`table` is the record, object or list that it is in."""
         self._use, self._notation, self._name, self._table = use, notation, name.lower(), table
         self._is_whole: bool = use.takes_whole(name) or bool(table and table._is_whole)
         self._numbers: list[float] = []
         self.kinds: Counter[str] = Counter()
-        self.members: dict[str, tuple[str, Evidence]] = {}  # by lower-case name, with the first spelling
-        self.element: Evidence | None = None
+        self.members: dict[str, tuple[str, ColumnProfile]] = {}  # by lower-case name, with the first spelling
+        self.element: ColumnProfile | None = None
         self.typed: list[str] = []
         self.signs: set[str] = set()
         self.example = ""
@@ -78,13 +78,13 @@ class Evidence:
         self._uncounted: list[str] = []
         self._counted: Counter[str] = Counter()
 
-    def member(self, name: str) -> Evidence:
+    def member(self, name: str) -> ColumnProfile:
         if name.lower() not in self.members:
-            self.members[name.lower()] = name, Evidence(self._use, self._notation, name, self)
+            self.members[name.lower()] = name, ColumnProfile(self._use, self._notation, name, self)
         return self.members[name.lower()][1]
 
     def add(self, item: Any, depth: int = 0) -> None:
-        """A value from JSON."""
+        """Record a value from JSON."""
         if isinstance(item, str):
             self.add_text(item, convert.JSON_NULLS, "quoted")
         elif isinstance(item, dict | list) and (depth > _MAX_DEPTH or len(self.members) > _MAX_KEYS):
@@ -99,7 +99,7 @@ class Evidence:
                 self.member(name).add(child, depth + 1)
         elif isinstance(item, list):
             self.kinds["LIST"] += 1
-            self.element = self.element or Evidence(self._use, self._notation, table=self)
+            self.element = self.element or ColumnProfile(self._use, self._notation, table=self)
             for child in item[:1000]:
                 self.element.add(child, depth + 1)
         elif isinstance(item, bool):
@@ -117,17 +117,17 @@ class Evidence:
         self.add_epoch(number)
 
     def add_epoch(self, number: float) -> None:
-        """A number that may count time. Zero is the same in every unit, and tells nothing."""
+        """Record a number that may count time. Zero is the same in every unit, and tells nothing."""
         if len(self._numbers) < _KEPT_NUMBERS and 0 < abs(number) < 1e30:
             self._numbers.append(number)
 
     def _epochs(self, kind: Type, path: str = "") -> Iterator[tuple[str, int]]:
         """Yield the unit of each time in a type, where the numbers tell it."""
-        if convert.is_time(kind) and (digits := epochs.unit_of(self._numbers)) is not None:
+        if convert.is_time(kind) and (digits := epoch_unit(self._numbers)) is not None:
             yield path, digits
         for name, inner in datatypes.fields(kind):
-            evidence = self.element if kind.id in datatypes.LISTS else self.members.get(name.lower(), ("", None))[1]
-            yield from evidence._epochs(inner, path_to(path, kind, name)) if evidence else ()
+            profile = self.element if kind.id in datatypes.LISTS else self.members.get(name.lower(), ("", None))[1]
+            yield from profile._epochs(inner, path_to(path, kind, name)) if profile else ()
 
     def completed(self, field: Field) -> Field:
         """Return the field with what its type and style do not say."""
@@ -135,21 +135,24 @@ class Evidence:
         return replace(field, key=self.key, epochs=units, is_required=self.is_required)
 
     def add_odd_value(self) -> None:
-        """One that only looks like its type, as 0000-00-00 does."""
+        """Record a value that only looks like its type, as 0000-00-00 does."""
         self.kinds["VARCHAR"] += 1
 
     def add_long_integer(self) -> None:
-        """One that the job has stored, and that no sample may show."""
+        """Record that the job has stored an integer past 2^53, which no sample may show."""
         self.signs.add("long")
 
     def add_cell(self, written: str, delimiter: str) -> None:
-        """A value from CSV."""
+        """Record a value from CSV."""
         self.add_text(written, convert.CSV_NULLS, delimiter, self._notation.decimal_separator)
         if self._notation.formats and written.strip() not in convert.CSV_NULLS:
             self._uncounted.append(written.strip())
 
     def add_text(self, written: str, nulls: tuple[str, ...], sign: str, decimal_separator: str = "") -> None:
-        """`sign` says where it stood: 'quoted' in JSON, or a CSV file's delimiter."""
+        """Record a value that was written as text.
+
+        `sign` says where it stood: 'quoted' in JSON, or a CSV file's delimiter.
+        """
         text = written.strip()
         self.signs.add(sign)
         if text in nulls:
@@ -201,14 +204,14 @@ class Evidence:
         return "long" in self.signs or any(child.has_long_integers for child in inner if child)
 
     def _formats(self) -> Counter[str]:
-        """How many cells each of the user's formats reads."""
+        """Return how many cells each of the user's formats reads."""
         if self._uncounted:
             self._counted += self._notation.count(self._uncounted)
             self._uncounted = []
         return self._counted
 
     def as_type(self, kind: str) -> Field:
-        """The field for a type that the user has declared."""
+        """Return the field for a type that the user has declared."""
         formats = [each for each in self._notation.formats if self._formats()[each] or not self.kinds]
         is_formatted = formats and convert.is_time(datatypes.parse(kind))
         return self.completed(Field(kind, "\n".join(formats) if is_formatted else self.style or ""))
@@ -233,8 +236,8 @@ class Evidence:
             return None
         return known.pop() if known else ""
 
-    def doubt(self, name: str) -> str:
-        """Why a column that looks like dates or numbers is text."""
+    def ambiguity(self, name: str) -> str:
+        """Return why a column that looks like dates or numbers is text."""
         if self._zones:
             zones = ", ".join(sorted(self._zones))
             fix = f"Put each one's offset in its place, as in replace({name}, ' {min(self._zones)}', '+hh:mm')::TIMESTAMPTZ."
@@ -257,14 +260,14 @@ class Evidence:
         return f"Say which with {expression}."
 
     def choices(self) -> list[Field]:
-        """The type that takes every value, then those to try if the query does not bind with it."""
+        """Return the type that takes every value, then those to try if the query does not bind with it."""
         found = self._with_formats(self._from_values())
         if self.typed:
-            found = [Field(_common([*self.typed, found[0].type] if self.kinds else self.typed), found[0].style)]
+            found = [Field(common_type([*self.typed, found[0].type] if self.kinds else self.typed), found[0].style)]
         return list(map(self.completed, found))
 
     def _with_formats(self, guesses: list[Field]) -> list[Field]:
-        """A format of the user's that reads any cell overrules the guesses about times."""
+        """Return the guesses with the user's time formats, which overrule them if they read any cell."""
         formats = [each for each in self._notation.formats if self._formats()[each]]
         if not formats:
             return guesses
@@ -282,7 +285,7 @@ class Evidence:
         narrow = [(sum(self.kinds[kind] for kind in family), self._widest(family)) for family in families]
         narrow += [(self.kinds[kind], Field(self._nested(kind)[0])) for kind in nested]
         ranked = [field for _, field in sorted(narrow, key=lambda pair: -pair[0]) if field]
-        if ranked and ranked[0].type in _NUMBERS and epochs.unit_of(self._numbers) is not None:
+        if ranked and ranked[0].type in _NUMBERS and epoch_unit(self._numbers) is not None:
             ranked.append(Field("TIMESTAMP"))
         ranked += [Field(other) for kind in nested for other in self._nested(kind)[1:]]
         text = Field("JSON" if nested or "JSON" in self.kinds else "VARCHAR")
@@ -327,12 +330,12 @@ class Evidence:
 
 
 def is_name(key: str) -> bool:
-    """Whether a column or a field can be called so."""
+    """Return whether a column or a field can be called so."""
     return bool(key) and "\0" not in key and not re.search("[\ud800-\udfff]", key)
 
 
 def twins_among(keys: Collection[str]) -> set[str]:
-    """In lower case, the keys that differ from another only in case."""
+    """Return the keys that differ from another only in case, in lower case."""
     if len(set(map(str.lower, keys))) == len(keys):
         return set()
     return {key for key, count in Counter(map(str.lower, keys)).items() if count > 1}
@@ -340,12 +343,3 @@ def twins_among(keys: Collection[str]) -> set[str]:
 
 def _is_time(text: str, style: str) -> bool:
     return bool(value(scratch(), f"SELECT {convert.moment(literal(text), style)} IS NOT NULL"))
-
-
-def _common(types: list[str]) -> str:
-    if len(types) == 1:
-        return types[0]
-    try:
-        return str(datatypes.type_of(f"coalesce({commas(map(datatypes.null, types))})"))
-    except duckdb.Error:
-        return "VARCHAR"
