@@ -8,7 +8,7 @@ import pytest
 from support import UBIK, append, at, refusal, ubik
 
 from ubik_duck.api import cli
-from ubik_duck.api.secrets import Secrets
+from ubik_duck.connectors.secrets import Secrets
 from ubik_duck.options import DECLARED
 
 TOTALS = "SELECT k, sum(v) AS total FROM e GROUP BY k"

@@ -1,5 +1,6 @@
 """A Delta table mirrors the result, exactly once, in types and partitions that its readers get back as they were."""
 
+import contextlib
 import os
 import random
 import shutil
@@ -22,7 +23,6 @@ UNPAID = f"{SUMS} HAVING s > 0"
 TOP_TWO = f"{SUMS} ORDER BY s DESC, k LIMIT 2"
 LAST = "SELECT k, v FROM e QUALIFY row_number() OVER (PARTITION BY k ORDER BY ts DESC) = 1"
 UNKEYED = "SELECT nullif(sum(v), 1) AS s FROM e GROUP BY k"
-PLACES = "ubik_duck.connectors.delta.places"
 
 
 class Job:
@@ -61,17 +61,17 @@ def small_deliveries(monkeypatch):
 
 def before_next_file(monkeypatch, action, method="write"):
     """Between a delivery's proof and its commit. The lock is off, as on S3 or for another program."""
-    from ubik_duck.connectors.delta.places import Folder, Place
+    from ubik_duck.connectors.storage import LocalStorage
 
-    original, actions = getattr(Folder, method), [action]
+    original, actions = getattr(LocalStorage, method), [action]
 
     def interrupted(*args):
         if actions:
             actions.pop()()
         return original(*args)
 
-    monkeypatch.setattr(Folder, method, interrupted)
-    monkeypatch.setattr(Folder, "claimed", lambda self, to_write: Place.claimed(self, to_write=to_write))
+    monkeypatch.setattr(LocalStorage, method, interrupted)
+    monkeypatch.setattr(LocalStorage, "locked", lambda self, to_write: contextlib.nullcontext())
 
 
 @pytest.mark.parametrize(
@@ -153,14 +153,16 @@ def test_staged_rows_survive_a_vacuum_and_a_wider_type_and_are_missed_if_lost(tm
 
 @pytest.mark.long
 def test_a_change_reads_only_the_files_that_may_hold_its_keys(tmp_path, monkeypatch):
-    from ubik_duck.connectors.delta.places import Folder
+    from ubik_duck.connectors.storage import LocalStorage
 
-    job, read, original = Job(tmp_path, SUMS, emit="updates"), [], Folder.read
+    job, read, original = Job(tmp_path, SUMS, emit="updates"), [], LocalStorage.read
     job.run(("a", 1), ("c", 1))
     first = job.files()
     job.run(("m", 1), ("o", 1))
     second = job.files() - first
-    monkeypatch.setattr(Folder, "read", lambda self, path: read.append(f"{self.uri}/{path}") or original(self, path))
+    monkeypatch.setattr(
+        LocalStorage, "read", lambda self, path: read.append(f"{self.url}/{path}") or original(self, path)
+    )
     job.check(("a", 1), ("z", 1))
     assert {path for path in read if path.endswith(".parquet")} == first
     assert job.files() & (first | second) == second
@@ -390,7 +392,7 @@ def test_a_commit_that_a_power_cut_left_empty_is_made_again(tmp_path, monkeypatc
     job = Job(tmp_path, ROWS)
     job.run(("a", 1))
     with monkeypatch.context() as patch:
-        patch.setattr(f"{PLACES}.Folder.sync_log", lambda *args: 1 / 0)
+        patch.setattr("ubik_duck.connectors.delta.log.Log.sync", lambda *args: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             job.run(("b", 2))
     max((tmp_path / "out/_delta_log").glob("*.json")).write_text("")
@@ -420,7 +422,7 @@ class TestOnS3:
 
     def test_a_missing_bucket(self, tmp_path, s3):
         job = Job(tmp_path, ROWS, to="delta://s3://no-such-bucket/t")
-        assert "does not exist" in refusal("SINK_ERROR", job.run, ("a", 1)).message
+        assert "no bucket no-such-bucket" in refusal("SINK_ERROR", job.run, ("a", 1)).message
 
     def test_missing_rights(self, tmp_path, s3, monkeypatch):
         from scripts.s3_server import READER_KEY, READER_SECRET
@@ -431,15 +433,15 @@ class TestOnS3:
                 patch.setenv("AWS_ACCESS_KEY_ID", READER_KEY)
                 patch.setenv("AWS_SECRET_ACCESS_KEY", secret)
                 error = refusal("SINK_ERROR", job.run, ("a", 1))
-            assert "denies access" in error.message and "hunter2" not in str(error)
+            assert "is denied" in error.message and "hunter2" not in str(error)
             job.check()
 
     @pytest.mark.parametrize("moment", ["stamp", "read", "write"])
     def test_a_restart_of_the_server(self, tmp_path, s3, monkeypatch, moment):
-        from ubik_duck.connectors.delta.places import Bucket
-        from ubik_duck.runtime.outage import Outage
+        from ubik_duck.connectors.retry import Outage
+        from ubik_duck.connectors.storage import S3Storage
 
-        job, original, outages = Job(tmp_path, SUMS, s3, emit="updates"), getattr(Bucket, moment), []
+        job, original, outages = Job(tmp_path, SUMS, s3, emit="updates"), getattr(S3Storage, moment), []
         job.run(("a", 1))
 
         def killing(*args):
@@ -452,7 +454,7 @@ class TestOnS3:
                 s3.start()
             outages.append(error.message)
 
-        monkeypatch.setattr(Bucket, moment, killing)
+        monkeypatch.setattr(S3Storage, moment, killing)
         monkeypatch.setattr(Outage, "_note", restart)
         monkeypatch.setattr("ubik_duck.connectors.delta.sink.DeltaSink.patience", 120)
         try:
@@ -460,4 +462,4 @@ class TestOnS3:
         finally:
             if s3.process.poll() is not None:
                 s3.start()
-        assert "not available" in outages[0]
+        assert "cannot be reached" in outages[0]

@@ -72,7 +72,7 @@ def test_a_change_that_finds_no_row_stops_the_job(tmp_path, sql):
     for commit in sorted((tmp_path / "out/_delta_log").glob("*.json"))[:-1]:
         commit.unlink()
     error = refusal("SINK_ERROR", job.run, ("a", 2))
-    assert "lacks a row" in error.message and len(job.table.rows()) == 2
+    assert "lacks the row" in error.message and len(job.table.rows()) == 2
     accept(error)
     assert len(job.run()) == 3
 
@@ -110,11 +110,12 @@ def test_the_feed_has_only_what_changed(tmp_path, partition_by):
 @pytest.mark.long
 @pytest.mark.xdist_group("s3")
 def test_the_feed_on_s3(tmp_path, s3):
-    from ubik_duck.connectors.delta.places import Bucket, commit_file
+    from ubik_duck.connectors.delta.log import commit_file
+    from ubik_duck.connectors.storage import S3Storage
 
     check_the_feed_has_only_what_changed(job := Job(tmp_path, COUNTS, s3, emit="changes", partition_by="k"))
     with pytest.raises(FileExistsError):
-        Bucket(job.table.uri).write_new(commit_file(0), b"{}")
+        S3Storage(job.table.uri).write_new(commit_file(0), b"{}")
 
 
 @pytest.mark.long

@@ -67,7 +67,7 @@ def test_the_position_of_an_older_version_is_taken_and_renewed(job):
     with duckdb.connect(job) as con:
         progress = json.loads(query(con, "SELECT progress FROM job.ubik.job")[0][0])
         progress["streams"][""]["position"] = {"rows": 200, "checksum": zlib.crc32(b'{"v":1,"t":"01:30:00"}' * 128)}
-        con.execute("UPDATE job.ubik.job SET progress = ?", [json.dumps(progress)]).fetchall()
+        con.execute("UPDATE job.ubik.job SET format_version = 2, progress = ?", [json.dumps(progress)]).fetchall()
     refusal("SOURCE_CHANGED", run_rows, TOTAL, frame.assign(v=2), checkpoint=job)
     assert run_rows(TOTAL, frame, checkpoint=job) == []
     frame.loc[100, "v"] = 2

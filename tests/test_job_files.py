@@ -5,7 +5,7 @@ import pytest
 from support import append, at, read_ndjson, refusal, ubik
 
 from ubik_duck.api.job_file import read_job
-from ubik_duck.api.secrets import Secrets
+from ubik_duck.connectors.secrets import Secrets
 
 
 @pytest.fixture

@@ -21,7 +21,8 @@ from scripts import kafka_broker  # noqa: E402
 from scripts.loopback import free_port  # noqa: E402
 from ubik_duck.connectors.kafka.client import Clients, within  # noqa: E402
 from ubik_duck.connectors.kafka.sink import TopicSink  # noqa: E402
-from ubik_duck.connectors.sink import Delivery, Unavailable  # noqa: E402
+from ubik_duck.connectors.retry import Unavailable  # noqa: E402
+from ubik_duck.connectors.sink import Delivery  # noqa: E402
 from ubik_duck.duck.results import Results  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("kafka")

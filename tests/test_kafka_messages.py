@@ -11,6 +11,7 @@ from support import append, compacted, run_rows
 
 kafka = pytest.importorskip("confluent_kafka")
 from scripts import kafka_broker  # noqa: E402
+from ubik_duck.checkpoint.migrate.connectors import receipt as migrated  # noqa: E402
 from ubik_duck.connectors.kafka import sink as kafka_sink  # noqa: E402
 from ubik_duck.connectors.sink import Delivery, Refused  # noqa: E402
 from ubik_duck.duck.engine import scratch  # noqa: E402
@@ -54,7 +55,7 @@ def placed_by(cluster, partitioner):
 
 @pytest.mark.long
 def test_a_new_job_places_keys_as_java_does_and_a_stored_one_as_it_did(cluster):
-    for receipt, partitioner in (({}, "murmur2_random"), ({"since": {}}, "consistent_random")):
+    for receipt, partitioner in (({}, "murmur2_random"), (migrated(2, "kafka://", {"since": {}}), "consistent_random")):
         topic, job = cluster.topic(), uuid.uuid4().hex
         first = 0
         if receipt:
@@ -77,7 +78,8 @@ def test_a_first_delivery_with_no_receipt_tells_how_keys_were_placed(cluster, mo
         with opened(cluster, topic, {"partitioner": "consistent_random"} if is_stored else {}) as sink:
             sink.deliver(Delivery(job, 0, results(KEYS), NEW, (0,)))
     with opened(cluster, topic) as sink:
-        receipt = sink.deliver(Delivery(job, 0, results(KEYS), {}, (0,)))
+        receipt = migrated(2 if is_stored else 3, "kafka://", {})
+        receipt = sink.deliver(Delivery(job, 0, results(KEYS), receipt, (0,)))
         sink.deliver(Delivery(job, 20, results(KEYS), receipt, (0,)))
     messages = placed(cluster, topic)
     assert (len(messages), len(set(messages))) == (40, 20)

@@ -8,8 +8,7 @@ from delta_support import Delta
 from s3_support import ParquetOnS3
 from support import every, oracle, refusal
 
-from ubik_duck.connectors.delta import address
-from ubik_duck.connectors.parquet import sink as parquet_sink
+from ubik_duck.connectors.schemes import parse_target
 from ubik_duck.connectors.sink import Delivery, Refused, Revision
 from ubik_duck.duck.engine import carry, integers, scratch
 from ubik_duck.duck.results import Results
@@ -20,7 +19,7 @@ LONG = f"{10**38}::HUGEINT"
 
 
 def sink_at(to, partition_by=None):
-    target = (address if to.startswith("delta") else parquet_sink).target(to)
+    target = parse_target(to)
     return target.open(parse_options({"to": to, "partition_by": partition_by}), None)
 
 
@@ -88,7 +87,7 @@ def test_the_delete_of_a_refused_row_takes_no_other(tmp_path, revision, partitio
     table, how = Delta(tmp_path), {"keys": (1,), "revision": revision}
     (sink := sink_at(table.to, partition_by)).deliver(delivery(good, **how))
     delete = delivery(bad, first=1, deletes=[1], **how)
-    assert "lacks a row" in refusal("SINK_ERROR", sink.deliver, delete).message
+    assert "lacks the row" in refusal("SINK_ERROR", sink.deliver, delete).message
     sink.deliver(replace(delete, has_refused=True))
     assert len(table.rows()) == 1
 

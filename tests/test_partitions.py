@@ -11,7 +11,7 @@ from s3_support import ParquetOnS3, PartitionedParquet
 from support import append, refusal, rows_of
 
 import ubik_duck
-from ubik_duck.connectors.parquet import folders
+from ubik_duck.connectors import storage
 
 SQL = "SELECT id, id % 3 AS k FROM e"
 TEXTS = [
@@ -119,8 +119,8 @@ def test_a_new_sink_may_have_other_partitions(run, tmp_path):
 def test_a_torn_delivery_is_mended(run, sink, monkeypatch):
     run(0, 1)
     with monkeypatch.context() as patch:
-        for folder in (folders.LocalFolder, folders.S3Folder):
-            patch.setattr(folder, "add", lambda *args, add=folder.add: (add(*args), 1 / 0))
+        for folder in (storage.LocalStorage, storage.S3Storage):
+            patch.setattr(folder, "write", lambda *args, add=folder.write: (add(*args), 1 / 0))
         for files in (3, 4, 5):
             with pytest.raises(ZeroDivisionError):
                 run(*range(2, 9) if files == 3 else ())
@@ -144,7 +144,7 @@ def test_a_lost_file_and_an_older_checkpoint_are_refused(run, sink, tmp_path):
 def test_a_run_lists_the_sink_only_as_it_begins(run, sink, monkeypatch):
     run(0)
     listings = []
-    for folder in (folders.LocalFolder, folders.S3Folder):
+    for folder in (storage.LocalStorage, storage.S3Storage):
         patch = lambda *args, files=folder.files: (listings.append(args[1:]), files(*args))[1]  # noqa: E731
         monkeypatch.setattr(folder, "files", patch)
     run(*range(1, 9), batch_rows=1, roll_rows=1)

@@ -8,8 +8,8 @@ from support import append, refusal, ubik
 
 import ubik_duck
 from ubik_duck.api.job_file import read_job
-from ubik_duck.api.secrets import Secrets
-from ubik_duck.connectors.targets import parse_target
+from ubik_duck.connectors.schemes import parse_target
+from ubik_duck.connectors.secrets import Secrets
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from support import append, every, folded, oracle, query, read_ndjson, refusal, 
 import ubik_duck
 from ubik_duck.checkpoint import outbox
 from ubik_duck.checkpoint.store import Store
-from ubik_duck.connectors.sink import Refused, Sink, Unavailable
+from ubik_duck.connectors.retry import Unavailable
+from ubik_duck.connectors.sink import Refused, Sink
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*skipped")
 ROWS = [{"k": i % 5, "v": v} for i, v in enumerate([1, 2, 13, 4, 5, 13, 13, 13, 9, 10, 11, 20, 21, 13, 13])]

@@ -20,6 +20,7 @@ from support import at, every, read_ndjson, refusal, rows_of, run_rows
 import ubik_duck
 from scripts import local_ray, s3_server
 from ubik_duck.connectors.s3 import client, object_file, source
+from ubik_duck.connectors.source import ReadContext
 from ubik_duck.formats import text
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -168,7 +169,7 @@ def test_a_quiet_prefix_is_listed_less_and_less_often(lake, monkeypatch):
     objects = source.Objects(lake.url, ubik_duck.options.parse_options({"follow": True}), (), ())
     monkeypatch.setattr(objects._prefix, "objects", lambda: listings.append(now[0]) or [])
     monkeypatch.setattr(source, "time", type("Clock", (), {"monotonic": lambda: now[0], "sleep": lambda _: None}))
-    chunks = objects.read({}, None)
+    chunks = objects.read({}, ReadContext())
     for now[0] in range(40):
         next(chunks)
     assert listings == [0, 1, 3, 7, 15, 25, 35]

@@ -6,7 +6,7 @@ from formats.thaw import thaw
 from support import append, at, every, in_any_order, oracle, query, refusal
 
 import ubik_duck
-from ubik_duck.connectors.table_sink import DuckTable
+from ubik_duck.connectors.duckdb.sink import DuckTable
 
 UNPAID = "SELECT k, sum(v) AS due FROM e GROUP BY k HAVING due > 0"
 TOP_TWO = "SELECT k, sum(v) AS s FROM e GROUP BY k ORDER BY s DESC, k LIMIT 2"

@@ -7,8 +7,8 @@ from support import every, refusal
 from test_sink_contract import Table
 from test_table_mirror import TOP_TWO, UNKEYED, UNPAID, Job, small_deliveries  # noqa: F401
 
+from ubik_duck.connectors.schemes import parse_target
 from ubik_duck.connectors.sink import Delivery, Refused, Revision
-from ubik_duck.connectors.targets import parse_target
 from ubik_duck.duck.engine import carry, open_threadless
 from ubik_duck.duck.results import Results
 from ubik_duck.options import Options

@@ -73,9 +73,9 @@ def _write(run: Run, sieve: Sieve | None, batch: Batch) -> Progress:
     """One transaction holds each stream's position and clock, the state, and the results that they gave."""
     with batch.partials(run.store) as partials, run.state.commit(batch.parcels) as progress:
         for key, share in batch.shares.items():
-            stream = progress.streams[key]
+            stream, source = progress.streams[key], run.job.inputs[key].source
             share.add_to(stream)
-            stream.backlog = run.job.inputs[key].source.backlog_to_record(stream.position)
+            stream.backlog = source.remaining(stream.position) if source.is_remote else None
             if share.rejects:
                 outbox.append_rejects(run.store, stream.name, share.rejects.rows)
         if any(share.has_state for share in batch.shares.values()):

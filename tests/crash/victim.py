@@ -12,7 +12,7 @@ import threading
 
 from ubik_duck.api import cli
 from ubik_duck.checkpoint import outbox, store
-from ubik_duck.connectors import table_sink
+from ubik_duck.connectors.duckdb import sink as table_sink
 from ubik_duck.runtime import delivery
 
 left = int(sys.argv[1])

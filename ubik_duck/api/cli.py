@@ -17,12 +17,12 @@ from typing import Any, NoReturn
 
 import duckdb
 
+from ..connectors.secrets import Secrets
 from ..errors import UbikError, describe
 from ..options import DECLARED, duration, parse_options
 from ..runtime import cautions
 from .planning import plan_job
 from .progress_bar import CLEAR_LINE
-from .secrets import Secrets
 from .stream import Stream
 
 _EXAMPLE = 'ubik --from sales.ndjson "SELECT region, sum(amount) FROM sales GROUP BY region"'
@@ -282,7 +282,7 @@ def _run_on_checkpoint(command: str, argv: Sequence[str]) -> None:
 
 def _run_job(argv: Sequence[str], signals: _Signals, secrets: Secrets) -> None:
     def warn(message: str) -> None:
-        _report({"warning": secrets.hidden_in(message)})
+        _report({"warning": secrets.redact(message)})
 
     parser = _parser()
     args = parser.parse_args(argv)
@@ -297,7 +297,7 @@ def _run_job(argv: Sequence[str], signals: _Signals, secrets: Secrets) -> None:
         warn(caution)
     with Stream(job) as planned:
         if args.explain:
-            _write(secrets.hidden_in(planned.explain()).encode() + b"\n")
+            _write(secrets.redact(planned.explain()).encode() + b"\n")
             return
         signals.stream, planned._warn = planned, warn
         with _reporting_stats(planned, stats_seconds):
@@ -330,7 +330,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _discard_stdout()
     except Exception as caught:
         error = _as_ours(caught)
-        message, hint = map(secrets.hidden_in, (error.message, error.hint))
+        message, hint = map(secrets.redact, (error.message, error.hint))
         _report({"error": {"code": error.code, "message": message, "hint": hint}})
         _discard_stdout()
         return 1 if signals.stream and signals.stream._has_run else 2

@@ -14,8 +14,8 @@ from ..checkpoint.identity import Job
 from ..checkpoint.progress import Progress, Stats
 from ..checkpoint.store import Store
 from ..connectors.files.source import Files
+from ..connectors.schemes import parse_target
 from ..connectors.source import Position, Source
-from ..connectors.targets import parse_target
 from ..duck.engine import value
 from ..options import Options
 from ..runtime.job import PlannedJob

@@ -11,10 +11,10 @@ from typing import Any
 from urllib.parse import quote
 
 from ..connectors.postgres.address import is_within_password
+from ..connectors.secrets import Secrets
 from ..errors import UbikError, describe
 from ..options import DECLARED, OF_A_STREAM, require_known
 from ..runtime.inputs import about
-from .secrets import Secrets
 
 # Besides the options, each with its type.
 _OWN_KEYS = {

@@ -11,6 +11,7 @@ from ..errors import UbikError
 from . import version1
 from .identity import Job
 from .journal import Journal
+from .migrate import connectors
 from .progress import Progress
 
 FORMAT_VERSION = 3
@@ -34,4 +35,8 @@ def has_journal(version: int) -> bool:
 def decode(version: int, job: dict[str, Any], progress: dict[str, Any], journal: Journal) -> tuple[Job, Progress]:
     if version == 1:
         job, progress = version1.job(job), version1.progress(progress)
+    for key, stream in progress["streams"].items():
+        stream["position"] = connectors.position(version, job["sources"][key], stream["position"])
+    if receipt := connectors.receipt(version, job["to"], progress["sinks"].get("to", {})):
+        progress["sinks"]["to"] = receipt
     return Job(**job), journal.completed(Progress.from_json(progress))

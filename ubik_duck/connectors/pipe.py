@@ -12,7 +12,7 @@ from ..formats.compression import Sequential, decoded_blocks
 from ..formats.payloads import Payload
 from ..options import Options
 from .pump import Pump
-from .source import Chunk, Position, Source, Stretch
+from .source import Chunk, Position, ReadContext, Source, Stretch
 
 
 class Pipe(Source):
@@ -21,6 +21,7 @@ class Pipe(Source):
     def __init__(self, name: str, options: Options, named: Collection[str] = ()) -> None:
         self.name = "stdin" if name == "-" else name
         self._options, self._named = options, named
+        self._context = ReadContext()  # until it is read
         self._layout: text.Layout | None = None
         self._pump = Pump(self._raw_blocks(name), 64)
         self._stream = Sequential(self._blocks())
@@ -31,7 +32,7 @@ class Pipe(Source):
 
     def _blocks(self) -> Iterator[bytes]:
         while not self._pump.ended:
-            yield b"".join(self._pump.take(16, self.patience / 4))
+            yield b"".join(self._pump.take(16, self._context.poll_seconds / 4))
 
     def _sniff(self) -> bytes:
         head = self._stream.peek(0, text.HEAD_BYTES)
@@ -54,7 +55,8 @@ class Pipe(Source):
             is_whole = self._stream.ended and len(body) < text.HEAD_BYTES
             yield self._layout.payload(body if is_whole else self._layout.whole_records(body))
 
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
+        self._context = context
         while not self._layout and not self._stream.ended:
             yield None
             self._sniff()

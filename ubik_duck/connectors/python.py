@@ -7,7 +7,7 @@ import decimal
 import itertools
 import json
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -19,10 +19,15 @@ from ..errors import UbikError
 from ..formats.payloads import CHUNK_ROWS, TEXT, JsonText, Payload, TypedRows, Unreadable
 from ..options import Options
 from .pump import Pump
-from .source import Chunk, Position, Source, Stretch
+from .source import Chunk, Position, ReadContext, Source, Stretch
 
 _QUEUED = 8192  # items that are drawn ahead
 _ROWS = "__ubik_checked"
+
+
+def _position(rows: int, columns: dict[str, int]) -> Position:
+    """Return a table's position. One whose `ends` is set has that checksum in place of those of its columns."""
+    return {"rows": rows, "columns": columns, "ends": None}
 
 
 class Table(Source):
@@ -54,7 +59,7 @@ class Table(Source):
         return sums
 
     def _checksum_of_ends(self, rows: int) -> int:
-        """Return what a checkpoint of format version 1 or 2 knows the first so many rows by."""
+        """Return a checksum of the first and the last 64 of the first so many rows."""
         some = min(rows, 64)
         ends = pa.concat_tables([self._table.slice(0, some), self._table.slice(rows - some, some)])
         return zlib.crc32("".join(TypedRows(ends, self._types).texts()[TEXT].to_pylist()).encode())
@@ -62,8 +67,8 @@ class Table(Source):
     def _starts_as(self, position: Position) -> bool:
         if (rows := position["rows"]) > len(self._table):
             return False
-        if "columns" not in position:
-            return bool(position["checksum"] == self._checksum_of_ends(rows))
+        if position["ends"] is not None:
+            return bool(position["ends"] == self._checksum_of_ends(rows))
         return bool(position["columns"] == self._summed(dict.fromkeys(position["columns"], 0), 0, rows))
 
     def check(self, position: Position) -> None:
@@ -75,19 +80,19 @@ class Table(Source):
             )
         self._verified = dict(position)
 
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
         first, sums = position.get("rows", 0), position.get("columns", {})
-        names = [name.lower() for name in (self._types if columns is None else columns)] if self._checked else []
+        wanted = self._types if context.columns is None else context.columns
+        names = [name.lower() for name in wanted] if self._checked else []
         new = {name: 0 for name in names if name not in sums}
         sums = sums | self._summed(new, 0, first)
         if first and new:
-            yield Chunk(Unreadable(), {"rows": first, "columns": sums})
+            yield Chunk(Unreadable(), _position(first, sums))
         for start in range(first, len(self._table), self._rows):
             rows = self._table.slice(start, self._rows)
             end = start + len(rows)
             sums = self._summed(sums, start, end)
-            after = {"rows": end, "columns": sums}
-            yield Chunk(TypedRows(rows, self._types), after, (Stretch("row ", first_line=start + 1),))
+            yield Chunk(TypedRows(rows, self._types), _position(end, sums), (Stretch("row ", first_line=start + 1),))
 
     def remaining(self, position: Position) -> int:
         return len(self._table) - int(position.get("rows", 0))
@@ -156,9 +161,9 @@ class Items(Source):
         self._taken = self._taken or self._take(1.0)
         return iter(self._taken)
 
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
         while self._taken or not (self._pump and self._pump.ended):
-            payloads, self._taken = self._taken or self._take(self.patience), []
+            payloads, self._taken = self._taken or self._take(context.poll_seconds), []
             yield from (Chunk(payload, {}, (Stretch("row "),)) for payload in payloads)
             if not payloads:
                 yield None

@@ -63,10 +63,6 @@ class Delivery:
             superseded=frozenset(number - start for number in self.superseded),
         )
 
-    @property
-    def is_one_step(self) -> bool:
-        return not self.steps or self.steps[0] == self.steps[-1]
-
 
 class Holding(enum.Enum):
     """What a sink holds, against the delivery that comes next."""
@@ -85,10 +81,6 @@ class Holding(enum.Enum):
         if count == delivery.end:
             return Holding.THIS_TOO
         return Holding.LESS if count < delivery.first else Holding.MORE
-
-
-class Unavailable(UbikError):
-    """A server or file cannot be reached for now. A delivery may or may not have been made, and is offered again."""
 
 
 class Refused(Exception):
@@ -128,13 +120,13 @@ class Sink:
         holding = self.holding(delivery)
         if holding is Holding.LESS:
             message = f"{self.name} no longer has the results that this job delivered to it."
-            raise UbikError("SINK_ERROR", message, f"Restore it. Or {self.way_out(holding, delivery)}")
+            raise UbikError("SINK_ERROR", message, f"Restore it. Or {self.remedy(holding, delivery)}")
         if holding is Holding.MORE:
             message = (
                 f"{self.name} holds more than the {delivery.first:,} results that the checkpoint says were delivered. "
                 "The checkpoint is an older copy or has lost its .wal file, or something else has written there."
             )
-            hint = f"Put back the newest checkpoint, with its .wal. Or {self.way_out(holding, delivery)}"
+            hint = f"Put back the newest checkpoint, with its .wal. Or {self.remedy(holding, delivery)}"
             raise UbikError("SINK_ERROR", message, hint)
         if holding is Holding.FOREIGN:
             message = f"{self.name} holds data that this job did not write, and will not be overwritten."
@@ -148,7 +140,7 @@ class Sink:
     def holding(self, delivery: Delivery) -> Holding:
         raise NotImplementedError
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+    def remedy(self, holding: Holding, delivery: Delivery) -> str:
         """What else the user can do about LESS or MORE."""
         return "start over with a new checkpoint and an empty sink."
 

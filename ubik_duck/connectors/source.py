@@ -34,60 +34,64 @@ class Chunk:
     partition: int = 0
 
 
+@dataclass(frozen=True)
+class ReadContext:
+    """What a run gives a source to read with."""
+
+    columns: Collection[str] | None = None  # those that a chunk must have, or None for all
+    warn: Callable[[str], None] = lambda message: None  # tells the user at once
+    watermark: Callable[[int], int | None] = lambda partition: None  # it lags behind what has been read
+    may_wait: bool = True  # false if the run has other sources, which a wait would hold up
+
+    @property
+    def poll_seconds(self) -> float:
+        """How long the source may wait for a record before it yields None."""
+        return POLL_SECONDS if self.may_wait else 0.0
+
+
 class Source:
-    """It is rebuilt from its position alone, and hands out each record once and in order."""
+    """A stream of records, each handed out once and in order. It resumes from its position alone.
+
+    A kind of source supplies `sample` and `read`. One that stores a position also supplies `check`.
+    """
 
     name: str  # part of the job's identity; never holds a secret
     replayable = True
     finite = True  # it has an end that a run can wait for
-    waits = True  # a run clears it if it has other sources, which a wait in `read` would hold up
-    warn: Callable[[str], None] = staticmethod(lambda message: None)  # a run sets it, to tell the user at once
-    watermark: Callable[[int], int | None] = staticmethod(lambda partition: None)  # likewise; it lags behind `read`
-
-    @property
-    def patience(self) -> float:
-        """How many seconds `read` may wait for a record."""
-        return POLL_SECONDS if self.waits else 0.0
+    is_remote = False  # only the job can ask it, so each commit records `remaining`, which must then be quick
 
     def sample(self) -> Iterator[Payload]:
-        """Records from across the source, for inferring types. Reading is not affected."""
+        """Yield records from across the source, for inferring types. Reading is not affected."""
+        raise NotImplementedError
+
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
+        """Yield the chunks from the position on, and None whenever nothing is ready."""
         raise NotImplementedError
 
     def check(self, position: Position) -> None:
-        """Raises SOURCE_CHANGED if what was read up to the position is no longer there."""
-
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
-        """Chunks from the position on, with at least these columns, or with all.
-
-        It yields None whenever nothing is ready, and then waits a moment if it `waits`.
-        """
-        raise NotImplementedError
+        """Raise SOURCE_CHANGED if what was read up to the position is no longer there."""
 
     def survey(self) -> Iterator[Payload]:
-        """All that the source holds now, if it can be read without harm."""
+        """Yield all that the source holds now, if it can be read without harm."""
         return iter(())
 
     def origin(self, position: Position) -> Position | None:
-        """The position from which all that was read can be read again, if there is one."""
+        """Return the position from which all that was read can be read again, if there is one."""
         return {} if self.replayable else None
 
     def partitions(self, quiet: bool) -> dict[int, bool]:
-        """Each partition, and whether it has been read to its present end. `quiet` says that `read` yielded None."""
+        """Return whether each partition has been read to its present end. `quiet` says that `read` yielded None."""
         return {0: quiet}
 
     def remaining(self, position: Position) -> int | None:
-        """How many bytes or rows are left, if that is known."""
-        return None
-
-    def backlog_to_record(self, position: Position) -> int | None:
-        """`remaining`, if a reader of the checkpoint could not find it out. Each commit asks, so it must be quick."""
+        """Return how many bytes or rows are left, if that is known."""
         return None
 
     def committed(self, position: Position) -> None:
-        """Tells it that the position is durable."""
+        """Take note that the position is durable."""
 
     def notes(self) -> list[str]:
-        """What the user should know at the end of a run."""
+        """Return what the user should know at the end of a run."""
         return []
 
     def close(self) -> None:

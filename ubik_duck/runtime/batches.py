@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from ..checkpoint.clock import Clock
 from ..checkpoint.progress import StreamProgress
 from ..checkpoint.store import Store
-from ..connectors.source import Position, Source
+from ..connectors.source import Position, ReadContext, Source
 from ..duck.spool import Rows, Spool
 from ..errors import RowFailure, UbikError, reported_as
 from .executors import Outcome, WorkerFactory
@@ -135,7 +135,8 @@ class Batcher:
         for key, stream in job.inputs.items():
             may_gain_columns = job.fitter.samplers[key].has_no_sample
             columns = None if may_gain_columns else job.plan.programs[key].columns
-            self._feeds[key] = Feed(stream, store.progress.streams[key], columns)
+            context = ReadContext(columns, self._run.warn, may_wait=len(job.inputs) == 1)
+            self._feeds[key] = Feed(stream, store.progress.streams[key], context)
         self._schedule = Schedule(list(self._feeds.values()), self._run.state.closing_times, self._run.warn)
         self._pause: Pause | UbikError | None = None  # comes after the chunks that are under way
 

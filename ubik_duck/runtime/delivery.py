@@ -13,12 +13,12 @@ from ..checkpoint import outbox
 from ..checkpoint.progress import REFUSED, Progress
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.files.text_sink import TextFile
+from ..connectors.retry import SINK_RETRIES, Outage
 from ..connectors.sink import Delivery, Receipt, Refused, Sink
 from ..duck.engine import integers, numbers, rows_where
 from ..duck.results import Results
 from ..errors import reported_as
 from .job import PlannedJob
-from .outage import Outage
 from .resuming import has_shown
 from .rolling import Rolling
 from .sieve import as_texts, bad_row
@@ -62,10 +62,10 @@ class Deliverer:
         if job.target:
             is_inside = bool(job.target.path) and store.path == os.path.realpath(job.target.path)
             self._sink = sink = job.target.open(job.options, (lambda: (store.con, DATABASE)) if is_inside else None)
-            self._outage = Outage(self._stop, self._warn, math.inf if job.options.follow else sink.patience)
+            self._outage = Outage(SINK_RETRIES, self._warn, math.inf if job.options.follow else sink.patience)
             delivery = self._delivery(progress, progress.delivered, self._page(progress, progress.delivered))
             with reported_as("SINK_ERROR", _SINK_HINT), contextlib.suppress(Refused):  # as its delivery will be
-                self._outage.attempt(lambda: sink.verify(delivery), wait=True)
+                self._outage.attempt(lambda: sink.verify(delivery), self._stop, wait=True)
         if self._rejects:
             with reported_as("SINK_ERROR", _SINK_HINT):
                 self._rejects.verify(self._rejects_delivery(progress))
@@ -207,7 +207,7 @@ class Deliverer:
             self._was_retyped |= bool(delivery.first) and delivery.receipt.get("types", types) != types
             self._acknowledge(end, receipt | {"types": types} | ({"has_refused": True} if delivery.has_refused else {}))
 
-        if self._outage.attempt(deliver, wait=wait):
+        if self._outage.attempt(deliver, self._stop, wait=wait):
             return True
         if "put_off_end" not in delivery.receipt and delivery.end > delivery.first:
             with self._store.commit() as progress:  # it may be in the sink already, so it must not grow

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import collections
 import time
-from collections.abc import Collection, Generator
+from collections.abc import Generator
+from dataclasses import replace
 
 from ..checkpoint.clock import NO_TIME, Clock, Track
 from ..checkpoint.progress import StreamProgress
-from ..connectors.source import Chunk, Position
+from ..connectors.source import Chunk, Position, ReadContext
 from ..errors import reported_as
 from ..formats.payloads import Unreadable
 from .inputs import Input, about
@@ -18,7 +19,7 @@ from .watermarks import Task
 class Feed:
     """It turns the source's chunks into tasks, each of which is reported back to `took`, in order."""
 
-    def __init__(self, stream: Input, progress: StreamProgress, columns: Collection[str] | None) -> None:
+    def __init__(self, stream: Input, progress: StreamProgress, context: ReadContext) -> None:
         self.stream, self.key = stream, stream.key
         self.is_timed = False  # whether the plan gives it an event time
         self.clock = progress.clock  # after the last task that was taken
@@ -32,16 +33,15 @@ class Feed:
         self._active: frozenset[int] | None = None  # the partitions that hold windows open
         self._lead: collections.deque[tuple[int, int]] = collections.deque()  # each chunk's greatest time, and its rows
         self._lead_rows = 0
-        self._chunks = self._read(dict(progress.position), columns)
-        stream.source.watermark = self._watermark
+        self._chunks = self._read(dict(progress.position), replace(context, watermark=self._watermark))
 
     def _watermark(self, partition: int) -> int | None:
         watermark = self.clock.tracks.get(partition, Track()).watermark
         return watermark if watermark > NO_TIME else None
 
-    def _read(self, position: Position, columns: Collection[str] | None) -> Generator[Chunk | None, None, None]:
+    def _read(self, position: Position, context: ReadContext) -> Generator[Chunk | None, None, None]:
         with about(self.stream.label), reported_as("SOURCE_ERROR", "Check the source, and run again to resume."):
-            yield from self.stream.source.read(position, columns)
+            yield from self.stream.source.read(position, context)
         self.has_ended = True
 
     def poll(self) -> list[Task]:

@@ -13,7 +13,7 @@ from typing import Any
 import duckdb
 
 from ..checkpoint.progress import SOURCE
-from ..connectors.origins import open_source
+from ..connectors.schemes import open_source
 from ..connectors.source import STAR, Source
 from ..duck.quoting import commas, fold
 from ..duck.typed_table import collated_columns, collation_refusal

@@ -12,8 +12,8 @@ from .. import durability
 from ..checkpoint.identity import Job
 from ..checkpoint.progress import SOURCE, Progress, Stats, StreamProgress
 from ..checkpoint.store import Store
+from ..connectors.schemes import parse_target
 from ..connectors.source import Source
-from ..connectors.targets import parse_target
 from ..duck import datatypes
 from ..duck.typed_table import TypedTable, collation_refusal
 from ..errors import UbikError, reported_as

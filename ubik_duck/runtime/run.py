@@ -41,8 +41,6 @@ class Run:
         self.state = _state(self.store, job.options)
         self._server = Server(self.state)
         self.is_open = False
-        for source in job.sources:
-            source.warn = warn
 
     def open(self) -> None:
         """Everything that can refuse the job does so before the checkpoint is written to."""
@@ -55,7 +53,7 @@ class Run:
             self.delivery.open(store.progress)
             self.state.check(job.plan)
             if job.evolution and not job.starts_over:
-                said = evolve(job, job.evolution, store, self.stop)
+                said = evolve(job, job.evolution, store, self.stop, self.warn)
             else:
                 store.reopen_for_writing()
         else:

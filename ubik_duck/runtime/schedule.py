@@ -41,8 +41,6 @@ class Schedule:
         self._ticked = 0.0  # when event time last moved by the clock
         self._held_since: dict[str, float] = {}
         self._has_warned = False
-        for feed in feeds:
-            feed.stream.source.waits = len(feeds) == 1
 
     def committed(self) -> None:
         self._closing_times = None
@@ -67,7 +65,7 @@ class Schedule:
     def _poll(self, feed: Feed) -> list[Task]:
         began = time.monotonic()
         tasks = feed.poll()
-        if feed.quiet_since and not feed.stream.source.waits:
+        if feed.quiet_since and len(self._feeds) > 1:
             self._rests_until[feed.key] = feed.polled + max(_REST_SECONDS, _RESTING * (feed.polled - began))
         self._was_idle &= feed.is_idle or feed.has_ended
         return tasks

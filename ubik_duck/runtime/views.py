@@ -11,8 +11,9 @@ import duckdb
 from .. import disk
 from ..checkpoint import outbox
 from ..checkpoint.store import DATABASE, Store
-from ..connectors import table_sink
-from ..connectors.table_sink import connect_shared
+from ..connectors.address import split_scheme
+from ..connectors.duckdb import sink as table_sink
+from ..connectors.duckdb.sink import connect_shared
 from ..duck.engine import Connection, without_progress_bar
 from ..duck.quoting import ident, unique
 from ..duck.results import Results
@@ -55,7 +56,8 @@ class Views:
         return outbox.read_rejects(store, store.progress, 0, store.progress.rejects)
 
     def results(self, store: Store) -> Results:
-        if store.job.to and store.job.to.startswith("duckdb://") and (target := table_sink.target(store.job.to)):
+        scheme, rest = split_scheme(store.job.to or "")
+        if scheme == "duckdb" and (target := table_sink.target(rest)):
             with reported_as("SINK_ERROR", "Check the sink's file and its permissions."):
                 return self._sink_table(store, target) or self._no_results_yet(store)
         if not (store.job.relation and self._emission(store).retains):

@@ -8,7 +8,7 @@ from ...duck import datatypes, nesting
 from ...duck.datatypes import Type
 from ...duck.quoting import unique
 from ...errors import unsupported
-from ..partitioning import partition_columns
+from ..parquet.partitions import partition_columns
 
 SIGNED = frozenset({"tinyint", "smallint", "integer", "bigint"})
 TIMES = frozenset({"date", "timestamp", datatypes.ZONED})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -13,8 +14,8 @@ import pyarrow as pa
 from deltalake.transaction import AddAction, RemoveAction
 from pyarrow import compute, parquet
 
-from ..partitioning import NULL_FOLDER
-from .places import Place
+from ..parquet.partitions import NULL_FOLDER
+from ..storage import Storage
 
 _FOLDER_LENGTH, _PATH_LENGTH = 200, 600  # readers take a partition's value from the log, so a long name can be cut
 _BOUND_LENGTH = 256
@@ -27,9 +28,9 @@ def entry(files: pa.Table, number: int) -> Entry:
     return {name: files[name][number].as_py() for name in ("path", "partition") if name in files.column_names}
 
 
-def read(place: Place, entry: Entry, schema: pa.Schema) -> pa.Table:
+def read(storage: Storage, entry: Entry, schema: pa.Schema) -> pa.Table:
     """With the schema's columns: a file lacks those of its partition, and those that the table has gained since."""
-    file = parquet.ParquetFile(pa.BufferReader(place.read(unquote(entry["path"]))), coerce_int96_timestamp_unit="us")
+    file = parquet.ParquetFile(pa.BufferReader(storage.read(unquote(entry["path"]))), coerce_int96_timestamp_unit="us")
     rows, partition = file.read(), entry.get("partition") or {}
     columns = [
         rows[field.name]
@@ -40,7 +41,7 @@ def read(place: Place, entry: Entry, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, schema.names)
 
 
-def write(place: Place, rows: pa.Table, partition_by: Sequence[str], within: str = "") -> AddAction:
+def write(storage: Storage, rows: pa.Table, partition_by: Sequence[str], within: str = "") -> AddAction:
     """Write rows that are all of one partition, and return the action that adds their file."""
     partition = {name: _partition_value(rows[name][0]) for name in partition_by}
     longest = min(_FOLDER_LENGTH, _PATH_LENGTH // max(len(partition), 1))
@@ -50,7 +51,8 @@ def write(place: Place, rows: pa.Table, partition_by: Sequence[str], within: str
     path = within + "/".join([*folders, f"part-{uuid.uuid4()}.parquet"])
     rows, buffer = rows.drop_columns(list(partition_by)), pa.BufferOutputStream()
     parquet.write_table(rows, buffer, compression="zstd", store_schema=False)
-    place.write(path, data := buffer.getvalue().to_pybytes())
+    storage.write(path, data := buffer.getvalue().to_pybytes())
+    storage.sync([os.path.dirname(path)])
     return AddAction(path, len(data), partition, now(), True, _statistics(rows))
 
 

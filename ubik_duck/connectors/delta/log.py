@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
+from ...duck.datatypes import Type
+from ...duck.engine import registered, scratch, value
+from ...duck.quoting import commas
 from ...errors import UbikError
+from ..address import s3_path
+from ..s3 import client as s3
+from ..sink import RESULTS_KEPT
+from ..storage import LocalStorage, Storage
+from . import data_files
 from .data_files import in_log, now
-from .places import LOG, Place, commit_file
 
+_LOG = "_delta_log"
 _NO_ZONE = "timestampNtz"
 _HARMLESS_FEATURES = frozenset({_NO_ZONE, "v2Checkpoint", "vacuumProtocolCheck", "variantType"})
 # These ask nothing of a commit, unless a setting or a column turns them on.
@@ -26,6 +36,32 @@ _PASSIVE_FEATURES = frozenset(
 )
 
 Action = dict[str, Any]  # a line of a commit
+
+
+def commit_file(version: int) -> str:
+    return f"{_LOG}/{version:020}.json"
+
+
+def _s3_settings() -> dict[str, str]:
+    """Return deltalake's settings for S3. The job tries again by itself, and goes on with its work in between."""
+    settings = {"conditional_put": "etag", "max_retries": "1", "retry_timeout": "2s"}
+    settings |= {"connect_timeout": "3s", "timeout": "15s"}
+    if endpoint := s3.other_endpoint():
+        settings |= {"AWS_ENDPOINT_URL": endpoint, "allow_http": str(endpoint.startswith("http://")).lower()}
+    return settings
+
+
+def _s3_failure(path: str, text: str) -> UbikError | None:
+    """Return the error for a request that failed within deltalake, which gives the server's answer only as text."""
+    code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", text)) else ""
+    status = int(found[1]) if (found := re.search(r"status code: (\d{3})", text)) else 0
+    if not status and re.search("necessary privileges|valid authentication", text):
+        status = 403
+    if status or code:
+        return s3.failure("SINK_ERROR", path, status, code)
+    if re.search("HTTP error|error sending request|timed out|body error", text):
+        return s3.unavailable("SINK_ERROR", path, "no answer")
+    return None
 
 
 def _properties(numbers: Mapping[str, int]) -> CommitProperties:
@@ -48,8 +84,9 @@ class Overtaken(DeltaError):
 class Log:
     """`numbers` are application transaction versions, by application."""
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self._is_local = storage, isinstance(storage, LocalStorage)
+        self._settings = None if self._is_local else _s3_settings()
         self._loaded: DeltaTable | None = None
         self._stamp: object = None  # of the newest commit that is loaded
 
@@ -68,18 +105,45 @@ class Log:
 
     def refresh(self) -> None:
         """Reads only the new commits, unless the table has been removed or replaced."""
-        place = self._place
-        if self.exists and self._stamp and self._stamp == place.stamp(commit_file(self.version)):
+        storage = self._storage
+        if self.exists and self._stamp and self._stamp == storage.stamp(commit_file(self.version)):
             self._table.update_incremental()
         else:
             self._loaded = None
-            place.mend_log()
+            self._mend()
             with contextlib.suppress(TableNotFoundError):
-                self._loaded = DeltaTable(place.uri, storage_options=place.settings) if LOG in place.names() else None
-        self._stamp = place.stamp(commit_file(self.version)) if self.exists else None
+                self._loaded = (
+                    DeltaTable(storage.url, storage_options=self._settings) if _LOG in storage.names() else None
+                )
+        self._stamp = storage.stamp(commit_file(self.version)) if self.exists else None
+
+    def _mend(self) -> None:
+        """Remove what a power cut has left of a commit. A file is named once it is whole, so only that leaves one empty."""
+        names = self._storage.names(_LOG) if self._is_local else ()
+        if newest := max((name[:20] for name in names if re.fullmatch(r"\d{20}\.json", name)), default=None):
+            paths = [
+                f"{_LOG}/{name}" for name in ("_last_checkpoint", f"{newest}.checkpoint.parquet", f"{newest}.json")
+            ]
+            torn = [i for i, path in enumerate(paths, 1) if (stamp := self._storage.stamp(path)) and not stamp.size]
+            for path in paths[: max(torn, default=0)]:  # each refers to the next
+                self._storage.remove(path)
+
+    def sync(self, versions: range) -> None:
+        """Make these commits durable, which deltalake does not."""
+        written = [f"{_LOG}/{version:020}.{kind}" for version in versions for kind in ("json", "checkpoint.parquet")]
+        self._storage.sync([*written, f"{_LOG}/_last_checkpoint", _LOG, ""])
+
+    def explained(self, error: Exception) -> UbikError:
+        """Return our error for one of deltalake's, which lays its causes out as a coloured tree."""
+        url = self._storage.url
+        text = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).replace("↳", ":").split()).replace(" :", ":")[:1000]
+        if not self._is_local and (failure := _s3_failure(s3_path(url), text)):
+            return failure
+        hint = f"Fix the table and run again. {RESULTS_KEPT}"
+        return UbikError("SINK_ERROR", f"The Delta table {url} cannot be used: {text}", hint)
 
     def is_behind(self) -> bool:
-        return self._place.stamp(commit_file(self.version + 1)) is not None
+        return self._storage.stamp(commit_file(self.version + 1)) is not None
 
     def number(self, app: str) -> int | None:
         return self._table.transaction_version(app) if self.exists else None
@@ -105,7 +169,7 @@ class Log:
         """Yield the commits after the application's last, newest first, as far as the log still has them."""
         for version in range(self.version, -1, -1):
             try:
-                lines = self._place.read(commit_file(version)).splitlines()
+                lines = self._storage.read(commit_file(version)).splitlines()
             except FileNotFoundError:
                 return
             actions = [json.loads(line) for line in lines if line.strip()]
@@ -127,16 +191,16 @@ class Log:
             if re.search(r'"delta\.(generation|identity|invariants)', field.to_json()):
                 asked.append(f"a rule for the column {field.name}")
         if asked:
-            message = f"The Delta table {self._place.uri} has {asked[0]}, which this sink does not support."
+            message = f"The Delta table {self._storage.url} has {asked[0]}, which this sink does not support."
             raise UbikError("SINK_ERROR", message, "Take that off the table, or let the job create its own.")
 
     def create(self, schema: pa.Schema, partition_by: list[str], numbers: Mapping[str, int]) -> None:
         create_table_with_add_actions(
-            self._place.uri,
+            self._storage.url,
             Schema.from_arrow(schema),
             [],
             partition_by=partition_by,
-            storage_options=self._place.settings,
+            storage_options=self._settings,
             commit_properties=_properties(numbers),
         )
         self._step_to(0)
@@ -163,13 +227,13 @@ class Log:
             where = {"path": in_log(file.path), "partitionValues": file.partition_values}
             commit.append({"cdc": where | {"size": file.size, "dataChange": False}})
         version = self.version + 1
-        self._place.write_new(commit_file(version), "".join(f"{json.dumps(action)}\n" for action in commit).encode())
+        self._storage.write_new(commit_file(version), "".join(f"{json.dumps(action)}\n" for action in commit).encode())
         self._tidy_up(version)
 
     def _tidy_up(self, version: int) -> None:
         """Write a checkpoint of the log if one is due, as deltalake does after its own commits."""
         if (version + 1) % int(self._table.metadata().configuration.get("delta.checkpointInterval", 100)) == 0:
-            table = DeltaTable(self._place.uri, version, storage_options=self._place.settings)
+            table = DeltaTable(self._storage.url, version, storage_options=self._settings)
             table.create_checkpoint()
             if self._is_on("enableExpiredLogCleanup", "true"):
                 table.cleanup_metadata()
@@ -197,7 +261,39 @@ class Log:
             self._step_to(version + 1)
 
     def _step_to(self, version: int) -> None:
-        self._place.sync_log(range(version, version + 1))
+        self.sync(range(version, version + 1))
         self.refresh()
         if self.version != version:
             raise Overtaken
+
+
+def is_edited(log: Log, storage: Storage, app: str, columns: dict[str, Type]) -> bool:
+    """Return whether these columns have other rows than the application's last commit left, as far as the log tells."""
+    gains, partitions = collections.Counter[str](), dict[str, dict[str, str | None]]()
+    for gain, file in _file_actions(log, app):
+        gains[path := unquote(file["path"])] += gain
+        partitions[path] = file.get("partitionValues") or partitions.get(path, {})
+    try:
+        return (
+            sum(gain * _checksum(storage, path, partitions[path], columns) for path, gain in gains.items() if gain) != 0
+        )
+    except FileNotFoundError:  # VACUUM has removed the earlier rows
+        return True
+
+
+def _file_actions(log: Log, app: str) -> Iterator[tuple[int, Action]]:
+    """Yield 1 with each file that was added to change data since that commit, and -1 with each that was removed."""
+    for actions in log.commits_since(app):
+        for action in actions:
+            for kind, gain in (("add", 1), ("remove", -1)):
+                if action.get(kind) and action[kind]["dataChange"]:
+                    yield gain, action[kind]
+
+
+def _checksum(storage: Storage, path: str, partition: dict[str, str | None], columns: dict[str, Type]) -> int:
+    """Return the sum of the hashes of a file's rows."""
+    entry = {"path": in_log(path), "partition": {name: text or None for name, text in partition.items()}}
+    rows = data_files.read(storage, entry, pa.schema((name, pa.string()) for name in columns))
+    cells = commas(f"TRY_CAST(#{i} AS {kind})::VARCHAR" for i, kind in enumerate(columns.values(), 1))
+    with registered(scratch(), "__ubik_file", rows) as con:
+        return int(value(con, f"SELECT coalesce(sum(md5_number_lower([{cells}]::VARCHAR)), 0) FROM __ubik_file"))

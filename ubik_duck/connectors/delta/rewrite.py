@@ -13,10 +13,11 @@ from pyarrow import compute
 from ...duck import datatypes, nesting
 from ...duck.datatypes import Type, widened
 from ...duck.engine import Connection, integers, numbers, registered, run, value
-from ...duck.quoting import commas, same_keys
+from ...duck.quoting import commas
 from ...errors import UbikError
+from ..mirror.changes import TableChanges
+from ..mirror.commit import Commit
 from ..sink import Delivery, Revision
-from ..table_changes import TableChanges, identifying, numbered
 from .columns import ORDERED, TIMES, stored_type
 
 _FILE_ROWS = 250_000  # a change to one row rewrites its whole file
@@ -29,35 +30,37 @@ class Rewrite:
     The columns are c0, c1, ...: the result's, and then those that only the table has.
     """
 
-    def __init__(self, con: Connection, last: Delivery, columns: dict[str, Type], partitions: Sequence[int]) -> None:
-        self._con, self._last, self._partitions = con, last, partitions
+    def __init__(self, con: Connection, commit: Commit, columns: dict[str, Type], partitions: Sequence[int]) -> None:
+        self._con, self._partitions, last = con, partitions, commit.delivery
+        self._revision, nothing = last.revision, replace(last.results, table=last.results.table.slice(0, 0))
+        # Every delivery is staged here as it is taken, and an empty one ends the commit.
+        end = replace(last, first=last.end, results=nothing, steps=integers([]), deletes=integers([]))
+        self._commit = Commit(end, 0, commit.before)
+        self._keys = commit.keys if last.revision is Revision.BY_KEY else ()
         self._names, self._types = list(columns), list(columns.values())
-        self._taken = 0
         self._loaded: dict[int, int] = {}  # how many rows each file had
         definitions = (f"c{i} {kind}" for i, kind in enumerate(self._types))
         run(con, f"CREATE TABLE mirror ({commas(definitions)}, file BIGINT)")
 
-    def _changes(self, delivery: Delivery) -> TableChanges:
-        results = replace(delivery.results, names=[f"c{i}" for i in range(len(delivery.results.names))])
-        return TableChanges(replace(delivery, results=results), "delivery", "mirror", "pending")
+    def _changes(self, commit: Commit) -> TableChanges:
+        results = commit.delivery.results
+        renamed = replace(commit.delivery, results=replace(results, names=[f"c{i}" for i in range(len(results.names))]))
+        return TableChanges(replace(commit, delivery=renamed), "delivery", "mirror", "pending")
 
     def take(self, delivery: Delivery) -> None:
-        staged_types = list(map(str, self._con.sql("FROM pending").types)) if self._taken else []
-        with registered(self._con, "delivery", numbered(delivery)) as con:
+        part, taken = Commit(delivery), self._commit.staged_rows
+        staged_types = list(map(str, self._con.sql("FROM pending").types)) if taken else []
+        with registered(self._con, "delivery", part.numbered()) as con:
             self._refuse_rounding("delivery", delivery.results.columns())
-            run(con, "; ".join(self._changes(delivery).stage(staged_types)))
+            run(con, "; ".join(self._changes(part).stage(staged_types)))
         for i in self._partitions:  # to Delta an empty partition value is NULL
             if stored_type(self._types[i]).id == "varchar" and i not in self._keys:
                 run(con, f"UPDATE pending SET c{i} = NULL WHERE c{i}::VARCHAR = ''")
-        self._taken += len(delivery.results.table)
+        self._commit = replace(self._commit, staged_rows=taken + len(delivery.results.table))
 
     @property
     def replaces_all(self) -> bool:
-        return self._last.replaces_from is not None and self._last.replaces_from >= self._last.end - self._taken
-
-    @property
-    def _keys(self) -> Sequence[int]:
-        return (self._last.keys or ()) if self._last.revision is Revision.BY_KEY else ()
+        return self._commit.replaces_all
 
     def _refuse_rounding(self, table: str, columns: Sequence[tuple[str, Type]]) -> None:
         """Stop if a column's new type, which is a float, cannot hold a whole number that it has under its old."""
@@ -78,12 +81,12 @@ class Rewrite:
 
     def candidates(self, files: pa.Table) -> list[int]:
         """The files that may hold a row that is deleted or replaced, going by the log."""
-        is_keyed = self._last.revision is Revision.BY_KEY
+        is_keyed = self._revision is Revision.BY_KEY
         sought = "(FROM pending)" if is_keyed else "(FROM pending WHERE is_delete)"
         if not len(files) or not run(self._con, f"FROM {sought} LIMIT 1"):
             return []
         found = set(range(len(files)))
-        for i in identifying(self._last):
+        for i in self._commit.keys:
             if self._types[i].id in ORDERED and (bounds := self._bounds(files, i)):
                 found -= self._ruled_out(bounds, sought, i)
         return sorted(found)
@@ -123,30 +126,14 @@ class Rewrite:
             self._refuse_rounding("held", [(f"c{i}", kind) for i, kind in enumerate(con.sql("FROM held").types)])
             self._loaded[file] = value(con, f"INSERT INTO mirror SELECT {commas(values)}, {file} FROM held")
 
-    def misses_a_row(self) -> bool:
-        """Return whether a delete finds no row, among those that are loaded and those that were inserted before it."""
-        last, columns = self._last, [f"c{i}" for i in identifying(self._last)]
-        if last.revision is Revision.NONE or self.replaces_all:
-            return False
-        key = commas(columns) or "NULL"
-        if last.revision is Revision.BY_KEY:
-            needed = f"SELECT {key}, arg_min(is_delete, number)::INT AS copies FROM pending GROUP BY ALL"
-        else:
-            needed = f"SELECT {key}, sum(2 * is_delete::INT - 1) AS copies FROM pending GROUP BY ALL"
-        held = f"SELECT {key}, count(*) AS copies FROM mirror GROUP BY ALL"
-        is_same = same_keys("n", "h", columns)
-        query = f"FROM ({needed}) n LEFT JOIN ({held}) h ON {is_same} WHERE n.copies > coalesce(h.copies, 0) LIMIT 1"
-        return bool(run(self._con, query))
-
     def apply(self, *, for_feed: bool) -> None:
-        """Make the changes. `for_feed` keeps the rows as they were, for `change_files`."""
+        """Make the changes, or raise `Edited`. `for_feed` keeps the rows as they were, for `change_files`."""
         if for_feed:
             run(self._con, "CREATE TABLE before AS FROM mirror")
-        last = self._last
-        nothing = replace(last.results, table=last.results.table.slice(0, 0))
-        end = replace(last, first=last.end, results=nothing, steps=integers([]), deletes=integers([]))
-        with registered(self._con, "delivery", numbered(end)) as con:
-            run(con, "; ".join(self._changes(end).apply(self._taken)))
+        changes = self._changes(self._commit)
+        with registered(self._con, "delivery", self._commit.numbered()) as con:
+            changes.require_rows_to_delete(con)
+            run(con, "; ".join(changes.apply()))
 
     def spare_unchanged(self) -> list[int]:
         """Leaves the files that have lost no row as they are, and gives the others."""
@@ -180,7 +167,7 @@ class Rewrite:
         old = f"SELECT {self._stored} FROM before WHERE file IN ({commas(map(str, outdated))})"
         new = f"SELECT {self._stored} FROM mirror"
         key = f"OVER (PARTITION BY {commas(f'c{i}' for i in self._keys) or 'NULL'})"
-        is_update = f"{self._last.revision is Revision.BY_KEY} AND count(*) {key} = 2 AND sum(gain) {key} = 0"
+        is_update = f"{self._revision is Revision.BY_KEY} AND count(*) {key} = 2 AND sum(gain) {key} = 0"
         changes = f"""(
             SELECT * EXCLUDE (gain), CASE
                 WHEN {is_update} THEN if(gain > 0, 'update_postimage', 'update_preimage')

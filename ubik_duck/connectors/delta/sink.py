@@ -24,14 +24,17 @@ from ...duck.engine import Connection, fetch, open_connection, scratch
 from ...duck.quoting import commas, fold, unique
 from ...errors import UbikError
 from ...options import Options
-from ..partitioning import partition_columns
-from ..sink import RESULTS_KEPT, Delivery, Holding, Receipt, Refused, Revision, Sink, Unavailable
+from ..mirror.columns import unfit_staged_row
+from ..mirror.commit import Commit, LedgerEntry
+from ..mirror.sink import Edited, MirrorSink, TableState
+from ..parquet.partitions import partition_columns
+from ..retry import Unavailable
+from ..sink import Delivery, Holding, Receipt, Refused, Revision
+from ..storage import Storage, is_hidden
 from . import data_files
 from .columns import stored_type
-from .edits import is_edited
 from .limits import require_storable
-from .log import Log, Overtaken
-from .places import Place
+from .log import Log, Overtaken, is_edited
 from .rewrite import Rewrite
 from .staging import Staging
 
@@ -55,73 +58,72 @@ def _types(schema: pa.Schema) -> dict[str, Type]:
     return dict(zip(schema.names, scratch().from_arrow(pa.Table.from_batches([], schema)).types, strict=True))
 
 
-class DeltaSink(Sink):
+class DeltaSink(MirrorSink):
     """Its receipt has the table's version, and the tickets of the deliveries that are staged."""
 
     patience = 30.0
 
-    def __init__(self, place: Place, options: Options) -> None:
-        self.name = f"The Delta table {place.uri}"
-        self._place, self._options, self._log = place, options, Log(place)
-        self._rows = 0  # as the proof found them
+    def __init__(self, storage: Storage, options: Options) -> None:
+        self.name = f"The Delta table {storage.url}"
+        self._storage, self._options, self._log = storage, options, Log(storage)
         self._written: int | None = None  # the version of our last commit, whose rows need no counting
 
     @contextlib.contextmanager
     def claimed(self, *, to_write: bool) -> Iterator[None]:
         is_read = False
         try:
-            with self._place.claimed(to_write=to_write):
+            with self._storage.locked(to_write=to_write):
                 self._log.refresh()
                 is_read = True
                 yield
+        except Unavailable:
+            self._written = None
+            raise
         except (DeltaError, OSError, pa.ArrowException) as error:
             self._written = None
-            raise (self._explained(error) if is_read else self._place.explained(error)) from None
+            raise (self._explained(error) if is_read else self._log.explained(error)) from None
 
     def _explained(self, error: Exception) -> UbikError:
-        """Another writer, such as OPTIMIZE, may take the next version or a file. Then the proof starts over."""
-        explained = self._place.explained(error)
+        """Return `Unavailable` if another writer, such as OPTIMIZE, has taken the next version or a file."""
+        explained = self._log.explained(error)
         if isinstance(explained, Unavailable):
             return explained
-        with contextlib.suppress(DeltaError, OSError):
+        with contextlib.suppress(DeltaError, OSError, UbikError):
             if isinstance(error, Overtaken) or self._log.is_behind():
                 return Unavailable("SINK_ERROR", f"{self.name} is busy with another writer.", "Run again.")
         return explained
 
-    def holding(self, delivery: Delivery) -> Holding:
+    def inspect(self, delivery: Delivery) -> TableState:
         log = self._log
-        if not log.exists:
-            has_data = any(not name.startswith((".", "_")) for name in self._place.names())
-            return Holding.FOREIGN if has_data and not delivery.first else Holding.of(0, delivery)
-        results, rows_left = log.number(_app(delivery, "results")), log.number(_app(delivery, "rows"))
-        if log.version == self._written and rows_left is not None:
-            self._rows = rows_left
-        else:
-            log.require_plain()
-            self._rows = self._count()
-        if results is None or rows_left is None:
-            if self._rows:
-                return Holding.FOREIGN
-            results = 0
-        elif rows_left not in (self._rows, _ANY):
-            return Holding.LESS if self._rows < rows_left else Holding.MORE
-        elif log.version != self._written and self._is_edited(delivery):
-            raise self._edited(delivery, "has rows that this job did not leave there, as after a RESTORE or an UPDATE")
-        self._require_same_partitions()
-        holding, staging = Holding.of(results, delivery), Staging(self._place, delivery.job)
-        if holding is Holding.ALL_BEFORE and not all(map(staging.has, delivery.receipt.get("staged", ()))):
-            return Holding.LESS
-        return holding
+        if not log.exists:  # then any file that readers would take is someone else's
+            return TableState(0 if delivery.first else sum(not is_hidden(name) for name in self._storage.names()))
+        entry = self._entry(delivery)
+        if entry and entry.rows is not None and log.version == self._written:
+            return TableState(entry.rows, entry)
+        log.require_plain()
+        state = TableState(self._count(), entry)
+        if entry and state.is_as_recorded and self._is_edited(delivery):
+            raise Edited("it has rows that this job did not leave there, as after a RESTORE or an UPDATE")
+        if state.is_as_recorded or not state.rows:
+            self._require_same_partitions()
+        return state
+
+    def _entry(self, delivery: Delivery) -> LedgerEntry | None:
+        results, rows, accepted = (self._log.number(_app(delivery, name)) for name in ("results", "rows", "accepted"))
+        if results is None or rows is None:
+            return None
+        return LedgerEntry(results, None if rows == _ANY else rows, is_edited=bool(accepted))
+
+    def holding(self, delivery: Delivery) -> Holding:
+        holding, staging = super().holding(delivery), Staging(self._storage, delivery.job)
+        is_lost = holding is Holding.ALL_BEFORE and not all(map(staging.has, delivery.receipt.get("staged", ())))
+        return Holding.LESS if is_lost else holding
 
     def _is_edited(self, delivery: Delivery) -> bool:
         columns = list(self._columns(delivery).items())[: len(delivery.results.names)]
         held = _types(self._log.schema())
         compared = {name: held.get(name, stored_type(kind)) for name, kind in columns}
-        return is_edited(self._log, self._place, _app(delivery, "rows"), compared)
-
-    def _edited(self, delivery: Delivery, clause: str) -> UbikError:
-        hint = f"Put its rows back, as with RESTORE, or start over with a new checkpoint and table. {RESULTS_KEPT}"
-        return UbikError("SINK_ERROR", f"{self.name} {clause}.", f"{hint} {self._how_to_accept(delivery)}")
+        return is_edited(self._log, self._storage, _app(delivery, "rows"), compared)
 
     def _count(self) -> int:
         files = self._log.files()
@@ -129,7 +131,7 @@ class DeltaSink(Sink):
             return 0
         uncounted = files.filter(files["num_records"].is_null())
         entries = (data_files.entry(uncounted, file) for file in range(len(uncounted)))
-        rows = sum(len(data_files.read(self._place, entry, self._log.schema())) for entry in entries)
+        rows = sum(len(data_files.read(self._storage, entry, self._log.schema())) for entry in entries)
         return rows + int(compute.sum(files["num_records"], min_count=0).as_py())
 
     def _require_same_partitions(self) -> None:
@@ -140,36 +142,32 @@ class DeltaSink(Sink):
             )
             raise UbikError("SINK_ERROR", message, "Give partition_by as the table has it, or choose another place.")
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
-        start_over = super().way_out(holding, delivery)
-        if self._log.number(_app(delivery, "rows")) in (None, self._rows, _ANY):
-            return start_over
-        return f"{start_over} {self._how_to_accept(delivery)}"
-
-    def _how_to_accept(self, delivery: Delivery) -> str:
+    def how_to_accept(self, delivery: Delivery) -> str:
         numbers = commas(f"d.Transaction({_app(delivery, number)!r}, {_ANY})" for number in ("rows", "accepted"))
         return (
             "If you changed its rows on purpose, run this in Python: "
-            f"import deltalake as d; t = d.DeltaTable({self._place.uri!r}); "
+            f"import deltalake as d; t = d.DeltaTable({self._storage.url!r}); "
             "t.create_write_transaction([], 'append', t.schema(), t.metadata().partition_columns, "
             f"commit_properties=d.CommitProperties(app_transactions=[{numbers}]))"
         )
 
-    def write(self, delivery: Delivery) -> None:
+    @contextlib.contextmanager
+    def _writing(self, delivery: Delivery) -> Iterator[tuple[dict[str, Type], Sequence[int]]]:
+        """Refuse the rows that the table cannot take, create it, and give its columns and partitions for one commit."""
         log, columns = self._log, self._columns(delivery)
         partitions = partition_columns(self._options.partition_by or (), list(columns))
         require_storable(delivery, log.schema() if log.exists else pa.schema([]), partitions)
         if not log.exists:  # before any data file, which after a crash would pass for someone else's
             partition_by = [list(columns)[i] for i in partitions]
             log.create(_schema(columns), partition_by, _numbers(delivery, results=0, rows=0))
-            self._rows = 0
-        if delivery.ends_commit:
-            self._apply(delivery, columns, partitions)
-        else:
-            ticket = Staging(self._place, delivery.job).put(delivery)
-            log.change([], _numbers(delivery, results=delivery.end, rows=self._rows, ticket=ticket))
+        yield columns, partitions
         self._written = log.version + 1
         log.refresh()
+
+    def stage(self, commit: Commit) -> None:
+        with self._writing(delivery := commit.delivery):
+            ticket = Staging(self._storage, delivery.job).put(delivery)
+            self._log.change([], _numbers(delivery, results=delivery.end, rows=self._state.rows, ticket=ticket))
 
     def _columns(self, delivery: Delivery) -> dict[str, Type]:
         """The result's, spelled as the table has them, and then those that only the table has."""
@@ -199,10 +197,10 @@ class DeltaSink(Sink):
             for field in self._log.schema()
         )
 
-    def _apply(self, delivery: Delivery, columns: dict[str, Type], partitions: Sequence[int]) -> None:
-        log, retyped = self._log, self._fit_columns(delivery, columns)
-        with self._workspace() as con:
-            rewrite = Rewrite(con, delivery, columns, partitions)
+    def apply(self, commit: Commit) -> None:
+        log, delivery = self._log, commit.delivery
+        with self._writing(delivery) as (columns, partitions), self._workspace() as con:
+            retyped, rewrite = self._fit_columns(delivery, columns), Rewrite(con, commit, columns, partitions)
             for ticket in delivery.receipt.get("staged", ()):
                 rewrite.take(self._staged(ticket, delivery, partitions))
             rewrite.take(delivery)
@@ -210,9 +208,7 @@ class DeltaSink(Sink):
             needs_files = not rewrite.replaces_all and (is_whole or delivery.revision is not Revision.NONE)
             files, held = log.files() if needs_files else pa.table({}), pa.schema(map(log.schema().field, columns))
             for file in range(len(files)) if is_whole else rewrite.candidates(files):
-                rewrite.load(file, data_files.read(self._place, data_files.entry(files, file), held))
-            if not (delivery.has_refused or log.number(_app(delivery, "accepted"))) and rewrite.misses_a_row():
-                raise self._edited(delivery, "lacks a row that the job has to change or delete")
+                rewrite.load(file, data_files.read(self._storage, data_files.entry(files, file), held))
             rewrite.apply(for_feed=log.has_change_feed)
             if is_whole:
                 numbers = _numbers(delivery, results=delivery.end, rows=rewrite.count())
@@ -221,17 +217,16 @@ class DeltaSink(Sink):
                 self._commit_changes(delivery, rewrite, files)
 
     def _staged(self, ticket: int, last: Delivery, partitions: Sequence[int]) -> Delivery:
-        staged = Staging(self._place, last.job).get(ticket, last)
+        staged = Staging(self._storage, last.job).get(ticket, last)
         try:
             require_storable(staged, self._log.schema(), partitions)
-        except Refused as refused:  # the table has changed since, and the row can no longer be left out
-            message = f"{self.name} cannot take a row that is staged for it: {next(iter(refused.causes.values()))}."
-            raise UbikError("SINK_ERROR", message, refused.hint) from None
+        except Refused as refused:
+            raise unfit_staged_row(self.name, next(iter(refused.causes.values())), refused.hint) from None
         return staged
 
     def _commit_changes(self, delivery: Delivery, rewrite: Rewrite, files: pa.Table) -> None:
         outdated = rewrite.spare_unchanged()
-        rows = self._rows - rewrite.rows_of(outdated) + rewrite.count()
+        rows = self._state.rows - rewrite.rows_of(outdated) + rewrite.count()
         numbers = _numbers(delivery, results=delivery.end, rows=rows)
         actions: list[AddAction | RemoveAction] = [data_files.removal(files, file) for file in outdated]
         actions += self._write(rewrite.new_files())
@@ -241,7 +236,7 @@ class DeltaSink(Sink):
             self._log.change(actions, numbers)
 
     def _write(self, files: Iterable[pa.Table], within: str = "") -> list[AddAction]:
-        return [data_files.write(self._place, rows, self._log.partition_by(), within) for rows in files]
+        return [data_files.write(self._storage, rows, self._log.partition_by(), within) for rows in files]
 
     def _workspace(self) -> Connection:
         """A commit may have any size. DuckDB makes the folder only if it spills."""
@@ -251,9 +246,9 @@ class DeltaSink(Sink):
     def receipt(self, delivery: Delivery) -> Receipt:
         log, staged = self._log, delivery.receipt.get("staged", [])
         unsynced = min(delivery.receipt.get("version", -1) + 1, log.version)
-        self._place.sync_log(range(unsynced, log.version + 1))
+        log.sync(range(unsynced, log.version + 1))
         if ticket := log.number(_app(delivery, "ticket")):
             return {"version": log.version, "staged": [*staged, ticket]}
         for ticket in staged:
-            Staging(self._place, delivery.job).remove(ticket)
+            Staging(self._storage, delivery.job).remove(ticket)
         return {"version": log.version}

@@ -19,7 +19,7 @@ from ...formats.compression import Seekable, Sequential, file_stream
 from ...formats.grammar import Delimited, Lines, Objects
 from ...formats.payloads import Payload, Unfinished, Unreadable
 from ...options import Options
-from ..source import Chunk, Position, Stretch
+from ..source import Chunk, Position, ReadContext, Stretch
 from . import contents, path_columns
 from .bundling import bundled
 from .entry import Entry, TruncatedError, changed, checksum
@@ -99,19 +99,17 @@ class Files(path_columns.NamedFiles):
             return "if whole" if superseded else "wait"
         return "take" if self._options.flush else "if whole"
 
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
         with (
             contextlib.closing(Tracker(self._pattern, position, per_file=self._per_file)) as tracker,
             contextlib.closing(Watcher()) as watcher,
-            contextlib.closing(self._follow(tracker, watcher, columns)) as chunks,
+            contextlib.closing(self._follow(tracker, watcher, context)) as chunks,
         ):
             for chunk in chunks if self._per_file or self._options.batch_rows else bundled(chunks):
                 keys = (stretch.counter for stretch in chunk.stretches) if chunk else ()
                 yield chunk and self._named(chunk, (key and tracker.entries[key].path for key in keys))
 
-    def _follow(
-        self, tracker: Tracker, watcher: Watcher, columns: Collection[str] | None
-    ) -> Generator[Chunk | None, None, None]:
+    def _follow(self, tracker: Tracker, watcher: Watcher, context: ReadContext) -> Generator[Chunk | None, None, None]:
         newest: dict[int, str] = {}  # each partition's last file
         while True:
             began = time.monotonic()
@@ -121,7 +119,7 @@ class Files(path_columns.NamedFiles):
             for number, key in before.items():
                 if key != newest.get(number, key) and key not in due and tracker.entries[key].path in self._waiting:
                     due.insert(0, key)  # now that another file follows it, its last line needs no line break
-            is_whole = yield from self._read_due(tracker, due, set(newest.values()), columns)
+            is_whole = yield from self._read_due(tracker, due, set(newest.values()), context)
             if not is_whole:
                 tracker.look_again()
             elif not self._options.follow:
@@ -129,11 +127,11 @@ class Files(path_columns.NamedFiles):
             yield None
             if is_whole and not watcher.watch(*tracker.likely_to_change()):
                 next_look = self._looked + max(watcher.interval, _PAUSE_FACTOR * (self._looked - began))
-                while not watcher.wait(watcher.interval if self.waits else 0) and time.monotonic() < next_look:
+                while not watcher.wait(watcher.interval if context.may_wait else 0) and time.monotonic() < next_look:
                     yield None
 
     def _read_due(
-        self, tracker: Tracker, due: list[str], newest: Collection[str], columns: Collection[str] | None
+        self, tracker: Tracker, due: list[str], newest: Collection[str], context: ReadContext
     ) -> Generator[Chunk, None, bool]:
         """Gives whether all were read to their ends, which they are unless one is rotated meanwhile."""
         self._unread = queues = defaultdict[int, deque[str]](deque)
@@ -147,14 +145,14 @@ class Files(path_columns.NamedFiles):
                 while queue and (file := tracker.open(key := queue[0])):
                     with file:
                         ending = self._ending(key not in newest)
-                        yield from self._chunks(file, key, tracker.entries[key], columns, ending, tracker)
+                        yield from self._chunks(file, key, tracker.entries[key], context.columns, ending, tracker)
                     queue.popleft()
             if not queue:
                 del queues[number]
 
         if tracker.moved:
             yield Chunk(Unreadable(), {key: self._stored(tracker.entries[key]) for key in tracker.moved})
-        yield from interleave(sorted(queues), read_partition, self.watermark)
+        yield from interleave(sorted(queues), read_partition, context.watermark)
         return not queues
 
     def partitions(self, quiet: bool) -> dict[int, bool]:

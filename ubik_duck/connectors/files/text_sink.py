@@ -52,9 +52,9 @@ class TextFile(Sink):
         found = np.frombuffer(self._read(start, size), np.uint8)
         return bool(((found == 0) | (found == np.frombuffer(text, np.uint8, len(found)))).all())
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+    def remedy(self, holding: Holding, delivery: Delivery) -> str:
         if holding is Holding.LESS:
-            return super().way_out(holding, delivery)
+            return super().remedy(holding, delivery)
         command = f"truncate -s {delivery.receipt['size']} {shlex.quote(self.name)}"
         return f"cut the file back, and the job goes on from there: {command}"
 
@@ -108,8 +108,8 @@ class _CsvTarget(_NdjsonTarget):
     kind = "csv"
 
 
-def target(to: str) -> Target | None:
-    path = disk.absolute(place := to.removeprefix("file://"))
+def target(place: str) -> Target | None:
+    path = disk.absolute(place)
     ending = os.path.splitext(path)[1].lower()
     if not place or ending not in (".ndjson", ".jsonl", ".json", ".csv"):
         return None

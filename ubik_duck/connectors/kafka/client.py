@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import UbikError, missing_extra
-from .secrets import redacted
+from ..secrets import Secrets
 
 try:
     import confluent_kafka as kafka
@@ -150,7 +150,7 @@ class Clients:
     def describe(self, cause: str) -> str:
         if self.complaint is not None and self.complaint.str() != cause:
             cause += f" ({self.complaint.str()})"
-        return f"{self.address.url}: {redacted(cause, self._config)}"
+        return f"{self.address.url}: {Secrets(self._config).redact(cause)}"
 
     def error(self, cause: str, hint: str = _ADDRESS_HINT) -> UbikError:
         return UbikError(self._code, self.describe(cause), hint)
@@ -244,3 +244,32 @@ class Clients:
             "Rows were lost, or this is another cluster. Check the address, or start a new job with another checkpoint."
         )
         return UbikError("SOURCE_CHANGED", f"{self.address.url} is not as the job left it: {how}.", hint)
+
+
+class LagGroup:
+    """A consumer group that gets a copy of the job's offsets, only so that tools can show its lag.
+
+    It has a consumer of its own, as a consumer begins to read no partition while its commit is unanswered.
+    The admin client's way to set offsets can abort the process when the broker restarts (librdkafka 2.16).
+    """
+
+    def __init__(self, clients: Clients, name: str) -> None:
+        self.name, self._clients = name, clients
+        self._is_refused = False
+        self._consumer = clients.consumer(name, {"on_commit": self._hear})
+
+    def _hear(self, error: Any, partitions: object = None) -> None:
+        if error and error.code() == kafka.KafkaError.GROUP_AUTHORIZATION_FAILED:
+            self._is_refused = True
+
+    def commit(self, offsets: dict[int, int]) -> None:
+        with contextlib.suppress(kafka.KafkaException):
+            self._consumer.commit(offsets=[self._clients.at(*pair) for pair in offsets.items()])
+
+    def is_refused(self) -> bool:
+        while (event := self._consumer.poll(0)) is not None:
+            self._hear(event.error())
+        return self._is_refused
+
+    def close(self) -> None:
+        self._consumer.close()

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from ...errors import UbikError, describe, missing_extra
-from ..sink import Unavailable
+from ..retry import Unavailable
+from ..secrets import Secrets
 from .client import TIMEOUT
-from .secrets import redacted
 
 T = TypeVar("T")
 _USER_INFO = re.compile(r"(?<=://)(?:(?!,\s*https?://).)*@")  # a password may have any character
@@ -51,12 +51,12 @@ class Registry:
         self._form = "serialized" if format == "protobuf" else None  # a registry that lacks it gives text
         own = _client_settings(settings)
         self.name = f"The schema registry {own['url']}"
-        self._hidden = {name: setting for name, setting in own.items() if name != "url"}
+        self._secrets = Secrets({name: setting for name, setting in own.items() if name != "url"})
         try:
             self._client = schema_registry.SchemaRegistryClient(own)
             return
         except (ValueError, TypeError, OSError, AttributeError) as error:
-            cause = redacted(describe(error), self._hidden)
+            cause = self._secrets.redact(describe(error))
         hint = "It takes the settings of Confluent's Python client. What may be a secret is shown as ***."
         raise UbikError("USAGE", f"Invalid schema_registry: {cause}.", hint)
 
@@ -103,7 +103,7 @@ class Registry:
         raise failure  # out here it has no context, which might show a secret
 
     def _explained(self, error: Exception) -> Exception:
-        status, cause = getattr(error, "http_status_code", None), redacted(describe(error), self._hidden)
+        status, cause = getattr(error, "http_status_code", None), self._secrets.redact(describe(error))
         if status == 404 and getattr(error, "error_code", None) in _NOT_FOUND:
             return _NotFound()
         if status in (401, 403):

@@ -15,19 +15,19 @@ from typing import Any
 from ...duck.results import OP
 from ...errors import UbikError, missing_extra
 from ...options import Options
-from ..sink import RESULTS_KEPT, Delivery, Holding, OwnFile, Receipt, Refused, Revision, Sink, Target, Unavailable
+from ..retry import Unavailable
+from ..sink import RESULTS_KEPT, Delivery, Holding, OwnFile, Receipt, Refused, Revision, Sink, Target
 from .client import TIMEOUT, Address, Clients, kafka, wind_up
 from .encoding import AvroEncoding, JsonEncoding, Message, messages
-from .search import began_with_java_keys, headers, search
-from .transactions import ANY_PARTITION, TOO_LARGE, TooLarge, Transactions
+from .transactions import ANY_PARTITION, TOO_LARGE, TooLarge, Transactions, count_in_headers, headers
 
 _SINCE_SECONDS = 60
 # Asking for a topic's limit would need one more ACL, so batches shrink when the broker refuses them.
 _BATCHING: tuple[dict[str, int], ...] = ({}, {"batch.size": 16_384}, {"batch.num.messages": 1})
 _TOO_LARGE_HINT = "Raise max.message.bytes of the topic, and message.max.bytes in kafka_config."
-# A key must keep its bytes and its partition. So a job that began with librdkafka's partitioner, whose receipts name
-# none, goes on with that, and with keys as its rows spell them.
-_JAVA, _LIBRDKAFKA = "murmur2_random", "consistent_random"
+# A key must keep its bytes and its partition. So a job whose receipt names another partitioner goes on with that,
+# and with keys as its rows spell them.
+_JAVA = "murmur2_random"
 _FENCED = "Another run of this job, from a copy of its checkpoint, has taken over. Run only one."
 _FINAL = {
     **dict.fromkeys(TOO_LARGE, _TOO_LARGE_HINT),
@@ -69,7 +69,7 @@ class TopicSink(Sink):
         self._count: int | None = None  # once other producers are fenced, only this one changes it
         self._batching = 0
         self._partitioner = _JAVA
-        self._is_new = self._has_written = False
+        self._is_new = False
         self._has_ids: bool | None = None  # None until the broker has answered
         self._topic_id: str | None = None
         self._since: dict[str, int] = {}
@@ -113,7 +113,9 @@ class TopicSink(Sink):
     def holding(self, delivery: Delivery) -> Holding:
         self._is_new = bool(delivery.receipt.get("new")) and not delivery.first
         self._require_same_format(delivery)
-        self._use(delivery.receipt.get("partitioner", _LIBRDKAFKA if delivery.first else _JAVA))
+        if (partitioner := delivery.receipt.get("partitioner", _JAVA)) != self._partitioner:
+            self._partitioner = partitioner
+            self.close()  # a producer keeps the one that it was made with
         before = self._topic_id
         partitions = self._find_topic()
         is_replaced = self._topic_id is not None and delivery.receipt.get("topic_id") not in (None, self._topic_id)
@@ -134,14 +136,9 @@ class TopicSink(Sink):
             self._since_time = time.monotonic()
         return Holding.of(self._count, delivery)
 
-    def _use(self, partitioner: str) -> None:
-        if partitioner != self._partitioner:
-            self._partitioner = partitioner
-            self.close()
-
     def _require_same_format(self, delivery: Delivery) -> None:
-        was, now = delivery.receipt.get("format", JsonEncoding.format), self._encoding.format
-        if delivery.first and "since" in delivery.receipt and was != now:
+        now = self._encoding.format
+        if delivery.first and (was := delivery.receipt.get("format", now)) != now:
             hint = "A topic is written as Avro if the job has schema_registry. Run it as it was, or use another topic."
             raise self._clients.error(f"the job has written {was} to it, and would now write {now}.", hint)
 
@@ -181,12 +178,12 @@ class TopicSink(Sink):
         if (count := self._recorded(delivery.job, "read_committed")) >= 0:
             return count
         uncommitted = self._consumer(delivery.job, "read_uncommitted")
-        count = 0 if self._is_new else search(self._clients, group, uncommitted, partitions, delivery)
+        count = 0 if self._is_new else count_in_headers(self._clients, group, uncommitted, partitions, delivery)
         if count in (delivery.first, delivery.end):
             self._transactions.commit((), [], group, count)  # so that the next run need not search
         return count
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+    def remedy(self, holding: Holding, delivery: Delivery) -> str:
         return "check the address, or start over with a new checkpoint and an empty topic."
 
     def write(self, delivery: Delivery) -> None:
@@ -205,7 +202,7 @@ class TopicSink(Sink):
             if self._batching + 1 < len(_BATCHING) or not (refused := self._transactions.too_large()):
                 raise
             raise self._refusal(sent, refused, by_size=not self._clients.compresses) from None
-        self._count, self._has_written = delivery.end, True
+        self._count = delivery.end
 
     def _refusal(self, sent: Mapping[int, Message], refused: set[Message], *, by_size: bool) -> Refused:
         """Abort the transaction, and name the rows of these messages. `by_size` adds all that are no smaller."""
@@ -217,10 +214,6 @@ class TopicSink(Sink):
         return Refused(causes, _TOO_LARGE_HINT)
 
     def receipt(self, delivery: Delivery) -> Receipt:
-        was_found = not delivery.first and delivery.end and not (self._is_new or self._has_written)
-        if was_found and delivery.keys and "partitioner" not in delivery.receipt:
-            consumer, partitions = self._consumer(delivery.job, "read_uncommitted"), list(map(int, self._since))
-            self._use(_JAVA if began_with_java_keys(self._clients, consumer, partitions, delivery.job) else _LIBRDKAFKA)
         return {
             "topic_id": self._topic_id,
             "since": self._since,
@@ -257,5 +250,5 @@ class _TopicTarget(Target):
         return TopicSink(self.name, options.kafka_config or {}, options.schema_registry)
 
 
-def target(to: str) -> Target:
-    return _TopicTarget(Address.parse(to).url)
+def target(rest: str) -> Target:
+    return _TopicTarget(Address.parse(f"kafka://{rest}").url)

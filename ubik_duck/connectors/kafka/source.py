@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +19,8 @@ from ...errors import UbikError
 from ...formats.payloads import Payload, Unreadable, record_offsets, texts_of
 from ...formats.text import CHUNK_BYTES
 from ...options import Options
-from ..source import POLL_SECONDS, Chunk, Position, Source, Stretch
-from .client import AT_ONCE, TIMEOUT, Address, Clients, kafka, wind_up
-from .lag import LagGroup
+from ..source import POLL_SECONDS, Chunk, Position, ReadContext, Source, Stretch
+from .client import AT_ONCE, TIMEOUT, Address, Clients, LagGroup, kafka, wind_up
 from .messages import (
     FRAMED_HINT,
     METADATA,
@@ -35,9 +34,7 @@ from .messages import (
     with_framing,
     without_framing,
 )
-
-if TYPE_CHECKING:
-    from .writers import Writers
+from .writers import Writers
 
 _CHUNK_MESSAGES = 65_536
 _GATHER_BYTES = 4 * CHUNK_BYTES
@@ -53,15 +50,6 @@ def _offsets(position: Position) -> dict[int, int]:
     return {int(key): offset for key, offset in position.items() if key.isdigit()}
 
 
-def _writers(topic: str, options: Options) -> Writers | None:
-    """None for JSON."""
-    if options.format not in ("avro", "protobuf"):
-        return None
-    from .writers import Writers
-
-    return Writers(topic, options)
-
-
 def _are_all_framed(peeked: Iterable[Messages]) -> bool:
     values = texts_of(pa.concat_tables(messages.fetched for messages in peeked))
     framed, filled = sum(map(len, schema_ids(values).values())), np.count_nonzero(np.diff(record_offsets(values)))
@@ -69,11 +57,15 @@ def _are_all_framed(peeked: Iterable[Messages]) -> bool:
 
 
 class Topic(Source):
+    is_remote = True
+
     def __init__(self, url: str, options: Options, named: Collection[str]) -> None:
-        self._options = options
+        self._options, self._context = options, ReadContext()
         self._clients = Clients(Address.parse(url), options.kafka_config or {}, "SOURCE_ERROR")
         self.name = self._clients.address.url
-        self._writers = _writers(self._clients.address.topic, options)
+        self._writers = (
+            Writers(self._clients.address.topic, options) if options.format in ("avro", "protobuf") else None
+        )
         value = with_framing if self._writers else without_framing if options.schema_registry else None
         self._parts = Parts(tuple(name for name in METADATA if name in named), value)
         self._rows = min(options.batch_rows or _CHUNK_MESSAGES, _CHUNK_MESSAGES)
@@ -174,7 +166,8 @@ class Topic(Source):
     def origin(self, position: Position) -> Position:
         return position.get("began", {}) | {key: position[key] for key in ("began", "topic_id") if key in position}
 
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
+        self._context = context
         began = position.get("began") or {str(number): offset for number, offset in self._beginning.items()}
         self._next = dict.fromkeys(self._beginning, 0) | _offsets(began) | _offsets(position)
         self._caught_up = dict.fromkeys(self._next, False)
@@ -231,7 +224,7 @@ class Topic(Source):
     def _report(self, *, stalled: bool) -> None:
         if stalled and not self._is_stalled:
             cause = "the broker does not know the topic" if self._absences else "the broker does not answer"
-            self.warn(f"{self._clients.describe(cause)}. The job waits for it.")
+            self._context.warn(f"{self._clients.describe(cause)}. The job waits for it.")
         elif self._is_stalled and not stalled:
             self._clients.complaint = None
         self._is_stalled = stalled
@@ -241,7 +234,7 @@ class Topic(Source):
         gathered: dict[int, Fetched] = collections.defaultdict(lambda: Fetched(self._parts))
         reached: dict[int, int] = {}
         deadline, size = time.monotonic() + _GATHER_SECONDS, 0
-        patience = self.patience if self._is_reachable and self._has_read_all() else POLL_SECONDS
+        patience = self._context.poll_seconds if self._is_reachable and self._has_read_all() else POLL_SECONDS
         while size < _GATHER_BYTES and time.monotonic() < deadline:
             if not (messages := self._consumer.consume(AT_ONCE, patience)):
                 break
@@ -283,7 +276,7 @@ class Topic(Source):
             upto = int(offsets[first + self._rows - 1]) + 1 if first + self._rows < len(messages) else end
             payload = Messages(number, self._next[number], upto, messages.slice(first, self._rows))
             if self._writers:
-                payload = yield from self._writers.awaited(payload, self.warn)
+                payload = yield from self._writers.awaited(payload, self._context.warn)
             yield self._chunk(payload)
 
     def _hand_out_ranges(self) -> Iterator[Chunk | None]:
@@ -297,7 +290,7 @@ class Topic(Source):
             next_look = time.monotonic() + 5 * POLL_SECONDS
             while not behind and time.monotonic() < next_look:
                 yield None
-                time.sleep(5 * self.patience)
+                time.sleep(5 * self._context.poll_seconds)
             if self._options.follow and len(behind) < len(self._next):
                 self._refresh()
                 if self._is_reachable:
@@ -334,9 +327,6 @@ class Topic(Source):
         read = _offsets(position)
         return sum(max(0, end - read.get(number, end)) for number, end in self._ends.items()) if self._ends else None
 
-    def backlog_to_record(self, position: Position) -> int | None:
-        return self.remaining(position)
-
     def committed(self, position: Position) -> None:
         self._check_lag_group()
         if self._lag:
@@ -346,7 +336,9 @@ class Topic(Source):
         if (lag := self._lag) and lag.is_refused():
             self._lag = None
             wind_up(lag.close, seconds=0)
-            self.warn(f"{self.name}: the job lacks Read on the group {lag.name}, so lag tools will not show it.")
+            self._context.warn(
+                f"{self.name}: the job lacks Read on the group {lag.name}, so lag tools will not show it."
+            )
 
     def close(self) -> None:
         try:

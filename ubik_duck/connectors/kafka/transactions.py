@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..sink import Delivery
 from .client import TIMEOUT, Clients, failure, kafka, within
 from .encoding import Message
 
 _SECONDS = 1.6 * TIMEOUT  # a cluster's first transaction also waits for its internal topics to be made
+_HEADER = "ubik-delivery"
 ANY_PARTITION = -1
 TOO_LARGE = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE")
 
@@ -91,3 +93,38 @@ class Transactions:
         producer, self._producer = self._producer, None
         if self._is_open:
             producer.abort_transaction(TIMEOUT)
+
+
+def headers(delivery: Delivery) -> list[tuple[str, bytes]]:
+    """Return the headers of a delivery's messages, which say how many results the job has sent with it."""
+    return [(_HEADER, f"{delivery.job}:{delivery.end}".encode())]
+
+
+def count_in_headers(
+    clients: Clients, committed: Any, uncommitted: Any, partitions: list[int], delivery: Delivery
+) -> int:
+    """Return how many of the job's results a topic has, for when the broker has forgotten the group's offset.
+
+    The job's own transactions must have been settled. The two consumers differ in their isolation level.
+    """
+    prefix, since = f"{delivery.job}:".encode(), delivery.receipt.get("since", {})
+
+    def greatest(consumer: Any, number: int, start: int, end: int) -> int:
+        messages = clients.read_range(consumer, number, start, end)
+        marks = (mark for message in messages for name, mark in message.headers() or () if name == _HEADER and mark)
+        return max((int(mark.removeprefix(prefix)) for mark in marks if mark.startswith(prefix)), default=0)
+
+    count, doubtful, is_whole = 0, 0, not since
+    for number in partitions:
+        low, stable = clients.bounds(committed, number)
+        start, high = max(low, since.get(str(number), 0)), clients.bounds(uncommitted, number)[1]
+        count = max(count, greatest(committed, number, start, stable))
+        # Past the start of an open transaction, a consumer cannot tell committed messages from aborted ones.
+        doubtful = max(doubtful, greatest(uncommitted, number, max(start, stable), high))
+        is_whole = is_whole and low == 0
+    if not is_whole:
+        count = max(count, delivery.first)  # what was delivered before lies further back, or was taken by retention
+    if doubtful > count:
+        cause = "another producer's open transaction hides whether the job's last results were committed"
+        raise failure(kafka.KafkaError._IN_PROGRESS, cause)
+    return count

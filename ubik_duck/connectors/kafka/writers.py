@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 
 import pyarrow as pa
@@ -13,14 +12,14 @@ from ...duck.engine import integers, strings
 from ...errors import UbikError, describe
 from ...formats.payloads import TEXT, texts_of
 from ...options import Options
-from ..sink import Unavailable
+from ..retry import Outage, RetryPolicy, Unavailable
 from ..source import POLL_SECONDS
 from .framing import AvroWriter, FramedMessages, ProtobufWriter, Writer, header, id_in
 from .messages import ID_BYTES, OFFSET, Messages, schema_ids
 from .registry import Registry
 
 _PATIENCE = 10.0  # how many seconds a job that is not followed waits for the registry
-_RETRY_SECONDS = 0.5
+_RETRIES = RetryPolicy(0.5, "The job waits for it.")
 
 
 class Writers:
@@ -31,7 +30,7 @@ class Writers:
             raise UbikError("USAGE", message, "Give its URL, as in schema_registry='http://localhost:8081'.")
         self._registry = Registry(options.schema_registry, self._format, "SOURCE_ERROR")
         self._known: dict[bytes, Writer] = {}
-        self.is_waiting = False
+        self._outage: Outage | None = None
 
     def framed(self, messages: Messages) -> FramedMessages:
         """Raises Unavailable if the registry is needed and down."""
@@ -56,30 +55,19 @@ class Writers:
         return self._known.setdefault(schema, writer)
 
     def awaited(self, messages: Messages, warn: Callable[[str], None]) -> Generator[None, None, FramedMessages]:
-        """Yields for as long as the registry is down, so that the job can commit, read other streams, or stop."""
-        return self._patiently(messages, math.inf if self._follows else _PATIENCE, warn)
+        """Return the framed messages, and yield while the registry is down, so that the job can commit or stop."""
+        return self._patiently(messages, Outage(_RETRIES, warn, math.inf if self._follows else _PATIENCE))
 
-    def _patiently(
-        self, messages: Messages, patience: float, warn: Callable[[str], None]
-    ) -> Generator[None, None, FramedMessages]:
-        deadline = time.monotonic() + patience
+    def _patiently(self, messages: Messages, outage: Outage) -> Generator[None, None, FramedMessages]:
+        self._outage = outage
         try:
-            while True:
-                asked = time.monotonic()
-                try:
-                    return self.framed(messages)
-                except Unavailable as error:
-                    if time.monotonic() > deadline:
-                        raise
-                    if not self.is_waiting:
-                        warn(f"{error.message} The job waits for it.")
-                self.is_waiting = True
-                retry_at = time.monotonic() + max(_RETRY_SECONDS, time.monotonic() - asked)
-                while time.monotonic() < retry_at:
-                    yield None
-                    time.sleep(POLL_SECONDS)
+            return (yield from outage.retrying(lambda: self.framed(messages), POLL_SECONDS))
         finally:
-            self.is_waiting = False
+            outage.end()
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._outage and self._outage.is_under_way)
 
     def samples(self, peeked: Sequence[Messages], *, is_running: bool) -> Iterator[FramedMessages]:
         """The messages, and one by the topic's newest schema, which no producer may have used yet.
@@ -88,7 +76,7 @@ class Writers:
         """
         for messages in peeked:
             if not is_running:
-                for _ in self._patiently(messages, _PATIENCE, lambda message: None):
+                for _ in self._patiently(messages, Outage(_RETRIES, lambda message: None, _PATIENCE)):
                     pass
             with contextlib.suppress(Unavailable):
                 yield self.framed(messages)

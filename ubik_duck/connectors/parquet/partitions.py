@@ -11,14 +11,26 @@ import pyarrow as pa
 
 from ...duck import datatypes
 from ...duck.engine import integers
-from ...duck.quoting import commas, unique
+from ...duck.quoting import commas, fold, unique
 from ...duck.results import Results
 from ...errors import UbikError, unsupported
-from ..partitioning import NULL_FOLDER, partition_columns
 
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _SUITABLE = datatypes.INTEGERS | datatypes.TIMESTAMPS | {"varchar", "enum", "uuid", "boolean", "date"}
 _PLAIN_NAME = re.compile(r"[^\W_][\w -]*")  # readers pass over a folder that starts with _, and not all decode a name
 _LONGEST_LEVEL = 255  # in bytes, on most disks
+
+
+def partition_columns(partition_by: Sequence[str], names: Sequence[str]) -> list[int]:
+    """Their places among a result's columns."""
+    numbers = {fold(name): number for number, name in enumerate(unique(names))}
+    if unknown := [name for name in partition_by if fold(name) not in numbers]:
+        message = f"partition_by names {unknown[0]}, which is not a column of the result."
+        raise UbikError("USAGE", message, f"Select it, or choose among {commas(names)}.")
+    if len(partition_by) == len(names):
+        message = "partition_by names every column, which leaves no column for the files."
+        raise UbikError("USAGE", message, "Select another column, or partition by fewer.")
+    return [numbers[fold(name)] for name in partition_by]
 
 
 def check(partition_by: Sequence[str], names: Sequence[str], types: Sequence[str]) -> None:

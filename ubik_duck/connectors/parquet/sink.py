@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Sequence
 
@@ -10,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from ... import disk
 from ...duck import datatypes
 from ...duck.datatypes import Type
 from ...duck.engine import integers
@@ -18,11 +18,11 @@ from ...duck.quoting import commas, fold, unique
 from ...duck.results import Results
 from ...errors import UbikError, unsupported
 from ...options import Options
-from ..partitioning import partition_columns
-from ..s3.client import path_of
+from ..address import folder_location
 from ..sink import Delivery, Holding, OwnFile, Receipt, Refused, Sink, Target
+from ..storage import Storage, open_storage
 from . import limits, partitions
-from .folders import Folder, LocalFolder, S3Folder
+from .partitions import partition_columns
 
 _STORED_AS = dict.fromkeys(("interval", "uhugeint", "bignum", "bit", "time with time zone"), "VARCHAR")
 _STORED_AS["timestamp_s"] = "TIMESTAMP_MS"  # Parquet has no seconds, and Arrow's own cast fails on infinity
@@ -49,26 +49,25 @@ def _file_name(delivery: Delivery) -> str:
 class ParquetFiles(Sink):
     """Its receipt is how many files there are, and their size. A torn delivery is mended by adding the files it lacks."""
 
-    def __init__(self, folder: Folder, partition_by: Sequence[str]) -> None:
-        self.name, self._folder, self._partition_by = folder.name, folder, partition_by
+    def __init__(self, storage: Storage, partition_by: Sequence[str]) -> None:
+        self.name, self._storage, self._partition_by = storage.url, storage, partition_by
         self._before = {"files": 0, "bytes": 0}  # of the files before the delivery in hand
         self._sizes: dict[str, int] = {}  # of those of its own files that are there
         self._left_as: tuple[str, object] | None = None  # the newest file and the signature, after a whole delivery
 
     def claimed(self, *, to_write: bool) -> contextlib.AbstractContextManager[object]:
-        return self._folder.locked() if to_write else contextlib.nullcontext()
+        return self._storage.locked(to_write=True) if to_write else contextlib.nullcontext()
 
     def holding(self, delivery: Delivery) -> Holding:
         left_as, self._left_as, self._sizes = self._left_as, None, {}
-        if left_as and left_as[1] == self._folder.signature(left_as[0]):
+        if left_as and left_as[1] == self._signature(left_as[0]):
             return Holding.ALL_BEFORE  # a long run would spend its time listing the folder
         found = self._list(delivery.job)
         if found is None:
             return Holding.FOREIGN
         before = [size for first, sizes in found.items() if first < delivery.first for size in sizes.values()]
         self._before = {"files": len(before), "bytes": sum(before)}
-        # A receipt of format version 1 has neither figure.
-        is_intact = all(delivery.receipt.get(name, count) == count for name, count in self._before.items())
+        is_intact = all(delivery.receipt.get(name) in (None, count) for name, count in self._before.items())
         if not is_intact or (delivery.first and 0 not in found):
             return Holding.LESS
         if any(first > delivery.first for first in found):
@@ -77,14 +76,22 @@ class ParquetFiles(Sink):
         if not self._sizes:
             return Holding.ALL_BEFORE
         due = self._files(delivery)
-        if any(file not in due or self._folder.count_rows(file) != len(due[file]) for file in self._sizes):
+        if any(file not in due or self._count_rows(file) != len(due[file]) for file in self._sizes):
             return Holding.MORE
         return Holding.THIS_TOO if len(self._sizes) == len(due) else Holding.ALL_BEFORE
+
+    def _signature(self, newest: str) -> object:
+        """Return a sign of change that costs the same however many files there are. `newest` was written last."""
+        return self._storage.stamp(""), self._storage.stamp(newest)
+
+    def _count_rows(self, file: str) -> int:
+        with self._storage.open(file) as opened:
+            return int(parquet.read_metadata(opened).num_rows)
 
     def _list(self, job: str) -> dict[int, dict[str, int]] | None:
         """The sizes of the job's files, by their deliveries' first results. None if the folder has other data."""
         found: dict[int, dict[str, int]] = {}
-        for file, size in self._folder.files():
+        for file, size in self._storage.files():
             if not (own := re.fullmatch(rf"(?:[^/]+=[^/]*/)*part-(\d+)-{job[:12]}\.parquet", file)):
                 return None
             self._require_layout(partitions.columns_of(file))
@@ -109,13 +116,13 @@ class ParquetFiles(Sink):
 
     def _require_storable(self, results: Results, files: dict[str, pa.Array]) -> None:
         limits.enforce(limits.long_numbers(results), results)
-        causes = {file: partitions.why_too_long(file, self._folder.longest_path) for file in files}
+        causes = {file: partitions.why_too_long(file, self._storage.longest_path) for file in files}
         if refused := {row: cause for file, cause in causes.items() if cause for row in files[file].to_pylist()}:
             raise Refused(refused, "Partition by something short, such as the left() of that text.")
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+    def remedy(self, holding: Holding, delivery: Delivery) -> str:
         if holding is Holding.LESS:
-            return super().way_out(holding, delivery)
+            return super().remedy(holding, delivery)
         where = " in every partition" if self._partition_by else ""
         return f"delete the files from {_file_name(delivery)} on{where}, and the job goes on from there."
 
@@ -133,15 +140,22 @@ class ParquetFiles(Sink):
             if file not in self._sizes:
                 rows = table.take(places) if len(files) > 1 else table
                 parquet.write_table(rows, stream := pa.BufferOutputStream(), compression="zstd")
-                self._folder.add(file, data := stream.getvalue())
-                self._sizes[file] = len(data)
+                self._add(file, stream.getvalue().to_pybytes())
+
+    def _add(self, file: str, data: bytes) -> None:
+        try:
+            self._storage.write(file, data)
+        except FileExistsError as path:
+            message = f"{path} is there already, as when two partitions differ only in case and the disk ignores that."
+            raise UbikError("SINK_ERROR", message, "Start over, and partition by the lower() of that column.") from None
+        self._sizes[file] = len(data)
 
     def receipt(self, delivery: Delivery) -> Receipt:
-        self._folder.sync(sizes := self._sizes)
-        if sizes:
+        self._storage.sync({"", *map(os.path.dirname, self._sizes)})
+        if sizes := self._sizes:
             files, size = self._before["files"] + len(sizes), self._before["bytes"] + sum(sizes.values())
             self._before, newest = {"files": files, "bytes": size}, next(reversed(sizes))
-            self._left_as = newest, self._folder.signature(newest)
+            self._left_as = newest, self._signature(newest)
         return self._before
 
 
@@ -160,16 +174,9 @@ class _ParquetTarget(Target):
         return not columns  # readers take the first file's type, and would round the later values
 
     def open(self, options: Options, own: OwnFile | None) -> Sink:
-        folder = LocalFolder(self.path) if self.path else S3Folder(self.name.removeprefix("parquet://"))
-        return ParquetFiles(folder, options.partition_by or ())
+        return ParquetFiles(open_storage(self.name.removeprefix("parquet://")), options.partition_by or ())
 
 
-def target(to: str) -> Target | None:
-    place = to.removeprefix("parquet://")
-    if place.startswith("s3://"):
-        return _ParquetTarget(f"parquet://s3://{path_of(place)}")
-    if scheme := re.match(r"(\w+)://", place):
-        hint = "Use parquet://DIR or parquet://s3://BUCKET/PREFIX."
-        raise UbikError("USAGE", f"Parquet cannot be written to {scheme[0]}.", hint)
-    path = disk.absolute(place)
-    return _ParquetTarget(f"parquet://{path}", path) if place else None
+def target(place: str) -> Target | None:
+    location, path = folder_location("parquet", place)
+    return _ParquetTarget(f"parquet://{location}", path) if place else None

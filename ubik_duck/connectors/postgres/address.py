@@ -19,7 +19,7 @@ from . import columns
 
 _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d+)?"
 _ADDRESS = re.compile(
-    rf"""postgres(?:ql)?://
+    rf"""
     (?: (?P<user>[^:/?]*) (?: :(?P<password>[^/?]*) )? @ )?
     (?P<hosts>{_HOST}(?:,{_HOST})*)
     (?: /(?P<dbname>[^@?]*) )?
@@ -60,8 +60,8 @@ class PostgresTarget(Target):
         return PostgresTable(self.name, Session(self.name, self.parameters), self.schema, self.table)
 
 
-def target(to: str) -> PostgresTarget:
-    if not (parts := _ADDRESS.fullmatch(to)):
+def target(rest: str) -> PostgresTarget:
+    if not (parts := _ADDRESS.fullmatch(rest)):
         raise _malformed("cannot be read")
     given = _parameters(parts["parameters"] or "")
     if "table" not in given:

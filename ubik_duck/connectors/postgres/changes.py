@@ -14,12 +14,11 @@ import pyarrow as pa
 
 from ...duck.quoting import all_of, commas
 from ...errors import UbikError
-from ..mirroring import Edited, row_identity, takes_rows_away
-from ..sink import RESULTS_KEPT, Delivery, Revision
-from ..table_changes import identifying
+from ..mirror.commit import Commit
+from ..mirror.sink import Edited
+from ..sink import RESULTS_KEPT, Revision
 from .columns import Column
-from .loading import Loader, among, index_on_number
-from .refusals import Refusals
+from .loading import Loader, Refusals, among, index_on_number
 from .session import Rejection, Session
 from .table import Table
 
@@ -38,10 +37,10 @@ class Gain(NamedTuple):
 class Changes:
     """Holds for one delivery. In its SQL, c0, c1, ... are values as they were sent, and s0, s1, ... as they are stored."""
 
-    def __init__(self, session: Session, table: Table, columns: Sequence[Column], delivery: Delivery) -> None:
-        self._session, self._table, self._columns, self._delivery = session, table, columns, delivery
-        self._keys, self._all = identifying(delivery), range(len(columns))
-        self._refusals = Refusals(session, f"The table {table.name}", delivery)
+    def __init__(self, session: Session, table: Table, columns: Sequence[Column], commit: Commit) -> None:
+        self._session, self._table, self._columns, self._commit = session, table, columns, commit
+        self._revision, self._keys, self._all = commit.delivery.revision, commit.keys, range(len(columns))
+        self._refusals = Refusals(session, f"The table {table.name}", commit.delivery)
         self._loader = Loader(session, table.name, columns, self._refusals)
 
     @property
@@ -56,10 +55,11 @@ class Changes:
             if self._table.can_rehearse:
                 self._insert(f"(SELECT * FROM {loaded} WHERE NOT is_delete)", loaded, "ON CONFLICT DO NOTHING")
 
-    def apply(self, pieces: Iterable[pa.Table], *, is_empty: bool, is_replaced: bool, may_miss: bool) -> Gain:
-        """Apply the `numbered` rows. With `may_miss`, a delete need not find its row."""
-        table = self._table
-        if not takes_rows_away(self._delivery, is_replaced=is_replaced and not is_empty):
+    def apply(self, pieces: Iterable[pa.Table]) -> Gain:
+        """Apply the commit's numbered rows, staged ones first, and return what the table has gained."""
+        table, commit = self._table, self._commit
+        is_empty = commit.before.rows == commit.staged_rows
+        if self._revision is Revision.NONE and (is_empty or not commit.replaces_all):
             if not table.has_hooks and not any(column.may_change_values for column in self._columns):
                 return Gain(self._loader.append(pieces, self._is_row_at_fault))
             loaded = self._loader.load(pieces)
@@ -68,14 +68,14 @@ class Changes:
         if not is_empty:
             table.ensure_replica_identity()
             self._ensure_index()
-        pairs = self._pair(loaded, is_replaced=is_replaced, is_paired=not is_empty and table.updates_in_place)
+        pairs = self._pair(loaded, is_paired=not is_empty and table.updates_in_place)
         counts = f"""
             SELECT count(place) FILTER (WHERE number IS NULL), count(*) FILTER (WHERE is_changed),
                 count(number) FILTER (WHERE place IS NULL), coalesce(sum(key_gain), 0), min(missing)
             FROM {pairs}"""
         ((deletes, updates, inserts, key_gain, missing),) = self._session.rows(counts)
         missing = missing or next((f"of which {cause}" for cause in self._refusals.deletes.values()), None)
-        if missing and not may_miss and not is_replaced:
+        if missing and commit.must_find_rows:
             raise Edited.lacks(missing)
         with self._session.without(*_SCANS, *_JOINS):
             self._require("DELETE", deletes, deletes and self._delete(pairs))
@@ -133,30 +133,29 @@ class Changes:
     def _new_rows(self, loaded: str) -> str:
         """A key is left with the rows that the last step to touch it inserted."""
         rows = self._given(loaded)
-        if self._delivery.revision is Revision.BY_ROW:
+        if self._revision is Revision.BY_ROW:
             return f"(SELECT * FROM {self._net(loaded)} n WHERE nth <= gain)"
-        is_one_step = self._refusals.expected.start >= self._delivery.first and self._delivery.is_one_step
-        if self._delivery.revision is Revision.NONE or is_one_step:
+        if self._revision is Revision.NONE or self._commit.is_one_step:
             return f"(SELECT * FROM {rows} n WHERE NOT is_delete)"
         stepped = f"(SELECT *, max(step) OVER ({self._window(self._keys, 'n')}) AS last_step FROM {rows} n)"
         return f"(SELECT * FROM {stepped} n WHERE step = last_step AND NOT is_delete)"
 
-    def _old_rows(self, loaded: str, *, is_replaced: bool) -> str:
+    def _old_rows(self, loaded: str) -> str:
         """Return the table's rows that go, and as `missing` the key of each delete that finds too few.
 
         They are read in the order of the index, which is then read once, and not at random.
         """
         lock = "FOR NO KEY UPDATE" if self._table.locks_rows else ""
-        if is_replaced:
+        if self._commit.replaces_all:
             return f"(SELECT *, NULL AS missing FROM ({self._held} {lock}) h)"
         order = self._index_hash("n")
-        if self._delivery.revision is Revision.BY_ROW:
+        if self._revision is Revision.BY_ROW:
             sought = f"SELECT *, -gain AS needed FROM {self._net(loaded)} n WHERE nth = 1 AND gain < 0 ORDER BY {order}"
         else:
             key = commas([order], self._exact(self._keys, "n"))
             firsts = f"DISTINCT ON ({key}) *, is_delete::integer AS needed"
             sought = f"SELECT {firsts} FROM {self._given(loaded)} n ORDER BY {key}, number"
-        limit = "LIMIT n.needed" if self._delivery.revision is Revision.BY_ROW else "OFFSET 0"
+        limit = "LIMIT n.needed" if self._revision is Revision.BY_ROW else "OFFSET 0"
         row = f"ROW({commas(f'n.c{i}' for i in self._keys)})::text"
         return f"""(
             SELECT h.*, CASE WHEN coalesce(h.copies, 0) < n.needed THEN {row} END AS missing
@@ -164,7 +163,7 @@ class Changes:
             LEFT JOIN LATERAL (SELECT *, count(*) OVER () AS copies FROM ({self._held_with_key} {limit} {lock}) h) h ON true
             WHERE h.place IS NOT NULL OR n.needed > 0)"""
 
-    def _pair(self, loaded: str, *, is_replaced: bool, is_paired: bool) -> str:
+    def _pair(self, loaded: str, *, is_paired: bool) -> str:
         """Return a temporary table of the new rows with their `number`, and the `place` of the row that each updates.
 
         A row with no place is to be inserted, and a place with no number is to be deleted.
@@ -172,7 +171,7 @@ class Changes:
         pairs = self._loader.temporary(
             "number bigint, part oid, place tid, is_changed boolean, key_gain numeric, missing text"
         )
-        new, old, is_pair = self._new_rows(loaded), self._old_rows(loaded, is_replaced=is_replaced), "false"
+        new, old, is_pair = self._new_rows(loaded), self._old_rows(loaded), "false"
         if is_paired:
             new, old = self._with_copy(new, "number"), self._with_copy(old, "place")
             is_same = self._same(self._identity, "n", "o")
@@ -187,13 +186,13 @@ class Changes:
                 SELECT {commas(f"n.c{i}" for i in self._all)}, n.number, o.part, o.place,
                     n.number IS NOT NULL AND o.place IS NOT NULL
                         AND NOT record_image_eq(ROW({new_values}), ROW({old_values})),
-                    {key_gain if self._delivery.revision is Revision.BY_KEY else 0}, o.missing
+                    {key_gain if self._revision is Revision.BY_KEY else 0}, o.missing
                 FROM {new} n FULL JOIN {old} o ON {is_pair}""")
         return pairs
 
     @property
     def _identity(self) -> Sequence[int]:
-        return row_identity(self._delivery, self._table.unique_keys(self._columns))
+        return self._commit.row_identity(self._table.unique_keys(self._columns))
 
     @property
     def _updated(self) -> list[int]:

@@ -4,23 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import pyarrow as pa
 
 from ...duck.quoting import ident
+from ..mirror.commit import LedgerEntry, as_arrow_stream
 from .session import Session
 
 
-class Record(NamedTuple):
-    job: str
-    results: int
-    row_count: int | None  # the table's and the staged. None if the user has said that others change the table
-    types: dict[str, str]  # DuckDB's, of each column of the last delivery
-
-
 class Ledger:
-    """Staged rows are kept as Arrow, so that one table serves every sink, and they can still take wider types."""
+    """One table's entry and staged rows. Its count includes those, and stays NULL once the user has set it so."""
 
     def __init__(self, session: Session, schema: str, sink: str) -> None:
         self._session, self._sink = session, sink
@@ -37,27 +30,24 @@ class Ledger:
             CREATE TABLE IF NOT EXISTS {self._stage} (
                 sink text, first bigint, row_count bigint NOT NULL, arrow bytea NOT NULL, PRIMARY KEY (sink, first))""")
 
-    def read(self) -> Record | None:
-        found = self._session.rows(
-            f"SELECT job, results, row_count, types FROM {self.name} WHERE sink = $1", self._sink
-        )
-        return Record(*found[0]) if found else None
+    def read(self, job: str) -> LedgerEntry | None:
+        sql = f"SELECT results, row_count, types FROM {self.name} WHERE sink = $1 AND job = $2"
+        for results, rows, types in self._session.rows(sql, self._sink, job):
+            return LedgerEntry(results, rows, types, is_edited=rows is None)
+        return None
 
-    def write(self, record: Record) -> None:
+    def write(self, job: str, entry: LedgerEntry) -> None:
         sql = f"""
             INSERT INTO {self.name} (sink, job, results, row_count, types) VALUES ($1, $2, $3, $4, $5)
             ON CONFLICT (sink) DO UPDATE SET job = $2, results = $3, row_count = $4, types = $5"""
-        self._session.run(sql, self._sink, record.job, record.results, record.row_count, json.dumps(record.types))
+        self._session.run(sql, self._sink, job, entry.results, entry.rows, json.dumps(entry.types))
 
     def staged_rows(self) -> int:
         return int(self._session.value(f"SELECT sum(row_count) FROM {self._stage} WHERE sink = $1", self._sink) or 0)
 
     def stage(self, rows: pa.Table) -> None:
         """The rows are `numbered`."""
-        arrow = pa.BufferOutputStream()
-        with pa.ipc.new_stream(arrow, rows.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
-            writer.write_table(rows)
-        entry = self._sink, rows["number"][0].as_py(), len(rows), arrow.getvalue().to_pybytes()
+        entry = self._sink, rows["number"][0].as_py(), len(rows), as_arrow_stream(rows, "zstd")
         self._session.run(f"INSERT INTO {self._stage} VALUES ($1, $2, $3, $4)", *entry)
 
     def staged(self) -> Iterator[pa.Table]:

@@ -16,7 +16,8 @@ import psycopg
 
 from ...duck.quoting import ident
 from ...errors import UbikError, describe
-from ..sink import RESULTS_KEPT, Unavailable
+from ..retry import Unavailable
+from ..sink import RESULTS_KEPT
 
 _DEFAULTS = {
     "fallback_application_name": "ubik-duck",

@@ -10,14 +10,15 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ...duck.engine import registered, scratch
-from ...duck.quoting import fold, ident, literal, unique
+from ...duck.quoting import ident, literal, unique
 from ...errors import UbikError
-from ..mirroring import Edited, has_other_keys, rounded_value, would_round
-from ..sink import Delivery, Holding, Receipt, Revision, Sink
-from ..table_changes import identifying, numbered, replaced_from, table_holding
+from ..mirror.columns import rounded_value, would_round
+from ..mirror.commit import Commit, LedgerEntry
+from ..mirror.sink import MirrorSink, TableState, require_same_keys
+from ..sink import Delivery, Receipt, Revision
 from .changes import Changes
 from .columns import Column, has_doubtful_values
-from .ledger import Ledger, Record
+from .ledger import Ledger
 from .session import Session, digest
 from .table import Table
 
@@ -37,7 +38,7 @@ class _Scan(NamedTuple):
         return now.storage != self.storage or rows <= _SMALL_TABLE_ROWS + now.results - self.results
 
 
-class PostgresTable(Sink):
+class PostgresTable(MirrorSink):
     """The table's rows are counted, and their keys summed, only when a scan is due. In between, the record is trusted.
 
     The checksum of the keys is in the receipt, since a role that does not own the ledger could not add a column to it.
@@ -70,107 +71,74 @@ class PostgresTable(Sink):
             raise UbikError("SINK_ERROR", message, "Write table=SCHEMA.NAME, or grant USAGE on the schema.")
         return str(schema)
 
-    def holding(self, delivery: Delivery) -> Holding:
+    def inspect(self, delivery: Delivery) -> TableState:
         self._now, self._has_ledger = _Scan(self._table.look(), delivery.first), self._ledger.exists()
         self._key_sum: str | None = None
-        self._record: Record | None = None
-        self._staged_rows = 0
         if not self._table.exists:
-            return Holding.of(0, delivery)
-        if self._has_ledger:
-            self._record, self._staged_rows = self._ledger.read(), self._ledger.staged_rows()
-        if not self._record or self._record.job != delivery.job:
-            self._record = None
-            return table_holding(delivery, self._table.count(1) + self._staged_rows, None)
-        _, results, recorded_rows, _ = self._record
-        if recorded_rows is not None and self._counted.is_due(self._now, recorded_rows):
-            rows = self._table.count(recorded_rows + 1) + self._staged_rows
-            if rows != recorded_rows:
-                self._record = None
-                return table_holding(delivery, rows, (results, recorded_rows))
+            return TableState()
+        entry, staged = (self._ledger.read(delivery.job), self._ledger.staged_rows()) if self._has_ledger else (None, 0)
+        if not entry:
+            return TableState(self._table.count(1) + staged)
+        if entry.rows is None or not self._counted.is_due(self._now, entry.rows):
+            return TableState(entry.rows or 0, entry, staged)
+        state = TableState(self._table.count(entry.rows + 1) + staged, entry, staged)
+        if state.is_as_recorded:
             self._counted = self._now
-        return Holding.of(results, delivery)
+        return state
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
-        return f"{super().way_out(holding, delivery)} {self._accepting}"
-
-    @property
-    def _accepting(self) -> str:
+    def how_to_accept(self, delivery: Delivery) -> str:
         accept = f"UPDATE {self._ledger.name} SET row_count = NULL WHERE sink = {literal(self._table_name)}"
         return f"If others change its rows on purpose, run this once: {accept}"
 
-    def write(self, delivery: Delivery) -> None:
-        types = dict(zip(unique(delivery.results.names), delivery.results.types, strict=True))
+    def _prepare(self, commit: Commit) -> list[Column]:
+        """Create the ledger and the table, or fit the table to the result, and return the result's columns."""
+        types, former = _types(commit.delivery), commit.before.types or {}
         if not self._has_ledger:
             self._ledger.create()
-        if not self._record:
+        if not commit.before.results:
             self._ledger.clear_stage()  # left by a job whose table was dropped
-        before = self._record or Record(delivery.job, 0, 0, {})
         if not self._table.exists:
-            self._table.create(types)
-            before = before._replace(types=types)
-        is_replaced = replaced_from(delivery, self._staged_rows) is not None
-        columns = self._table.fit(types, before.types, delivery, is_replaced=is_replaced)
-        written = set(map(fold, types))
-        dropped = {name: kind for name, kind in before.types.items() if fold(name) not in written}
-        if delivery.ends_commit:
-            self._table.reset(dropped if is_replaced else ())
-            try:
-                gained = self._apply(delivery, columns, before)
-            except Edited as edited:
-                raise edited.error(self.name, self._accepting) from None
-        else:
-            gained, types = self._stage(delivery, columns), dropped | types
-        rows = None if before.row_count is None else before.row_count + gained
-        self._ledger.write(Record(delivery.job, delivery.end, rows, types))
+            self._table.create(former := types)
+        return self._table.fit(types, former, commit)
 
-    def _stage(self, delivery: Delivery, columns: Sequence[Column]) -> int:
-        rows = numbered(delivery)
+    def stage(self, commit: Commit) -> None:
+        delivery, columns, rows = commit.delivery, self._prepare(commit), commit.numbered()
         if self._table.can_rehearse or has_doubtful_values(rows, columns):
-            Changes(self._session, self._table, columns, delivery).rehearse(_pieces(rows))
+            Changes(self._session, self._table, columns, commit).rehearse(_pieces(rows))
         for piece in _pieces(rows):
             self._ledger.stage(piece)
         self._key_sum = delivery.receipt.get("key_sum")
-        return len(rows)
+        self._ledger.write(delivery.job, commit.staged_entry(commit.dropped_columns() | _types(delivery)))
 
-    def _apply(self, delivery: Delivery, columns: Sequence[Column], before: Record) -> int:
-        """With all that is staged. Gives the number of rows that the table and the stage have gained together."""
-        changes, pieces = Changes(self._session, self._table, columns, delivery), _pieces(numbered(delivery))
-        if self._staged_rows:
+    def apply(self, commit: Commit) -> None:
+        delivery, columns, rows = commit.delivery, self._prepare(commit), commit.before.rows
+        changes, pieces = Changes(self._session, self._table, columns, commit), _pieces(commit.numbered())
+        if commit.staged_rows:
             pieces = itertools.chain(self._exact(self._ledger.staged(), delivery, columns), pieces)
-        if (start := replaced_from(delivery, self._staged_rows)) is not None:
-            pieces = _from_number(start, pieces)
-        key_sum = None
-        if delivery.revision is Revision.BY_KEY and before.row_count is not None:
-            key_sum = self._proved_key_sum(delivery, changes, columns, before.row_count, is_replaced=start is not None)
-        gain = changes.apply(
-            pieces,
-            is_empty=before.row_count == self._staged_rows,
-            is_replaced=start is not None,
-            may_miss=delivery.has_refused or before.row_count is None,
-        )
+        if commit.replaces_all:
+            self._table.reset(commit.dropped_columns())
+            pieces = _from_number(delivery.replaces_from or 0, pieces)
+        has_key_sum = delivery.revision is Revision.BY_KEY and rows is not None
+        key_sum = self._proved_key_sum(commit, changes, columns) if has_key_sum else None
+        gain = changes.apply(pieces)
         if key_sum:
             method, total = key_sum.split(":")
             self._key_sum = f"{method}:{int(total) + gain.key_sum}"
-        if self._staged_rows:
+        if commit.staged_rows:
             self._ledger.clear_stage()
-        return gain.rows - self._staged_rows
+        rows = None if rows is None else rows - commit.staged_rows + gain.rows
+        self._ledger.write(delivery.job, LedgerEntry(delivery.end, rows, _types(delivery)))
 
-    def _proved_key_sum(
-        self, delivery: Delivery, changes: Changes, columns: Sequence[Column], rows: int, *, is_replaced: bool
-    ) -> str:
-        """Return the checksum of the table's keys, as `METHOD:SUM`.
-
-        An insert by key may or may not have a row to update, so only this shows that one is lost.
-        """
-        method = digest(str([changes.key_sum, *(columns[i].held for i in identifying(delivery))]))
+    def _proved_key_sum(self, commit: Commit, changes: Changes, columns: Sequence[Column]) -> str:
+        """Return the checksum of the table's keys, as `METHOD:SUM`."""
+        delivery, method = commit.delivery, digest(str([changes.key_sum, *(columns[i].held for i in commit.keys)]))
         # An empty delivery is written again after a crash, so its receipt may be out of date.
-        recorded: str = "" if is_replaced or delivery.end == delivery.first else delivery.receipt.get("key_sum", "")
-        if recorded.startswith(method) and not self._summed.is_due(self._now, rows):
+        is_stale = commit.replaces_all or delivery.end == delivery.first
+        recorded: str = "" if is_stale else delivery.receipt.get("key_sum", "")
+        if recorded.startswith(method) and not self._summed.is_due(self._now, commit.before.rows or 0):
             return recorded
         found = f"{method}:{self._session.value(f'SELECT {changes.key_sum} FROM {self._table.name}')}"
-        if has_other_keys(recorded, found):
-            raise Edited.in_keys()
+        require_same_keys(recorded, found)
         self._summed = self._now
         return found
 
@@ -190,6 +158,10 @@ class PostgresTable(Sink):
 
     def close(self) -> None:
         self._session.close()
+
+
+def _types(delivery: Delivery) -> dict[str, str]:
+    return dict(zip(unique(delivery.results.names), delivery.results.types, strict=True))
 
 
 def _pieces(rows: pa.Table) -> Iterator[pa.Table]:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ...duck import datatypes, nesting
 from ...duck.quoting import commas, fold, ident
 from ...errors import UbikError
-from ..mirroring import UniqueKey, lost_column, would_round
-from ..sink import Delivery, Revision
-from ..table_changes import identifying
+from ..mirror.columns import lost_column, unknown_column, would_round
+from ..mirror.commit import Commit, UniqueKey
+from ..sink import Revision
 from .columns import Column, converted, converts_alike, usual_type
 from .session import Session, digest
 
@@ -157,14 +157,12 @@ class Table:
             f"CREATE TABLE {self.name} ({commas(f'{ident(n)} {kind}' for n, kind in self._held.items())})"
         )
 
-    def fit(
-        self, types: Mapping[str, str], former: Mapping[str, str], delivery: Delivery, *, is_replaced: bool
-    ) -> list[Column]:
+    def fit(self, types: Mapping[str, str], former: Mapping[str, str], commit: Commit) -> list[Column]:
         """`former` has the types of the job's last delivery here, if it has made one.
 
         Then the table gains the columns that the job has gained, and a column of the former type follows the new.
         """
-        columns, were, keys = [], {fold(name): kind for name, kind in former.items()}, identifying(delivery)
+        columns, were, keys = [], {fold(name): kind for name, kind in former.items()}, commit.keys
         for number, (wanted, spelled) in enumerate(types.items()):
             kind, was = datatypes.parse(spelled), datatypes.parse(were.get(fold(wanted), spelled))
             name = self._column_for(wanted)
@@ -173,10 +171,10 @@ class Table:
                     raise lost_column(f"The table {self.name}", ident(name))
                 self._add(name, usual_type(kind), is_ours=bool(former))
             elif str(was) != str(kind) and self._held[name] == usual_type(was):
-                if not is_replaced:
+                if not commit.replaces_all:
                     self._require_exact(name, was, kind)
-                self._retype(name, was, kind, is_key=number in keys and not is_replaced)
-            is_key = number in keys and delivery.revision is Revision.BY_KEY
+                self._retype(name, was, kind, is_key=number in keys and not commit.replaces_all)
+            is_key = number in keys and commit.delivery.revision is Revision.BY_KEY
             columns.append(Column(ident(name), kind, self._held[name], self._collations.get(name), is_key))
         self._has_other_columns = len(self._held) > len(columns)
         return columns
@@ -207,8 +205,7 @@ class Table:
     def _add(self, name: str, kind: str, *, is_ours: bool) -> None:
         add = f"ALTER TABLE {self.name} ADD {ident(name)} {kind}"
         if not is_ours:
-            message = f"The table {self.name} has no column {ident(name)}."
-            raise UbikError("SINK_ERROR", message, f"Rename the result's column with AS, or run this: {add}")
+            raise unknown_column(f"The table {self.name}", ident(name), f"run this: {add}")
         self._session.run(add)
         self._held[name] = kind
 

@@ -6,19 +6,18 @@ import contextlib
 import functools
 import io
 import os
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...errors import UbikError, describe
-from ..sink import Unavailable
+from ..retry import Unavailable
 
 _PASSING = frozenset({"RequestTimeout", "NoSuchUpload", "ConditionalRequestConflict", "OperationAborted"})
 _BAD_TOKEN = frozenset({"ExpiredToken", "InvalidToken", "TokenRefreshRequired"})
 _SETTINGS = "Check the address, AWS_REGION and AWS_ENDPOINT_URL."
 _RIGHTS = (
     "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. "
-    "A source needs s3:ListBucket and s3:GetObject, and a sink also s3:PutObject."
+    "A source needs s3:ListBucket and s3:GetObject, and a sink also s3:PutObject and, for Delta Lake, s3:DeleteObject."
 )
 
 
@@ -36,15 +35,6 @@ class Listed(NamedTuple):
 
 class Archived(UbikError):
     """An object is in a storage class, such as GLACIER, from which it must be restored before it can be read."""
-
-
-def path_of(url: str) -> str:
-    """Return BUCKET/KEY, with no slash at its end."""
-    path = url.removeprefix("s3://").rstrip("/")
-    if not re.fullmatch(r"[\w.-]+(/[^/]*)*", path, re.ASCII):  # it may hold a secret, so it is not repeated
-        hint = "Keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and another server in AWS_ENDPOINT_URL."
-        raise UbikError("USAGE", "An address on S3 is s3://BUCKET/PREFIX, with no keys.", hint)
-    return path
 
 
 def other_endpoint() -> str | None:
@@ -76,6 +66,25 @@ def _named(path: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
+def unavailable(error_code: str, path: str, cause: str) -> Unavailable:
+    return Unavailable(error_code, f"s3://{path} cannot be reached ({cause}).", _SETTINGS)
+
+
+def failure(error_code: str, path: str, status: int, code: str) -> UbikError:
+    """Return the error for a server's answer. Its own words are left out, as they may repeat a session token."""
+    answer = f"{status} {code}" if code not in ("", str(status)) else str(status)
+    if (status >= 500 and status != 501) or status in (408, 429) or code in _PASSING:
+        return unavailable(error_code, path, answer)
+    if code == "NoSuchBucket":
+        return UbikError(error_code, f"There is no bucket {path.partition('/')[0]}.", f"Create it. {_SETTINGS}")
+    if code == "InvalidObjectState":
+        return Archived(error_code, f"s3://{path} is archived, and cannot be read.", "Restore it, and run again.")
+    if status in (401, 403) or code in _BAD_TOKEN:
+        return UbikError(error_code, f"Access to s3://{path} is denied ({answer}).", _RIGHTS)
+    hint = f"{_SETTINGS} Delta Lake needs a server with conditional puts." if status == 501 else _SETTINGS
+    return UbikError(error_code, f"A request for s3://{path} failed ({answer}).", hint)
+
+
 class Client:
     """Makes requests for paths of the form BUCKET/KEY.
 
@@ -101,44 +110,37 @@ class Client:
             yield
         except exceptions.ClientError as error:
             status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code", "")
-            raise self._explained(status, code, path) from None
+            if status in (404, 416) and code != "NoSuchBucket":
+                raise FileNotFoundError(f"s3://{path} is gone") from None
+            if status == 412:
+                raise FileExistsError(f"s3://{path} is there already") from None
+            raise failure(self._code, path, status, code) from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
-            raise self._unavailable(type(error).__name__, path) from None
+            raise unavailable(self._code, path, type(error).__name__) from None
         except exceptions.BotoCoreError as error:
             raise UbikError(self._code, f"A request for s3://{path} failed: {describe(error)}", _RIGHTS) from None
 
-    def _unavailable(self, cause: str, path: str) -> Unavailable:
-        return Unavailable(self._code, f"s3://{path} cannot be reached ({cause}).", _SETTINGS)
-
-    def _explained(self, status: int, code: str, path: str) -> Exception:
-        """Return the error for a server's answer. Its own words are left out, as they may repeat a session token."""
-        answer = f"{status} {code}" if code != str(status) else code
-        if (status >= 500 and status != 501) or status in (408, 429) or code in _PASSING:
-            return self._unavailable(answer, path)
-        if code == "NoSuchBucket":
-            return UbikError(self._code, f"There is no bucket {path.partition('/')[0]}.", f"Create it. {_SETTINGS}")
-        if code == "InvalidObjectState":
-            return Archived(self._code, f"s3://{path} is archived, and cannot be read.", "Restore it, and run again.")
-        if status in (404, 416):
-            return FileNotFoundError(f"s3://{path} is gone")
-        if status == 412:
-            return FileExistsError(f"s3://{path} is there already")
-        if status in (401, 403) or code in _BAD_TOKEN:
-            return UbikError(self._code, f"Access to s3://{path} is denied ({answer}).", _RIGHTS)
-        return UbikError(self._code, f"A request for s3://{path} failed ({answer}).", _SETTINGS)
-
-    def objects_under(self, folder: str, *, recursive: bool = True) -> list[Listed]:
+    def _pages(self, folder: str, *, recursive: bool) -> list[dict[str, Any]]:
         bucket, _, prefix = f"{folder}/".partition("/")
         depth = {} if recursive else {"Delimiter": "/"}
         with contextlib.suppress(FileNotFoundError), self._asking_for(folder):
-            pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, **depth)
-            return [
-                Listed(f"{bucket}/{each['Key']}", each["Size"], each.get("ETag", ""))
-                for page in pages
-                for each in page.get("Contents", ())
-                if not each["Key"].endswith("/")
-            ]
+            return list(self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, **depth))
         return []
+
+    def objects_under(self, folder: str, *, recursive: bool = True) -> list[Listed]:
+        return [
+            Listed(f"{folder.partition('/')[0]}/{each['Key']}", each["Size"], each.get("ETag", ""))
+            for page in self._pages(folder, recursive=recursive)
+            for each in page.get("Contents", ())
+            if not each["Key"].endswith("/")
+        ]
+
+    def names_in(self, folder: str) -> list[str]:
+        """Return the names of the objects and folders that are directly within a folder."""
+        pages = self._pages(folder, recursive=False)
+        keys = [each["Key"] for page in pages for each in page.get("Contents", ())]
+        keys += [each["Prefix"].removesuffix("/") for page in pages for each in page.get("CommonPrefixes", ())]
+        return [name for key in keys if (name := key.rpartition("/")[2])]
 
     def find(self, path: str) -> Listed | None:
         if "/" not in path:
@@ -147,6 +149,10 @@ class Client:
             answer = self._s3.head_object(**_named(path))
             return Listed(path, answer["ContentLength"], answer.get("ETag", ""))
         return None
+
+    def get(self, path: str) -> bytes:
+        with self._asking_for(path):
+            return bytes(self._s3.get_object(**_named(path))["Body"].read())
 
     def read(self, path: str, offset: int, size: int) -> tuple[bytes, Listed]:
         """Return a range of an object's bytes, and the version that they are of."""
@@ -168,3 +174,7 @@ class Client:
         """Store an object, or raise FileExistsError if its key is taken."""
         with self._asking_for(path):
             self._s3.put_object(**_named(path), Body=data, IfNoneMatch="*")
+
+    def delete(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError), self._asking_for(path):
+            self._s3.delete_object(**_named(path))

@@ -7,8 +7,9 @@ import glob
 import itertools
 from collections.abc import Collection, Sequence
 
+from ..address import s3_path
 from ..files.pattern import ASIDE, DELTA_LOG, refused_as_delta
-from .client import Client, Listed, path_of
+from .client import Client, Listed
 
 _PAGE = 1000  # keys in the answer to one request
 
@@ -17,11 +18,11 @@ class Prefix:
     """A folder, one object or a glob."""
 
     def __init__(self, url: str, client: Client, ignored: Collection[str]) -> None:
-        self.path, self._client = path_of(url), client
+        self.path, self._client = s3_path(url), client
         levels = self.path.split("/")
         plain = list(itertools.takewhile(lambda level: glob.escape(level) == level, levels))
         self._folder, self._glob = "/".join(plain), levels[len(plain) :]
-        self._ignored = tuple(f"{path_of(own)}/" for own in ignored if own.startswith("s3://"))
+        self._ignored = tuple(f"{s3_path(own)}/" for own in ignored if own.startswith("s3://"))
         self.requests = 1  # about how many the last listing took
 
     def objects(self) -> list[Listed]:

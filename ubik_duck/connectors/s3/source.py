@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Collection, Generator, Iterable, Iterator
@@ -17,8 +18,8 @@ from ...formats.payloads import BadRow, Payload, Unreadable
 from ...options import Options
 from ..files import contents, path_columns
 from ..files.bundling import bundled
-from ..sink import Unavailable
-from ..source import Chunk, Position, Stretch
+from ..retry import Outage, RetryPolicy, Unavailable
+from ..source import Chunk, Position, ReadContext, Stretch
 from .client import Client, Listed
 from .ledger import Ledger
 from .listing import Prefix
@@ -41,6 +42,8 @@ class _Opened(NamedTuple):
 
 
 class Objects(path_columns.NamedFiles):
+    is_remote = True
+
     def __init__(self, url: str, options: Options, ignored: Collection[str], named: Collection[str]) -> None:
         super().__init__(named)
         self._client = Client("SOURCE_ERROR")
@@ -49,7 +52,7 @@ class Objects(path_columns.NamedFiles):
         self._layouts = contents.Layouts(options, named)
         self._listed: list[Listed] = []  # at the last look
         self._extent: int | None = None  # the bytes that will have been read once all of those are
-        self._failing_since: float | None = None
+        self._outage: Outage | None = None  # once it is read
         self.name = f"s3://{self._prefix.path}"
         if not (options.checkpoint and os.path.exists(options.checkpoint)):
             self.check({})
@@ -116,26 +119,28 @@ class Objects(path_columns.NamedFiles):
             return None
         return start
 
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
-        with contextlib.closing(self._follow(Ledger(position), columns)) as chunks:
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
+        with contextlib.closing(self._follow(Ledger(position), context)) as chunks:
             for chunk in chunks if self._options.batch_rows else bundled(chunks):
                 yield chunk and self._named(chunk, (stretch.writer for stretch in chunk.stretches))
 
-    def _follow(self, ledger: Ledger, columns: Collection[str] | None) -> Generator[Chunk | None, None, None]:
+    def _follow(self, ledger: Ledger, context: ReadContext) -> Generator[Chunk | None, None, None]:
+        warn, patience = (context.warn, math.inf) if self._options.follow else (lambda _: None, _PATIENCE_SECONDS)
+        self._outage = outage = Outage(RetryPolicy(_RETRY_SECONDS, "Reading goes on when it is back."), warn, patience)
         rest = 0.0
         while True:
             try:
                 due = self._look(ledger)
-                for chunk in self._read_due(ledger, due, columns):
-                    self._failing_since = None
+                for chunk in self._read_due(ledger, due, context.columns):
+                    outage.end()
                     yield chunk
             except Superseded:
                 rest = _RETRY_SECONDS
             except Unavailable as error:
-                self._note_outage(error)
+                outage.failed(error)
                 rest = _RETRY_SECONDS
             else:
-                self._failing_since = None
+                outage.end()
                 if not self._options.follow:
                     return
                 backed_off = 0.0 if due else min(2 * rest, _LONGEST_QUIET_REST)
@@ -143,15 +148,7 @@ class Objects(path_columns.NamedFiles):
             next_look = time.monotonic() + rest
             while time.monotonic() < next_look:
                 yield None
-                time.sleep(self.patience)
-
-    def _note_outage(self, error: Unavailable) -> None:
-        if self._failing_since is None:
-            self._failing_since = time.monotonic()
-            if self._options.follow:
-                self.warn(f"{error.message} Reading goes on when it is back.")
-        elif not self._options.follow and time.monotonic() - self._failing_since > _PATIENCE_SECONDS:
-            raise error
+                time.sleep(context.poll_seconds)
 
     def _read_due(self, ledger: Ledger, due: list[Listed], columns: Collection[str] | None) -> Iterator[Chunk]:
         if ledger.has_changes:  # new ETags, whose bytes need not be compared again
@@ -195,14 +192,12 @@ class Objects(path_columns.NamedFiles):
         return _Opened(layout.label(url), layout.first_line, pieces)
 
     def partitions(self, quiet: bool) -> dict[int, bool]:
-        return {0: quiet and self._failing_since is None}  # an outage is no silence, and must close no window
+        is_down = self._outage and self._outage.is_under_way  # that is no silence, and must close no window
+        return {0: quiet and not is_down}
 
     def remaining(self, position: Position) -> int | None:
         """As of the last listing, and with the whole of an unfinished object."""
         return None if self._extent is None else max(0, self._extent - position.get("bytes", 0))
-
-    def backlog_to_record(self, position: Position) -> int | None:
-        return self.remaining(position)
 
 
 def _require_same_bytes(ledger: Ledger, listed: Listed, raw: ObjectBytes | None) -> None:

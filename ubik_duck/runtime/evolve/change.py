@@ -11,7 +11,7 @@ from ...checkpoint.identity import Job, is_same_place, refusal
 from ...checkpoint.manifest import Manifest, StateTable
 from ...checkpoint.store import Store
 from ...connectors.files.moving import moved
-from ...connectors.targets import parse_target
+from ...connectors.schemes import parse_target
 from ...duck import datatypes
 from ...errors import UbikError
 from ...formats.schema import paths, types_by_stream

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ...checkpoint import manifest, outbox, shard_files
@@ -24,12 +25,14 @@ if TYPE_CHECKING:
     from ..job import PlannedJob
 
 
-def evolve(job: PlannedJob, evolution: Evolution, store: Store, stop: threading.Event) -> list[str]:
+def evolve(
+    job: PlannedJob, evolution: Evolution, store: Store, stop: threading.Event, warn: Callable[[str], None]
+) -> list[str]:
     """The store is open for reading, and is left open for writing. Gives the warnings."""
     due = [each for each in evolution.aggregates if each.can_replay]
     drafts = job.plan.manifest
     with shard_files.attached(store):
-        replayed = _replayed(job, store, due, stop)
+        replayed = _replayed(job, store, due, stop, warn)
     lacking = [each for each in evolution.aggregates if each.lacking and each.name not in replayed]
     for change in due:
         if change.name not in replayed:
@@ -50,14 +53,16 @@ def evolve(job: PlannedJob, evolution: Evolution, store: Store, stop: threading.
     return list(map(_warning, lacking))
 
 
-def _replayed(job: PlannedJob, store: Store, due: list[AggregateChange], stop: threading.Event) -> set[str]:
+def _replayed(
+    job: PlannedJob, store: Store, due: list[AggregateChange], stop: threading.Event, warn: Callable[[str], None]
+) -> set[str]:
     """The aggregates whose whole state is now in the store's draft."""
     if not due:
         return set()
-    proved = _proved(Replay(job, store, due[-1].name, goes_by_rejects=False), due, stop)
+    proved = _proved(Replay(job, store, due[-1].name, warn, goes_by_rejects=False), due, stop)
     # A flush, idle_timeout or a rewind moves the watermark in ways that the rows do not tell.
     if len(proved) < len(due) and can_go_by_rejects(job, store.progress):
-        proved = _proved(Replay(job, store, due[-1].name, goes_by_rejects=True), due, stop)
+        proved = _proved(Replay(job, store, due[-1].name, warn, goes_by_rejects=True), due, stop)
     return proved
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from ...checkpoint.progress import Progress, StreamProgress
 from ...checkpoint.store import Store
 from ...checkpoint.transaction import Transaction
 from ...connectors.files.moving import has_rotated
-from ...connectors.source import Chunk
+from ...connectors.source import Chunk, ReadContext
 from ...duck.engine import integers, numbers, rows_where
 from ...errors import UbikError, reported_as
 from ...formats.decoder import Decoded
@@ -59,13 +59,15 @@ def can_go_by_rejects(job: PlannedJob, progress: Progress) -> bool:
 class Replay:
     """The checkpoint is only read meanwhile, so a replay that is cut short leaves no trace."""
 
-    def __init__(self, job: PlannedJob, store: Store, last: str, *, goes_by_rejects: bool) -> None:
+    def __init__(
+        self, job: PlannedJob, store: Store, last: str, warn: Callable[[str], None], *, goes_by_rejects: bool
+    ) -> None:
         """It runs the plan up to the operator named `last`.
 
         If it `goes_by_rejects`, the late rows are those that the checkpoint lists, and no watermark frees any state.
         """
         self._goes_by_rejects = goes_by_rejects
-        self._job, self._stored = job, store
+        self._job, self._stored, self._warn = job, store, warn
         operators = job.plan.graph.operators
         self._graph = Graph(operators[: [each.name for each in operators].index(last) + 1])
         self.store = store.draft(job.plan.manifest, job.new_progress())
@@ -107,7 +109,7 @@ class Replay:
         delay = None if self._goes_by_rejects else _delay(stored.clock)
         late = outbox.late_rows(self._stored, stored.name) if self._goes_by_rejects else {}
         with contextlib.closing(worker):
-            for chunk, is_last in _chunks(stream, program.columns, progress, stored, stop):
+            for chunk, is_last in _chunks(stream, ReadContext(program.columns, self._warn), progress, stored, stop):
                 decoded = _read_before(worker.decode(chunk), chunk, progress.clock, stored.clock)
                 decoded, dropped = _without_late(decoded, chunk, progress.clock, late)
                 for name in ("rows_in", "late"):
@@ -176,11 +178,11 @@ def _is_same(name: str, kind: str) -> str:
 
 
 def _chunks(
-    stream: Input, columns: Collection[str], progress: StreamProgress, stored: StreamProgress, stop: threading.Event
+    stream: Input, context: ReadContext, progress: StreamProgress, stored: StreamProgress, stop: threading.Event
 ) -> Iterator[tuple[Chunk, bool]]:
     """Until `progress` has come as far as `stored`. Each says whether it only frees a row that max_skew holds."""
     source = stream.source
-    for chunk in source.read(source.origin(stored.position) or {}, columns):
+    for chunk in source.read(source.origin(stored.position) or {}, context):
         if chunk:
             yield chunk, False
         has_no_more = not chunk and all(source.partitions(True).values())

@@ -10,24 +10,26 @@ import fcntl
 import os
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 
-from .. import disk
-from ..duck.engine import Connection, numbers, registered, run, value, without_progress_bar
-from ..duck.quoting import commas, ident, literal, unique
-from ..errors import UbikError
-from ..options import Options
-from .mirroring import Edited, has_other_keys, rounded_value, row_identity, takes_rows_away, would_round
-from .sink import Delivery, Holding, OwnFile, Receipt, Revision, Sink, Target, Unavailable
-from .table_changes import TableChanges, numbered, replaced_from, table_holding
-from .table_columns import TableColumns, column_types
-from .table_ledger import Ledger, Record
+from ... import disk
+from ...duck.engine import Connection, registered, run, value, without_progress_bar
+from ...duck.quoting import commas, ident, literal, unique
+from ...errors import UbikError
+from ...options import Options
+from ..mirror.changes import TableChanges
+from ..mirror.columns import rounded_value, would_round
+from ..mirror.commit import Commit, LedgerEntry
+from ..mirror.sink import MirrorSink, TableState, require_same_keys
+from ..retry import Unavailable
+from ..sink import Delivery, OwnFile, Receipt, Revision, Sink, Target
+from .columns import TableColumns, column_types
+from .ledger import Ledger
 
 _ROWS = "__ubik_delivery"
 _PAIRS = "temp.__ubik_pairs"
-_NO_RECORD = Record(0, 0, {}, None, False)
 
 
 def connect_shared(path: str) -> Connection:
@@ -51,7 +53,7 @@ def connect_shared(path: str) -> Connection:
         ) from None
 
 
-class DuckTable(Sink):
+class DuckTable(MirrorSink):
     """A file other than the checkpoint is open only during a write, so that others can read it in between."""
 
     def __init__(self, path: str, table: str, checkpoint: OwnFile | None) -> None:
@@ -60,11 +62,9 @@ class DuckTable(Sink):
         self._path, self._checkpoint = path, checkpoint
         self._bare_name, self._stage_name = table, ident(f"staged_{table.lower()}")
         self._opened: tuple[Connection, str] | None = None
-        self._staged_rows, self._before = 0, _NO_RECORD  # as the proof found them
 
     @contextlib.contextmanager
     def claimed(self, *, to_write: bool) -> Iterator[None]:
-        self._staged_rows, self._before = 0, _NO_RECORD
         if to_write and not os.path.exists(self._path):
             self._create_file()
         with contextlib.ExitStack() as stack:
@@ -122,46 +122,66 @@ class DuckTable(Sink):
     def _count(self, table: str) -> int:
         return int(value(self._con, f"SELECT count(*) FROM {table}"))
 
-    def holding(self, delivery: Delivery) -> Holding:
+    def inspect(self, delivery: Delivery) -> TableState:
         if not self._opened or not column_types(self._con, self._table):
-            return Holding.of(0, delivery)
-        self._staged_rows = self._count(self._stage) if column_types(self._con, self._stage) else 0
-        rows, record = self._count(self._table) + self._staged_rows, self._ledger.read(delivery.job)
-        if not record:
-            return table_holding(delivery, rows, None)
-        if record.results == delivery.first:
-            self._before = record
-        return table_holding(delivery, rows, (record.results, rows if record.row_count is None else record.row_count))
+            return TableState()
+        staged_rows = self._count(self._stage) if column_types(self._con, self._stage) else 0
+        return TableState(self._count(self._table) + staged_rows, self._ledger.read(delivery.job), staged_rows)
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
-        return f"{super().way_out(holding, delivery)} {self._accepting}"
-
-    @property
-    def _accepting(self) -> str:
+    def how_to_accept(self, delivery: Delivery) -> str:
         accept = f"UPDATE ubik.deliveries SET row_count = NULL WHERE sink = {literal(self._bare_name.lower())}"
         return f"If you changed its rows on purpose, run this in its file: {accept}"
 
-    def write(self, delivery: Delivery) -> None:
+    def stage(self, commit: Commit) -> None:
+        with self._writing(commit) as (columns, changes):
+            staged_types = list(map(str, column_types(self._con, self._stage).values())) if commit.staged_rows else []
+            run(self._con, "; ".join(changes.stage(staged_types)))
+            entry = commit.staged_entry(dict.fromkeys(columns.dropped, "") | columns.types)
+            rows = self._count(self._table) + self._count(self._stage)
+            self._ledger.write(commit.delivery.job, replace(entry, rows=rows))
+
+    def apply(self, commit: Commit) -> None:
+        delivery, before = commit.delivery, commit.before
+        with self._writing(commit) as (columns, changes):
+            changes.require_rows_to_delete(self._con)
+            if before.key_sum and not commit.replaces_all:
+                require_same_keys(before.key_sum, self._key_sum(changes))
+            if commit.replaces_all and (defaults := commas(f"{ident(name)} = DEFAULT" for name in columns.dropped)):
+                run(self._con, f"UPDATE {self._table} SET {defaults}")
+            takes_rows_away = commit.replaces_all or delivery.revision is not Revision.NONE
+            if takes_rows_away and (columns.others or columns.unique_keys):
+                self._update_in_place(commit, columns, changes)
+            else:
+                run(self._con, "; ".join(changes.apply()))
+            key_sum = self._key_sum(changes) if delivery.revision is Revision.BY_KEY else None
+            entry = LedgerEntry(delivery.end, self._count(self._table), columns.types, key_sum, before.is_edited)
+            self._ledger.write(delivery.job, entry)
+
+    def _update_in_place(self, commit: Commit, columns: TableColumns, changes: TableChanges) -> None:
+        if "rowid" in (*columns.others, *columns.types):
+            message = f"{self.name} has a column rowid, which hides the one by which its rows are updated."
+            raise UbikError("SINK_ERROR", message, "Give it another name.")
+        identity = commit.row_identity(columns.unique_keys)
+        run(self._con, f"CREATE TEMP TABLE {_PAIRS} AS {changes.paired(identity)}")
+        run(self._con, "; ".join([*changes.apply_in_place(identity, _PAIRS), f"DROP TABLE {_PAIRS}"]))
+
+    @contextlib.contextmanager
+    def _writing(self, commit: Commit) -> Iterator[tuple[TableColumns, TableChanges]]:
+        """Fit the table to the result, refuse the rows that it cannot take, and hold a transaction for the others."""
         assert self._opened
-        is_replaced = replaced_from(delivery, self._staged_rows) is not None
-        with registered(self._con, _ROWS, numbered(delivery)) as con:
-            columns = TableColumns(con, self._opened[1], self._bare_name, self.name, delivery, _ROWS)
-            changes = TableChanges(delivery, _ROWS, self._table, self._stage)
-            self._require_exact_stage(delivery)
-            columns.fit(self._before.types, is_replaced=is_replaced)
+        with registered(self._con, _ROWS, commit.numbered()) as con:
+            columns = TableColumns(con, self._opened[1], self._bare_name, self.name, commit, _ROWS)
+            changes = TableChanges(commit, _ROWS, self._table, self._stage)
+            if commit.staged_rows:
+                self._require_exact_stage(commit.delivery)
+            columns.fit()
             columns.refuse_misfits()
             try:
                 with self._transaction():
-                    self._create(delivery)
-                    if delivery.ends_commit:
-                        record = self._apply(delivery, changes, columns, is_replaced=is_replaced)
-                    else:
-                        record = self._add_to_stage(delivery, changes, columns)
-                    self._ledger.write(delivery.job, record)
-            except Edited as edited:
-                raise edited.error(self.name, self._accepting) from None
+                    self._create(commit.delivery)
+                    yield columns, changes
             except duckdb.ConstraintException:
-                columns.refuse_duplicates(changes.new_rows(self._staged_rows), changes.kept_rows(self._staged_rows))
+                columns.refuse_duplicates(changes.new_rows(), changes.kept_rows())
                 raise
 
     @contextlib.contextmanager
@@ -176,7 +196,7 @@ class DuckTable(Sink):
             raise
 
     def _require_exact_stage(self, delivery: Delivery) -> None:
-        staged = column_types(self._con, self._stage) if self._staged_rows else {}
+        staged = column_types(self._con, self._stage)
         for i, (name, (_, kind)) in enumerate(zip(delivery.results.names, delivery.results.columns(), strict=True)):
             is_wider = str(staged.get(f"c{i}", kind)) != str(kind)
             if is_wider and (stored := rounded_value(self._con, self._stage, f"c{i}", kind)):
@@ -189,49 +209,6 @@ class DuckTable(Sink):
         run(self._con, f"CREATE TABLE IF NOT EXISTS {self._table} AS SELECT {columns} FROM {_ROWS} LIMIT 0")
         if not delivery.first:
             run(self._con, f"DROP TABLE IF EXISTS {self._stage}")  # left by a job whose table was dropped
-
-    def _add_to_stage(self, delivery: Delivery, changes: TableChanges, columns: TableColumns) -> Record:
-        staged_types = list(map(str, column_types(self._con, self._stage).values())) if self._staged_rows else []
-        run(self._con, "; ".join(changes.stage(staged_types)))
-        rows = self._count(self._table) + self._staged_rows + len(delivery.results.table)
-        types = dict.fromkeys(self._dropped(delivery, columns), "") | columns.types
-        return self._before._replace(results=delivery.end, row_count=rows, types=types)
-
-    def _apply(self, delivery: Delivery, changes: TableChanges, columns: TableColumns, *, is_replaced: bool) -> Record:
-        """Apply the delivery with all that is staged, and return what to record of it."""
-        con, before, staged_rows = self._con, self._before, self._staged_rows
-        if not is_replaced:
-            self._require_rows_as_written(delivery, changes)
-        elif dropped := self._dropped(delivery, columns):
-            run(con, f"UPDATE {self._table} SET {commas(f'{ident(name)} = DEFAULT' for name in dropped)}")
-        if takes_rows_away(delivery, is_replaced=is_replaced) and (columns.others or columns.unique_keys):
-            if "rowid" in (*columns.others, *columns.types):
-                message = f"{self.name} has a column rowid, which hides the one by which its rows are updated."
-                raise UbikError("SINK_ERROR", message, "Give it another name.")
-            identity = row_identity(delivery, columns.unique_keys)
-            run(con, f"CREATE TEMP TABLE {_PAIRS} AS {changes.paired(staged_rows, identity)}")
-            run(con, "; ".join([*changes.apply_in_place(staged_rows, identity, _PAIRS), f"DROP TABLE {_PAIRS}"]))
-        else:
-            run(con, "; ".join(changes.apply(staged_rows)))
-        key_sum = self._key_sum(changes) if delivery.revision is Revision.BY_KEY else None
-        return Record(delivery.end, self._count(self._table), columns.types, key_sum, before.is_edited)
-
-    def _dropped(self, delivery: Delivery, columns: TableColumns) -> list[str]:
-        """Return the columns that the job wrote before it evolved, and no longer does."""
-        if self._before.types is not None:
-            return [name for name in columns.others if name in self._before.types]
-        has_evolved = columns.lacking or len(delivery.receipt.get("types", columns.types)) != len(columns.types)
-        return columns.others if has_evolved else []
-
-    def _require_rows_as_written(self, delivery: Delivery, changes: TableChanges) -> None:
-        """An insert by key may or may not have a row to update, so only the keys' checksum shows that one is lost."""
-        before = self._before
-        may_miss = delivery.has_refused or before.is_edited or delivery.revision is Revision.NONE
-        has_deletes = self._staged_rows or numbers(delivery.deletes).any()
-        if has_deletes and not may_miss and (found := run(self._con, f"{changes.missing(self._staged_rows)} LIMIT 1")):
-            raise Edited.lacks(found[0][0])
-        if before.key_sum and has_other_keys(before.key_sum, self._key_sum(changes)):
-            raise Edited.in_keys()
 
     def _key_sum(self, changes: TableChanges) -> str:
         """Return the keys' checksum. Its method depends on their names and types, and on the version of hash()."""
@@ -254,8 +231,8 @@ class DuckTarget(Target):
         return DuckTable(self.path, self.table, own)
 
 
-def target(to: str) -> DuckTarget | None:
-    place, _, table = to.removeprefix("duckdb://").rpartition("/")
+def target(rest: str) -> DuckTarget | None:
+    place, _, table = rest.rpartition("/")
     path = disk.absolute(place)
     if not place or not table or table.endswith((".duckdb", ".db")) or os.path.isdir(path):
         return None

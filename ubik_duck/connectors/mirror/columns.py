@@ -1,44 +1,28 @@
-"""The rules by which any table mirrors a result, and the errors for one that no longer does."""
+"""Comparing and widening a table's columns in DuckDB, and the errors for a table whose columns do not fit the result."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
-
-from ..duck import datatypes, nesting
-from ..duck.datatypes import Type
-from ..duck.engine import Connection, run
-from ..duck.quoting import fold
-from ..errors import UbikError
-from .sink import RESULTS_KEPT, Delivery, Revision
+from ...duck import datatypes, nesting
+from ...duck.datatypes import Type, storable
+from ...duck.engine import Connection, run
+from ...duck.quoting import fold
+from ...errors import UbikError
+from ..sink import RESULTS_KEPT
 
 
-class UniqueKey(NamedTuple):
-    """A table's unique constraint on columns that the job writes."""
+def exactly(sql: str, kind: Type) -> str:
+    """Return SQL for a table's value that compares as the query's does, whatever the column's type and collation.
 
-    columns: Sequence[int]  # their places in the result
-    is_primary: bool
-
-
-def row_identity(delivery: Delivery, unique_keys: Iterable[UniqueKey]) -> Sequence[int]:
-    """Return the columns in which a new row must equal an old one to update it in place.
-
-    The table's primary key comes first, since that is what other tables refer to.
+    It is in the result's type, because a wider one may spell one value in two ways, as '1' and '1.0'.
     """
-    for key in sorted(unique_keys, key=lambda key: not key.is_primary):
-        if key.is_primary or set(delivery.keys or ()) <= set(key.columns):
-            return key.columns
-    return range(len(delivery.results.names)) if delivery.keys is None else delivery.keys
-
-
-def takes_rows_away(delivery: Delivery, *, is_replaced: bool) -> bool:
-    """Whether the delivery may update or delete rows."""
-    return is_replaced or delivery.revision is not Revision.NONE
-
-
-def has_other_keys(recorded: str | None, found: str) -> bool:
-    """Compare two checksums of a table's keys, each as `METHOD:SUM`. Those of different methods prove nothing."""
-    return bool(recorded and recorded != found and recorded.split(":")[0] == found.split(":")[0])
+    plain = storable(kind)
+    value = f"TRY_CAST({sql} AS {plain})"
+    if plain == "VARCHAR":
+        return f'{value} COLLATE "binary"'
+    if not nesting.members(kind) or not nesting.holds(kind, ["varchar"]):
+        return value
+    # COLLATE takes no nested value, and a cast that changes nothing else keeps the collations within one.
+    return f"({{'value': {value}, 'other': 0}}::STRUCT(value {plain}, other BIGINT)).value"
 
 
 def rounded_value(con: Connection, table: str, column: str, kind: Type) -> str | None:
@@ -80,18 +64,13 @@ def lost_column(table: str, column: str) -> UbikError:
     return UbikError("SINK_ERROR", message, f"Give the column its name back, or add it again. {RESULTS_KEPT}")
 
 
-class Edited(Exception):
-    """Someone else has changed the rows that the job wrote. The argument is a clause that says how it shows."""
+def unknown_column(table: str, column: str, how_to_add: str) -> UbikError:
+    """Return the error for a user's table that the job has not written to yet, and so may not add a column to."""
+    hint = f"Rename the result's column with AS, or {how_to_add}"
+    return UbikError("SINK_ERROR", f"{table} has no column {column}.", hint)
 
-    @staticmethod
-    def lacks(row: str) -> Edited:
-        return Edited(f"it lacks the row {row:.200}, which the job is to update or delete")
 
-    @staticmethod
-    def in_keys() -> Edited:
-        return Edited("its keys are not those that the job wrote")
-
-    def error(self, table: str, accepting: str) -> UbikError:
-        """`accepting` is a sentence that says how to go on with the table as it is."""
-        hint = f"Put the rows back as they were, and run again. {RESULTS_KEPT} {accepting}"
-        return UbikError("SINK_ERROR", f"{table} has been edited: {self}.", hint)
+def unfit_staged_row(table: str, cause: str, hint: str) -> UbikError:
+    """Return the error for a row that a table has come to refuse since it was staged, when it can no longer be left out."""
+    message = f"{table} cannot take a row that is staged for it: {cause}."
+    return UbikError("SINK_ERROR", message, f"{hint} {RESULTS_KEPT}")

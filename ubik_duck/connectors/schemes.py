@@ -1,10 +1,9 @@
-"""From what a user names as the source to a `Source`."""
+"""Turns what a user names into a `Source` or a `Target`. A connector's library is imported on first use."""
 
 from __future__ import annotations
 
 import importlib
 import os
-import re
 import stat
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -16,18 +15,52 @@ import pyarrow as pa
 from ..duck.typed_table import as_reader, as_table
 from ..errors import UbikError
 from ..options import Options
+from .address import split_scheme
 from .files.source import Files
 from .python import Items, Table
+from .secrets import may_hold_password
+from .sink import Target
 from .source import Source
 
-_KINDS = (
+_SOURCES = (
     "Give a path, -, s3://BUCKET/PREFIX, kafka://HOST:PORT/TOPIC, a DataFrame, Arrow data, a relation, "
     "or an iterable of dicts."
 )
+_SINKS = (
+    "Use out.ndjson, out.csv, parquet://DIR, delta://DIR, duckdb://FILE/TABLE, kafka://HOST:PORT/TOPIC "
+    "or postgresql://USER@HOST/DB?table=T."
+)
+# Each module's `target` takes what follows the scheme, and returns None if that is not a sink's address.
+_SINK_MODULES = {
+    "file": "files.text_sink",
+    "parquet": "parquet.sink",
+    "duckdb": "duckdb.sink",
+    "kafka": "kafka.sink",
+    "postgresql": "postgres.address",
+    "postgres": "postgres.address",
+    "delta": "delta.address",
+}
+
+
+def parse_target(to: str) -> Target:
+    """Return the sink that an address names, without opening it."""
+    scheme, rest = split_scheme(to)
+    if scheme == "s3":
+        hint = "Use parquet://s3://BUCKET/PREFIX or delta://s3://BUCKET/PREFIX."
+        raise UbikError("USAGE", "A sink on S3 needs its format before the address.", hint)
+    if not (module := _SINK_MODULES.get(scheme or "file")):
+        raise UbikError("USAGE", f"{scheme}:// is not a sink.", _SINKS)  # the rest may hold a password
+    target: Target | None = importlib.import_module(f".{module}", __package__).target(rest)
+    if not target:
+        raise UbikError("USAGE", f"{'The address in to' if may_hold_password(to) else to} is not a sink.", _SINKS)
+    return target
 
 
 def open_source(source: Any, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:
-    """`own_files` are those that the job writes, which a folder must not give back; `named` are the query's names."""
+    """Return the source for an address or a Python object.
+
+    `own_files` are those that the job writes, which a folder must not give back. `named` are the names in the query.
+    """
     if isinstance(source, str | os.PathLike):
         return _open_address(os.fspath(source), options, own_files, named)
     _refuse_file_options(options)
@@ -40,33 +73,31 @@ def open_source(source: Any, options: Options, own_files: Collection[str], named
         source = pa.RecordBatchReader.from_stream(source)
     if isinstance(source, Iterable) and not isinstance(source, bytes | Mapping):
         return Items(source, options)
-    raise UbikError("USAGE", f"A {type(source).__name__} is not a source.", _KINDS)
+    raise UbikError("USAGE", f"A {type(source).__name__} is not a source.", _SOURCES)
 
 
 def _open_address(name: str, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:
-    if name.startswith("kafka://"):
+    scheme, path = split_scheme(name)
+    if scheme == "kafka":
         if options.format in ("avro", "protobuf"):  # so that its extra is asked for first, which includes Kafka's
             importlib.import_module(f"..formats.{options.format}.reader", __package__)
         from .kafka.source import Topic
 
         _refuse_file_options(options)
         return Topic(name, options, named)
-    if name.startswith("s3://"):
+    if scheme == "s3":
         from .s3.source import Objects
 
         _refuse_file_options(options)
         return Objects(name, options, own_files, named)
-    path = name.removeprefix("file://")
-    if not path:
-        raise UbikError("USAGE", "There is no unnamed source.", _KINDS)
-    if scheme := re.match(r"(\w+)://", path):
-        raise UbikError("USAGE", f"There is no {scheme[1]} source.", _KINDS)
+    if (unknown := split_scheme(path)[0] if scheme == "file" else scheme) or not path:
+        raise UbikError("USAGE", f"There is no {unknown or 'unnamed'} source.", _SOURCES)
     if name == "-" or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)):
         from .pipe import Pipe
 
         _refuse_file_options(options)
         return Pipe(path, options, named)
-    if name.startswith("file://") and not os.path.exists(path) and os.path.exists(unquote(path)):
+    if scheme and not os.path.exists(path) and os.path.exists(unquote(path)):
         path = unquote(path)
     return Files(path, options, own_files, named)
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import duckdb
 
-from ..duck import datatypes
-from ..duck.datatypes import Type, widened
-from ..duck.engine import Connection, run, value
-from ..duck.quoting import all_of, commas, fold, ident, literal, unique
-from ..errors import UbikError
-from .mirroring import UniqueKey, lost_column, rounded_value, would_round
-from .sink import Delivery, Refused
-from .table_changes import exactly, identifying
+from ...duck import datatypes
+from ...duck.datatypes import Type, widened
+from ...duck.engine import Connection, run, value
+from ...duck.quoting import all_of, commas, fold, ident, literal, unique
+from ..mirror.columns import exactly, lost_column, rounded_value, unknown_column, would_round
+from ..mirror.commit import Commit, UniqueKey
+from ..sink import Refused
 
 _CONSTRAINT_HINT = "Make the table without that constraint, or have the query leave such rows out."
 
@@ -42,9 +41,10 @@ def column_types(con: Connection, table: str) -> dict[str, Type]:
 class TableColumns:
     """Holds for one delivery, to a table that may not exist yet."""
 
-    def __init__(self, con: Connection, database: str, table: str, title: str, delivery: Delivery, rows: str) -> None:
-        """`database` is quoted, `title` names the table in messages, and `numbered` is registered as `rows`."""
-        self._con, self._title, self._delivery, self._rows = con, title, delivery, rows
+    def __init__(self, con: Connection, database: str, table: str, title: str, commit: Commit, rows: str) -> None:
+        """`database` is quoted, `title` names the table in messages, and `commit.numbered()` is registered as `rows`."""
+        self._con, self._title, self._commit, self._rows = con, title, commit, rows
+        self._delivery = delivery = commit.delivery
         self._schema, self._bare_name = f"{database}.main", table
         self._table = f"{self._schema}.{ident(table)}"
         self._spelled = unique(delivery.results.names)
@@ -57,7 +57,7 @@ class TableColumns:
         ]
         self.types = dict(zip(self._names, delivery.results.types, strict=True))
         self.others = [name for name in self._held if name not in self.types]
-        self.lacking = [name for name in self._names if self._held and name not in self._held]
+        self.dropped = self._dropped()
 
     def _read_constraints(self, database: str) -> Iterator[Constraint]:
         sql = f"""
@@ -68,6 +68,13 @@ class TableColumns:
             if fold(ident(its_database)) == fold(database) and fold(table) == fold(self._bare_name):
                 yield Constraint(*constraint)
 
+    def _dropped(self) -> list[str]:
+        """Return the table's columns that the job wrote before it evolved, and no longer does."""
+        if self._commit.before.types is not None:
+            return [name for name in self._commit.dropped_columns() if name in self._held]
+        has_other_width = len(self._delivery.receipt.get("types", self.types)) != len(self.types)
+        return self.others if has_other_width or self.types.keys() - self._held.keys() else []
+
     @property
     def unique_keys(self) -> list[UniqueKey]:
         return [
@@ -76,14 +83,15 @@ class TableColumns:
             if each.kind in ("PRIMARY KEY", "UNIQUE")
         ]
 
-    def fit(self, former: Mapping[str, str] | None, *, is_replaced: bool) -> None:
+    def fit(self) -> None:
         """Add the columns that the job has gained, and widen those that have the result's former type.
 
-        `former` has the types of the job's last delivery here. It is None if that did not record its columns' names.
+        Where the ledger has no types by name, the receipt's go by position.
         """
         if not self._held:
             return
-        delivery, keys = self._delivery, () if is_replaced else identifying(self._delivery)
+        delivery, former = self._delivery, self._commit.before.types
+        keys = () if self._commit.replaces_all else self._commit.keys
         were = dict(zip(self._names, delivery.receipt.get("types", []), strict=False)) if former is None else former
         for i, (name, (_, kind)) in enumerate(zip(self._names, self._results, strict=True)):
             column = ident(self._spelled[i])
@@ -95,18 +103,17 @@ class TableColumns:
             elif (held := str(self._held[name])) != str(kind) and (
                 were.get(name) == held or (former is None and not were and self._changed_rows(i))
             ):
-                self._retype(column, kind, is_replaced=is_replaced)
+                self._retype(column, kind)
                 self._held[name] = kind
 
     def _add(self, column: str, kind: Type, *, is_ours: bool) -> None:
         if not is_ours:
             add = f"ALTER TABLE {ident(self._bare_name)} ADD {column} {kind}"
-            hint = f"Rename the result's column with AS, or run this in its file: {add}"
-            raise UbikError("SINK_ERROR", f"{self._title} has no column {column}.", hint)
+            raise unknown_column(self._title, column, f"run this in its file: {add}")
         run(self._con, f"ALTER TABLE {self._table} ADD COLUMN {column} {kind}")
 
-    def _retype(self, column: str, kind: Type, *, is_replaced: bool) -> None:
-        if not is_replaced and (stored := rounded_value(self._con, self._table, column, kind)):
+    def _retype(self, column: str, kind: Type) -> None:
+        if not self._commit.replaces_all and (stored := rounded_value(self._con, self._table, column, kind)):
             alter = f"ALTER TABLE {ident(self._bare_name)} ALTER {column} TYPE VARCHAR"
             raise would_round(self._title, column, stored, kind, alter)
         has_values = value(self._con, f"SELECT count({column}) FROM {self._table}")

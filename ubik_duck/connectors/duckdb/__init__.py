@@ -1,0 +1,1 @@
+"""A DuckDB table as a sink."""

@@ -1,0 +1,97 @@
+"""The proof and the write that all table sinks share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...errors import UbikError
+from ..sink import RESULTS_KEPT, Delivery, Holding, Sink
+from .commit import Commit, LedgerEntry
+
+
+class TableState(NamedTuple):
+    """A table as a proof finds it. The default is one that does not exist."""
+
+    rows: int = 0  # counted as the ledger counts them
+    entry: LedgerEntry | None = None  # the job's, if it has written there
+    staged_rows: int = 0
+
+    @property
+    def is_as_recorded(self) -> bool:
+        """Whether it has as many rows as the job left there."""
+        return self.entry.rows in (None, self.rows) if self.entry else not self.rows
+
+    def holding(self, delivery: Delivery) -> Holding:
+        if self.entry and self.is_as_recorded:
+            return Holding.of(self.entry.results, delivery)
+        if not self.rows:
+            return Holding.of(0, delivery)
+        if not self.entry:
+            return Holding.FOREIGN
+        return Holding.LESS if self.rows < (self.entry.rows or 0) else Holding.MORE
+
+
+class Edited(Exception):
+    """Someone else has changed the rows that the job wrote. The argument is a clause that says how it shows."""
+
+    @staticmethod
+    def lacks(row: str) -> Edited:
+        return Edited(f"it lacks the row {row:.200}, which the job is to update or delete")
+
+
+def require_same_keys(recorded: str | None, found: str) -> None:
+    """Raise `Edited` if two checksums of a table's keys differ. Those of different methods prove nothing.
+
+    An insert by key may or may not have a row to update, so only this shows that one is lost.
+    """
+    if recorded and recorded != found and recorded.split(":")[0] == found.split(":")[0]:
+        raise Edited("its keys are not those that the job wrote")
+
+
+class MirrorSink(Sink):
+    """A table that equals the result as of some whole commit.
+
+    A delivery that may end within a commit is staged, out of readers' sight. The next one that ends a commit is applied
+    with all that is staged. Either write records a `LedgerEntry` with its rows, which the next proof compares with the table.
+    A kind of table supplies `inspect`, `stage`, `apply` and `how_to_accept`. The first three may raise `Edited`.
+    """
+
+    _state = TableState()  # as the last proof found it
+
+    def inspect(self, delivery: Delivery) -> TableState:
+        raise NotImplementedError
+
+    def stage(self, commit: Commit) -> None:
+        raise NotImplementedError
+
+    def apply(self, commit: Commit) -> None:
+        raise NotImplementedError
+
+    def how_to_accept(self, delivery: Delivery) -> str:
+        """Return a sentence that tells the user how to go on with the table as it is."""
+        raise NotImplementedError
+
+    def holding(self, delivery: Delivery) -> Holding:
+        with self._reporting_edits(delivery):
+            self._state = self.inspect(delivery)
+        return self._state.holding(delivery)
+
+    def remedy(self, holding: Holding, delivery: Delivery) -> str:
+        start_over = super().remedy(holding, delivery)
+        return start_over if self._state.is_as_recorded else f"{start_over} {self.how_to_accept(delivery)}"
+
+    def write(self, delivery: Delivery) -> None:
+        state = self._state
+        before = state.entry if state.entry and state.is_as_recorded else LedgerEntry()
+        with self._reporting_edits(delivery):
+            (self.apply if delivery.ends_commit else self.stage)(Commit(delivery, state.staged_rows, before))
+
+    @contextlib.contextmanager
+    def _reporting_edits(self, delivery: Delivery) -> Iterator[None]:
+        try:
+            yield
+        except Edited as edited:
+            hint = f"Put the rows back as they were, and run again. {RESULTS_KEPT} {self.how_to_accept(delivery)}"
+            raise UbikError("SINK_ERROR", f"{self.name} has been edited: {edited}.", hint) from None
