@@ -166,7 +166,7 @@ def test_many_objects_take_few_commits_and_a_small_position(lake):
 
 def test_a_quiet_prefix_is_listed_less_and_less_often(lake, monkeypatch):
     now, listings = [0.0], []
-    objects = source.Objects(lake.url, ubik_duck.options.parse_options({"follow": True}), (), ())
+    objects = source.S3Source(lake.url, ubik_duck.options.parse_options({"follow": True}), (), ())
     monkeypatch.setattr(objects._prefix, "objects", lambda: listings.append(now[0]) or [])
     monkeypatch.setattr(source, "time", type("Clock", (), {"monotonic": lambda: now[0], "sleep": lambda _: None}))
     chunks = objects.read({}, ReadContext())

@@ -11,7 +11,7 @@ from .errors import UbikError
 
 
 def sync(path: str) -> None:
-    """A file's bytes, or a folder's names."""
+    """Flush a file's bytes, or a folder's names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -20,6 +20,7 @@ def sync(path: str) -> None:
 
 
 def publish(temporary: str, path: str) -> None:
+    """Give a finished file its name, durably."""
     sync(temporary)
     os.replace(temporary, path)
     sync(os.path.dirname(path))
@@ -40,7 +41,7 @@ def remove(*paths: str) -> None:
 
 @contextlib.contextmanager
 def exclusive(path: str, mode: int) -> Iterator[int]:
-    """Opens a file or folder once no other job is writing to it. Never a DuckDB file: closing drops DuckDB's lock."""
+    """Open a file or folder once no other job is writing to it. Never a DuckDB file: closing drops DuckDB's lock."""
     descriptor = os.open(path, mode, 0o666)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -50,7 +51,7 @@ def exclusive(path: str, mode: int) -> Iterator[int]:
 
 
 def log_of(database: str) -> str:
-    """Where DuckDB keeps a file's log. It takes a question mark for the start of a URL's parameters."""
+    """Return the path of a DuckDB file's log. DuckDB takes a question mark for the start of a URL's parameters."""
     head, mark, rest = database.partition("?")
     return f"{head}.wal{mark}{rest}"
 
@@ -62,7 +63,7 @@ def require_room_for_log(database: str) -> None:
 
 
 def is_in_use(error: Exception) -> bool:
-    """Whether DuckDB could not open a file because a connection, in this process or another, has it."""
+    """Return whether DuckDB could not open a file because a connection, in this process or another, has it."""
     signs = ("Could not set lock", "handle conflict", "already attached", "different configuration")
     return any(sign in str(error) for sign in signs)
 

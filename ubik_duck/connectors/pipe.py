@@ -11,7 +11,7 @@ from ..formats import text
 from ..formats.compression import Sequential, decoded_blocks
 from ..formats.payloads import Payload
 from ..options import Options
-from .pump import Pump
+from .prefetch import Prefetcher
 from .source import Chunk, Position, ReadContext, Source, Stretch
 
 
@@ -23,7 +23,7 @@ class Pipe(Source):
         self._options, self._named = options, named
         self._context = ReadContext()  # until it is read
         self._layout: text.Layout | None = None
-        self._pump = Pump(self._raw_blocks(name), 64)
+        self._prefetcher = Prefetcher(self._raw_blocks(name), 64)
         self._stream = Sequential(self._blocks())
 
     def _raw_blocks(self, name: str) -> Iterator[bytes]:
@@ -31,8 +31,8 @@ class Pipe(Source):
             yield from decoded_blocks(lambda size: os.read(file.fileno(), size), self._options.encoding)
 
     def _blocks(self) -> Iterator[bytes]:
-        while not self._pump.ended:
-            yield b"".join(self._pump.take(16, self._context.poll_seconds / 4))
+        while not self._prefetcher.ended:
+            yield b"".join(self._prefetcher.take(16, self._context.poll_seconds / 4))
 
     def _sniff(self) -> bytes:
         head = self._stream.peek(0, text.HEAD_BYTES)
@@ -46,7 +46,7 @@ class Pipe(Source):
         return head
 
     def sample(self) -> Iterator[Payload]:
-        """What has come within a moment. If nothing has, the first rows to come decide the types."""
+        """Yield what has come within a moment. If nothing has, the first rows to come decide the types."""
         deadline = time.monotonic() + 0.1
         while len(self._sniff()) < text.HEAD_BYTES and not self._stream.ended and time.monotonic() < deadline:
             pass
@@ -74,4 +74,4 @@ class Pipe(Source):
             yield None
 
     def close(self) -> None:
-        self._pump.stop()
+        self._prefetcher.stop()

@@ -18,7 +18,7 @@ from ..duck.typed_table import TypedTable, as_table, collation_refusal
 from ..errors import UbikError
 from ..formats.payloads import CHUNK_ROWS, TEXT, JsonText, Payload, TypedRows, Unreadable
 from ..options import Options
-from .pump import Pump
+from .prefetch import Prefetcher
 from .source import Chunk, Position, ReadContext, Source, Stretch
 
 _QUEUED = 8192  # items that are drawn ahead
@@ -30,8 +30,11 @@ def _position(rows: int, columns: dict[str, int]) -> Position:
     return {"rows": rows, "columns": columns, "ends": None}
 
 
-class Table(Source):
-    """A later run may give a table that starts with the same rows. The position has a checksum of each column read."""
+class TableSource(Source):
+    """A table in memory as a source.
+
+    A later run may give one that starts with the same rows, as its position has a checksum of each column read.
+    """
 
     name = "a table in memory"
 
@@ -98,7 +101,7 @@ class Table(Source):
         return len(self._table) - int(position.get("rows", 0))
 
 
-class Items(Source):
+class IterableSource(Source):
     """An Arrow reader, or an iterable of batches, DataFrames or dicts."""
 
     name = "an iterable"
@@ -111,13 +114,13 @@ class Items(Source):
         self.finite = self._schema is not None
         self._items = items
         self._rows = min(options.batch_rows or CHUNK_ROWS, CHUNK_ROWS)
-        self._pump: Pump | None = None
+        self._prefetcher: Prefetcher | None = None
         self._taken: list[Payload] = []
 
     def _take(self, wait: float) -> list[Payload]:
-        if not self._pump:
-            self._pump = Pump(self._weighed(iter(self._items)), _QUEUED)
-        taken = [item for item in self._pump.take(_QUEUED, wait) if item is not None]
+        if not self._prefetcher:
+            self._prefetcher = Prefetcher(self._weighed(iter(self._items)), _QUEUED)
+        taken = [item for item in self._prefetcher.take(_QUEUED, wait) if item is not None]
         payloads: list[Payload] = []
         for is_line, items in itertools.groupby(taken, key=lambda item: isinstance(item, str)):
             if is_line:
@@ -142,7 +145,10 @@ class Items(Source):
         return (rows.table, rows.types) if rows else None
 
     def _weighed(self, items: Iterator[Any]) -> Iterator[Any]:
-        """Lines and tables. A table is followed by placeholders, so that few tables fill the queue."""
+        """Yield the items as JSON lines and tables.
+
+        A table is followed by placeholders, so that few tables fill the queue.
+        """
         for item in items:
             if not isinstance(item, dict) and (typed := self._typed(item)):
                 yield typed
@@ -162,15 +168,15 @@ class Items(Source):
         return iter(self._taken)
 
     def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
-        while self._taken or not (self._pump and self._pump.ended):
+        while self._taken or not (self._prefetcher and self._prefetcher.ended):
             payloads, self._taken = self._taken or self._take(context.poll_seconds), []
             yield from (Chunk(payload, {}, (Stretch("row "),)) for payload in payloads)
             if not payloads:
                 yield None
 
     def close(self) -> None:
-        if self._pump:
-            self._pump.stop()
+        if self._prefetcher:
+            self._prefetcher.stop()
 
 
 def _plain(item: Any) -> Any:

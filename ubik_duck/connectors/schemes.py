@@ -17,7 +17,7 @@ from ..errors import UbikError
 from ..options import Options
 from .address import split_scheme
 from .files.source import Files
-from .python import Items, Table
+from .python import IterableSource, TableSource
 from .secrets import may_hold_password
 from .sink import Target
 from .source import Source
@@ -66,13 +66,13 @@ def open_source(source: Any, options: Options, own_files: Collection[str], named
     _refuse_file_options(options)
     if isinstance(source, duckdb.DuckDBPyRelation):
         reader, types = as_reader(source)
-        return Items(reader, options, types)
+        return IterableSource(reader, options, types)
     if (table := as_table(source)) is not None:
-        return Table(table, options)
+        return TableSource(table, options)
     if hasattr(source, "__arrow_c_stream__") and not isinstance(source, pa.RecordBatchReader):
         source = pa.RecordBatchReader.from_stream(source)
     if isinstance(source, Iterable) and not isinstance(source, bytes | Mapping):
-        return Items(source, options)
+        return IterableSource(source, options)
     raise UbikError("USAGE", f"A {type(source).__name__} is not a source.", _SOURCES)
 
 
@@ -81,15 +81,15 @@ def _open_address(name: str, options: Options, own_files: Collection[str], named
     if scheme == "kafka":
         if options.format in ("avro", "protobuf"):  # so that its extra is asked for first, which includes Kafka's
             importlib.import_module(f"..formats.{options.format}.reader", __package__)
-        from .kafka.source import Topic
+        from .kafka.source import TopicSource
 
         _refuse_file_options(options)
-        return Topic(name, options, named)
+        return TopicSource(name, options, named)
     if scheme == "s3":
-        from .s3.source import Objects
+        from .s3.source import S3Source
 
         _refuse_file_options(options)
-        return Objects(name, options, own_files, named)
+        return S3Source(name, options, own_files, named)
     if (unknown := split_scheme(path)[0] if scheme == "file" else scheme) or not path:
         raise UbikError("USAGE", f"There is no {unknown or 'unnamed'} source.", _SOURCES)
     if name == "-" or (os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)):

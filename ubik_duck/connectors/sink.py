@@ -1,4 +1,4 @@
-"""What a sink is, and the one rule that all of them follow."""
+"""The protocol of sinks: a delivery, and the proof that each sink makes before it writes one."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Delivery:
         return self.first + len(self.results.table)
 
     def counted_from(self, start: int) -> Delivery:
-        """For a sink that came in at that result, and takes those from there on for a job of their own."""
+        """Return the delivery for a sink that came in at result `start`, and takes the rest for a job of its own."""
         if not start:
             return self
         replaces_from = self.replaces_from
@@ -75,7 +75,7 @@ class Holding(enum.Enum):
 
     @staticmethod
     def of(count: int, delivery: Delivery) -> Holding:
-        """For a sink that knows how many of the job's results it has."""
+        """Return the holding of a sink that has `count` of the job's results."""
         if count == delivery.first:
             return Holding.ALL_BEFORE
         if count == delivery.end:
@@ -96,21 +96,22 @@ class Refused(Exception):
 
 
 class Sink:
-    """Before it writes, a sink proves that it holds exactly what the checkpoint says it was given.
+    """Where results go. Before it writes, a sink proves that it holds exactly what the checkpoint says it was given.
 
-    A run calls `verify` before it reads a row, `deliver` after each commit that has results, and `close`.
-    A kind of sink supplies the other methods. Any of them may raise `Unavailable`, and none blocks for long.
+    A run calls `verify` before it reads a row, `deliver` after each commit that has results, and `close`. A kind of
+    sink supplies the other methods. Any of them may raise `Unavailable`, and none blocks for long.
     """
 
     name: str  # for messages
     patience = 10.0  # how many seconds a job that is not followed waits for it
 
     def verify(self, delivery: Delivery) -> None:
-        """`delivery` comes next, and is empty if no result waits. No result is changed."""
+        """Prove what the sink holds, and change no result. `delivery` comes next, and is empty if no result waits."""
         with self.claimed(to_write=False):
             self._prove(delivery)
 
     def deliver(self, delivery: Delivery) -> Receipt:
+        """Write the delivery unless the sink has it already, and return its receipt."""
         with self.claimed(to_write=True):
             if self._prove(delivery) is Holding.ALL_BEFORE:
                 self.write(delivery)
@@ -134,22 +135,23 @@ class Sink:
         return holding
 
     def claimed(self, *, to_write: bool) -> contextlib.AbstractContextManager[object]:
-        """Keeps other writers out from the proof to the end of the write."""
+        """Return a context that keeps other writers out from the proof to the end of the write."""
         return contextlib.nullcontext()
 
     def holding(self, delivery: Delivery) -> Holding:
+        """Return what the sink holds, against the delivery that comes next."""
         raise NotImplementedError
 
     def remedy(self, holding: Holding, delivery: Delivery) -> str:
-        """What else the user can do about LESS or MORE."""
+        """Return a clause that says what else the user can do about LESS or MORE."""
         return "start over with a new checkpoint and an empty sink."
 
     def write(self, delivery: Delivery) -> None:
-        """Adds the delivery. An empty one still creates the file or table."""
+        """Add the delivery. An empty one still creates the file or table."""
         raise NotImplementedError
 
     def receipt(self, delivery: Delivery) -> Receipt:
-        """Makes sure that the delivery is durable, and gives what the next proof needs."""
+        """Make sure that the delivery is durable, and return what the next proof needs."""
         return {}
 
     def close(self) -> None:
@@ -168,16 +170,16 @@ class Target:
     path: str = ""  # its file or folder, if that is on this machine
 
     def only_appends(self, keys: Sequence[int] | None) -> bool:
-        """Whether it has no way to let a row take the place of another, given a result's key columns."""
+        """Return whether the sink has no way to let a row take the place of another, given a result's key columns."""
         return not self.is_table
 
     def check(self, names: Sequence[str], types: Sequence[str], options: Options) -> None:
-        """Refuses a result that it cannot hold."""
+        """Raise an error for a result that the sink cannot hold."""
 
     def can_retype(self, columns: set[int], keys: Sequence[int]) -> bool:
-        """Whether later results may have wider types in these columns than those that it holds."""
+        """Return whether later results may have wider types in these columns than those that the sink holds."""
         return True
 
     def open(self, options: Options, own: OwnFile | None) -> Sink:
-        """`own` is given if the target is in the checkpoint's file."""
+        """Return the sink. `own` is given if it is in the checkpoint's file."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""What the driver needs of a source."""
+"""The protocol of sources: chunks of records, and positions to resume from."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ MOST_PARTITIONS = 2**15  # a row's position is its partition and then 48 bits
 
 @dataclass(frozen=True)
 class Stretch:
-    """Those of a chunk's lines that come from one place."""
+    """The lines of a chunk that come from one place, such as one file."""
 
     label: str = ""  # a row's place is this text and then its line's number
     counter: str = ""  # stretches with the same counter number their lines on from one another
@@ -28,6 +28,8 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Chunk:
+    """Whole records of one partition, which one worker decodes."""
+
     payload: Payload
     position: Position = field(default_factory=dict)  # where the source stands after it
     stretches: tuple[Stretch, ...] = (Stretch(),)

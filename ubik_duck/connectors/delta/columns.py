@@ -32,7 +32,7 @@ _WIDER = {
 
 
 def stored_type(kind: Type) -> Type:
-    """A type that Delta has, and whose values cast back to the same."""
+    """Return a type that Delta has, and whose values cast back to the same."""
 
     def stored(leaf: Type) -> str:
         return "VARCHAR" if leaf.id in _AS_TEXT else _WIDER.get(leaf.id, str(leaf))
@@ -48,12 +48,16 @@ def _can_store(kind: Type) -> bool:
 
 
 def _twin(names: Sequence[str]) -> str | None:
-    """A name that differs from another only by case. Delta ignores that of every letter, and DuckDB only of ASCII."""
+    """Return a name that differs from another only by case.
+
+    Delta ignores that of every letter, and DuckDB only of ASCII.
+    """
     lowered = [name.lower() for name in names]
     return next((name for name in names if name and lowered.count(name.lower()) > 1), None)
 
 
 def check(names: Sequence[str], types: Sequence[str], partition_by: Sequence[str]) -> None:
+    """Raise an error for a result whose columns or partitions Delta Lake cannot hold."""
     names, kinds = unique(names), list(map(datatypes.parse, types))
     if twin := _twin(names):
         raise unsupported(

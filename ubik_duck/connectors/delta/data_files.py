@@ -24,12 +24,12 @@ Entry = Mapping[str, Any]
 
 
 def entry(files: pa.Table, number: int) -> Entry:
-    """A row of `Log.files`, without its statistics."""
+    """Return the path and partition values in one row of `Log.files`."""
     return {name: files[name][number].as_py() for name in ("path", "partition") if name in files.column_names}
 
 
 def read(storage: Storage, entry: Entry, schema: pa.Schema) -> pa.Table:
-    """With the schema's columns: a file lacks those of its partition, and those that the table has gained since."""
+    """Return a data file's rows with the schema's columns. A file lacks those of its partition, and any added since."""
     file = parquet.ParquetFile(pa.BufferReader(storage.read(unquote(entry["path"]))), coerce_int96_timestamp_unit="us")
     rows, partition = file.read(), entry.get("partition") or {}
     columns = [
@@ -84,7 +84,7 @@ def _partition_value(value: pa.Scalar) -> str | None:
 
 
 def _moment(value: pa.Scalar) -> Any:
-    """A date, or a time in UTC without its zone. None outside the years that Delta can spell."""
+    """Return a date, or a time in UTC without its zone. None outside the years that Delta can spell."""
     try:
         return (value if pa.types.is_date(value.type) else value.cast(pa.timestamp("us"))).as_py()
     except (OverflowError, ValueError):
@@ -92,6 +92,7 @@ def _moment(value: pa.Scalar) -> Any:
 
 
 def _statistics(rows: pa.Table) -> str:
+    """Return the JSON of a file's row count and of each column's bounds and NULLs."""
     lows, highs, nulls = {}, {}, {}
     for name, column in zip(rows.column_names, rows.columns, strict=True):
         if pa.types.is_nested(column.type):

@@ -65,7 +65,10 @@ def _s3_failure(path: str, text: str) -> UbikError | None:
 
 
 def _properties(numbers: Mapping[str, int]) -> CommitProperties:
-    """With no retries, because deltalake would commit on top of versions that the proof has not seen."""
+    """Return a commit's properties.
+
+    It has no retries, which would commit on top of versions that the proof has not seen.
+    """
     transactions = [Transaction(app, number) for app, number in numbers.items()]
     return CommitProperties(app_transactions=transactions, max_commit_retries=0)
 
@@ -82,7 +85,7 @@ class Overtaken(DeltaError):
 
 
 class Log:
-    """`numbers` are application transaction versions, by application."""
+    """A Delta table's log, as of the last `refresh`. `numbers` are application transaction versions, by application."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage, self._is_local = storage, isinstance(storage, LocalStorage)
@@ -104,7 +107,7 @@ class Log:
         return self._table.version() if self.exists else -1
 
     def refresh(self) -> None:
-        """Reads only the new commits, unless the table has been removed or replaced."""
+        """Load the new commits, or the whole log if the table has been removed or replaced."""
         storage = self._storage
         if self.exists and self._stamp and self._stamp == storage.stamp(commit_file(self.version)):
             self._table.update_incremental()
@@ -143,6 +146,7 @@ class Log:
         return UbikError("SINK_ERROR", f"The Delta table {url} cannot be used: {text}", hint)
 
     def is_behind(self) -> bool:
+        """Return whether another writer has committed since the last `refresh`."""
         return self._storage.stamp(commit_file(self.version + 1)) is not None
 
     def number(self, app: str) -> int | None:
@@ -155,7 +159,7 @@ class Log:
         return self._table.metadata().partition_columns
 
     def files(self) -> pa.Table:
-        """A row for each data file, with its partition values and statistics."""
+        """Return a row for each data file, with its partition values and statistics."""
         return pa.table(self._table.get_add_actions())
 
     def _is_on(self, setting: str, default: str = "false") -> bool:
@@ -178,7 +182,7 @@ class Log:
             yield actions
 
     def require_plain(self) -> None:
-        """The data files are read and written here, so the table must ask nothing more of those who do that."""
+        """Raise an error if the table has a feature that our own reading and writing of data files would break."""
         protocol, settings = self._table.protocol(), self._table.metadata().configuration
         asked = sorted(set(protocol.reader_features or ()) - _HARMLESS_FEATURES)
         if self.has_change_feed:  # deltalake checks the writer's features only for commits of its own
@@ -239,7 +243,7 @@ class Log:
                 table.cleanup_metadata()
 
     def overwrite(self, files: Sequence[AddAction], columns: pa.Schema | None, numbers: Mapping[str, int]) -> None:
-        """`columns` are given if they change."""
+        """Commit these files in place of all others. `columns` are given if they change."""
         self._allow_types_of(schema := Schema.from_arrow(columns) if columns else self._table.schema())
         self._commit(files, "overwrite", schema, numbers)
 
@@ -252,7 +256,7 @@ class Log:
         )
 
     def _allow_types_of(self, schema: Schema) -> None:
-        """deltalake would commit a timestamp with no zone without its feature, and then no reader opens the table."""
+        """Add the feature for timestamps with no zone. deltalake would commit one without it, and then no reader opens the table."""
         if '"timestamp_ntz"' in schema.to_json() and _NO_ZONE not in (self._table.protocol().reader_features or ()):
             version, feature = self.version, TableFeatures.TimestampWithoutTimezone
             self._table.alter.add_feature(

@@ -25,9 +25,10 @@ _EXACT_NUMBERS = sorted(datatypes.INTEGERS | {"bignum", "decimal", "varchar"})  
 
 
 class Rewrite:
-    """Call `take` for each delivery, `load` for each of the `candidates`, `apply`, and then `new_files`.
+    """A copy in DuckDB of the rows that a commit may change, from which the new data files are made.
 
-    The columns are c0, c1, ...: the result's, and then those that only the table has.
+    Call `take` for each delivery, `load` for each of the `candidates`, `apply`, and then `new_files`. The columns are
+    c0, c1, ...: the result's, and then those that only the table has.
     """
 
     def __init__(self, con: Connection, commit: Commit, columns: dict[str, Type], partitions: Sequence[int]) -> None:
@@ -80,7 +81,7 @@ class Rewrite:
                 raise UbikError("SINK_ERROR", message, hint)
 
     def candidates(self, files: pa.Table) -> list[int]:
-        """The files that may hold a row that is deleted or replaced, going by the log."""
+        """Return the files that may hold a row that is deleted or replaced, going by the log."""
         is_keyed = self._revision is Revision.BY_KEY
         sought = "(FROM pending)" if is_keyed else "(FROM pending WHERE is_delete)"
         if not len(files) or not run(self._con, f"FROM {sought} LIMIT 1"):
@@ -120,7 +121,7 @@ class Rewrite:
             return {file for (file,) in run(con, query)}
 
     def load(self, file: int, rows: pa.Table) -> None:
-        """The rows have these columns, in the types that the table has for them."""
+        """Copy a file's rows, which come in the types that the table has for them."""
         values = (widened(f"c{i}", kind) for i, kind in enumerate(self._types))
         with registered(self._con, "held", rows.rename_columns([f"c{i}" for i in range(len(self._types))])) as con:
             self._refuse_rounding("held", [(f"c{i}", kind) for i, kind in enumerate(con.sql("FROM held").types)])
@@ -136,7 +137,7 @@ class Rewrite:
             run(con, "; ".join(changes.apply()))
 
     def spare_unchanged(self) -> list[int]:
-        """Leaves the files that have lost no row as they are, and gives the others."""
+        """Drop the rows of the files that have lost none, and return the other files, which must be rewritten."""
         left = dict(run(self._con, "SELECT file, count(*) FROM mirror GROUP BY file"))
         unchanged = {file for file, rows in self._loaded.items() if left.get(file) == rows}
         if unchanged:
@@ -147,7 +148,7 @@ class Rewrite:
         return sum(self._loaded[file] for file in files)
 
     def count(self) -> int:
-        """Of the rows in the new files."""
+        """Return how many rows the new files have."""
         return int(value(self._con, "SELECT count(*) FROM mirror"))
 
     @property

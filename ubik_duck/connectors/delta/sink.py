@@ -8,10 +8,13 @@ A fourth is there once the user has accepted changes of their own to its rows.
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import secrets
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 from deltalake.exceptions import DeltaError
@@ -22,10 +25,11 @@ from ...duck import datatypes
 from ...duck.datatypes import Type
 from ...duck.engine import Connection, fetch, open_connection, scratch
 from ...duck.quoting import commas, fold, unique
+from ...duck.results import Results
 from ...errors import UbikError
 from ...options import Options
 from ..mirror.columns import unfit_staged_row
-from ..mirror.commit import Commit, LedgerEntry
+from ..mirror.commit import Commit, LedgerEntry, as_arrow_stream
 from ..mirror.sink import Edited, MirrorSink, TableState
 from ..parquet.partitions import partition_columns
 from ..retry import Unavailable
@@ -36,8 +40,8 @@ from .columns import stored_type
 from .limits import require_storable
 from .log import Log, Overtaken, is_edited
 from .rewrite import Rewrite
-from .staging import Staging
 
+_STAGING_FOLDER = "_ubik_staged"  # readers and VACUUM pass over it
 _ANY = -1  # in place of the number of rows, it accepts whatever the table holds
 
 
@@ -58,8 +62,45 @@ def _types(schema: pa.Schema) -> dict[str, Type]:
     return dict(zip(schema.names, scratch().from_arrow(pa.Table.from_batches([], schema)).types, strict=True))
 
 
+class Staging:
+    """A job's staged deliveries.
+
+    Each has a random ticket, so that a run that loses the race to commit overwrites nothing.
+    """
+
+    def __init__(self, storage: Storage, job: str) -> None:
+        self._storage, self._job = storage, job
+
+    def _path(self, ticket: int) -> str:
+        return f"{_STAGING_FOLDER}/{self._job}-{ticket}.arrow"
+
+    def put(self, delivery: Delivery) -> int:
+        """Stage a delivery and return its ticket, which is never 0."""
+        rows = delivery.results.table.append_column("step", delivery.steps).append_column("is_delete", delivery.deletes)
+        rows = rows.replace_schema_metadata(
+            {"first": str(delivery.first), "types": json.dumps(list(delivery.results.types))}
+        )
+        ticket = 1 + secrets.randbits(52)
+        self._storage.write(self._path(ticket), as_arrow_stream(rows, "lz4"))
+        self._storage.sync([_STAGING_FOLDER])
+        return ticket
+
+    def has(self, ticket: int) -> bool:
+        return self._storage.stamp(self._path(ticket)) is not None
+
+    def get(self, ticket: int, last: Delivery) -> Delivery:
+        """Return a staged delivery. `last` is the delivery that ends the commit."""
+        rows = pa.ipc.open_stream(self._storage.read(self._path(ticket))).read_all()
+        notes, width = rows.schema.metadata, rows.num_columns - 2
+        results = Results(rows.select(range(width)), last.results.names, json.loads(notes[b"types"]))
+        return replace(last, first=int(notes[b"first"]), results=results, steps=rows[width], deletes=rows[width + 1])
+
+    def remove(self, ticket: int) -> None:
+        self._storage.remove(self._path(ticket))
+
+
 class DeltaSink(MirrorSink):
-    """Its receipt has the table's version, and the tickets of the deliveries that are staged."""
+    """A Delta table as a sink. Its receipt has the table's version, and the tickets of the deliveries that are staged."""
 
     patience = 30.0
 
@@ -170,7 +211,7 @@ class DeltaSink(MirrorSink):
             self._log.change([], _numbers(delivery, results=delivery.end, rows=self._state.rows, ticket=ticket))
 
     def _columns(self, delivery: Delivery) -> dict[str, Type]:
-        """The result's, spelled as the table has them, and then those that only the table has."""
+        """Return the types of the result's columns, spelled as the table has them, and then of the table's others."""
         held = _types(self._log.schema()) if self._log.exists else {}
         spelling = {fold(name): name for name in held}
         columns = {
@@ -239,7 +280,7 @@ class DeltaSink(MirrorSink):
         return [data_files.write(self._storage, rows, self._log.partition_by(), within) for rows in files]
 
     def _workspace(self) -> Connection:
-        """A commit may have any size. DuckDB makes the folder only if it spills."""
+        """Return a connection that can spill, as a commit may have any size. DuckDB makes the folder only then."""
         spill, limit = os.path.join(tempfile.gettempdir(), f"ubik-delta-{uuid.uuid4()}"), self._options.memory_limit
         return open_connection(arrow_lossless_conversion=False, temp_directory=spill, memory_limit=limit, threads=1)
 

@@ -39,7 +39,7 @@ def column_types(con: Connection, table: str) -> dict[str, Type]:
 
 
 class TableColumns:
-    """Holds for one delivery, to a table that may not exist yet."""
+    """The columns and constraints of a table, which may not exist yet, as one delivery finds them."""
 
     def __init__(self, con: Connection, database: str, table: str, title: str, commit: Commit, rows: str) -> None:
         """`database` is quoted, `title` names the table in messages, and `commit.numbered()` is registered as `rows`."""
@@ -186,7 +186,10 @@ class TableColumns:
             )
 
     def _refuse(self, constraint: Constraint, numbers: str) -> None:
-        """`numbers` is a query of those of the results that break the constraint. Staged ones cannot be refused."""
+        """Raise `Refused` for the results that break a constraint, given a query of their numbers.
+
+        Staged ones cannot be refused.
+        """
         first = self._delivery.first
         if places := [number - first for (number,) in run(self._con, numbers) if number >= first]:
             on = f" on {ident(constraint.columns[0])}" if constraint.kind == "NOT NULL" else ""

@@ -20,7 +20,7 @@ from ...duck.quoting import commas, ident, literal, unique
 from ...errors import UbikError
 from ...options import Options
 from ..mirror.changes import TableChanges
-from ..mirror.columns import rounded_value, would_round
+from ..mirror.columns import require_exact_stage
 from ..mirror.commit import Commit, LedgerEntry
 from ..mirror.sink import MirrorSink, TableState, require_same_keys
 from ..retry import Unavailable
@@ -33,7 +33,7 @@ _PAIRS = "temp.__ubik_pairs"
 
 
 def connect_shared(path: str) -> Connection:
-    """Shares the database, if this process has connected to it."""
+    """Connect to a DuckDB file, sharing the database if this process has it open."""
     try:
         return duckdb.connect(f"duckdb:{path}")
     except duckdb.Error as error:
@@ -54,31 +54,38 @@ def connect_shared(path: str) -> Connection:
 
 
 class DuckTable(MirrorSink):
-    """A file other than the checkpoint is open only during a write, so that others can read it in between."""
+    """A DuckDB table as a sink.
+
+    A file other than the checkpoint is open only during a write, so that others can read it.
+    """
 
     def __init__(self, path: str, table: str, checkpoint: OwnFile | None) -> None:
         """`checkpoint` gives that file's connection and database, if the table is in it."""
         self.name = f"The table {table} in {path}"
         self._path, self._checkpoint = path, checkpoint
-        self._bare_name, self._stage_name = table, ident(f"staged_{table.lower()}")
-        self._opened: tuple[Connection, str] | None = None
+        self._bare_name, self._is_open = table, False
 
     @contextlib.contextmanager
     def claimed(self, *, to_write: bool) -> Iterator[None]:
         if to_write and not os.path.exists(self._path):
             self._create_file()
         with contextlib.ExitStack() as stack:
-            if not os.path.exists(self._path):
-                self._opened = None
-            elif self._checkpoint:
-                self._opened = self._checkpoint()
-            else:
+            self._is_open = os.path.exists(self._path)
+            if self._is_open and self._checkpoint:
+                self._use(*self._checkpoint())
+            elif self._is_open:
                 con = stack.enter_context(self._connect())
-                self._opened = con, ident(value(con, "SELECT current_database()"))
+                self._use(con, ident(value(con, "SELECT current_database()")))
             yield
 
+    def _use(self, con: Connection, database: str) -> None:
+        self._con, self._database, sink = con, database, self._bare_name.lower()
+        self._table = f"{database}.main.{ident(self._bare_name)}"
+        self._stage = f"{database}.ubik.{ident(f'staged_{sink}')}"
+        self._ledger = Ledger(con, f"{database}.ubik.deliveries", sink)
+
     def _create_file(self) -> None:
-        """Whole or not at all, and never over a file that another job has just made."""
+        """Create the database whole or not at all, and never over one that another job has just made."""
         disk.make_folder(folder := os.path.dirname(self._path))
         with disk.exclusive(folder, os.O_RDONLY):
             if not os.path.exists(self._path):
@@ -98,32 +105,11 @@ class DuckTable(MirrorSink):
         run(con, "SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'; SET SESSION default_collation = ''")
         return without_progress_bar(con)
 
-    @property
-    def _con(self) -> Connection:
-        assert self._opened
-        return self._opened[0]
-
-    def _in_file(self, name: str) -> str:
-        assert self._opened
-        return f"{self._opened[1]}.{name}"
-
-    @property
-    def _table(self) -> str:
-        return self._in_file(f"main.{ident(self._bare_name)}")
-
-    @property
-    def _stage(self) -> str:
-        return self._in_file(f"ubik.{self._stage_name}")
-
-    @property
-    def _ledger(self) -> Ledger:
-        return Ledger(self._con, self._in_file("ubik.deliveries"), self._bare_name.lower())
-
     def _count(self, table: str) -> int:
         return int(value(self._con, f"SELECT count(*) FROM {table}"))
 
     def inspect(self, delivery: Delivery) -> TableState:
-        if not self._opened or not column_types(self._con, self._table):
+        if not self._is_open or not column_types(self._con, self._table):
             return TableState()
         staged_rows = self._count(self._stage) if column_types(self._con, self._stage) else 0
         return TableState(self._count(self._table) + staged_rows, self._ledger.read(delivery.job), staged_rows)
@@ -168,12 +154,11 @@ class DuckTable(MirrorSink):
     @contextlib.contextmanager
     def _writing(self, commit: Commit) -> Iterator[tuple[TableColumns, TableChanges]]:
         """Fit the table to the result, refuse the rows that it cannot take, and hold a transaction for the others."""
-        assert self._opened
         with registered(self._con, _ROWS, commit.numbered()) as con:
-            columns = TableColumns(con, self._opened[1], self._bare_name, self.name, commit, _ROWS)
+            columns = TableColumns(con, self._database, self._bare_name, self.name, commit, _ROWS)
             changes = TableChanges(commit, _ROWS, self._table, self._stage)
             if commit.staged_rows:
-                self._require_exact_stage(commit.delivery)
+                require_exact_stage(con, self._stage, self.name, commit.delivery.results)
             columns.fit()
             columns.refuse_misfits()
             try:
@@ -195,17 +180,10 @@ class DuckTable(MirrorSink):
                 run(self._con, "ROLLBACK")
             raise
 
-    def _require_exact_stage(self, delivery: Delivery) -> None:
-        staged = column_types(self._con, self._stage)
-        for i, (name, (_, kind)) in enumerate(zip(delivery.results.names, delivery.results.columns(), strict=True)):
-            is_wider = str(staged.get(f"c{i}", kind)) != str(kind)
-            if is_wider and (stored := rounded_value(self._con, self._stage, f"c{i}", kind)):
-                raise would_round(self.name, ident(name), stored, kind, None)
-
     def _create(self, delivery: Delivery) -> None:
         named = zip(delivery.results.columns(), unique(delivery.results.names), strict=True)
         columns = commas(f"{sql} AS {ident(name)}" for (sql, _), name in named)
-        run(self._con, f"CREATE SCHEMA IF NOT EXISTS {self._in_file('ubik')}")
+        run(self._con, f"CREATE SCHEMA IF NOT EXISTS {self._database}.ubik")
         run(self._con, f"CREATE TABLE IF NOT EXISTS {self._table} AS SELECT {columns} FROM {_ROWS} LIMIT 0")
         if not delivery.first:
             run(self._con, f"DROP TABLE IF EXISTS {self._stage}")  # left by a job whose table was dropped

@@ -44,6 +44,8 @@ def _piece(payload: Payload) -> _Piece | None:
 
 @dataclass
 class _Bundle:
+    """Pieces of one kind that will become one chunk."""
+
     pieces: list[_Piece] = field(default_factory=list)
     position: Position = field(default_factory=dict)
     stretches: list[Stretch] = field(default_factory=list)
@@ -69,7 +71,7 @@ class _Bundle:
 
 
 def bundled(chunks: Iterable[Chunk | None]) -> Iterator[Chunk | None]:
-    """The same rows in fewer chunks, for a source with one partition. Nothing is held over a pause or an error."""
+    """Yield the same rows in fewer chunks, for a source with one partition. Nothing is held over a pause or an error."""
     bundle, failure = _Bundle(), None
     try:
         for chunk in chunks:

@@ -17,24 +17,24 @@ _COPY_SECONDS = 60  # how long a truncation is awaited, for a copy that was ther
 
 
 def names_copied_to(path: str) -> Iterator[str]:
-    """What a log would be called, if this were its copy."""
+    """Return the names that a log might have, if this file were its copy."""
     name = os.path.basename(path)
     return (name[: found.start()] for found in re.finditer(r"[.-]", name))
 
 
 def awaits_truncation(copy: str, log: str, entry: Entry | None) -> bool:
-    """Whether the copy's rows are still the log's, so that to read it as a file of its own would repeat them."""
+    """Return whether the copy's rows are still the log's, so that to read it as a file of its own would repeat them."""
     with open(copy, "rb") as copied, open(log, "rb") as original:
         status = os.fstat(copied.fileno())
         if not (entry and entry.offset) and time.time() - status.st_mtime > _COPY_SECONDS:
             return False
         of_copy, of_log = (checksum(Seekable(file.fileno()), status.st_size) for file in (copied, original))
-        # If the log has been truncated just now, the next look will follow it to the copy.
+        # If the log has been truncated just now, the next scan will follow it to the copy.
         return of_copy == of_log or bool(entry and not entry.matches(Seekable(original.fileno())))
 
 
 def follow(entry: Entry, unread: Iterable[str]) -> str | None:
-    """Moves a truncated log's entry to its copy, if that is among these files."""
+    """Move a truncated log's entry to its copy and return the copy's path, if that is among these files."""
     paths = [path for path in unread if path != entry.path and entry.is_told_by_bytes_at(path)]
     path = _first(paths, entry, _has_all) or _first(filter(entry.is_named_like, paths), entry, _was_overtaken)
     if path and entry.is_at(path):
@@ -59,7 +59,7 @@ def _has_all(entry: Entry, raw: Seekable) -> bool:
 
 
 def _was_overtaken(entry: Entry, raw: Seekable) -> bool:
-    """Lines that reach a log between its copy and its truncation are in neither file, but may have been read."""
+    """Return whether a file is the log's copy, made before the last lines that were read. Those are in neither file."""
     if entry.offset not in (0, entry.mark) or raw.modified() > entry.modified:
         return False
     stream = file_stream(raw)

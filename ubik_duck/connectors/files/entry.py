@@ -17,11 +17,11 @@ _TELLING_BYTES = 256  # two files may begin with as many in common by chance
 
 
 class TruncatedError(Exception):
-    """A file lost bytes while it was being read. The next look tells whether it was rotated."""
+    """A file lost bytes while it was being read. The next scan tells whether it was rotated."""
 
 
 def checksum(stream: ByteStream, mark: int) -> int:
-    """Of the first bytes and of those just before the mark, so that resuming need not reread the file."""
+    """Return a checksum of a file's first bytes and of those just before the mark, so that resuming need not reread it."""
     start = max(0, mark - _SPAN)
     head = zlib.crc32(stream.peek(0, min(_SPAN, start)))
     return zlib.crc32(stream.peek(start, mark - start), head)
@@ -54,11 +54,15 @@ class Entry:
         return raw.size() >= self.mark and checksum(raw, self.mark) == self.checksum
 
     def require(self, raw: Seekable) -> None:
+        """Raise `TruncatedError` unless the file still has the bytes that were read."""
         if not self.matches(raw):
             raise TruncatedError
 
     def advance(self, raw: Seekable, offset: int, mark: int, opened: Entry) -> None:
-        """`opened` has the file as it was before it was read. It is checked last, so that it vouches for the rest."""
+        """Record a new offset.
+
+        `opened` has the file as it was before the read, and is checked last to vouch for the rest.
+        """
         sums, modified = (checksum(raw, mark), first_line_checksum(raw)), raw.modified()
         opened.require(raw)
         self.offset, self.mark, self.modified = offset, mark, modified
@@ -77,11 +81,14 @@ class Entry:
         return _words(os.path.basename(self.name).partition(".")[0]) in _words(os.path.basename(path))
 
     def is_told_by_bytes_at(self, path: str) -> bool:
-        """Whether having its bytes is enough to make that file its own. A few bytes need a like name too."""
+        """Return whether matching bytes are enough to take that path for this file. A few bytes need a like name too."""
         return self.is_known_by_bytes or self.is_named_like(path)
 
     def was_moved_to(self, path: str) -> bool:
-        """The path has its inode. Those are reused, so that proves nothing by itself."""
+        """Return whether the file was renamed to a path that has its inode.
+
+        Inodes are reused, so that alone proves nothing.
+        """
         is_untouched = (signature(path) or (0, 0, None))[2] == self.modified
         return (is_untouched or (not self.gone and self.is_told_by_bytes_at(path))) and self.is_at(path)
 
@@ -91,7 +98,7 @@ class Entry:
         return bool(was_plain and not isinstance(stream, Seekable) and checksum(stream, self.mark) == self.checksum)
 
     def continue_in(self, path: str) -> None:
-        """Takes the file's bytes on disk, which may be compressed, as those to know it by."""
+        """Point the entry at another file, and know it from now on by that one's bytes, which may be compressed."""
         with open(path, "rb") as file:
             status, raw = os.fstat(file.fileno()), Seekable(file.fileno())
             self.path, self.inode, self.modified = path, status.st_ino, status.st_mtime_ns
@@ -113,6 +120,7 @@ def _words(name: str) -> str:
 
 
 def changed(path: str) -> UbikError:
+    """Return the error for a file that no longer has the bytes that were read."""
     return UbikError(
         "SOURCE_CHANGED",
         f"{path} was truncated, rewritten or replaced since it was read.",
@@ -130,11 +138,12 @@ def folder_of(path: str) -> int:
 
 
 def beside(path: str) -> list[os.DirEntry[str]]:
+    """Return the entries of the folder that a path is in."""
     return list(os.scandir(folder)) if os.path.isdir(folder := os.path.dirname(path)) else []
 
 
 def rotated_since(entry: Entry) -> list[str]:
-    """Files that took a rotated file's first name and gave it up again, oldest first."""
+    """Return the files that took a rotated file's first name and gave it up again, oldest first."""
     now, stem = signature(entry.path), os.path.commonprefix([entry.name, entry.path])  # noqa: RUF071
     is_there = now and now[0] == entry.inode
     since = now[2] if now and is_there else entry.modified

@@ -16,7 +16,7 @@ from .pattern import Signature, log_of, oldest_first, signature
 
 
 class Search:
-    """One look at a source. No file is taken for two entries by its bytes alone."""
+    """One search for a source's files. No file is taken for two entries by its bytes alone."""
 
     def __init__(self, listed: Mapping[str, Signature], unmoved: Iterable[Entry] = ()) -> None:
         """`unmoved` are the entries whose files are known to be where they were."""
@@ -101,7 +101,10 @@ class Search:
         return paths
 
     def _fits(self, entry: Entry, path: str) -> bool:
-        """A log may repeat a few bytes by chance. But a rotation only grows older, and stays older than the later ones."""
+        """Return whether a path with an entry's few bytes can be that rotation.
+
+        A log may repeat a few bytes by chance, but a rotation only grows older, and stays older than the later ones.
+        """
         if entry.is_known_by_bytes or not entry.rotated:
             return True
         if path == entry.name or log_of(path) != entry.name:

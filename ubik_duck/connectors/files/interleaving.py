@@ -15,7 +15,7 @@ def interleave(
     read: Callable[[int], Generator[Chunk, None, None]],
     watermark: Callable[[int], int | None],
 ) -> Iterator[Chunk]:
-    """Takes each chunk from the partition that is furthest behind.
+    """Yield each chunk from the partition whose watermark is furthest behind.
 
     `read` goes on from where a partition's last reader was closed. Without watermarks, partitions come in order.
     """

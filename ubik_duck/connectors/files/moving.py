@@ -11,7 +11,7 @@ from .pattern import Pattern, log_of
 
 
 def moved(position: Position, old: str, new: str) -> Position | None:
-    """The position in the new source, or None if that has none of the files. A file is known by its bytes."""
+    """Return the position in the new source, or None if that has none of the files. A file is known by its bytes."""
     pattern, entries = Pattern(new, ()), {key: Entry(**stored) for key, stored in position.items()}
     listed = [item.path for item in beside(pattern.path)] if pattern.is_one_file else list(pattern.files())
     in_each_folder, logs = {os.path.dirname(path): path for path in listed}.values(), set(listed)
@@ -46,12 +46,12 @@ def moved(position: Position, old: str, new: str) -> Position | None:
 
 
 def has_rotated(position: Position) -> bool:
-    """Whether one name may have stood for several files. No other kind of source has such entries."""
+    """Return whether one name may have stood for several files. No other kind of source has such entries."""
     return any(isinstance(entry, dict) and entry.get("rotated") for entry in position.values())
 
 
 def _expected(path: str, old: str, new: Pattern) -> str:
-    """Where a file of the old source is, if it has kept its place within that."""
+    """Return where a file of the old source is, if it has kept its place within that."""
     if new.is_one_file and path.startswith(old):
         return new.path + path.removeprefix(old)
     root = os.path.commonpath([old, os.path.dirname(path)])

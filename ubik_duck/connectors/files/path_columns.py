@@ -20,7 +20,9 @@ from ...duck.quoting import literal
 from ...formats import convert
 from ...formats.inference import Observer
 from ...formats.payloads import LINE, TEXT, Payload, Records, readable
-from ..source import STAR, Chunk, Source
+from ...options import Options
+from ..source import Chunk, Source
+from .contents import FileReader
 
 FILE = "_file"
 _FOLDER = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
@@ -28,29 +30,25 @@ _NULL_FOLDERS = ("NULL", "__HIVE_DEFAULT_PARTITION__")
 
 
 class NamedFiles(Source):
-    """A source that gives those columns. It gives `_file` if the query names it and the data lacks it."""
+    """A source of files whose paths give columns. It gives `_file` if the query names it and the data lacks it."""
 
-    def __init__(self, named: Collection[str]) -> None:
-        self._names = named
+    def __init__(self, options: Options, named: Collection[str]) -> None:
+        self._options, self._names, self._reader = options, named, FileReader(options, named)
 
     def _samples(self) -> Iterator[tuple[Payload, str]]:
         """Yield records as the files have them, each with its file's path."""
         raise NotImplementedError
 
     def sample(self) -> Iterator[Payload]:
-        return (self._named(Chunk(payload), [path]).payload for payload, path in self._samples())
-
-    def _of_typed(self, columns: Collection[str] | None) -> Collection[str] | None:
-        """Return the columns to take of a Parquet or Avro file. Under a star, one that is new must not go unseen."""
-        return None if STAR in self._names else columns
+        return (self._with_path_columns(Chunk(payload), [path]).payload for payload, path in self._samples())
 
     @functools.cached_property
     def _gives_path(self) -> bool:
-        """A job that resumes sets it from its position."""
+        """Whether `_file` is the path. A job that resumes takes this from its position."""
         return FILE in self._names and not _is_in_data(payload for payload, _ in self._samples())
 
-    def _named(self, chunk: Chunk, paths: Iterable[str]) -> Chunk:
-        """`paths` are those of its stretches."""
+    def _with_path_columns(self, chunk: Chunk, paths: Iterable[str]) -> Chunk:
+        """Return the chunk with the columns of `paths`, which are those of its stretches."""
         texts = [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
         values = [_folders(path) | ({FILE: path} if self._gives_path else {}) for path in texts]
         if not any(values):
@@ -82,7 +80,7 @@ def _is_in_data(samples: Iterable[Payload]) -> bool:
 
 @dataclass(frozen=True)
 class _WithPath:
-    """A record that has a field of such a name keeps its own."""
+    """A payload with the columns of its files' paths. A record that has a field of such a name keeps its own."""
 
     payload: Payload
     values: list[dict[str, str | None]]  # for each file
@@ -122,7 +120,7 @@ class _WithPath:
 
 
 def _with_own_values(table: pa.Table, name: str) -> pa.Table:
-    """The table's last column is the path's."""
+    """Return the table with a record's own value, where it has one, in place of the path's in the last column."""
     own = f"CASE WHEN contains(lower({TEXT}), {literal(name.lower())}) THEN TRY({convert.member(TEXT, name)}) END"
     chosen = "SELECT CASE WHEN own IS NULL THEN folder ELSE own ->> '$' END"
     with registered(scratch(), "__ubik_paths", table) as con:

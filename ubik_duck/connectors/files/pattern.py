@@ -30,19 +30,19 @@ def signature(path: str) -> Signature | None:
 
 
 def _rotation(path: str) -> re.Match[str] | None:
-    """A number or a date after the name of a log, or of a file that is there. `part.1` alone is no rotation."""
+    """Match a number or a date after the name of a log, or of a file that is there. `part.1` alone is no rotation."""
     plain = COMPRESSED.sub("", path)
     found = _ROTATION.fullmatch(plain) if plain[-1:] in "0123456789-_" else None
     return found if found and (found["log"].endswith("log") or os.path.isfile(found["log"])) else None
 
 
 def log_of(path: str) -> str:
-    """The name that a file had before it was rotated."""
+    """Return the name that a file had before it was rotated."""
     return found["log"] if (found := _rotation(path)) else path
 
 
 def oldest_first(path: str) -> tuple[str, int, str]:
-    """A key for name order, in which a log comes after its rotations."""
+    """Return a key for name order, in which a log comes after its rotations."""
     found = _rotation(path)
     return (found["log"], -int(found["age"] or 0), path) if found else (path, 1, path)
 
@@ -78,7 +78,7 @@ class Pattern:
         return UbikError("SOURCE_ERROR", f"No file matches {self.path}.", hint)
 
     def files(self) -> dict[str, Signature]:
-        """In order, each once, and under the name that a link points to."""
+        """Return the signature of each file, in order, once, and under the name that a link points to."""
         if self.is_one_file:
             return {os.path.realpath(self.path): found} if (found := signature(self.path)) else {}
         files: dict[str, Signature] = {}
@@ -101,7 +101,7 @@ class Pattern:
         return filter(self._is_data, map(os.path.normpath, glob.iglob(pattern, recursive=True)))
 
     def _is_data(self, path: str) -> bool:
-        """Not the job's own files, nor the markers, notes and unfinished files that writers leave in a folder."""
+        """Return whether a file is input: not the job's own, nor a marker, a note or an unfinished file."""
         may_be_own = path.startswith(self._ignored)
         if may_be_own and any(path.startswith(own) and _OWN.fullmatch(path, len(own)) for own in self._ignored):
             return False

@@ -32,21 +32,21 @@ from .watching import Watcher
 _PAUSE_FACTOR = 50  # a pause is so many times as long as the listing before it, which matters in a large folder
 _RANGES = (3,)  # how many chunks long the stretches are that workers read for themselves
 _RANGES_FOR_SHARDS = (12, 3, 1)  # longer first, as each costs the driver some messages
-_FRESH_SECONDS = 1.0  # for so long after a look, a file that had nothing new counts as read to its end
+_FRESH_SECONDS = 1.0  # for so long after a scan, a file that had nothing new counts as read to its end
 
 
 class Files(path_columns.NamedFiles):
+    """A file, a folder or a glob as a source. Its position has an `Entry` for each file."""
+
     def __init__(self, path: str, options: Options, ignored: Collection[str], named: Collection[str] = ()) -> None:
-        super().__init__(named)
+        super().__init__(options, named)
         self._pattern = Pattern(path, ignored)
-        self._options = options
         self._per_file = options.watermark_per == "file"
         self._partitions: set[int] = set()
-        self._unread: dict[int, deque[str]] = {}  # by partition, the files that were due at the last look
-        self._looked = 0.0
+        self._unread: dict[int, deque[str]] = {}  # by partition, the files that were due at the last scan
+        self._scanned_at = 0.0
         self._copies: dict[str, str] = {}
         self._waiting: set[str] = set()
-        self._layouts = contents.Layouts(options, named)
         self.name = "file://" + self._pattern.path
         missing = not self._pattern.has_files() if self._pattern.is_glob else not os.path.exists(self._pattern.path)
         may_come = options.follow and self._pattern.is_glob
@@ -59,10 +59,8 @@ class Files(path_columns.NamedFiles):
         for path, rows in contents.to_sample(files).items():
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
                 try:
-                    raw, ending = Seekable(file.fileno()), self._ending(False)
-                    payloads = contents.samples(
-                        file, raw, log_of(path), self._options, ending, rows=rows, named=self._names
-                    )
+                    raw = Seekable(file.fileno())
+                    payloads = self._reader.samples(file, raw, log_of(path), self._ending(False), rows=rows)
                     yield from ((payload, path) for payload in payloads)
                 except (pa.ArrowException, OSError) as error:
                     self._unreadable(path, error)
@@ -71,7 +69,7 @@ class Files(path_columns.NamedFiles):
         for path in self._pattern.files():
             with contextlib.suppress(FileNotFoundError, TruncatedError), open(path, "rb") as file:
                 chunks = self._chunks(file, "", Entry(path, 0, name=log_of(path)), None, "if whole", None)
-                yield from (self._named(chunk, [path]).payload for chunk in chunks)
+                yield from (self._with_path_columns(chunk, [path]).payload for chunk in chunks)
 
     def check(self, position: Position) -> None:
         tracker = Tracker(self._pattern, position)
@@ -95,6 +93,7 @@ class Files(path_columns.NamedFiles):
         return {key: entry | {"offset": 0} for key, entry in position.items()}
 
     def _ending(self, superseded: bool) -> text.Ending:
+        """Return what to do with a last line that has no line break."""
         if self._options.follow:
             return "if whole" if superseded else "wait"
         return "take" if self._options.flush else "if whole"
@@ -107,33 +106,36 @@ class Files(path_columns.NamedFiles):
         ):
             for chunk in chunks if self._per_file or self._options.batch_rows else bundled(chunks):
                 keys = (stretch.counter for stretch in chunk.stretches) if chunk else ()
-                yield chunk and self._named(chunk, (key and tracker.entries[key].path for key in keys))
+                yield chunk and self._with_path_columns(chunk, (key and tracker.entries[key].path for key in keys))
 
     def _follow(self, tracker: Tracker, watcher: Watcher, context: ReadContext) -> Generator[Chunk | None, None, None]:
         newest: dict[int, str] = {}  # each partition's last file
         while True:
             began = time.monotonic()
             due = tracker.refresh()
-            self._looked, self._copies = time.monotonic(), tracker.copies
+            self._scanned_at, self._copies = time.monotonic(), tracker.copies
             before, newest = newest, tracker.newest()
             for number, key in before.items():
                 if key != newest.get(number, key) and key not in due and tracker.entries[key].path in self._waiting:
                     due.insert(0, key)  # now that another file follows it, its last line needs no line break
             is_whole = yield from self._read_due(tracker, due, set(newest.values()), context)
             if not is_whole:
-                tracker.look_again()
+                tracker.invalidate()
             elif not self._options.follow:
                 return
             yield None
             if is_whole and not watcher.watch(*tracker.likely_to_change()):
-                next_look = self._looked + max(watcher.interval, _PAUSE_FACTOR * (self._looked - began))
-                while not watcher.wait(watcher.interval if context.may_wait else 0) and time.monotonic() < next_look:
+                next_scan = self._scanned_at + max(watcher.interval, _PAUSE_FACTOR * (self._scanned_at - began))
+                while not watcher.wait(watcher.interval if context.may_wait else 0) and time.monotonic() < next_scan:
                     yield None
 
     def _read_due(
         self, tracker: Tracker, due: list[str], newest: Collection[str], context: ReadContext
     ) -> Generator[Chunk, None, bool]:
-        """Gives whether all were read to their ends, which they are unless one is rotated meanwhile."""
+        """Yield the chunks of the due files.
+
+        Return whether all were read to their ends, as they are unless one is rotated.
+        """
         self._unread = queues = defaultdict[int, deque[str]](deque)
         for key in due:
             queues[tracker.entries[key].partition or 0].append(key)
@@ -158,10 +160,10 @@ class Files(path_columns.NamedFiles):
     def partitions(self, quiet: bool) -> dict[int, bool]:
         if not self._per_file:
             return {0: quiet}
-        options, is_fresh = self._options, time.monotonic() - self._looked < _FRESH_SECONDS
+        options, is_fresh = self._options, time.monotonic() - self._scanned_at < _FRESH_SECONDS
         # Where a flush is to follow, a file that has been read has no more to say, unless max_skew holds its last row.
-        is_last_look = options.flush and not options.follow and options.max_skew is None
-        numbers = self._unread.keys() | (set() if is_last_look else self._partitions)
+        is_last_scan = options.flush and not options.follow and options.max_skew is None
+        numbers = self._unread.keys() | (set() if is_last_scan else self._partitions)
         return {number: is_fresh and number not in self._unread for number in numbers} or {0: quiet}
 
     def _stored(self, entry: Entry) -> dict[str, Any]:
@@ -185,21 +187,12 @@ class Files(path_columns.NamedFiles):
             if not size:
                 return
             label, first_line, seeks = f"{entry.path}, row ", 1, False
-            pieces = contents.typed_rows(
-                file,
-                raw,
-                entry.name,
-                self._options,
-                entry.offset,
-                self._of_typed(columns),
-                most_rows,
-                is_complete=ending == "take",
-            )
-            if pieces:
+            request = contents.Request(entry.offset, columns, most_rows)
+            if pieces := self._reader.typed_rows(file, raw, entry.name, request, is_complete=ending == "take"):
                 self._waiting.discard(entry.path)
             else:
                 stream = file_stream(raw, self._options.encoding)
-                layout = self._layouts.of(entry.name, stream, columns, whole=ending != "wait")
+                layout = self._reader.layout(entry.name, stream, columns, whole=ending != "wait")
                 if not layout:
                     return
                 label, first_line, seeks = layout.label(entry.path), layout.first_line, isinstance(stream, Seekable)
@@ -250,7 +243,7 @@ class Files(path_columns.NamedFiles):
             self._waiting.add(entry.path)
 
     def _unreadable(self, path: str, error: Exception) -> None:
-        """A followed file may be unreadable only because it is still being written."""
+        """Raise the error for a file that cannot be read, unless it is followed and may still be being written."""
         if self._options.follow and not (isinstance(error, OSError) and error.errno):
             self._waiting.add(path)
             return

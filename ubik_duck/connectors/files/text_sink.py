@@ -46,7 +46,7 @@ class TextFile(Sink):
         return Holding.MORE if start else Holding.FOREIGN
 
     def _is_torn(self, text: bytes, start: int, size: int) -> bool:
-        """Whether the file ends in some or all of the text. After a power cut, any page of it can read as zeros."""
+        """Return whether the file ends in some or all of the text. After a power cut, any page of it can read as zeros."""
         if size - start > len(text):
             return False
         found = np.frombuffer(self._read(start, size), np.uint8)
@@ -73,7 +73,7 @@ class TextFile(Sink):
         return {"size": size, "checksum": self._checksum(size)}
 
     def _text(self, delivery: Delivery) -> bytes | None:
-        """What to write, or None if the file ends in something else.
+        """Return the bytes to write, or None if the file ends in something else.
 
         A run with the other setting of escape_formulas may have begun the delivery, which is then finished that way.
         """

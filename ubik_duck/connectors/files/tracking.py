@@ -17,12 +17,12 @@ from .entry import Entry, beside, changed, folder_of, inode_of, rotated_since
 from .finding import Search
 from .pattern import Pattern, Signature, log_of, signature
 
-_LOOKS = 10
+_MOST_RESCANS = 10
 _MOST_HELD = 64
 
 
 class _History:
-    """Every file that a source has had, indexed so that a look costs nothing for those that have gone."""
+    """Every file that a source has had, indexed so that a scan costs nothing for those that have gone."""
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}  # in the order that they were found, each under a key that never changes
@@ -77,16 +77,16 @@ class Tracker:
         self._listed: Mapping[str, Signature] = {}
         self._signatures: dict[str, Signature | None] = {}
         self._held: dict[str, BinaryIO] = {}  # each partition's last file, in case it is deleted with rows unread
-        self.moved: list[str] = []  # the entries that the last look changed, which the position must record
+        self.moved: list[str] = []  # the entries that the last scan changed, which the position must record
         self.copies: dict[str, str] = {}  # files that are left unread for now, and the log that each repeats
         if pattern.is_missing and any(each.gone and each.mark and not each.rotated for each in self.entries.values()):
             raise pattern.not_found()
 
     def refresh(self) -> list[str]:
-        """Follows rotations, adds new files, and gives the keys of those that may have more to read."""
+        """Follow rotations, add new files, and return the keys of those that may have more to read."""
         self.moved, self.copies = [], {}
-        if not self._signatures and not self._pattern.is_one_file:  # with nothing to compare, the quick look is wasted
-            return self._look_until_stable()
+        if not self._signatures and not self._pattern.is_one_file:  # with nothing to compare, the quick scan is wasted
+            return self._scan_until_stable()
         self._listed = listed = self._pattern.files()
         now = {key: listed.get(entry.path) or signature(entry.path) for key, entry in self._watched.items()}
         due = [key for key in now if self._signatures.get(key, "unseen") != now[key]]
@@ -95,15 +95,15 @@ class Tracker:
         if has_only_grown and there <= self._known():
             self._signatures |= now
             return [key for key in due if not self.entries[key].gone or key in self._held]
-        return self._look_until_stable()
+        return self._scan_until_stable()
 
     def likely_to_change(self) -> tuple[set[str], set[str]]:
-        """The files that were read last, and their folders if a new file there may be the source's."""
+        """Return the files that were read last, and their folders if a new file there may be the source's."""
         files = {self.entries[key].path for key in self._held}
         return files, set() if self._pattern.is_one_file else set(map(os.path.dirname, files))
 
     def partitions(self) -> set[int]:
-        """Those that still have a file, if only an empty one."""
+        """Return the partitions that still have a file, if only an empty one."""
         named = filter(None, map(self._history.last_named, self._listed))
         present = (key for key, entry in self._watched.items() if not entry.gone)
         return {self.entries[key].partition or 0 for key in (*named, *present)}
@@ -120,21 +120,21 @@ class Tracker:
         return {(entry.path, entry.inode) for entry in self._watched.values() if not entry.gone}
 
     def _siblings(self) -> set[tuple[str, int]]:
-        """The paths and inodes of all that is in the files' folders."""
+        """Return the paths and inodes of all that is in the files' folders."""
         paths = [entry.path for entry in self._watched.values()]
         if self._pattern.is_one_file:
             paths.append(self._pattern.path)
         in_each_folder = {os.path.dirname(path): path for path in paths}.values()
         return {(item.path, item.inode()) for path in in_each_folder for item in beside(path)}
 
-    def _look_until_stable(self) -> list[str]:
-        """A look during which a file was renamed or copied may have seen it twice or not at all, so it is made again."""
+    def _scan_until_stable(self) -> list[str]:
+        """Scan until no file was renamed or copied meanwhile, since such a scan may see it twice or not at all."""
         watched, signatures = self._watched, self._signatures
-        for attempt in range(_LOOKS, -1, -1):
+        for attempt in range(_MOST_RESCANS, -1, -1):
             self._watched = {key: copy.copy(entry) for key, entry in watched.items()}
             self._signatures, before = dict(signatures), self._siblings()
             try:
-                due, new = self._look()
+                due, new = self._scan()
                 if not attempt or before <= self._siblings():
                     break
             except (UbikError, FileNotFoundError):
@@ -144,7 +144,7 @@ class Tracker:
         return due + new
 
     def _record(self, new: list[str]) -> None:
-        """Adds what a look has found to the history, and stops watching the files that have gone."""
+        """Add what a scan has found to the history, and stop watching the files that have gone."""
         for key, entry in list(self._watched.items()):
             if self._per_file and entry.partition is None:
                 entry.partition = self._history.partition_for(entry)
@@ -155,8 +155,8 @@ class Tracker:
         if self._per_file:
             self.moved += new
 
-    def _look(self) -> tuple[list[str], list[str]]:
-        """Gives the keys of the known files that may have more to read, and of the new ones."""
+    def _scan(self) -> tuple[list[str], list[str]]:
+        """Scan the source, and return the keys of the known files that may have more to read, and of the new ones."""
         self.moved, self.copies = [], {}
         self._listed = listed = self._pattern.files()
         self._watch_for_returns()
@@ -178,7 +178,7 @@ class Tracker:
         return due, self._add(files)
 
     def _watch_for_returns(self) -> None:
-        """A file that is not known may be one that had gone, so those that it could be are watched for one look."""
+        """Watch, for one scan, the files that had gone and that an unknown file could be."""
         known = self._known()
         if inodes := [found[0] for path, found in self._listed.items() if (path, found[0]) not in known]:
             keys = self._history.gone_from([*self._listed, *inodes]) - self._watched.keys()
@@ -205,7 +205,7 @@ class Tracker:
         return new
 
     def _new_files(self, listed: Mapping[str, Signature]) -> Iterator[tuple[str, str, Signature]]:
-        """Each with the name that it had before any rotation."""
+        """Yield the path, the name before any rotation and the signature of each file that is not known."""
         names = [*listed]
         if self._pattern.is_one_file:
             names += [os.path.realpath(self._pattern.path), *(entry.name for entry in self._watched.values())]
@@ -226,7 +226,7 @@ class Tracker:
                 yield path, missed.get(path) or log_of(path), found
 
     def _relocate(self, key: str, now: Signature | None, path: str | None, search: Search) -> bool:
-        """Brings an entry to the `path` where it was found, or else to what became of it. Gives whether to read on."""
+        """Point an entry at the `path` where it was found, or else record what became of it. Return whether to read on."""
         entry = self._watched[key]
         before = copy.copy(entry)
         held = os.fstat(self._held[key].fileno()) if key in self._held else None
@@ -261,7 +261,7 @@ class Tracker:
         return bool(path or is_orphan)
 
     def open(self, key: str) -> BinaryIO | None:
-        """The file, for the caller to close, or None if it has moved since `refresh`."""
+        """Return the file, for the caller to close, or None if it has moved since `refresh`."""
         entry = self.entries[key]
         if key not in self._held or os.fstat(self._held[key].fileno()).st_ino != entry.inode:
             for other in list(self._held):
@@ -276,8 +276,8 @@ class Tracker:
             return None
         return open(os.dup(file.fileno()), "rb", buffering=0)
 
-    def look_again(self) -> None:
-        """Makes the next `refresh` take nothing for granted."""
+    def invalidate(self) -> None:
+        """Make the next `refresh` take nothing for granted."""
         self._signatures.clear()
 
     def close(self) -> None:
@@ -285,7 +285,7 @@ class Tracker:
             self._held.popitem()[1].close()
 
     def already_read(self, entry: Entry, raw: Seekable) -> int:
-        """How much of a compressed file was read before it was compressed, as when a rotated log is."""
+        """Return how much of a compressed file was read before it was compressed, as when a rotated log is."""
         starts = {entry.path[:end] for end in range(len(entry.path) + 1)}
         kin = self._history.named([entry.name, *starts]) | self._history.gone_from(starts)
         kin |= {key for key, other in self._watched.items() if other.path in starts}

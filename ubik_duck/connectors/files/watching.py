@@ -15,7 +15,7 @@ _WATCHED_SECONDS = 0.1  # the system reports no change that another machine make
 
 
 class Watcher:
-    """On Linux. Elsewhere, and past the system's limit on watches, a wait is a plain pause."""
+    """A wait for changes to files, by inotify. Off Linux, and past the system's limit on watches, it is a plain pause."""
 
     def __init__(self) -> None:
         self._watches: set[int] = set()
@@ -30,7 +30,7 @@ class Watcher:
         return None
 
     def watch(self, files: Collection[str], folders: Collection[str]) -> bool:
-        """These from now on. Gives whether one is new, in which case a change to it may have been missed."""
+        """Watch these paths from now on. Return whether one is new, in which case a change to it may have been missed."""
         before, self._watches = self._watches, set()
         if self._inotify:
             from inotify_simple import flags
@@ -46,11 +46,11 @@ class Watcher:
 
     @property
     def interval(self) -> float:
-        """For how many seconds files may go without a look."""
+        """For how many seconds files may go without a scan."""
         return _WATCHED_SECONDS if self._watches else POLL_SECONDS
 
     def wait(self, seconds: float) -> bool:
-        """Gives whether something has changed since the last wait."""
+        """Wait at most so long, and return whether something has changed since the last wait."""
         if self._watches:
             return bool(self._inotify.read(timeout=1000 * seconds))
         time.sleep(seconds)

@@ -44,7 +44,7 @@ def failure(code: int, text: str) -> Exception:
 
 
 def _started(call: Callable[[], object]) -> Future[object]:
-    """Not on an executor, whose threads are waited for at exit."""
+    """Start a call on a thread of its own. An executor's threads would be waited for at exit."""
     future: Future[object] = Future()
 
     def work() -> None:
@@ -65,12 +65,12 @@ def _result(future: Future[Any], seconds: float) -> Any:
 
 
 def within(seconds: float, call: Callable[..., object], *args: object) -> None:
-    """For a producer's calls, which may overrun the timeout that is their last argument. One that does is left behind."""
+    """Make a producer's call, which may overrun the timeout that is its last argument. One that does is left behind."""
     _result(_started(lambda: call(*args, seconds)), seconds + 0.5)
 
 
-def wind_up(*closers: Callable[[], object], seconds: float = _CLOSE_SECONDS) -> None:
-    """Closing waits for a broker that may be down, so it gets a moment and then goes on in the background."""
+def close_all(*closers: Callable[[], object], seconds: float = _CLOSE_SECONDS) -> None:
+    """Close clients. That waits for a broker that may be down, so after a moment it goes on in the background."""
     deadline = time.monotonic() + seconds
     for future in [_started(close) for close in closers]:
         with contextlib.suppress(kafka.KafkaException):
@@ -78,17 +78,19 @@ def wind_up(*closers: Callable[[], object], seconds: float = _CLOSE_SECONDS) -> 
 
 
 @dataclass(frozen=True)
-class Address:
+class TopicAddress:
+    """The brokers and the topic of a kafka:// address."""
+
     servers: str
     topic: str
 
     @staticmethod
-    def parse(url: str) -> Address:
+    def parse(url: str) -> TopicAddress:
         match = re.fullmatch(r"kafka://([\w.:,\[\]-]+)/([\w.-]+)", url)
         if not match:
             hint = "Credentials and other settings go in kafka_config."
             raise UbikError("USAGE", "A Kafka address has the form kafka://HOST:PORT/TOPIC.", hint)
-        return Address(match[1], match[2])
+        return TopicAddress(match[1], match[2])
 
     @property
     def url(self) -> str:
@@ -96,11 +98,11 @@ class Address:
 
 
 class Clients:
-    """Makes clients for one topic. `code` is that of its errors."""
+    """The factory of one topic's clients, and their common requests. `code` is that of its errors."""
 
-    def __init__(self, address: Address, config: Mapping[str, Any], code: str) -> None:
+    def __init__(self, address: TopicAddress, config: Mapping[str, Any], code: str) -> None:
         self.address, self._config, self._code = address, dict(config), code
-        self.complaint: Any = None  # the last error that belonged to no call; it often tells why one timed out
+        self.background_error: Any = None  # the last error that belonged to no call; it often tells why one timed out
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -109,18 +111,18 @@ class Clients:
             "bootstrap.servers": self.address.servers,
             "allow.auto.create.topics": False,
             "logger": _SILENT,
-            "error_cb": self._hear,
+            "error_cb": self._on_error,
         }
 
-    def _hear(self, error: Any) -> None:
+    def _on_error(self, error: Any) -> None:
         if error.code() not in (kafka.KafkaError._ALL_BROKERS_DOWN, kafka.KafkaError._PARTITION_EOF):
-            self.complaint = error
+            self.background_error = error
 
-    def listen(self, client: Any) -> None:
-        """Takes the complaints of a client that is not reading."""
+    def poll_errors(self, client: Any) -> None:
+        """Collect the errors of a client that is not reading."""
         event = client.poll(0)
         if isinstance(event, kafka.Message) and event.error():
-            self._hear(event.error())
+            self._on_error(event.error())
 
     def _made(self, kind: Callable[[dict[str, Any]], Any], settings: dict[str, Any]) -> Any:
         try:
@@ -129,13 +131,13 @@ class Clients:
             cause = error.args[0].str() if isinstance(error, kafka.KafkaException) else str(error)
         raise self.error(cause, "kafka_config takes librdkafka's settings. What may be a secret is shown as ***.")
 
-    def consumer(self, group: str, insisted: Mapping[str, Any] | None = None) -> Any:
-        """The user's settings may name another group, but give way to `insisted`."""
-        settings = {"group.id": group, **_TUNING, **self._settings(), **_EXACT, **(insisted or {})}
+    def consumer(self, group: str, overrides: Mapping[str, Any] | None = None) -> Any:
+        """Return a consumer. The user's settings may name another group, but give way to `overrides`."""
+        settings = {"group.id": group, **_TUNING, **self._settings(), **_EXACT, **(overrides or {})}
         return self._made(kafka.Consumer, settings)
 
-    def producer(self, defaults: Mapping[str, Any], insisted: Mapping[str, Any]) -> Any:
-        settings = {"linger.ms": 2, **defaults, **self._settings(), **_NO_REBOOTSTRAP, **insisted}
+    def producer(self, defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> Any:
+        settings = {"linger.ms": 2, **defaults, **self._settings(), **_NO_REBOOTSTRAP, **overrides}
         return self._made(kafka.Producer, settings)
 
     @property
@@ -148,8 +150,8 @@ class Clients:
         return self._made(AdminClient, self._settings())
 
     def describe(self, cause: str) -> str:
-        if self.complaint is not None and self.complaint.str() != cause:
-            cause += f" ({self.complaint.str()})"
+        if self.background_error is not None and self.background_error.str() != cause:
+            cause += f" ({self.background_error.str()})"
         return f"{self.address.url}: {Secrets(self._config).redact(cause)}"
 
     def error(self, cause: str, hint: str = _ADDRESS_HINT) -> UbikError:
@@ -165,11 +167,11 @@ class Clients:
             raise self.error(error.str(), hint) from None
 
     def partitions(self, client: Any, timeout: float = TIMEOUT) -> list[int] | None:
-        """The topic's partitions, or None if there is no such topic."""
+        """Return the topic's partitions, or None if there is no such topic."""
         try:
             found = client.list_topics(self.address.topic, timeout).topics[self.address.topic]
         except kafka.KafkaException:
-            self.listen(client)
+            self.poll_errors(client)
             raise
         if found.error and found.error.code() == kafka.KafkaError.UNKNOWN_TOPIC_OR_PART:
             return None
@@ -181,7 +183,7 @@ class Clients:
         return UbikError(self._code, f"{self.address.url}: the topic does not exist.", "Create it first.")
 
     def has_topic_ids(self, client: Any) -> bool:
-        """An id is asked of the controller, which some stand-ins for Kafka name but do not have."""
+        """Return whether a topic's id can be asked for. That needs the controller, which some stand-ins name but lack."""
         cluster = client.list_topics(self.address.topic, TIMEOUT)
         return cluster.controller_id in (-1, *cluster.brokers)
 
@@ -193,7 +195,10 @@ class Clients:
         return kafka.TopicPartition(self.address.topic, partition, offset)
 
     def bounds(self, consumer: Any, partition: int) -> tuple[int, int]:
-        """The first offset, and the end of what the consumer may read. A new partition may take a moment to have a leader."""
+        """Return a partition's first offset, and the end of what the consumer may read.
+
+        A new one may lack a leader for a moment.
+        """
         deadline = time.monotonic() + TIMEOUT
         while True:
             try:
@@ -206,7 +211,7 @@ class Clients:
     def read_range(
         self, consumer: Any, partition: int, start: int, end: int, patience: float = TIMEOUT
     ) -> Iterator[Any]:
-        """The messages from `start` to before `end`."""
+        """Yield a partition's messages from offset `start` to before `end`."""
         consumer.assign([self.at(partition, start)])
         deadline = time.monotonic() + patience
         try:
@@ -227,7 +232,7 @@ class Clients:
             consumer.unassign()
 
     def is_end(self, event: Any) -> bool:
-        """Whether an error event only says that a partition has no more for now. It raises those that are final."""
+        """Return whether an error event only says that a partition has no more for now. Raise those that are final."""
         error, codes = event.error(), kafka.KafkaError
         if error.code() in (codes._AUTO_OFFSET_RESET, codes.OFFSET_OUT_OF_RANGE):
             if self._code == "SINK_ERROR":
@@ -236,7 +241,7 @@ class Clients:
         final = (codes.TOPIC_AUTHORIZATION_FAILED, codes._BAD_COMPRESSION, codes._BAD_MSG, codes._NOT_IMPLEMENTED)
         if error.fatal() or error.code() in final:
             raise self.error(error.str())
-        self._hear(error)
+        self._on_error(error)
         return bool(error.code() == codes._PARTITION_EOF)
 
     def changed(self, how: str) -> UbikError:
@@ -256,9 +261,9 @@ class LagGroup:
     def __init__(self, clients: Clients, name: str) -> None:
         self.name, self._clients = name, clients
         self._is_refused = False
-        self._consumer = clients.consumer(name, {"on_commit": self._hear})
+        self._consumer = clients.consumer(name, {"on_commit": self._on_error})
 
-    def _hear(self, error: Any, partitions: object = None) -> None:
+    def _on_error(self, error: Any, partitions: object = None) -> None:
         if error and error.code() == kafka.KafkaError.GROUP_AUTHORIZATION_FAILED:
             self._is_refused = True
 
@@ -268,7 +273,7 @@ class LagGroup:
 
     def is_refused(self) -> bool:
         while (event := self._consumer.poll(0)) is not None:
-            self._hear(event.error())
+            self._on_error(event.error())
         return self._is_refused
 
     def close(self) -> None:

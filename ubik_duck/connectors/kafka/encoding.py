@@ -28,12 +28,12 @@ class JsonEncoding:
         return {}
 
     def encode(self, results: Results, part: str) -> list[bytes]:
-        """`part` is 'key' or 'value'."""
+        """Return each row's bytes. `part` is 'key' or 'value'."""
         return list(results.query(f"encode({results.json_objects()})").column(0).to_pylist())
 
 
 class AvroEncoding:
-    """Registers each schema under the subject TOPIC-value or TOPIC-key, as it is first used."""
+    """Avro in a registry's framing. Each schema is registered under TOPIC-value or TOPIC-key as it is first used."""
 
     format: ClassVar[str] = "avro"
 

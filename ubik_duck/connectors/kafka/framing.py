@@ -36,7 +36,7 @@ class AvroWriter:
     texts: tuple[str, ...]
 
     def reader(self, value: bytes) -> tuple[binary.Reader, int]:
-        """For a message, and the length of its framing. Raises ValueError if there is none."""
+        """Return the reader of a message, and the length of its framing. Raise ValueError if there is none."""
         from ...formats.avro.reader import reader_of
 
         return reader_of(self.texts), ID_BYTES[value[0]]
@@ -65,11 +65,13 @@ Writer = AvroWriter | ProtobufWriter | str  # a schema that can be sent to a wor
 
 @dataclass(frozen=True)
 class FramedMessages(Messages):
+    """Avro or Protobuf messages, with the schemas that they were written by."""
+
     kind: ClassVar[str] = "typed"
     writers: Mapping[bytes, Writer] = field(kw_only=True, repr=False)  # for each id among them
 
     def _groups(self, values: pa.Array) -> Iterator[tuple[np.ndarray, binary.Reader | str, int]]:
-        """The places of messages that are framed alike, their reader or why there is none, and the framing's length."""
+        """Yield the places of messages that are framed alike, their reader or why there is none, and the framing's length."""
         is_unframed = np.diff(record_offsets(values)) > 0
         for schema, places in schema_ids(values).items():
             is_unframed[places] = False
@@ -127,7 +129,7 @@ def _without(columns: Collection[str], names: Collection[str]) -> Collection[str
 
 
 def _start_with(values: pa.Array, places: np.ndarray, framing: bytes) -> np.ndarray:
-    """Whether the values in these places, which are known to have its id, start with the framing."""
+    """Return whether the values in these places, which are known to have its id, start with the framing."""
     offsets, data = record_offsets(values), np.frombuffer(values.buffers()[2], np.uint8)
     starts = offsets[places]
     is_alike = offsets[places + 1] - starts >= len(framing)

@@ -26,7 +26,7 @@ from ...formats.payloads import (
     texts_of,
     with_lines,
 )
-from .client import AT_ONCE, Address, Clients, kafka
+from .client import AT_ONCE, Clients, TopicAddress, kafka
 
 OFFSET = "__ubik_offset"
 METADATA = {"_key": "VARCHAR", "_partition": "BIGINT", "_offset": "BIGINT", "_timestamp": "TIMESTAMP"}
@@ -73,7 +73,7 @@ class Fetched:
         self._times: list[int | None] = []
 
     def add(self, messages: list[Any]) -> int:
-        """Gives the size of their values. A tombstone's is empty."""
+        """Take these messages apart, and return the size of their values. A tombstone's is empty."""
         values, sizes = joined(list(map(self._value, messages)))
         self._values.append(values)
         self._sizes.append(sizes)
@@ -87,7 +87,7 @@ class Fetched:
         return len(values) + len(sizes)
 
     def table(self, partition: int) -> pa.Table:
-        """OFFSET, TEXT and the metadata."""
+        """Return the messages as the columns OFFSET, TEXT and the metadata."""
         values = strings_of(b"".join(self._values), b"".join(self._sizes))
         offsets = integers(np.concatenate(self._offsets))
         keys = strings([(key or b"").decode(errors="backslashreplace").encode() for key in self._keys])
@@ -165,7 +165,10 @@ class Messages:
         return [name for name in METADATA if name in columns and name in self.messages.column_names]
 
     def _with_metadata(self, rows: pa.Table, lines: np.ndarray, names: list[str]) -> pa.Table:
-        """`lines` are those of all the messages, and the rows are on some of them."""
+        """Return the rows with these metadata columns.
+
+        `lines` are those of all the messages, of which the rows are some.
+        """
         for name in names:
             kept = integers(np.searchsorted(lines, numbers(rows[LINE])))
             rows = rows.append_column(name, self.messages[name].take(kept))
@@ -184,7 +187,7 @@ class OffsetRange(Messages):
     """Messages that the worker fetches for itself."""
 
     parts: Parts = field(kw_only=True)
-    address: Address = field(kw_only=True)
+    address: TopicAddress = field(kw_only=True)
     config: tuple[tuple[str, Any], ...] = field(kw_only=True, repr=False)
 
     @functools.cached_property
@@ -196,6 +199,6 @@ class OffsetRange(Messages):
 
 
 @functools.lru_cache(maxsize=1)
-def _reader(address: Address, config: tuple[tuple[str, Any], ...]) -> tuple[Clients, Any]:
+def _reader(address: TopicAddress, config: tuple[tuple[str, Any], ...]) -> tuple[Clients, Any]:
     clients = Clients(address, dict(config), "SOURCE_ERROR")
     return clients, clients.consumer("ubik-duck")

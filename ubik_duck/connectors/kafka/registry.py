@@ -28,7 +28,7 @@ class _NotFound(Exception):
 
 
 def _client_settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Credentials are taken out of the URL, which the HTTP client logs. Trying again is left to the job."""
+    """Return the client's settings, with no retries and no credentials in the URL, which the HTTP client logs."""
     urls = _USER_INFO.sub("", str(given["url"]))
     if not all(re.match(r"\s*https?://", url) for url in urls.split(",")):
         raise UbikError("USAGE", "Invalid schema_registry: its url is not a URL.", "Start it with http:// or https://.")
@@ -40,7 +40,7 @@ def _client_settings(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Registry:
-    """`code` is that of its errors. One that is `Unavailable` may pass."""
+    """A client of a schema registry. `code` is that of its errors, and one that is `Unavailable` may pass."""
 
     def __init__(self, settings: Mapping[str, Any], format: str, code: str) -> None:
         try:
@@ -61,7 +61,7 @@ class Registry:
         raise UbikError("USAGE", f"Invalid schema_registry: {cause}.", hint)
 
     def schemas(self, schema_id: int | str) -> Schemas | None:
-        """Those that the schema with this number or GUID is made of, or None if the registry lacks any."""
+        """Return the schema with this number or GUID and those that it refers to, or None if the registry lacks any."""
         texts: dict[str, str] = {}
 
         def add(name: str, schema: Any) -> None:
@@ -82,14 +82,14 @@ class Registry:
         return Schemas((schema.schema_type or "avro").lower(), texts)
 
     def latest(self, subject: str) -> int | None:
-        """The id of its newest schema."""
+        """Return the id of a subject's newest schema, if it has one."""
         try:
             return self._ask(self._client.get_latest_version, subject).schema_id
         except _NotFound:
             return None
 
     def register(self, subject: str, text: str) -> int:
-        """Gives the id of the Avro schema."""
+        """Register an Avro schema, and return its id."""
         try:
             return self._ask(self._client.register_schema, subject, self._library.Schema(text, "AVRO"))
         except _NotFound:

@@ -17,7 +17,7 @@ from ...errors import UbikError, missing_extra
 from ...options import Options
 from ..retry import Unavailable
 from ..sink import RESULTS_KEPT, Delivery, Holding, OwnFile, Receipt, Refused, Revision, Sink, Target
-from .client import TIMEOUT, Address, Clients, kafka, wind_up
+from .client import TIMEOUT, Clients, TopicAddress, close_all, kafka
 from .encoding import AvroEncoding, JsonEncoding, Message, messages
 from .transactions import ANY_PARTITION, TOO_LARGE, TooLarge, Transactions, count_in_headers, headers
 
@@ -52,7 +52,7 @@ def _size(message: Message) -> int:
 
 
 def _revises(delivery: Delivery) -> bool:
-    """Whether a result may replace or delete an earlier one, so that their order matters."""
+    """Return whether a result may replace or delete an earlier one, so that their order matters."""
     return delivery.revision is not Revision.NONE or delivery.results.names[0] == OP
 
 
@@ -60,7 +60,7 @@ class TopicSink(Sink):
     patience = 300.0
 
     def __init__(self, url: str, config: Mapping[str, Any], registry: Mapping[str, Any] | None = None) -> None:
-        self._clients = Clients(Address.parse(url), config, "SINK_ERROR")
+        self._clients = Clients(TopicAddress.parse(url), config, "SINK_ERROR")
         self.name = self._clients.address.url
         self._encoding = AvroEncoding(self._clients.address.topic, registry) if registry else JsonEncoding()
         self._admin: Any = None
@@ -91,20 +91,23 @@ class TopicSink(Sink):
             self.close()
             raise error from None
         finally:
-            self._clients.complaint = None
+            self._clients.background_error = None
 
     def _explained(self, error: Any) -> Exception:
         clients = self._clients
         for consumer in self._consumers.values():
-            clients.listen(consumer)
-        causes = [*(self._transactions.causes() if self._transactions else ()), error, clients.complaint]
+            clients.poll_errors(consumer)
+        causes = [*(self._transactions.causes() if self._transactions else ()), error, clients.background_error]
         for cause in causes:
             if cause is not None and cause.name() in _FINAL:
                 if cause.name() in TOO_LARGE and self._batching + 1 < len(_BATCHING):
                     return _BatchTooLarge()
                 return clients.error(cause.str(), f"{_FINAL[cause.name()]} {RESULTS_KEPT}")
         # Settings that have never worked are more likely wrong than the broker away.
-        is_refused = clients.complaint is not None and clients.complaint.name() in ("_AUTHENTICATION", "_SSL")
+        is_refused = clients.background_error is not None and clients.background_error.name() in (
+            "_AUTHENTICATION",
+            "_SSL",
+        )
         if self._has_ids is None and (self._is_new or is_refused):
             return clients.error(error.str())
         message = clients.describe(error.str()).removesuffix(".") + "."
@@ -143,7 +146,10 @@ class TopicSink(Sink):
             raise self._clients.error(f"the job has written {was} to it, and would now write {now}.", hint)
 
     def _find_topic(self) -> list[int] | None:
-        """Its partitions. This is asked for each delivery, as fencing does not tell that a topic was replaced."""
+        """Return the topic's partitions and note its id.
+
+        Each delivery asks, as fencing does not tell that it was replaced.
+        """
         clients = self._clients
         if self._admin is None:
             self._admin = clients.admin()
@@ -165,13 +171,17 @@ class TopicSink(Sink):
         return self._consumers[isolation]
 
     def _recorded(self, job: str, isolation: str) -> int:
-        """Negative if there is none. Under read_committed, the broker first lets a transaction that sets it end."""
+        """Return the count in the group's offset, negative if there is none.
+
+        Under read_committed, the broker first lets a transaction that sets it end.
+        """
         (recorded,) = self._consumer(job, isolation).committed([self._clients.at(0)], TIMEOUT)
         if recorded.error:
             raise kafka.KafkaException(recorded.error)
         return int(recorded.offset)
 
     def _settled_count(self, delivery: Delivery, partitions: list[int]) -> int:
+        """Fence the job's earlier producers, and return how many of its results the topic has."""
         group = self._consumer(delivery.job)
         self._transactions = Transactions(self._clients, delivery.job, self._partitioner, _BATCHING[self._batching])
         self._transactions.fence()
@@ -225,7 +235,7 @@ class TopicSink(Sink):
         clients = [*self._consumers.values(), *filter(None, [self._transactions])]
         self._consumers, self._transactions, self._admin = {}, None, None
         self._count, self._since_time = None, -math.inf
-        wind_up(*(client.close for client in clients))
+        close_all(*(client.close for client in clients))
 
 
 class _TopicTarget(Target):
@@ -251,4 +261,4 @@ class _TopicTarget(Target):
 
 
 def target(rest: str) -> Target:
-    return _TopicTarget(Address.parse(f"kafka://{rest}").url)
+    return _TopicTarget(TopicAddress.parse(f"kafka://{rest}").url)

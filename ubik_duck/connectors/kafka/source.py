@@ -20,7 +20,7 @@ from ...formats.payloads import Payload, Unreadable, record_offsets, texts_of
 from ...formats.text import CHUNK_BYTES
 from ...options import Options
 from ..source import POLL_SECONDS, Chunk, Position, ReadContext, Source, Stretch
-from .client import AT_ONCE, TIMEOUT, Address, Clients, LagGroup, kafka, wind_up
+from .client import AT_ONCE, TIMEOUT, Clients, LagGroup, TopicAddress, close_all, kafka
 from .messages import (
     FRAMED_HINT,
     METADATA,
@@ -34,7 +34,7 @@ from .messages import (
     with_framing,
     without_framing,
 )
-from .writers import Writers
+from .writers import WriterSchemas
 
 _CHUNK_MESSAGES = 65_536
 _GATHER_BYTES = 4 * CHUNK_BYTES
@@ -56,17 +56,17 @@ def _are_all_framed(peeked: Iterable[Messages]) -> bool:
     return bool(framed and framed == filled)
 
 
-class Topic(Source):
+class TopicSource(Source):
     is_remote = True
 
     def __init__(self, url: str, options: Options, named: Collection[str]) -> None:
         self._options, self._context = options, ReadContext()
-        self._clients = Clients(Address.parse(url), options.kafka_config or {}, "SOURCE_ERROR")
+        self._clients = Clients(TopicAddress.parse(url), options.kafka_config or {}, "SOURCE_ERROR")
         self.name = self._clients.address.url
-        self._writers = (
-            Writers(self._clients.address.topic, options) if options.format in ("avro", "protobuf") else None
+        self._schemas = (
+            WriterSchemas(self._clients.address.topic, options) if options.format in ("avro", "protobuf") else None
         )
-        value = with_framing if self._writers else without_framing if options.schema_registry else None
+        value = with_framing if self._schemas else without_framing if options.schema_registry else None
         self._parts = Parts(tuple(name for name in METADATA if name in named), value)
         self._rows = min(options.batch_rows or _CHUNK_MESSAGES, _CHUNK_MESSAGES)
         named_group = (options.kafka_config or {}).get("group.id")
@@ -101,20 +101,20 @@ class Topic(Source):
     def sample(self) -> Iterator[Payload]:
         most, is_running = min(_SAMPLE, 16 * _SAMPLE // len(self._beginning) + 1), bool(self._next)
         oldest = list(self._peek(most, newest=False))
-        if self._writers:
-            return self._writers.samples([*oldest, *self._peek(most, newest=True)], is_running=is_running)
+        if self._schemas:
+            return self._schemas.samples([*oldest, *self._peek(most, newest=True)], is_running=is_running)
         if not is_running and _are_all_framed(oldest) and _are_all_framed(self._peek(most, newest=True)):
             message = f"The messages of {self.name} are not plain JSON: they have a schema registry's framing."
             raise UbikError("SOURCE_ERROR", message, f"Give {FRAMED_HINT}.")
         return iter(oldest)
 
     def survey(self) -> Iterator[Payload]:
-        """Only the newest messages: a topic may be too long to read twice."""
+        """Yield only the newest messages, as a topic may be too long to read twice."""
         newest = self._peek(_SURVEY // len(self._beginning) + 1, newest=True)
-        return self._writers.samples(list(newest), is_running=bool(self._next)) if self._writers else newest
+        return self._schemas.samples(list(newest), is_running=bool(self._next)) if self._schemas else newest
 
     def _spans(self, most: int, newest: bool) -> dict[int, range]:
-        """Offsets of each partition that the job will read or, if there are none yet, those just before."""
+        """Return some offsets of each partition that the job will read or, if there are none yet, those just before."""
         bounds = {number: self._clients.bounds(self._consumer, number) for number in self._beginning}
         spans = {number: range(max(low, self._beginning[number]), high) for number, (low, high) in bounds.items()}
         if not any(spans.values()):
@@ -122,11 +122,11 @@ class Topic(Source):
         return {number: span[-most:] if newest else span[:most] for number, span in spans.items() if span}
 
     def _peek(self, most: int, *, newest: bool) -> Iterator[Messages]:
-        """Some messages of each partition, through a consumer of its own, as the job's may be reading."""
+        """Yield some messages of each partition, through a consumer of its own, as the job's may be reading."""
         clients, found, size = self._clients, collections.defaultdict[Any, list[Any]](list), 0
         consumer = clients.consumer("ubik-duck")
         with clients.reporting(), contextlib.ExitStack() as stack:
-            stack.callback(wind_up, consumer.close)
+            stack.callback(close_all, consumer.close)
             waiting = self._spans(most, newest)
             consumer.assign([clients.at(number, span.start) for number, span in waiting.items()])
             deadline = time.monotonic() + TIMEOUT
@@ -176,7 +176,7 @@ class Topic(Source):
             if "began" not in position:
                 yield Chunk(Unreadable(), began | {"began": began, "topic_id": self._id})
                 yield None
-            workers_fetch = self._options.executor == "ray" and not self._writers  # only the driver asks the registry
+            workers_fetch = self._options.executor == "ray" and not self._schemas  # only the driver asks the registry
             yield from self._hand_out_ranges() if workers_fetch else self._consume()
 
     def _is_finished(self, number: int) -> bool:
@@ -215,7 +215,7 @@ class Topic(Source):
                 yield None
 
     def _fetched_end(self, number: int) -> int:
-        """As the last fetch told it, so the broker is not asked."""
+        """Return a partition's end as the last fetch told it, without asking the broker."""
         return int(self._consumer.get_watermark_offsets(self._clients.at(number), cached=True)[1])
 
     def _has_read_all(self) -> bool:
@@ -226,11 +226,11 @@ class Topic(Source):
             cause = "the broker does not know the topic" if self._absences else "the broker does not answer"
             self._context.warn(f"{self._clients.describe(cause)}. The job waits for it.")
         elif self._is_stalled and not stalled:
-            self._clients.complaint = None
+            self._clients.background_error = None
         self._is_stalled = stalled
 
     def _gather(self) -> tuple[dict[int, Fetched], dict[int, int]]:
-        """Messages by partition, and the offset at which each partition was found to end."""
+        """Fetch for a moment, and return the messages by partition and the offset at which each was found to end."""
         gathered: dict[int, Fetched] = collections.defaultdict(lambda: Fetched(self._parts))
         reached: dict[int, int] = {}
         deadline, size = time.monotonic() + _GATHER_SECONDS, 0
@@ -245,7 +245,7 @@ class Topic(Source):
         return gathered, reached
 
     def _sort(self, messages: list[Any], gathered: dict[int, Fetched], reached: dict[int, int]) -> int:
-        """Adds them to what `_gather` gives, and gives their size."""
+        """Add messages and ends of partitions to what `_gather` returns, and return their size."""
         size, has_events = 0, any(map(kafka.Message.error, messages))
         runs: Iterator[tuple[Any, Iterator[Any]]] = itertools.groupby(messages, kafka.Message.partition)
         for number, run in runs:
@@ -260,7 +260,7 @@ class Topic(Source):
         return size
 
     def _chunks(self, number: int, messages: pa.Table, reached: int) -> Iterator[Chunk | None]:
-        """Offsets that hold no message, such as transaction markers, are passed too."""
+        """Yield a partition's messages as chunks. These also cover offsets with no message, such as transaction markers."""
         offsets = numbers(messages[OFFSET])
         end = max(reached, int(offsets.max(initial=-1)) + 1)
         if len(offsets) and offsets[0] < self._next[number]:
@@ -275,11 +275,12 @@ class Topic(Source):
         for first in range(0, len(messages) or 1, self._rows):
             upto = int(offsets[first + self._rows - 1]) + 1 if first + self._rows < len(messages) else end
             payload = Messages(number, self._next[number], upto, messages.slice(first, self._rows))
-            if self._writers:
-                payload = yield from self._writers.awaited(payload, self._context.warn)
+            if self._schemas:
+                payload = yield from self._schemas.awaited(payload, self._context.warn)
             yield self._chunk(payload)
 
     def _hand_out_ranges(self) -> Iterator[Chunk | None]:
+        """Yield chunks that only name offsets, which the workers fetch for themselves."""
         address, config = self._clients.address, tuple((self._options.kafka_config or {}).items())
         while not all(map(self._is_finished, self._next)):
             behind = [number for number in self._next if self._next[number] < self._ends.get(number, 0)]
@@ -299,7 +300,7 @@ class Topic(Source):
                 self._report(stalled=not self._is_reachable)
 
     def _refresh(self) -> list[int]:
-        """Makes sure that it is the same topic, and gives the partitions that are new. A silent broker is waited out."""
+        """Check that it is still the same topic, and return its new partitions. A silent broker is waited out."""
         try:
             partitions = self._clients.partitions(self._admin, _REFRESH_SECONDS)
             can_compare = partitions is not None and self._id
@@ -320,7 +321,7 @@ class Topic(Source):
         return added
 
     def partitions(self, quiet: bool) -> dict[int, bool]:
-        is_served = self._is_reachable and not (self._writers and self._writers.is_waiting)
+        is_served = self._is_reachable and not (self._schemas and self._schemas.is_waiting)
         return {number: caught_up and is_served for number, caught_up in self._caught_up.items()}
 
     def remaining(self, position: Position) -> int | None:
@@ -335,7 +336,7 @@ class Topic(Source):
     def _check_lag_group(self) -> None:
         if (lag := self._lag) and lag.is_refused():
             self._lag = None
-            wind_up(lag.close, seconds=0)
+            close_all(lag.close, seconds=0)
             self._context.warn(
                 f"{self.name}: the job lacks Read on the group {lag.name}, so lag tools will not show it."
             )
@@ -346,6 +347,6 @@ class Topic(Source):
         finally:
             clients = [client for client in (self._consumer, self._lag) if client is not None]
             self._consumer = self._admin = self._lag = None
-            wind_up(*(client.close for client in clients))
-            if self._writers:
-                self._writers.close()
+            close_all(*(client.close for client in clients))
+            if self._schemas:
+                self._schemas.close()

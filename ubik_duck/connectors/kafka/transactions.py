@@ -29,11 +29,11 @@ class Transactions:
         refusals: list[Any] = []  # the callback must not hold `self`, or the producer would outlive it
         self._refusals, self._is_open = refusals, False
         reports = {"delivery.report.only.error": True, "on_delivery": lambda _, message: refusals.append(message)}
-        insisted = {"transactional.id": f"ubik-{job}", **reports, **settings}
-        self._producer = clients.producer({"partitioner": partitioner}, insisted)
+        overrides = {"transactional.id": f"ubik-{job}", **reports, **settings}
+        self._producer = clients.producer({"partitioner": partitioner}, overrides)
 
     def fence(self) -> None:
-        """Ends what an earlier producer of the job left open, and keeps it from writing again."""
+        """End what an earlier producer of the job left open, and keep it from writing again."""
         within(_SECONDS, self._producer.init_transactions)
 
     def commit(
@@ -44,7 +44,7 @@ class Transactions:
         count: int,
         partition: int = ANY_PARTITION,
     ) -> None:
-        """The messages, and `count` as the offset of the consumer `group`, or neither."""
+        """Commit the messages, and `count` as the offset of the consumer `group`, or neither."""
         producer, topic = self._producer, self._clients.address.topic
         within(_SECONDS, lambda _: producer.begin_transaction())
         self._is_open = True
@@ -63,7 +63,7 @@ class Transactions:
         self._is_open = False
 
     def _flush(self) -> None:
-        """A slow broker may take as long as it needs, but a silent one may not."""
+        """Wait until the broker has every message. A slow one may take as long as it needs, but a silent one may not."""
         least, deadline = len(self._producer), time.monotonic() + _SECONDS
         while (waiting := self._producer.flush(0.1)) and not self._refusals:
             if waiting < least:
@@ -74,7 +74,7 @@ class Transactions:
             raise kafka.KafkaException(self._refusals[0].error())
 
     def causes(self) -> list[Any]:
-        """Why the transaction failed. The call that finds it out may report only a consequence."""
+        """Return why the transaction failed. The call that finds it out may report only a consequence."""
         try:
             self._producer.poll(0)
             if self._is_open:  # this is refused, with the error that spoiled the open one
@@ -89,7 +89,7 @@ class Transactions:
         return {(each.value(), each.key()) for each in self._refusals if each.error().name() in TOO_LARGE}
 
     def close(self) -> None:
-        """An open transaction would hold up the topic's readers until it timed out."""
+        """Abort an open transaction, which would hold up the topic's readers until it timed out."""
         producer, self._producer = self._producer, None
         if self._is_open:
             producer.abort_transaction(TIMEOUT)

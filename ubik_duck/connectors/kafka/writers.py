@@ -22,7 +22,7 @@ _PATIENCE = 10.0  # how many seconds a job that is not followed waits for the re
 _RETRIES = RetryPolicy(0.5, "The job waits for it.")
 
 
-class Writers:
+class WriterSchemas:
     def __init__(self, topic: str, options: Options) -> None:
         self._topic, self._format, self._follows = topic, str(options.format), options.follow
         if not options.schema_registry:
@@ -33,7 +33,7 @@ class Writers:
         self._outage: Outage | None = None
 
     def framed(self, messages: Messages) -> FramedMessages:
-        """Raises Unavailable if the registry is needed and down."""
+        """Return the messages with their schemas. Raise `Unavailable` if the registry is needed and down."""
         writers = {schema: self._writer(schema) for schema in schema_ids(texts_of(messages.fetched))}
         return FramedMessages(messages.partition, messages.start, messages.end, messages.fetched, writers=writers)
 
@@ -70,7 +70,7 @@ class Writers:
         return bool(self._outage and self._outage.is_under_way)
 
     def samples(self, peeked: Sequence[Messages], *, is_running: bool) -> Iterator[FramedMessages]:
-        """The messages, and one by the topic's newest schema, which no producer may have used yet.
+        """Yield the messages, and one by the topic's newest schema, which no producer may have used yet.
 
         A job that is running has its types, and does without what the registry cannot tell just now.
         """
@@ -88,7 +88,10 @@ class Writers:
                 raise
 
     def _stand_in(self, number: int, peeked: Sequence[Messages]) -> Messages:
-        """A message by this schema. For Protobuf it has the indexes of the newest one, or else names the first type."""
+        """Return a message by this schema.
+
+        For Protobuf it has the indexes of the newest one, or else names the first type.
+        """
         newest = [messages.fetched[TEXT].cast(pa.large_binary())[-1].as_py() for messages in peeked if messages.fetched]
         rest = next(
             (value[ID_BYTES[value[0]] :] for value in reversed(newest) if value and value[0] in ID_BYTES), b"\0"

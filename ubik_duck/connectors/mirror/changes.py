@@ -33,7 +33,7 @@ class TableChanges:
         self._keys = commas(f"c{i}" for i in commit.keys) or "NULL"
 
     def stage(self, staged_types: list[str]) -> Iterator[str]:
-        """`staged_types` are those of the stage's columns, if it exists."""
+        """Yield the statements that stage the delivery. `staged_types` are those of the stage's columns, if it exists."""
         if not staged_types:
             yield f"CREATE TABLE {self._stage} AS {self._delivered}"
         elif staged_types[: len(self._types)] == list(self._types.values()):
@@ -42,7 +42,7 @@ class TableChanges:
             yield f"CREATE OR REPLACE TABLE {self._stage} AS {self._staged} UNION ALL {self._delivered}"
 
     def apply(self) -> Iterator[str]:
-        """Delete the old rows and insert the new, for a table in which that is as good as an update."""
+        """Yield the statements that delete the old rows and insert the new, where that is as good as an update."""
         if self._commit.replaces_all:
             yield f"DELETE FROM {self._table}"
         elif self._revision is Revision.BY_KEY:
@@ -68,7 +68,7 @@ class TableChanges:
                 ON {same_keys("n", "o", [*columns, "copy"])}"""
 
     def apply_in_place(self, identity: Sequence[int], pairs: str) -> Iterator[str]:
-        """Update each old row that has a successor. `pairs` is a table of what `paired` gives."""
+        """Yield the statements that update each old row that has a successor. `pairs` is a table of `paired`."""
         yield f"DELETE FROM {self._table} WHERE rowid IN (SELECT place FROM {pairs} WHERE number IS NULL)"
         if values := commas(f"{name} = n.c{i}" for i, name in enumerate(self._names) if i not in identity):
             yield f"UPDATE {self._table} t SET {values} FROM {pairs} n WHERE t.rowid = n.place AND n.number IS NOT NULL"
@@ -111,7 +111,7 @@ class TableChanges:
         return f"(FROM {pending} WHERE number >= {start})" if self._commit.replaces_all else pending
 
     def _net(self) -> str:
-        """Equal rows cannot be told apart, so the table gains or loses a number of copies of each."""
+        """Return a query of how many copies of each row the table gains or loses, as equal rows cannot be told apart."""
         return f"""(
             SELECT {self._keys}, sum(CASE WHEN is_delete THEN -1 ELSE 1 END)::BIGINT AS gain, min(number) AS place,
                 max(CASE WHEN NOT is_delete THEN number END) AS last_insert

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ...duck import datatypes, nesting
 from ...duck.datatypes import Type, storable
 from ...duck.engine import Connection, run
-from ...duck.quoting import fold
+from ...duck.quoting import fold, ident
+from ...duck.results import Results
 from ...errors import UbikError
 from ..sink import RESULTS_KEPT
 
@@ -35,7 +36,10 @@ def rounded_value(con: Connection, table: str, column: str, kind: Type) -> str |
 
 
 def _rounding_test(sql: str, held: Type, kind: Type, depth: int = 0) -> str:
-    """A State keeps its widest integers as text, and its one field changes its name with its type."""
+    """Return SQL for whether widening rounds a value.
+
+    A State keeps its widest integers as text, and its one field changes its name with its type.
+    """
     if kind.id in datatypes.FLOATS and held.id in (*datatypes.INTEGERS, "bignum", "varchar"):
         is_whole = f"regexp_full_match({sql}::VARCHAR, '-?[0-9]+')"
         return f"CASE WHEN {is_whole} THEN {sql}::{kind}::BIGNUM <> {sql}::BIGNUM END"
@@ -53,7 +57,7 @@ def _rounding_test(sql: str, held: Type, kind: Type, depth: int = 0) -> str:
 
 
 def would_round(table: str, column: str, stored: str, kind: object, alter: str | None) -> UbikError:
-    """`alter` is the statement that gives the column a type for both the old values and the new, if there is one."""
+    """Return the error for a stored value that a wider type would round. `alter` gives the column a type for both."""
     message = f"{table} has {stored:.100} in {column}. The result's type is now {kind}, which would round it."
     hint = "Declare the column's type with schema, and start over with a new checkpoint and an empty table."
     return UbikError("SINK_ERROR", message, f"{hint} Or run this, and then the job again: {alter}" if alter else hint)
@@ -74,3 +78,13 @@ def unfit_staged_row(table: str, cause: str, hint: str) -> UbikError:
     """Return the error for a row that a table has come to refuse since it was staged, when it can no longer be left out."""
     message = f"{table} cannot take a row that is staged for it: {cause}."
     return UbikError("SINK_ERROR", message, f"{hint} {RESULTS_KEPT}")
+
+
+def require_exact_stage(con: Connection, stage: str, table: str, results: Results) -> None:
+    """Raise an error if the result's types have widened since rows were staged, and would round one of their values."""
+    staged = con.sql(f"FROM {stage}")
+    for name, (_, kind), column, held in zip(
+        results.names, results.columns(), staged.columns, staged.types, strict=False
+    ):
+        if str(held) != str(kind) and (stored := rounded_value(con, stage, ident(column), kind)):
+            raise would_round(table, ident(name), stored, kind, None)

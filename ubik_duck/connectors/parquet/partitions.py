@@ -22,7 +22,7 @@ _LONGEST_LEVEL = 255  # in bytes, on most disks
 
 
 def partition_columns(partition_by: Sequence[str], names: Sequence[str]) -> list[int]:
-    """Their places among a result's columns."""
+    """Return the places of the `partition_by` columns among a result's."""
     numbers = {fold(name): number for number, name in enumerate(unique(names))}
     if unknown := [name for name in partition_by if fold(name) not in numbers]:
         message = f"partition_by names {unknown[0]}, which is not a column of the result."
@@ -45,7 +45,7 @@ def check(partition_by: Sequence[str], names: Sequence[str], types: Sequence[str
 
 
 def split(results: Results, columns: Sequence[int]) -> Iterator[tuple[str, pa.Array]]:
-    """Each folder, ending in a slash, with the numbers of its rows in order."""
+    """Yield each Hive folder, ending in a slash, with the numbers of its rows in order."""
     names, selected = unique(results.names), results.columns()
     values = results.query(commas(f"({selected[column][0]})::VARCHAR AS key{column}" for column in columns))
     numbered = values.append_column("row", integers(np.arange(len(values))))
@@ -72,5 +72,5 @@ def why_too_long(file: str, longest_path: int) -> str | None:
 
 
 def columns_of(file: str) -> list[str]:
-    """Those that a file's folders are named for."""
+    """Return the columns that a file's folders are named for."""
     return [level.partition("=")[0] for level in file.split("/")[:-1]]

@@ -47,7 +47,10 @@ def _file_name(delivery: Delivery) -> str:
 
 
 class ParquetFiles(Sink):
-    """Its receipt is how many files there are, and their size. A torn delivery is mended by adding the files it lacks."""
+    """A folder of Parquet files as a sink.
+
+    Its receipt is how many there are, and their size. A torn delivery is mended by adding the files that it lacks.
+    """
 
     def __init__(self, storage: Storage, partition_by: Sequence[str]) -> None:
         self.name, self._storage, self._partition_by = storage.url, storage, partition_by
@@ -89,7 +92,7 @@ class ParquetFiles(Sink):
             return int(parquet.read_metadata(opened).num_rows)
 
     def _list(self, job: str) -> dict[int, dict[str, int]] | None:
-        """The sizes of the job's files, by their deliveries' first results. None if the folder has other data."""
+        """Return the sizes of the job's files, by their deliveries' first results, or None if the folder has other data."""
         found: dict[int, dict[str, int]] = {}
         for file, size in self._storage.files():
             if not (own := re.fullmatch(rf"(?:[^/]+=[^/]*/)*part-(\d+)-{job[:12]}\.parquet", file)):

@@ -80,7 +80,7 @@ def target(rest: str) -> PostgresTarget:
 
 
 def is_within_password(before: str, after: str) -> bool:
-    """Whether what stands between these two parts of an address is its password, or some of that."""
+    """Return whether what stands between these two parts of an address is its password, or some of that."""
     return bool(_BEFORE_PASSWORD.fullmatch(before) and ("?" in before or re.match(r"[^/?]*@", after)))
 
 
@@ -109,7 +109,7 @@ def _hosts(hosts: str) -> dict[str, str]:
 
 
 def _qualified(written: str) -> tuple[str | None, str]:
-    """As in SQL, a name is in lower case unless it is in double quotes."""
+    """Return the schema and the table of `table=`. As in SQL, a name is in lower case unless it is in double quotes."""
     if not (found := _TABLE.fullmatch(written)):
         raise UbikError("USAGE", "The table is not NAME or SCHEMA.NAME.", 'Put a name that has a dot in "quotes".')
     schema, table = (

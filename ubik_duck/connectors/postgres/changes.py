@@ -35,7 +35,10 @@ class Gain(NamedTuple):
 
 
 class Changes:
-    """Holds for one delivery. In its SQL, c0, c1, ... are values as they were sent, and s0, s1, ... as they are stored."""
+    """The statements for one commit.
+
+    In them c0, c1, ... are values as they were sent, and s0, s1, ... as they are stored.
+    """
 
     def __init__(self, session: Session, table: Table, columns: Sequence[Column], commit: Commit) -> None:
         self._session, self._table, self._columns, self._commit = session, table, columns, commit
@@ -112,18 +115,21 @@ class Changes:
 
     @property
     def _held(self) -> str:
-        """The table's rows. Each partition has its own ctids."""
+        """A query of the table's rows, with their partition and ctid. Each partition has its own ctids."""
         stored = (f"t.{column.name} AS s{i}" for i, column in enumerate(self._columns))
         return f"SELECT t.tableoid AS part, t.ctid AS place, {commas(stored)} FROM {self._table.name} t"
 
     @property
     def _held_with_key(self) -> str:
-        """The table's rows that have the key of `n`. The index narrows them down, by the column's own equality."""
+        """A query of the table's rows that have the key of `n`.
+
+        The index narrows them down, by the column's own equality.
+        """
         is_near = f"{self._index_hash('h')} = {self._index_hash('n')}" if self._keys else "true"
         return f"SELECT * FROM ({self._held}) h WHERE {is_near} AND {self._same(self._keys, 'h', 'n')}"
 
     def _net(self, loaded: str) -> str:
-        """Equal rows cannot be told apart, so the table gains or loses a number of copies of each."""
+        """Return a query of how many copies of each row the table gains or loses, as equal rows cannot be told apart."""
         equal = self._window(self._keys, "n")
         return f"""(
             SELECT *, sum(CASE WHEN is_delete THEN -1 ELSE 1 END) OVER ({equal}) AS gain,
@@ -131,7 +137,10 @@ class Changes:
             FROM {self._given(loaded)} n)"""
 
     def _new_rows(self, loaded: str) -> str:
-        """A key is left with the rows that the last step to touch it inserted."""
+        """Return a query of the rows that the table gains.
+
+        A key is left with those that the last step to touch it inserted.
+        """
         rows = self._given(loaded)
         if self._revision is Revision.BY_ROW:
             return f"(SELECT * FROM {self._net(loaded)} n WHERE nth <= gain)"
@@ -213,7 +222,10 @@ class Changes:
         )
 
     def _update(self, pairs: str) -> int:
-        """Rows may clash only for a moment, as when two swap a rank, so a clash is no row's fault."""
+        """Update the changed rows, and return their count.
+
+        A clash is no row's fault: two may clash only while they swap a rank.
+        """
         values = commas(f"{self._columns[i].name} = {self._columns[i].stored(f'n.c{i}')}" for i in self._updated)
         return self._sifted(
             f"UPDATE {self._table.name} t SET {values} FROM (SELECT * FROM {pairs} WHERE is_changed AND",
@@ -223,7 +235,10 @@ class Changes:
         )
 
     def _insert(self, rows: str, temporary: str, on_conflict: str = "") -> int:
-        """Deferred constraints are checked with the last statement, while a row can still be blamed."""
+        """Insert rows, and return their count.
+
+        Deferred constraints are checked at once, while a row can still be blamed.
+        """
         into = f"{self._table.name} ({commas(column.name for column in self._columns)})"
         values = commas(f"s{i}" for i in self._all)
         order = self._index_hash("n") if self._keys and not self._table.has_checks else "number"
@@ -246,7 +261,10 @@ class Changes:
         return sum(counts)
 
     def _is_row_at_fault(self, rejection: Rejection) -> bool:
-        """A column that the job does not write, and that has no default, would refuse every row."""
+        """Return whether a row caused an error.
+
+        A column that the job does not write, with no default, refuses every row.
+        """
         return rejection.state != _NOT_NULL or rejection.column in (None, *(column.name for column in self._columns))
 
     def _require(self, statement: str, expected: int, written: int) -> None:

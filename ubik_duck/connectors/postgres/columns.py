@@ -45,7 +45,7 @@ _PLAIN = {
 
 
 def postgres_type(kind: Type) -> str | None:
-    """The type that holds the same values, if there is one."""
+    """Return PostgreSQL's type that holds the same values, if there is one."""
     if str(kind) == "JSON":
         return "json"
     if kind.id == "decimal":
@@ -61,7 +61,10 @@ def postgres_type(kind: Type) -> str | None:
 
 
 def _fits_in_array(kind: Type) -> bool:
-    """An array of arrays must be rectangular, and one of bits or JSON cannot be indexed."""
+    """Return whether a list of this type can be an array.
+
+    One of arrays must be rectangular, and one of bits or JSON cannot be indexed.
+    """
     return kind.id in (*_PLAIN, "decimal") and kind.id != "bit" and str(kind) != "JSON"
 
 
@@ -87,7 +90,7 @@ def usual_type(kind: Type) -> str:
 
 
 def converted(sql: str, former: Type, kind: Type) -> str:
-    """PostgreSQL's SQL for a column's value, once its results have a wider type."""
+    """Return PostgreSQL's SQL for a column's value, once its results have a wider type."""
     new = usual_type(kind)
     if new in _JSON:
         return f"to_{new}({sql})"
@@ -95,7 +98,7 @@ def converted(sql: str, former: Type, kind: Type) -> str:
 
 
 def converts_alike(former: Type, kind: Type) -> bool:
-    """Whether `converted` gives what DuckDB's cast does, so that a later change finds its row."""
+    """Return whether `converted` gives what DuckDB's cast does, so that a later change finds its row."""
     if usual_type(kind) in _JSON:
         return _is_same_json(former, kind, keeps_spelling=usual_type(kind) == "json")
     if former.id in datatypes.LISTS and kind.id in datatypes.LISTS:
@@ -138,7 +141,7 @@ class Column:
         return self.held not in (self.sent, "json")
 
     def stored(self, sql: str) -> str:
-        """PostgreSQL's SQL for a loaded value in the table's type."""
+        """Return PostgreSQL's SQL for a loaded value in the table's type."""
         if self.sent in _FLOATS and self.held not in _FLOATS:
             sql += "::text"  # a cast straight to numeric keeps 15 digits
         return f"{sql}::{self.held}"
@@ -185,7 +188,7 @@ class Column:
         return "false" if self.kind.id in datatypes.NUMBERS | {"boolean", "uuid", "blob"} else "true"
 
     def field(self, sql: str) -> str:
-        """DuckDB's SQL for a value as a field of COPY."""
+        """Return DuckDB's SQL for a value as a field of COPY."""
         kind = datatypes.parse(datatypes.storable(self.kind))
         value = f"({datatypes.widened(sql, kind)})"
         text = _json(value, kind) if self.held in _JSON and kind.id != "varchar" else _text(value, kind)
@@ -215,13 +218,13 @@ def _text(sql: str, kind: Type) -> str:
 
 
 def copy_text(rows: pa.Table, columns: Sequence[Column]) -> bytes:
-    """The first columns of `rows` are the result's. Any others are integers."""
+    """Return rows as the text of COPY. Their first columns are the result's, and any others are integers."""
     stored = list(map(ident, rows.column_names))
     fields = [column.field(sql) for column, sql in zip(columns, stored, strict=False)] + stored[len(columns) :]
     return Results(rows, (), ()).lines(f"concat({', chr(9), '.join(fields)})")
 
 
 def has_doubtful_values(rows: pa.Table, columns: Sequence[Column]) -> bool:
-    """Whether only the server can tell if it takes all these rows' values."""
+    """Return whether only the server can tell if it takes all these rows' values."""
     doubts = (column.doubt(ident(name)) for column, name in zip(columns, rows.column_names, strict=False))
     return bool(Results(rows, (), ()).query(f"count(*) FILTER ({' OR '.join(doubts)})")[0][0].as_py())

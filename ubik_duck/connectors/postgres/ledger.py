@@ -46,7 +46,7 @@ class Ledger:
         return int(self._session.value(f"SELECT sum(row_count) FROM {self._stage} WHERE sink = $1", self._sink) or 0)
 
     def stage(self, rows: pa.Table) -> None:
-        """The rows are `numbered`."""
+        """Stage numbered rows. They are kept as Arrow, so that one table serves every sink."""
         entry = self._sink, rows["number"][0].as_py(), len(rows), as_arrow_stream(rows, "zstd")
         self._session.run(f"INSERT INTO {self._stage} VALUES ($1, $2, $3, $4)", *entry)
 

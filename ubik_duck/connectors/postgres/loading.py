@@ -17,7 +17,7 @@ _MOST_AT_ONCE = 1000  # each costs some statements, and a job that stops at the 
 
 
 class Refusals:
-    """Collects causes by the results' numbers. A delete is never refused: the table cannot have its row."""
+    """Why the server refuses rows, by the results' numbers. A delete is never refused: the table cannot have its row."""
 
     def __init__(self, session: Session, title: str, delivery: Delivery) -> None:
         self._session, self._title, self._first = session, title, delivery.first
@@ -75,7 +75,7 @@ class Refusals:
 
 
 class Loader:
-    """A temporary table has the result's columns as c0, c1, ..., in the types in which they are sent."""
+    """COPY into the sink's table or a temporary one. That has the result's columns as c0, c1, ..., in the types sent."""
 
     def __init__(self, session: Session, table: str, columns: Sequence[Column], refusals: Refusals) -> None:
         self._session, self._table, self._columns, self._refusals = session, table, columns, refusals

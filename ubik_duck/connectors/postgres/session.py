@@ -68,7 +68,7 @@ class Rejection(NamedTuple):
 
 
 def check_parameters(parameters: Mapping[str, str]) -> None:
-    """An unknown name is not quoted, as it may be the rest of a password that has an &."""
+    """Refuse a parameter that libpq does not know. It is not quoted, as it may be the rest of a password with an &."""
     known = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
     for name in parameters:
         if name not in known:
@@ -78,12 +78,15 @@ def check_parameters(parameters: Mapping[str, str]) -> None:
 
 
 def digest(text: str) -> str:
-    """Short enough for a name, and in hexadecimal for a bigint."""
+    """Return a hash that is short enough for a name, and in hexadecimal for a bigint."""
     return hashlib.sha256(text.encode()).hexdigest()[:15]
 
 
 class Session:
-    """Statements run within `transaction`. Their parameters are $1, $2 and so on, so a name may have a %."""
+    """A connection whose statements run within `transaction`.
+
+    Their parameters are $1, $2 and so on, so a name may have a %.
+    """
 
     def __init__(self, address: str, parameters: Mapping[str, str]) -> None:
         self._address, self._parameters = address, parameters
@@ -91,7 +94,7 @@ class Session:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """After any failure the connection is closed, which rolls back."""
+        """Hold a transaction. After any failure the connection is closed, which rolls back."""
         self._con = self._con or self._connect()
         try:
             with self._watched(self._con):
@@ -106,7 +109,7 @@ class Session:
 
     @contextlib.contextmanager
     def _watched(self, con: psycopg.Connection[Any]) -> Iterator[None]:
-        """A statement may rightly take long. It is cut off if the server does not answer a new connection either."""
+        """Cut the connection off if the server stops answering new ones too. A statement may rightly take long."""
         done = threading.Event()
 
         def watch(line: socket.socket) -> None:
@@ -180,7 +183,7 @@ class Session:
         self.run("; ".join(f"SET LOCAL {setting} TO DEFAULT" for setting in settings))
 
     def run(self, sql: str, *parameters: object) -> int:
-        """Gives the number of rows that it changed."""
+        """Run a statement, and return the number of rows that it changed."""
         assert self._con
         return self._con.execute(sql, parameters or None).rowcount
 
@@ -197,7 +200,7 @@ class Session:
             copy.write(text)
 
     def lock(self, name: str) -> None:
-        """Until the transaction has ended, and what it wrote can be seen."""
+        """Take an advisory lock until the transaction has ended, and what it wrote can be seen."""
         self.run(f"SELECT pg_advisory_xact_lock({int(digest(name), 16)})")
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ...duck.engine import registered, scratch
 from ...duck.quoting import ident, literal, unique
 from ...errors import UbikError
-from ..mirror.columns import rounded_value, would_round
+from ..mirror.columns import require_exact_stage
 from ..mirror.commit import Commit, LedgerEntry
 from ..mirror.sink import MirrorSink, TableState, require_same_keys
 from ..sink import Delivery, Receipt, Revision
@@ -30,18 +30,19 @@ _PIECE_BYTES = 16 << 20
 class _Scan(NamedTuple):
     """When the whole table was last read, and found as recorded."""
 
-    storage: object = None  # what `Table.look` gave
+    storage: object = None  # what `Table.inspect` gave
     results: int = 0
 
     def is_due(self, now: _Scan, rows: int) -> bool:
-        """After a new connection or a TRUNCATE, and else as often as keeps its cost within that of the changes."""
+        """Return whether to scan: after a new connection or a TRUNCATE, and else as often as costs no more than the changes."""
         return now.storage != self.storage or rows <= _SMALL_TABLE_ROWS + now.results - self.results
 
 
 class PostgresTable(MirrorSink):
-    """The table's rows are counted, and their keys summed, only when a scan is due. In between, the record is trusted.
+    """A PostgreSQL table as a sink.
 
-    The checksum of the keys is in the receipt, since a role that does not own the ledger could not add a column to it.
+    Its rows are counted, and their keys summed, only when a scan is due. In between, the ledger is trusted. The
+    checksum of the keys is in the receipt, since a role that does not own the ledger could not add a column to it.
     """
 
     patience = 30.0  # a restart may have a log to replay
@@ -53,7 +54,7 @@ class PostgresTable(MirrorSink):
 
     @contextlib.contextmanager
     def claimed(self, *, to_write: bool) -> Iterator[None]:
-        """The lock also waits for a killed run whose commit is still under way."""
+        """Hold a transaction and the table's lock, which also waits for a killed run whose commit is still under way."""
         with self._session.transaction():
             self._schema = self._schema or self._default_schema()
             self._table = Table(self._session, self._schema, self._table_name)
@@ -72,7 +73,7 @@ class PostgresTable(MirrorSink):
         return str(schema)
 
     def inspect(self, delivery: Delivery) -> TableState:
-        self._now, self._has_ledger = _Scan(self._table.look(), delivery.first), self._ledger.exists()
+        self._now, self._has_ledger = _Scan(self._table.inspect(), delivery.first), self._ledger.exists()
         self._key_sum: str | None = None
         if not self._table.exists:
             return TableState()
@@ -114,7 +115,7 @@ class PostgresTable(MirrorSink):
         delivery, columns, rows = commit.delivery, self._prepare(commit), commit.before.rows
         changes, pieces = Changes(self._session, self._table, columns, commit), _pieces(commit.numbered())
         if commit.staged_rows:
-            pieces = itertools.chain(self._exact(self._ledger.staged(), delivery, columns), pieces)
+            pieces = itertools.chain(self._staged(delivery), pieces)
         if commit.replaces_all:
             self._table.reset(commit.dropped_columns())
             pieces = _from_number(delivery.replaces_from or 0, pieces)
@@ -142,15 +143,12 @@ class PostgresTable(MirrorSink):
         self._summed = self._now
         return found
 
-    def _exact(self, staged: Iterable[pa.Table], delivery: Delivery, columns: Sequence[Column]) -> Iterator[pa.Table]:
-        """Pass on the staged pieces, unless the result's types have widened since and would round one of their values."""
-        for piece in staged:
-            for i, (column, field) in enumerate(zip(columns, delivery.results.table.schema, strict=True)):
-                if piece.schema[i].type == field.type:
-                    continue
+    def _staged(self, delivery: Delivery) -> Iterator[pa.Table]:
+        types = delivery.results.table.schema.types
+        for piece in self._ledger.staged():
+            if piece.schema.types[: len(types)] != types:
                 with registered(scratch(), _STAGED, piece) as con:
-                    if stored := rounded_value(con, _STAGED, ident(piece.column_names[i]), column.kind):
-                        raise would_round(self.name, column.name, stored, column.kind, None)
+                    require_exact_stage(con, _STAGED, self.name, delivery.results)
             yield piece
 
     def receipt(self, delivery: Delivery) -> Receipt:
@@ -165,7 +163,7 @@ def _types(delivery: Delivery) -> dict[str, str]:
 
 
 def _pieces(rows: pa.Table) -> Iterator[pa.Table]:
-    """Of a size that is easily held as text, or as one value."""
+    """Split rows into pieces that are easily held as text, or as one value."""
     length = max(1, len(rows) * _PIECE_BYTES // max(1, rows.nbytes))
     return (rows.slice(start, length) for start in range(0, len(rows), length))
 

@@ -33,7 +33,7 @@ class Traits(NamedTuple):
 
 
 class Table:
-    """Holds for one transaction."""
+    """A sink's table as the catalog has it, for one transaction."""
 
     def __init__(self, session: Session, schema: str, name: str) -> None:
         self._session, self.name = session, f"{ident(schema)}.{ident(name)}"
@@ -41,8 +41,8 @@ class Table:
         self._collations: dict[str, str] = {}
         self._has_other_columns = False
 
-    def look(self) -> object:
-        """Gives what stays the same until the table or a partition is truncated or rewritten, or the connection is lost."""
+    def inspect(self) -> object:
+        """Read the columns, and return a value that changes with a TRUNCATE, a rewrite or a new connection."""
         sql = """
             SELECT attname::text, format_type(atttypid, atttypmod), relkind::text,
                 (SELECT c.oid::regcollation::text FROM pg_collation c WHERE c.oid = attcollation AND NOT collisdeterministic)
@@ -88,7 +88,7 @@ class Table:
 
     @property
     def updates_in_place(self) -> bool:
-        """False if the role may not update, and deleting a row and inserting its successor comes to the same."""
+        """Whether rows are updated. They are not if the role may not, and a delete and an insert come to the same."""
         return self._traits.may_update or self._traits.has_triggers or self._has_other_columns
 
     @property
@@ -114,7 +114,10 @@ class Table:
         ]
 
     def ensure_index(self, hashed: str) -> None:
-        """It is known by its name. That ends with the table's oid, as a table that was renamed keeps its indexes."""
+        """Create the index on the keys' hash, unless one has its name.
+
+        That ends with the table's oid, as a table that was renamed keeps its indexes.
+        """
         prefix = f"{_INDEX}{digest(hashed)}_"
         sql = """
             SELECT t.oid::bigint, pg_has_role(t.relowner, 'USAGE'), EXISTS (
@@ -127,7 +130,7 @@ class Table:
             self._run_as_owner(create, "an index to find the rows that change", is_owner=is_owner)
 
     def ensure_replica_identity(self) -> None:
-        """A published table with no primary key takes no UPDATE or DELETE until its whole row identifies it."""
+        """Let the whole row identify a published table with no primary key, which else takes no UPDATE or DELETE."""
         sql = f"""{_TREE}
             SELECT format('ALTER TABLE %s REPLICA IDENTITY FULL', oid::regclass), pg_has_role(relowner, 'USAGE')
             FROM tree
@@ -158,9 +161,10 @@ class Table:
         )
 
     def fit(self, types: Mapping[str, str], former: Mapping[str, str], commit: Commit) -> list[Column]:
-        """`former` has the types of the job's last delivery here, if it has made one.
+        """Fit the table to the result's types, and return the result's columns.
 
-        Then the table gains the columns that the job has gained, and a column of the former type follows the new.
+        `former` has the types of the job's last delivery here, if it has made one. Then the table gains the columns
+        that the job has gained, and a column of the former type follows the new.
         """
         columns, were, keys = [], {fold(name): kind for name, kind in former.items()}, commit.keys
         for number, (wanted, spelled) in enumerate(types.items()):
@@ -197,7 +201,7 @@ class Table:
             raise would_round(f"The table {self.name}", column, found[0][0], kind, alter)
 
     def _column_for(self, name: str) -> str:
-        """DuckDB ignores case, and PostgreSQL has put the user's unquoted names in lower case."""
+        """Return the table's spelling of a name. DuckDB ignores case, and PostgreSQL puts unquoted names in lower case."""
         if name in self._held:
             return name
         return next((held for held in self._held if fold(held) == fold(name)), name)

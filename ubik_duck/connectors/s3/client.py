@@ -21,7 +21,7 @@ _RIGHTS = (
 )
 
 
-class Listed(NamedTuple):
+class ObjectVersion(NamedTuple):
     """One version of an object."""
 
     path: str
@@ -86,10 +86,10 @@ def failure(error_code: str, path: str, status: int, code: str) -> UbikError:
 
 
 class Client:
-    """Makes requests for paths of the form BUCKET/KEY.
+    """Requests to S3, for paths of the form BUCKET/KEY.
 
-    A request raises `Unavailable` if it may succeed later, FileNotFoundError if the object is not there,
-    and else an error with the given code.
+    A request raises `Unavailable` if it may succeed later, FileNotFoundError if the object is not there, and else an
+    error with the given code.
     """
 
     def __init__(self, code: str) -> None:
@@ -127,9 +127,9 @@ class Client:
             return list(self._s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, **depth))
         return []
 
-    def objects_under(self, folder: str, *, recursive: bool = True) -> list[Listed]:
+    def objects_under(self, folder: str, *, recursive: bool = True) -> list[ObjectVersion]:
         return [
-            Listed(f"{folder.partition('/')[0]}/{each['Key']}", each["Size"], each.get("ETag", ""))
+            ObjectVersion(f"{folder.partition('/')[0]}/{each['Key']}", each["Size"], each.get("ETag", ""))
             for page in self._pages(folder, recursive=recursive)
             for each in page.get("Contents", ())
             if not each["Key"].endswith("/")
@@ -142,26 +142,26 @@ class Client:
         keys += [each["Prefix"].removesuffix("/") for page in pages for each in page.get("CommonPrefixes", ())]
         return [name for key in keys if (name := key.rpartition("/")[2])]
 
-    def find(self, path: str) -> Listed | None:
+    def find(self, path: str) -> ObjectVersion | None:
         if "/" not in path:
             return None
         with contextlib.suppress(FileNotFoundError), self._asking_for(path):
             answer = self._s3.head_object(**_named(path))
-            return Listed(path, answer["ContentLength"], answer.get("ETag", ""))
+            return ObjectVersion(path, answer["ContentLength"], answer.get("ETag", ""))
         return None
 
     def get(self, path: str) -> bytes:
         with self._asking_for(path):
             return bytes(self._s3.get_object(**_named(path))["Body"].read())
 
-    def read(self, path: str, offset: int, size: int) -> tuple[bytes, Listed]:
+    def read(self, path: str, offset: int, size: int) -> tuple[bytes, ObjectVersion]:
         """Return a range of an object's bytes, and the version that they are of."""
         with self._asking_for(path):
             answer = self._s3.get_object(**_named(path), Range=f"bytes={offset}-{offset + size - 1}")
             data = answer["Body"].read()
         if "ContentRange" not in answer:  # a server may send the whole
-            return data[offset : offset + size], Listed(path, len(data), answer.get("ETag", ""))
-        return data, Listed(path, int(answer["ContentRange"].rpartition("/")[2]), answer.get("ETag", ""))
+            return data[offset : offset + size], ObjectVersion(path, len(data), answer.get("ETag", ""))
+        return data, ObjectVersion(path, int(answer["ContentRange"].rpartition("/")[2]), answer.get("ETag", ""))
 
     def put(self, path: str, data: bytes) -> None:
         """Store an object whole or not at all, in parts if it is large."""

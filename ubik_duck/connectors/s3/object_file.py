@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, cast
 
 from ...formats.compression import Seekable
-from .client import Archived, Client, Listed
+from .client import Archived, Client, ObjectVersion
 
 _LEAST_RANGE = 2**19
 _MOST_AHEAD = 2**23
@@ -70,7 +70,7 @@ class ObjectBytes(Seekable):
 
 
 class Superseded(Exception):
-    """The next listing tells what became of the object."""
+    """An object was deleted or replaced during a read. The next listing tells what became of it."""
 
 
 class _File(io.RawIOBase):
@@ -93,13 +93,15 @@ class _File(io.RawIOBase):
         return data
 
 
-def opened_ahead(client: Client, objects: Iterable[Listed]) -> Iterator[tuple[Listed, ObjectBytes | None]]:
+def opened_ahead(
+    client: Client, objects: Iterable[ObjectVersion]
+) -> Iterator[tuple[ObjectVersion, ObjectBytes | None]]:
     """Yield the objects that are still there, in order, with None for the bytes of one that is archived.
 
     The next few are begun meanwhile, as each request waits for a round trip.
     """
 
-    def begin(listed: Listed) -> ObjectBytes | None:
+    def begin(listed: ObjectVersion) -> ObjectBytes | None:
         try:
             return ObjectBytes(client, listed.path)
         except Archived:

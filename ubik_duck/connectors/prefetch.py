@@ -1,4 +1,4 @@
-"""Draws from a blocking iterator on a thread, so that the driver can commit while it is silent."""
+"""Reads a blocking iterator ahead on a thread, so that the driver can commit while it is silent."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..errors import UbikError, describe
 _END = object()
 
 
-class Pump:
+class Prefetcher:
     def __init__(self, items: Iterator[Any], capacity: int) -> None:
         self._queue: queue.Queue[Any] = queue.Queue(capacity)
         self._stopped = threading.Event()
@@ -38,7 +38,7 @@ class Pump:
         return False
 
     def take(self, most: int, wait: float) -> list[Any]:
-        """What is ready, after waiting at most `wait` seconds for the first item."""
+        """Return the items that are ready, after waiting at most `wait` seconds for the first."""
         items: list[Any] = []
         with contextlib.suppress(queue.Empty):
             while len(items) < most and not self.ended:

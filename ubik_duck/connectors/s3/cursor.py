@@ -11,7 +11,7 @@ import re
 from typing import NamedTuple
 
 from ..source import Position
-from .client import Listed
+from .client import ObjectVersion
 from .object_file import ObjectBytes
 
 _PAGE = 128  # entries under one key of the position, so that a chunk carries few of them
@@ -29,7 +29,9 @@ class _Entry(NamedTuple):
     etag: str
 
 
-class Ledger:
+class Cursor:
+    """A position, decoded so that objects can be looked up and advanced through."""
+
     def __init__(self, position: Position) -> None:
         pages = (position[page] for page in sorted(filter(str.isdecimal, position), key=int))
         self._entries = [_Entry(*fields) for page in pages for fields in _ENTRY.findall(page)]
@@ -46,13 +48,13 @@ class Ledger:
 
     @staticmethod
     def rewound(position: Position) -> Position:
-        """For reading the same objects again, in the same order."""
+        """Return the position for reading the same objects again, in the same order."""
         return position | {"finished": 0, "bytes": 0, "offset": 0, "extent": 0}
 
-    def number_of(self, listed: Listed) -> int | None:
+    def number_of(self, listed: ObjectVersion) -> int | None:
         return self._numbers.get(_digest(listed.path, 12))
 
-    def has_version(self, listed: Listed) -> bool:
+    def has_version(self, listed: ObjectVersion) -> bool:
         """Return whether nothing was read of the object under another ETag."""
         if (number := self.number_of(listed)) is None:
             return True
@@ -70,7 +72,7 @@ class Ledger:
         self._store(number, entry._replace(etag=_digest(raw.version.etag, 6)))
         return True
 
-    def advance(self, listed: Listed, raw: ObjectBytes | None, offset: int, *, is_last: bool) -> None:
+    def advance(self, listed: ObjectVersion, raw: ObjectBytes | None, offset: int, *, is_last: bool) -> None:
         """Move on through the first unfinished object. `raw` is None if it cannot be read."""
         if raw:
             extent = raw.size() if is_last else raw.extent
