@@ -11,7 +11,7 @@ from ..errors import UbikError
 from . import version1
 from .identity import Job
 from .journal import Journal
-from .migrate import streams
+from .migrate import connectors, streams
 from .progress import Progress
 
 FORMAT_VERSION = 3
@@ -37,4 +37,8 @@ def decode(version: int, job: dict[str, Any], progress: dict[str, Any], journal:
         job, progress = version1.job(job), version1.progress(progress)
     for stream in progress["streams"].values():
         stream.update(clock=streams.clock(version, stream["clock"]), schema=streams.schema(version, stream["schema"]))
+    for key, stream in progress["streams"].items():
+        stream["position"] = connectors.position(version, job["sources"][key], stream["position"])
+    if receipt := connectors.receipt(version, job["to"], progress["sinks"].get("to", {})):
+        progress["sinks"]["to"] = receipt
     return Job(**job), journal.completed(Progress.from_json(progress))

@@ -11,8 +11,8 @@ from ..formats import text
 from ..formats.compression import Sequential, decoded_blocks
 from ..formats.payloads import Payload
 from ..options import Options
-from .pump import Pump
-from .source import Chunk, Position, Source, Stretch
+from .prefetch import Prefetcher
+from .source import Chunk, Position, ReadContext, Source, Stretch
 
 
 class Pipe(Source):
@@ -21,8 +21,9 @@ class Pipe(Source):
     def __init__(self, name: str, options: Options, named: Collection[str] = ()) -> None:
         self.name = "stdin" if name == "-" else name
         self._options, self._named = options, named
+        self._context = ReadContext()  # until it is read
         self._layout: text.Layout | None = None
-        self._pump = Pump(self._raw_blocks(name), 64)
+        self._prefetcher = Prefetcher(self._raw_blocks(name), 64)
         self._stream = Sequential(self._blocks())
 
     def _raw_blocks(self, name: str) -> Iterator[bytes]:
@@ -30,8 +31,8 @@ class Pipe(Source):
             yield from decoded_blocks(lambda size: os.read(file.fileno(), size), self._options.encoding)
 
     def _blocks(self) -> Iterator[bytes]:
-        while not self._pump.ended:
-            yield b"".join(self._pump.take(16, self.patience / 4))
+        while not self._prefetcher.ended:
+            yield b"".join(self._prefetcher.take(16, self._context.poll_seconds / 4))
 
     def _sniff(self) -> bytes:
         head = self._stream.peek(0, text.HEAD_BYTES)
@@ -45,7 +46,7 @@ class Pipe(Source):
         return head
 
     def sample(self) -> Iterator[Payload]:
-        """What has come within a moment. If nothing has, the first rows to come decide the types."""
+        """Yield what has come within a moment. If nothing has, the first rows to come decide the types."""
         deadline = time.monotonic() + 0.1
         while len(self._sniff()) < text.HEAD_BYTES and not self._stream.ended and time.monotonic() < deadline:
             pass
@@ -54,7 +55,8 @@ class Pipe(Source):
             is_whole = self._stream.ended and len(body) < text.HEAD_BYTES
             yield self._layout.payload(body if is_whole else self._layout.whole_records(body))
 
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
+        self._context = context
         while not self._layout and not self._stream.ended:
             yield None
             self._sniff()
@@ -72,4 +74,4 @@ class Pipe(Source):
             yield None
 
     def close(self) -> None:
-        self._pump.stop()
+        self._prefetcher.stop()

@@ -7,7 +7,7 @@ import decimal
 import itertools
 import json
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -18,15 +18,23 @@ from ..duck.typed_table import TypedTable, as_table, collation_refusal
 from ..errors import UbikError
 from ..formats.payloads import CHUNK_ROWS, TEXT, JsonText, Payload, TypedRows, Unreadable
 from ..options import Options
-from .pump import Pump
-from .source import Chunk, Position, Source, Stretch
+from .prefetch import Prefetcher
+from .source import Chunk, Position, ReadContext, Source, Stretch
 
 _QUEUED = 8192  # items that are drawn ahead
 _ROWS = "__ubik_checked"
 
 
-class Table(Source):
-    """A later run may give a table that starts with the same rows. The position has a checksum of each column read."""
+def _position(rows: int, columns: dict[str, int]) -> Position:
+    """Return a table's position. One whose `ends` is set has that checksum in place of those of its columns."""
+    return {"rows": rows, "columns": columns, "ends": None}
+
+
+class TableSource(Source):
+    """A table in memory as a source.
+
+    A later run may give one that starts with the same rows, as its position has a checksum of each column read.
+    """
 
     name = "a table in memory"
 
@@ -54,7 +62,7 @@ class Table(Source):
         return sums
 
     def _checksum_of_ends(self, rows: int) -> int:
-        """Return what a checkpoint of format version 1 or 2 knows the first so many rows by."""
+        """Return a checksum of the first and the last 64 of the first so many rows."""
         some = min(rows, 64)
         ends = pa.concat_tables([self._table.slice(0, some), self._table.slice(rows - some, some)])
         return zlib.crc32("".join(TypedRows(ends, self._types).texts()[TEXT].to_pylist()).encode())
@@ -62,8 +70,8 @@ class Table(Source):
     def _starts_as(self, position: Position) -> bool:
         if (rows := position["rows"]) > len(self._table):
             return False
-        if "columns" not in position:
-            return bool(position["checksum"] == self._checksum_of_ends(rows))
+        if position["ends"] is not None:
+            return bool(position["ends"] == self._checksum_of_ends(rows))
         return bool(position["columns"] == self._summed(dict.fromkeys(position["columns"], 0), 0, rows))
 
     def check(self, position: Position) -> None:
@@ -75,25 +83,25 @@ class Table(Source):
             )
         self._verified = dict(position)
 
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
         first, sums = position.get("rows", 0), position.get("columns", {})
-        names = [name.lower() for name in (self._types if columns is None else columns)] if self._checked else []
+        wanted = self._types if context.columns is None else context.columns
+        names = [name.lower() for name in wanted] if self._checked else []
         new = {name: 0 for name in names if name not in sums}
         sums = sums | self._summed(new, 0, first)
         if first and new:
-            yield Chunk(Unreadable(), {"rows": first, "columns": sums})
+            yield Chunk(Unreadable(), _position(first, sums))
         for start in range(first, len(self._table), self._rows):
             rows = self._table.slice(start, self._rows)
             end = start + len(rows)
             sums = self._summed(sums, start, end)
-            after = {"rows": end, "columns": sums}
-            yield Chunk(TypedRows(rows, self._types), after, (Stretch("row ", first_line=start + 1),))
+            yield Chunk(TypedRows(rows, self._types), _position(end, sums), (Stretch("row ", first_line=start + 1),))
 
     def remaining(self, position: Position) -> int:
         return len(self._table) - int(position.get("rows", 0))
 
 
-class Items(Source):
+class IterableSource(Source):
     """An Arrow reader, or an iterable of batches, DataFrames or dicts."""
 
     name = "an iterable"
@@ -106,13 +114,13 @@ class Items(Source):
         self.finite = self._schema is not None
         self._items = items
         self._rows = min(options.batch_rows or CHUNK_ROWS, CHUNK_ROWS)
-        self._pump: Pump | None = None
+        self._prefetcher: Prefetcher | None = None
         self._taken: list[Payload] = []
 
     def _take(self, wait: float) -> list[Payload]:
-        if not self._pump:
-            self._pump = Pump(self._weighed(iter(self._items)), _QUEUED)
-        taken = [item for item in self._pump.take(_QUEUED, wait) if item is not None]
+        if not self._prefetcher:
+            self._prefetcher = Prefetcher(self._weighed(iter(self._items)), _QUEUED)
+        taken = [item for item in self._prefetcher.take(_QUEUED, wait) if item is not None]
         payloads: list[Payload] = []
         for is_line, items in itertools.groupby(taken, key=lambda item: isinstance(item, str)):
             if is_line:
@@ -137,7 +145,10 @@ class Items(Source):
         return (rows.table, rows.types) if rows else None
 
     def _weighed(self, items: Iterator[Any]) -> Iterator[Any]:
-        """Lines and tables. A table is followed by placeholders, so that few tables fill the queue."""
+        """Yield the items as JSON lines and tables.
+
+        A table is followed by placeholders, so that few tables fill the queue.
+        """
         for item in items:
             if not isinstance(item, dict) and (typed := self._typed(item)):
                 yield typed
@@ -156,16 +167,16 @@ class Items(Source):
         self._taken = self._taken or self._take(1.0)
         return iter(self._taken)
 
-    def read(self, position: Position, columns: Collection[str] | None) -> Iterator[Chunk | None]:
-        while self._taken or not (self._pump and self._pump.ended):
-            payloads, self._taken = self._taken or self._take(self.patience), []
+    def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
+        while self._taken or not (self._prefetcher and self._prefetcher.ended):
+            payloads, self._taken = self._taken or self._take(context.poll_seconds), []
             yield from (Chunk(payload, {}, (Stretch("row "),)) for payload in payloads)
             if not payloads:
                 yield None
 
     def close(self) -> None:
-        if self._pump:
-            self._pump.stop()
+        if self._prefetcher:
+            self._prefetcher.stop()
 
 
 def _plain(item: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a sink is, and the one rule that all of them follow."""
+"""The protocol of sinks: a delivery, and the proof that each sink makes before it writes one."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Delivery:
         return self.first + len(self.results.table)
 
     def counted_from(self, start: int) -> Delivery:
-        """For a sink that came in at that result, and takes those from there on for a job of their own."""
+        """Return the delivery for a sink that came in at result `start`, and takes the rest for a job of its own."""
         if not start:
             return self
         replaces_from = self.replaces_from
@@ -62,10 +62,6 @@ class Delivery:
             replaces_from=None if replaces_from is None or replaces_from < start else replaces_from - start,
             superseded=frozenset(number - start for number in self.superseded),
         )
-
-    @property
-    def is_one_step(self) -> bool:
-        return not self.steps or self.steps[0] == self.steps[-1]
 
 
 class Holding(enum.Enum):
@@ -79,16 +75,12 @@ class Holding(enum.Enum):
 
     @staticmethod
     def of(count: int, delivery: Delivery) -> Holding:
-        """For a sink that knows how many of the job's results it has."""
+        """Return the holding of a sink that has `count` of the job's results."""
         if count == delivery.first:
             return Holding.ALL_BEFORE
         if count == delivery.end:
             return Holding.THIS_TOO
         return Holding.LESS if count < delivery.first else Holding.MORE
-
-
-class Unavailable(UbikError):
-    """A server or file cannot be reached for now. A delivery may or may not have been made, and is offered again."""
 
 
 class Refused(Exception):
@@ -104,21 +96,22 @@ class Refused(Exception):
 
 
 class Sink:
-    """Before it writes, a sink proves that it holds exactly what the checkpoint says it was given.
+    """Where results go. Before it writes, a sink proves that it holds exactly what the checkpoint says it was given.
 
-    A run calls `verify` before it reads a row, `deliver` after each commit that has results, and `close`.
-    A kind of sink supplies the other methods. Any of them may raise `Unavailable`, and none blocks for long.
+    A run calls `verify` before it reads a row, `deliver` after each commit that has results, and `close`. A kind of
+    sink supplies the other methods. Any of them may raise `Unavailable`, and none blocks for long.
     """
 
     name: str  # for messages
     patience = 10.0  # how many seconds a job that is not followed waits for it
 
     def verify(self, delivery: Delivery) -> None:
-        """`delivery` comes next, and is empty if no result waits. No result is changed."""
+        """Prove what the sink holds, and change no result. `delivery` comes next, and is empty if no result waits."""
         with self.claimed(to_write=False):
             self._prove(delivery)
 
     def deliver(self, delivery: Delivery) -> Receipt:
+        """Write the delivery unless the sink has it already, and return its receipt."""
         with self.claimed(to_write=True):
             if self._prove(delivery) is Holding.ALL_BEFORE:
                 self.write(delivery)
@@ -128,13 +121,13 @@ class Sink:
         holding = self.holding(delivery)
         if holding is Holding.LESS:
             message = f"{self.name} no longer has the results that this job delivered to it."
-            raise UbikError("SINK_ERROR", message, f"Restore it. Or {self.way_out(holding, delivery)}")
+            raise UbikError("SINK_ERROR", message, f"Restore it. Or {self.remedy(holding, delivery)}")
         if holding is Holding.MORE:
             message = (
                 f"{self.name} holds more than the {delivery.first:,} results that the checkpoint says were delivered. "
                 "The checkpoint is an older copy or has lost its .wal file, or something else has written there."
             )
-            hint = f"Put back the newest checkpoint, with its .wal. Or {self.way_out(holding, delivery)}"
+            hint = f"Put back the newest checkpoint, with its .wal. Or {self.remedy(holding, delivery)}"
             raise UbikError("SINK_ERROR", message, hint)
         if holding is Holding.FOREIGN:
             message = f"{self.name} holds data that this job did not write, and will not be overwritten."
@@ -142,22 +135,23 @@ class Sink:
         return holding
 
     def claimed(self, *, to_write: bool) -> contextlib.AbstractContextManager[object]:
-        """Keeps other writers out from the proof to the end of the write."""
+        """Return a context that keeps other writers out from the proof to the end of the write."""
         return contextlib.nullcontext()
 
     def holding(self, delivery: Delivery) -> Holding:
+        """Return what the sink holds, against the delivery that comes next."""
         raise NotImplementedError
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
-        """What else the user can do about LESS or MORE."""
+    def remedy(self, holding: Holding, delivery: Delivery) -> str:
+        """Return a clause that says what else the user can do about LESS or MORE."""
         return "start over with a new checkpoint and an empty sink."
 
     def write(self, delivery: Delivery) -> None:
-        """Adds the delivery. An empty one still creates the file or table."""
+        """Add the delivery. An empty one still creates the file or table."""
         raise NotImplementedError
 
     def receipt(self, delivery: Delivery) -> Receipt:
-        """Makes sure that the delivery is durable, and gives what the next proof needs."""
+        """Make sure that the delivery is durable, and return what the next proof needs."""
         return {}
 
     def close(self) -> None:
@@ -176,16 +170,16 @@ class Target:
     path: str = ""  # its file or folder, if that is on this machine
 
     def only_appends(self, keys: Sequence[int] | None) -> bool:
-        """Whether it has no way to let a row take the place of another, given a result's key columns."""
+        """Return whether the sink has no way to let a row take the place of another, given a result's key columns."""
         return not self.is_table
 
     def check(self, names: Sequence[str], types: Sequence[str], options: Options) -> None:
-        """Refuses a result that it cannot hold."""
+        """Raise an error for a result that the sink cannot hold."""
 
     def can_retype(self, columns: set[int], keys: Sequence[int]) -> bool:
-        """Whether later results may have wider types in these columns than those that it holds."""
+        """Return whether later results may have wider types in these columns than those that the sink holds."""
         return True
 
     def open(self, options: Options, own: OwnFile | None) -> Sink:
-        """`own` is given if the target is in the checkpoint's file."""
+        """Return the sink. `own` is given if it is in the checkpoint's file."""
         raise NotImplementedError

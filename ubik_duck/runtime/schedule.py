@@ -5,11 +5,12 @@ from __future__ import annotations
 import collections
 import enum
 import time
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ..checkpoint.clock import NO_TIME, PartitionState, WatermarkState
 from ..checkpoint.progress import StreamProgress
-from ..connectors.source import Chunk, Position
+from ..connectors.source import Chunk, Position, ReadContext
 from ..errors import reported_as
 from ..formats.payloads import Unreadable
 from .inputs import Input, about
@@ -26,7 +27,7 @@ _WARNING_SECONDS = 1.0  # a shorter wait for a quiet stream is not worth a warni
 class SourceReader:
     """Reads one stream, and turns its chunks into tasks. Each task is reported back to `task_done`, in order."""
 
-    def __init__(self, stream: Input, progress: StreamProgress, columns: Collection[str] | None) -> None:
+    def __init__(self, stream: Input, progress: StreamProgress, context: ReadContext) -> None:
         self.stream, self.key = stream, stream.key
         self.is_timed = False  # whether the plan gives it an event time
         self.clock = progress.clock  # after the last task that was taken
@@ -42,16 +43,15 @@ class SourceReader:
             collections.deque()
         )  # each chunk's greatest time, and its rows
         self._rows_ahead = 0
-        self._chunks = self._read(dict(progress.position), columns)
-        stream.source.watermark = self._watermark
+        self._chunks = self._read(dict(progress.position), replace(context, watermark=self._watermark))
 
     def _watermark(self, partition: int) -> int | None:
         watermark = self.clock.partitions.get(partition, PartitionState()).watermark
         return watermark if watermark > NO_TIME else None
 
-    def _read(self, position: Position, columns: Collection[str] | None) -> Generator[Chunk | None, None, None]:
+    def _read(self, position: Position, context: ReadContext) -> Generator[Chunk | None, None, None]:
         with about(self.stream.label), reported_as("SOURCE_ERROR", "Check the source, and run again to resume."):
-            yield from self.stream.source.read(position, columns)
+            yield from self.stream.source.read(position, context)
         self.has_ended = True
 
     def poll(self) -> list[Task]:
@@ -164,8 +164,6 @@ class Schedule:
         self._ticked = 0.0  # when event time last moved by the clock
         self._held_since: dict[str, float] = {}
         self._has_warned = False
-        for reader in readers:
-            reader.stream.source.waits = len(readers) == 1
 
     def committed(self) -> None:
         self._closing_times = None
@@ -190,7 +188,7 @@ class Schedule:
     def _poll(self, reader: SourceReader) -> list[Task]:
         began = time.monotonic()
         tasks = reader.poll()
-        if reader.quiet_since and not reader.stream.source.waits:
+        if reader.quiet_since and len(self._readers) > 1:
             self._rests_until[reader.key] = reader.polled + max(_REST_SECONDS, _RESTING * (reader.polled - began))
         self._was_idle &= reader.is_idle or reader.has_ended
         return tasks

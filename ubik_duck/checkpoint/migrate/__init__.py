@@ -1,1 +1,1 @@
-"""Reads the older versions of the stored format as the present one."""
+"""Reads the formats that earlier releases stored, in the terms of the present one."""

@@ -46,15 +46,15 @@ class TextFile(Sink):
         return Holding.MORE if start else Holding.FOREIGN
 
     def _is_torn(self, text: bytes, start: int, size: int) -> bool:
-        """Whether the file ends in some or all of the text. After a power cut, any page of it can read as zeros."""
+        """Return whether the file ends in some or all of the text. After a power cut, any page of it can read as zeros."""
         if size - start > len(text):
             return False
         found = np.frombuffer(self._read(start, size), np.uint8)
         return bool(((found == 0) | (found == np.frombuffer(text, np.uint8, len(found)))).all())
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+    def remedy(self, holding: Holding, delivery: Delivery) -> str:
         if holding is Holding.LESS:
-            return super().way_out(holding, delivery)
+            return super().remedy(holding, delivery)
         command = f"truncate -s {delivery.receipt['size']} {shlex.quote(self.name)}"
         return f"cut the file back, and the job goes on from there: {command}"
 
@@ -73,7 +73,7 @@ class TextFile(Sink):
         return {"size": size, "checksum": self._checksum(size)}
 
     def _text(self, delivery: Delivery) -> bytes | None:
-        """What to write, or None if the file ends in something else.
+        """Return the bytes to write, or None if the file ends in something else.
 
         A run with the other setting of escape_formulas may have begun the delivery, which is then finished that way.
         """
@@ -108,8 +108,8 @@ class _CsvTarget(_NdjsonTarget):
     kind = "csv"
 
 
-def target(to: str) -> Target | None:
-    path = disk.absolute(place := to.removeprefix("file://"))
+def target(place: str) -> Target | None:
+    path = disk.absolute(place)
     ending = os.path.splitext(path)[1].lower()
     if not place or ending not in (".ndjson", ".jsonl", ".json", ".csv"):
         return None

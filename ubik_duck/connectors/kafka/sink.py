@@ -15,19 +15,19 @@ from typing import Any
 from ...duck.results import OP
 from ...errors import UbikError, missing_extra
 from ...options import Options
-from ..sink import RESULTS_KEPT, Delivery, Holding, OwnFile, Receipt, Refused, Revision, Sink, Target, Unavailable
-from .client import TIMEOUT, Address, Clients, kafka, wind_up
+from ..retry import Unavailable
+from ..sink import RESULTS_KEPT, Delivery, Holding, OwnFile, Receipt, Refused, Revision, Sink, Target
+from .client import TIMEOUT, Clients, TopicAddress, close_all, kafka
 from .encoding import AvroEncoding, JsonEncoding, Message, messages
-from .search import began_with_java_keys, headers, search
-from .transactions import ANY_PARTITION, TOO_LARGE, TooLarge, Transactions
+from .transactions import ANY_PARTITION, TOO_LARGE, TooLarge, Transactions, count_in_headers, headers
 
 _SINCE_SECONDS = 60
 # Asking for a topic's limit would need one more ACL, so batches shrink when the broker refuses them.
 _BATCHING: tuple[dict[str, int], ...] = ({}, {"batch.size": 16_384}, {"batch.num.messages": 1})
 _TOO_LARGE_HINT = "Raise max.message.bytes of the topic, and message.max.bytes in kafka_config."
-# A key must keep its bytes and its partition. So a job that began with librdkafka's partitioner, whose receipts name
-# none, goes on with that, and with keys as its rows spell them.
-_JAVA, _LIBRDKAFKA = "murmur2_random", "consistent_random"
+# A key must keep its bytes and its partition. So a job whose receipt names another partitioner goes on with that,
+# and with keys as its rows spell them.
+_JAVA = "murmur2_random"
 _FENCED = "Another run of this job, from a copy of its checkpoint, has taken over. Run only one."
 _FINAL = {
     **dict.fromkeys(TOO_LARGE, _TOO_LARGE_HINT),
@@ -52,7 +52,7 @@ def _size(message: Message) -> int:
 
 
 def _revises(delivery: Delivery) -> bool:
-    """Whether a result may replace or delete an earlier one, so that their order matters."""
+    """Return whether a result may replace or delete an earlier one, so that their order matters."""
     return delivery.revision is not Revision.NONE or delivery.results.names[0] == OP
 
 
@@ -60,7 +60,7 @@ class TopicSink(Sink):
     patience = 300.0
 
     def __init__(self, url: str, config: Mapping[str, Any], registry: Mapping[str, Any] | None = None) -> None:
-        self._clients = Clients(Address.parse(url), config, "SINK_ERROR")
+        self._clients = Clients(TopicAddress.parse(url), config, "SINK_ERROR")
         self.name = self._clients.address.url
         self._encoding = AvroEncoding(self._clients.address.topic, registry) if registry else JsonEncoding()
         self._admin: Any = None
@@ -69,7 +69,7 @@ class TopicSink(Sink):
         self._count: int | None = None  # once other producers are fenced, only this one changes it
         self._batching = 0
         self._partitioner = _JAVA
-        self._is_new = self._has_written = False
+        self._is_new = False
         self._has_ids: bool | None = None  # None until the broker has answered
         self._topic_id: str | None = None
         self._since: dict[str, int] = {}
@@ -91,20 +91,23 @@ class TopicSink(Sink):
             self.close()
             raise error from None
         finally:
-            self._clients.complaint = None
+            self._clients.background_error = None
 
     def _explained(self, error: Any) -> Exception:
         clients = self._clients
         for consumer in self._consumers.values():
-            clients.listen(consumer)
-        causes = [*(self._transactions.causes() if self._transactions else ()), error, clients.complaint]
+            clients.poll_errors(consumer)
+        causes = [*(self._transactions.causes() if self._transactions else ()), error, clients.background_error]
         for cause in causes:
             if cause is not None and cause.name() in _FINAL:
                 if cause.name() in TOO_LARGE and self._batching + 1 < len(_BATCHING):
                     return _BatchTooLarge()
                 return clients.error(cause.str(), f"{_FINAL[cause.name()]} {RESULTS_KEPT}")
         # Settings that have never worked are more likely wrong than the broker away.
-        is_refused = clients.complaint is not None and clients.complaint.name() in ("_AUTHENTICATION", "_SSL")
+        is_refused = clients.background_error is not None and clients.background_error.name() in (
+            "_AUTHENTICATION",
+            "_SSL",
+        )
         if self._has_ids is None and (self._is_new or is_refused):
             return clients.error(error.str())
         message = clients.describe(error.str()).removesuffix(".") + "."
@@ -113,7 +116,9 @@ class TopicSink(Sink):
     def holding(self, delivery: Delivery) -> Holding:
         self._is_new = bool(delivery.receipt.get("new")) and not delivery.first
         self._require_same_format(delivery)
-        self._use(delivery.receipt.get("partitioner", _LIBRDKAFKA if delivery.first else _JAVA))
+        if (partitioner := delivery.receipt.get("partitioner", _JAVA)) != self._partitioner:
+            self._partitioner = partitioner
+            self.close()  # a producer keeps the one that it was made with
         before = self._topic_id
         partitions = self._find_topic()
         is_replaced = self._topic_id is not None and delivery.receipt.get("topic_id") not in (None, self._topic_id)
@@ -134,19 +139,17 @@ class TopicSink(Sink):
             self._since_time = time.monotonic()
         return Holding.of(self._count, delivery)
 
-    def _use(self, partitioner: str) -> None:
-        if partitioner != self._partitioner:
-            self._partitioner = partitioner
-            self.close()
-
     def _require_same_format(self, delivery: Delivery) -> None:
-        was, now = delivery.receipt.get("format", JsonEncoding.format), self._encoding.format
-        if delivery.first and "since" in delivery.receipt and was != now:
+        now = self._encoding.format
+        if delivery.first and (was := delivery.receipt.get("format", now)) != now:
             hint = "A topic is written as Avro if the job has schema_registry. Run it as it was, or use another topic."
             raise self._clients.error(f"the job has written {was} to it, and would now write {now}.", hint)
 
     def _find_topic(self) -> list[int] | None:
-        """Its partitions. This is asked for each delivery, as fencing does not tell that a topic was replaced."""
+        """Return the topic's partitions and note its id.
+
+        Each delivery asks, as fencing does not tell that it was replaced.
+        """
         clients = self._clients
         if self._admin is None:
             self._admin = clients.admin()
@@ -168,25 +171,29 @@ class TopicSink(Sink):
         return self._consumers[isolation]
 
     def _recorded(self, job: str, isolation: str) -> int:
-        """Negative if there is none. Under read_committed, the broker first lets a transaction that sets it end."""
+        """Return the count in the group's offset, negative if there is none.
+
+        Under read_committed, the broker first lets a transaction that sets it end.
+        """
         (recorded,) = self._consumer(job, isolation).committed([self._clients.at(0)], TIMEOUT)
         if recorded.error:
             raise kafka.KafkaException(recorded.error)
         return int(recorded.offset)
 
     def _settled_count(self, delivery: Delivery, partitions: list[int]) -> int:
+        """Fence the job's earlier producers, and return how many of its results the topic has."""
         group = self._consumer(delivery.job)
         self._transactions = Transactions(self._clients, delivery.job, self._partitioner, _BATCHING[self._batching])
         self._transactions.fence()
         if (count := self._recorded(delivery.job, "read_committed")) >= 0:
             return count
         uncommitted = self._consumer(delivery.job, "read_uncommitted")
-        count = 0 if self._is_new else search(self._clients, group, uncommitted, partitions, delivery)
+        count = 0 if self._is_new else count_in_headers(self._clients, group, uncommitted, partitions, delivery)
         if count in (delivery.first, delivery.end):
             self._transactions.commit((), [], group, count)  # so that the next run need not search
         return count
 
-    def way_out(self, holding: Holding, delivery: Delivery) -> str:
+    def remedy(self, holding: Holding, delivery: Delivery) -> str:
         return "check the address, or start over with a new checkpoint and an empty topic."
 
     def write(self, delivery: Delivery) -> None:
@@ -205,7 +212,7 @@ class TopicSink(Sink):
             if self._batching + 1 < len(_BATCHING) or not (refused := self._transactions.too_large()):
                 raise
             raise self._refusal(sent, refused, by_size=not self._clients.compresses) from None
-        self._count, self._has_written = delivery.end, True
+        self._count = delivery.end
 
     def _refusal(self, sent: Mapping[int, Message], refused: set[Message], *, by_size: bool) -> Refused:
         """Abort the transaction, and name the rows of these messages. `by_size` adds all that are no smaller."""
@@ -217,10 +224,6 @@ class TopicSink(Sink):
         return Refused(causes, _TOO_LARGE_HINT)
 
     def receipt(self, delivery: Delivery) -> Receipt:
-        was_found = not delivery.first and delivery.end and not (self._is_new or self._has_written)
-        if was_found and delivery.keys and "partitioner" not in delivery.receipt:
-            consumer, partitions = self._consumer(delivery.job, "read_uncommitted"), list(map(int, self._since))
-            self._use(_JAVA if began_with_java_keys(self._clients, consumer, partitions, delivery.job) else _LIBRDKAFKA)
         return {
             "topic_id": self._topic_id,
             "since": self._since,
@@ -232,7 +235,7 @@ class TopicSink(Sink):
         clients = [*self._consumers.values(), *filter(None, [self._transactions])]
         self._consumers, self._transactions, self._admin = {}, None, None
         self._count, self._since_time = None, -math.inf
-        wind_up(*(client.close for client in clients))
+        close_all(*(client.close for client in clients))
 
 
 class _TopicTarget(Target):
@@ -257,5 +260,5 @@ class _TopicTarget(Target):
         return TopicSink(self.name, options.kafka_config or {}, options.schema_registry)
 
 
-def target(to: str) -> Target:
-    return _TopicTarget(Address.parse(to).url)
+def target(rest: str) -> Target:
+    return _TopicTarget(TopicAddress.parse(f"kafka://{rest}").url)

@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..sink import Delivery
 from .client import TIMEOUT, Clients, failure, kafka, within
 from .encoding import Message
 
 _SECONDS = 1.6 * TIMEOUT  # a cluster's first transaction also waits for its internal topics to be made
+_HEADER = "ubik-delivery"
 ANY_PARTITION = -1
 TOO_LARGE = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE")
 
@@ -27,11 +29,11 @@ class Transactions:
         refusals: list[Any] = []  # the callback must not hold `self`, or the producer would outlive it
         self._refusals, self._is_open = refusals, False
         reports = {"delivery.report.only.error": True, "on_delivery": lambda _, message: refusals.append(message)}
-        insisted = {"transactional.id": f"ubik-{job}", **reports, **settings}
-        self._producer = clients.producer({"partitioner": partitioner}, insisted)
+        overrides = {"transactional.id": f"ubik-{job}", **reports, **settings}
+        self._producer = clients.producer({"partitioner": partitioner}, overrides)
 
     def fence(self) -> None:
-        """Ends what an earlier producer of the job left open, and keeps it from writing again."""
+        """End what an earlier producer of the job left open, and keep it from writing again."""
         within(_SECONDS, self._producer.init_transactions)
 
     def commit(
@@ -42,7 +44,7 @@ class Transactions:
         count: int,
         partition: int = ANY_PARTITION,
     ) -> None:
-        """The messages, and `count` as the offset of the consumer `group`, or neither."""
+        """Commit the messages, and `count` as the offset of the consumer `group`, or neither."""
         producer, topic = self._producer, self._clients.address.topic
         within(_SECONDS, lambda _: producer.begin_transaction())
         self._is_open = True
@@ -61,7 +63,7 @@ class Transactions:
         self._is_open = False
 
     def _flush(self) -> None:
-        """A slow broker may take as long as it needs, but a silent one may not."""
+        """Wait until the broker has every message. A slow one may take as long as it needs, but a silent one may not."""
         least, deadline = len(self._producer), time.monotonic() + _SECONDS
         while (waiting := self._producer.flush(0.1)) and not self._refusals:
             if waiting < least:
@@ -72,7 +74,7 @@ class Transactions:
             raise kafka.KafkaException(self._refusals[0].error())
 
     def causes(self) -> list[Any]:
-        """Why the transaction failed. The call that finds it out may report only a consequence."""
+        """Return why the transaction failed. The call that finds it out may report only a consequence."""
         try:
             self._producer.poll(0)
             if self._is_open:  # this is refused, with the error that spoiled the open one
@@ -87,7 +89,42 @@ class Transactions:
         return {(each.value(), each.key()) for each in self._refusals if each.error().name() in TOO_LARGE}
 
     def close(self) -> None:
-        """An open transaction would hold up the topic's readers until it timed out."""
+        """Abort an open transaction, which would hold up the topic's readers until it timed out."""
         producer, self._producer = self._producer, None
         if self._is_open:
             producer.abort_transaction(TIMEOUT)
+
+
+def headers(delivery: Delivery) -> list[tuple[str, bytes]]:
+    """Return the headers of a delivery's messages, which say how many results the job has sent with it."""
+    return [(_HEADER, f"{delivery.job}:{delivery.end}".encode())]
+
+
+def count_in_headers(
+    clients: Clients, committed: Any, uncommitted: Any, partitions: list[int], delivery: Delivery
+) -> int:
+    """Return how many of the job's results a topic has, for when the broker has forgotten the group's offset.
+
+    The job's own transactions must have been settled. The two consumers differ in their isolation level.
+    """
+    prefix, since = f"{delivery.job}:".encode(), delivery.receipt.get("since", {})
+
+    def greatest(consumer: Any, number: int, start: int, end: int) -> int:
+        messages = clients.read_range(consumer, number, start, end)
+        marks = (mark for message in messages for name, mark in message.headers() or () if name == _HEADER and mark)
+        return max((int(mark.removeprefix(prefix)) for mark in marks if mark.startswith(prefix)), default=0)
+
+    count, doubtful, is_whole = 0, 0, not since
+    for number in partitions:
+        low, stable = clients.bounds(committed, number)
+        start, high = max(low, since.get(str(number), 0)), clients.bounds(uncommitted, number)[1]
+        count = max(count, greatest(committed, number, start, stable))
+        # Past the start of an open transaction, a consumer cannot tell committed messages from aborted ones.
+        doubtful = max(doubtful, greatest(uncommitted, number, max(start, stable), high))
+        is_whole = is_whole and low == 0
+    if not is_whole:
+        count = max(count, delivery.first)  # what was delivered before lies further back, or was taken by retention
+    if doubtful > count:
+        cause = "another producer's open transaction hides whether the job's last results were committed"
+        raise failure(kafka.KafkaError._IN_PROGRESS, cause)
+    return count

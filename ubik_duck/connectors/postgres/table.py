@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ...duck import datatypes, nesting
 from ...duck.quoting import commas, fold, ident
 from ...errors import UbikError
-from ..mirroring import UniqueKey, lost_column, would_round
-from ..sink import Delivery, Revision
-from ..table_changes import identifying
+from ..mirror.columns import lost_column, unknown_column, would_round
+from ..mirror.commit import Commit, UniqueKey
+from ..sink import Revision
 from .columns import Column, converted, converts_alike, usual_type
 from .session import Session, digest
 
@@ -33,7 +33,7 @@ class Traits(NamedTuple):
 
 
 class Table:
-    """Holds for one transaction."""
+    """A sink's table as the catalog has it, for one transaction."""
 
     def __init__(self, session: Session, schema: str, name: str) -> None:
         self._session, self.name = session, f"{ident(schema)}.{ident(name)}"
@@ -41,8 +41,8 @@ class Table:
         self._collations: dict[str, str] = {}
         self._has_other_columns = False
 
-    def look(self) -> object:
-        """Gives what stays the same until the table or a partition is truncated or rewritten, or the connection is lost."""
+    def inspect(self) -> object:
+        """Read the columns, and return a value that changes with a TRUNCATE, a rewrite or a new connection."""
         sql = """
             SELECT attname::text, format_type(atttypid, atttypmod), relkind::text,
                 (SELECT c.oid::regcollation::text FROM pg_collation c WHERE c.oid = attcollation AND NOT collisdeterministic)
@@ -88,7 +88,7 @@ class Table:
 
     @property
     def updates_in_place(self) -> bool:
-        """False if the role may not update, and deleting a row and inserting its successor comes to the same."""
+        """Whether rows are updated. They are not if the role may not, and a delete and an insert come to the same."""
         return self._traits.may_update or self._traits.has_triggers or self._has_other_columns
 
     @property
@@ -114,7 +114,10 @@ class Table:
         ]
 
     def ensure_index(self, hashed: str) -> None:
-        """It is known by its name. That ends with the table's oid, as a table that was renamed keeps its indexes."""
+        """Create the index on the keys' hash, unless one has its name.
+
+        That ends with the table's oid, as a table that was renamed keeps its indexes.
+        """
         prefix = f"{_INDEX}{digest(hashed)}_"
         sql = """
             SELECT t.oid::bigint, pg_has_role(t.relowner, 'USAGE'), EXISTS (
@@ -127,7 +130,7 @@ class Table:
             self._run_as_owner(create, "an index to find the rows that change", is_owner=is_owner)
 
     def ensure_replica_identity(self) -> None:
-        """A published table with no primary key takes no UPDATE or DELETE until its whole row identifies it."""
+        """Let the whole row identify a published table with no primary key, which else takes no UPDATE or DELETE."""
         sql = f"""{_TREE}
             SELECT format('ALTER TABLE %s REPLICA IDENTITY FULL', oid::regclass), pg_has_role(relowner, 'USAGE')
             FROM tree
@@ -157,14 +160,13 @@ class Table:
             f"CREATE TABLE {self.name} ({commas(f'{ident(n)} {kind}' for n, kind in self._held.items())})"
         )
 
-    def fit(
-        self, types: Mapping[str, str], former: Mapping[str, str], delivery: Delivery, *, is_replaced: bool
-    ) -> list[Column]:
-        """`former` has the types of the job's last delivery here, if it has made one.
+    def fit(self, types: Mapping[str, str], former: Mapping[str, str], commit: Commit) -> list[Column]:
+        """Fit the table to the result's types, and return the result's columns.
 
-        Then the table gains the columns that the job has gained, and a column of the former type follows the new.
+        `former` has the types of the job's last delivery here, if it has made one. Then the table gains the columns
+        that the job has gained, and a column of the former type follows the new.
         """
-        columns, were, keys = [], {fold(name): kind for name, kind in former.items()}, identifying(delivery)
+        columns, were, keys = [], {fold(name): kind for name, kind in former.items()}, commit.keys
         for number, (wanted, spelled) in enumerate(types.items()):
             kind, was = datatypes.parse(spelled), datatypes.parse(were.get(fold(wanted), spelled))
             name = self._column_for(wanted)
@@ -173,10 +175,10 @@ class Table:
                     raise lost_column(f"The table {self.name}", ident(name))
                 self._add(name, usual_type(kind), is_ours=bool(former))
             elif str(was) != str(kind) and self._held[name] == usual_type(was):
-                if not is_replaced:
+                if not commit.replaces_all:
                     self._require_exact(name, was, kind)
-                self._retype(name, was, kind, is_key=number in keys and not is_replaced)
-            is_key = number in keys and delivery.revision is Revision.BY_KEY
+                self._retype(name, was, kind, is_key=number in keys and not commit.replaces_all)
+            is_key = number in keys and commit.delivery.revision is Revision.BY_KEY
             columns.append(Column(ident(name), kind, self._held[name], self._collations.get(name), is_key))
         self._has_other_columns = len(self._held) > len(columns)
         return columns
@@ -199,7 +201,7 @@ class Table:
             raise would_round(f"The table {self.name}", column, found[0][0], kind, alter)
 
     def _column_for(self, name: str) -> str:
-        """DuckDB ignores case, and PostgreSQL has put the user's unquoted names in lower case."""
+        """Return the table's spelling of a name. DuckDB ignores case, and PostgreSQL puts unquoted names in lower case."""
         if name in self._held:
             return name
         return next((held for held in self._held if fold(held) == fold(name)), name)
@@ -207,8 +209,7 @@ class Table:
     def _add(self, name: str, kind: str, *, is_ours: bool) -> None:
         add = f"ALTER TABLE {self.name} ADD {ident(name)} {kind}"
         if not is_ours:
-            message = f"The table {self.name} has no column {ident(name)}."
-            raise UbikError("SINK_ERROR", message, f"Rename the result's column with AS, or run this: {add}")
+            raise unknown_column(f"The table {self.name}", ident(name), f"run this: {add}")
         self._session.run(add)
         self._held[name] = kind
 
