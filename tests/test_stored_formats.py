@@ -10,7 +10,7 @@ import duckdb
 import kafka_support
 import pyarrow as pa
 import pytest
-from formats.thaw import FORMATS, VERSIONS, expected, finish, names, thaw
+from formats.thaw import FORMATS, STOPPED_AFTER, VERSIONS, arguments, expected, finish, names, server_for, thaw
 from pyarrow import parquet
 from support import append, assert_close, every, oracle, rows_of, run_rows
 
@@ -18,13 +18,16 @@ import ubik_duck
 from ubik_duck import operators
 from ubik_duck.operators.base import Operator
 
-STATES_END_AT = 60
-
 
 @pytest.fixture(scope="module")
 def cluster():
     with kafka_support.cluster(real=False) as stand_in:
         yield stand_in
+
+
+@pytest.fixture
+def server(name, request):
+    return server_for(name) and request.getfixturevalue(server_for(name))
 
 
 def test_the_version_that_this_release_writes_is_frozen(tmp_path):
@@ -38,12 +41,42 @@ JOBS = [[(version, name) for name in names(version)] for version in VERSIONS]
 
 
 @pytest.mark.parametrize(("version", "name"), [*JOBS[0], *every(20, itertools.chain(*JOBS[1:]))])
-def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch, request):
-    cluster = request.getfixturevalue("cluster") if "kafka" in name else None
-    job, right = thaw(version, name, tmp_path, cluster), expected(version, name)
+def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch, server):
+    job, right = thaw(version, name, tmp_path, server), expected(version, name)
     monkeypatch.chdir(tmp_path)
-    outcome = finish(job, cluster, relation=right["relation"], stopped_after=right["stopped_after"])
+    outcome = finish(job, server, relation=right["relation"], stopped_after=right["stopped_after"])
     assert_close(outcome, right["outcome"])
+
+
+def fills_a_table_by_default(name):
+    job = arguments("v2", name)
+    return "emit" not in job and job.get("to", "").startswith(("duckdb://", "postgresql://"))
+
+
+CANNOT_BE_FOLLOWED = {
+    "groups_of_windows_joined",
+    "groups_used_twice",
+    "rank_between_windows",
+    "ranked_left_join",
+    "third_stream_grouped",
+    "third_stream_ranked",
+}
+
+
+@pytest.mark.parametrize("name", every(8, filter(fills_a_table_by_default, names("v2"))))
+def test_a_backfilled_table_can_be_followed(name, tmp_path, monkeypatch, server, request):
+    """Following turns a result that waited for a flush into changes. The last run closes the windows."""
+    if name in CANNOT_BE_FOLLOWED:
+        request.applymarker(
+            pytest.mark.xfail(strict=True, raises=ubik_duck.UbikError, reason="its plan depends on emit")
+        )
+    job, right = thaw("v2", name, tmp_path, server), expected("v2", name)
+    monkeypatch.chdir(tmp_path)
+    with ubik_duck.stream(**job | {"follow": True}) as stream:
+        steps = stream._live()
+        while next(steps) or stream.stats.rows_in < right["outcome"]["counts"]["rows_in"]:
+            pass
+    assert_close(finish(job, server), right["outcome"])
 
 
 @pytest.mark.parametrize(("version", "name"), every(2, (job for job in itertools.chain(*JOBS) if "sharded" in job[1])))
@@ -58,7 +91,7 @@ def test_shards_resume_as_shards(version, name, tmp_path, monkeypatch):
 @pytest.mark.long
 def test_every_operator_has_a_fixture(tmp_path, monkeypatch):
     version, planned = VERSIONS[-1], set()
-    for name in (name for name in names(version) if "kafka" not in name):
+    for name in (name for name in names(version) if not server_for(name)):
         job = thaw(version, name, tmp_path / name)
         monkeypatch.chdir(tmp_path / name)
         with ubik_duck.stream(**job | {"checkpoint": None, "to": None}) as stream:
@@ -81,7 +114,7 @@ def test_states_merge_with_new_ones(version, tmp_path):
         return f"SELECT k, {', '.join(items)} FROM e GROUP BY k ORDER BY k"
 
     states = grouped(f'{call.replace("(", "State(", 1)} AS "{call}"' for call in calls)
-    new = ubik_duck.stream(states, append(tmp_path / "e.ndjson", lines[STATES_END_AT:])).arrow()
+    new = ubik_duck.stream(states, append(tmp_path / "e.ndjson", lines[STOPPED_AFTER:])).arrow()
     con = oracle()
     con.register("e", pa.concat_tables([old, new.cast(old.schema)]))
     merged = ubik_duck.sql(con, grouped(f'{call.split("(")[0]}Merge("{call}")' for call in calls)).to_arrow_table()

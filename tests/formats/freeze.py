@@ -2,7 +2,7 @@
 
 cd tests && PYTHONPATH=.. python -m formats.freeze v3
 
-Run it with the release that writes that version. The Kafka jobs need the real broker, and the sharded ones Ray.
+Run it with the release that writes that version. It needs the real Kafka broker, PostgreSQL and Ray.
 """
 
 import contextlib
@@ -11,27 +11,43 @@ import json
 import os
 import random
 import shutil
+import subprocess
 import sys
 import tempfile
 import tomllib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from unittest import mock
 
 import confluent_kafka as kafka
 import duckdb
+import fastavro
 import kafka_support
+from memory_s3 import MemoryS3
+from postgres_support import PostgresTable
 from support import append, at, calls_of, oracle
 
 import ubik_duck
-from scripts import local_ray
+from scripts import local_ray, postgres_server
+from scripts.loopback import program
 from ubik_duck.runtime.delivery import Deliverer
 from ubik_duck.udaf import registry
 
 from . import thaw
-from .thaw import BROKER, FORMATS, ORIGIN, finish, is_topic, supply, topic_of
+from .thaw import (
+    ALL,
+    BROKER,
+    FIRST_RUN,
+    FORMATS,
+    ORIGIN,
+    STOPPED_AFTER,
+    finish,
+    is_postgres,
+    is_topic,
+    supply,
+    topic_of,
+)
 
-FIRST_RUN, STOPPED_AFTER, ALL = 30, 60, 100
 DEFAULTS = {
     "sql": "SELECT window_start, s, k, max(i) AS hi, min(i) AS lo FROM e GROUP BY k, s, TUMBLE(ts, INTERVAL 25 SECOND)",
     "source": "e.ndjson",
@@ -56,6 +72,7 @@ class Scene:
     relation: bool = False
     one_run: bool = False
     expired: bool = False
+    twin: bool = False
     shards: int = 0
     evolved_from: str = ""
     since: int = 1
@@ -90,7 +107,10 @@ def jobs():
     for name, entry in tomllib.loads((FORMATS / "jobs.toml").read_text()).items():
         scene = Scene(**{each.name: entry.pop(each.name) for each in fields(Scene) if each.name in entry})
         job = DEFAULTS | entry
-        yield name, job | {"sql": job["sql"].format(**lists)}, scene
+        job["sql"] = job["sql"].format(**lists)
+        yield name, job, scene
+        if scene.twin:
+            yield f"{name}_changes", job | {"emit": "changes"}, replace(scene, flushed=False)
 
 
 def events(rng):
@@ -116,29 +136,51 @@ def write_sources(home):
         rows.filter(f"i >= {start} AND i < {end}").write_parquet(str(home / "parts" / f"{start:02}.parquet"))
 
 
-def with_new_topics(job, cluster):
-    return job | {end: cluster.url(cluster.topic()) for end in ("source", "to") if is_topic(job.get(end))}
-
-
-def interrupt(job, scene, cluster):
-    if scene.relation or scene.stop == "finished":
-        finish(job, cluster, relation=scene.relation)
+def write_avro(home):
+    if (home / "avro").exists():
         return
-    step = "_deliver" if scene.stop == "undelivered" and job.get("to") else "_acknowledge"
+    kinds = {"ts": {"type": "long", "logicalType": "local-timestamp-micros"}, "i": "long", "k": "string", "y": "double"}
+    schema = {"type": "record", "name": "event", "fields": [{"name": name, "type": kinds[name]} for name in kinds]}
+    (home / "avro").mkdir()
+    for part in (home / "parts").iterdir():
+        rows = oracle().sql(f"SELECT epoch_us(ts) AS ts, i, k, y FROM '{part}'").to_arrow_table().to_pylist()
+        with open(home / "avro" / f"{part.stem}.avro", "wb") as file:
+            fastavro.writer(file, schema, rows, sync_interval=150, sync_marker=b"0123456789abcdef")
+
+
+def on_server(job, server):
+    """Return the job with new topics, or a new PostgreSQL schema, in place of the stored addresses."""
+    if is_postgres(job.get("to")):
+        return job | {"to": PostgresTable(server).to}
+    return job | {end: server.url(server.topic()) for end in ("source", "to") if is_topic(job.get(end))}
+
+
+def interrupt(job, scene, server):
+    if scene.relation or scene.stop == "finished":
+        finish(job, server, relation=scene.relation)
+        return
+    step = "_deliver" if scene.stop in ("undelivered", "staged") and job.get("to") else "_acknowledge"
+    passing = [getattr(Deliverer, step)] if scene.stop == "staged" else []
+
+    def stop_or_pass(*args, **kwargs):
+        if not passing:
+            raise Stopped
+        return passing.pop()(*args, **kwargs)
+
     with (
-        mock.patch.object(Deliverer, step, side_effect=Stopped) as stop,
+        mock.patch.object(Deliverer, step, autospec=True, side_effect=stop_or_pass) as stop,
         contextlib.suppress(Stopped),
         ubik_duck.stream(**job) as stream,
     ):
         list(stream)
-    assert stop.called or not job.get("to")
+    assert stop.call_count == 1 + (scene.stop == "staged") or not job.get("to")
     if scene.stop == "torn":
         os.truncate(job["to"], os.path.getsize(job["to"]) - 100)
 
 
-def write_job(version, name, job, scene, cluster):
+def write_job(version, name, job, scene, server):
     """Gives the number of rows that have been handed to a caller for good."""
-    live = with_new_topics(job, cluster) | ({} if scene.relation else {"flush": scene.flushed})
+    live = on_server(job, server) | ({} if scene.relation else {"flush": scene.flushed})
     if scene.shards:
         live |= {"executor": "ray", "shards": scene.shards}
     first, given, start = live, [], 0
@@ -148,18 +190,18 @@ def write_job(version, name, job, scene, cluster):
     try:
         with contextlib.chdir(ORIGIN):
             if not scene.one_run:
-                supply(version, live["source"], ORIGIN, cluster, end=FIRST_RUN)
-                given, start = finish(first, cluster, relation=scene.relation)["rows"], FIRST_RUN
-            supply(version, live["source"], ORIGIN, cluster, start=start, end=STOPPED_AFTER)
-            interrupt(live, scene, cluster)
-            pack(version, job, live, scene, cluster)
+                supply(version, live["source"], ORIGIN, server, end=FIRST_RUN)
+                given, start = finish(first, server, relation=scene.relation)["rows"], FIRST_RUN
+            supply(version, live["source"], ORIGIN, server, start=start, end=STOPPED_AFTER)
+            interrupt(live, scene, server)
+            pack(version, job, live, scene, server)
         shutil.copytree(ORIGIN, FORMATS / version / name, ignore=shutil.ignore_patterns(job["source"], "*.duckdb"))
     finally:
         shutil.rmtree(ORIGIN)
     return 0 if job.get("to") or scene.relation else len(given)
 
 
-def pack(version, job, live, scene, cluster):
+def pack(version, job, live, scene, server):
     with duckdb.connect("job.duckdb") as con:
         ((written,),) = con.sql("SELECT format_version FROM job.ubik.job").fetchall()
         assert f"v{written}" == version, f"this release writes version {written}"
@@ -167,15 +209,27 @@ def pack(version, job, live, scene, cluster):
             assert url.startswith(BROKER)
             real = live["source" if url == job["source"] else "to"]
             thaw.move(con, real, url)
-            messages, groups = messages_of(topic_of(real), cluster), groups_of(topic_of(real), cluster)
+            messages, groups = messages_of(topic_of(real), server), groups_of(topic_of(real), server)
             write_json(Path("topic.json"), {"groups": {} if scene.expired else groups, "messages": messages})
+        if is_postgres(job.get("to")):
+            thaw.move(con, thaw.without_password(live["to"]), job["to"])
+            dumped = dump(thaw.schema_of(live["to"]), server)
+            Path("postgres.sql.gz").write_bytes(gzip.compress(dumped.encode(), mtime=0))
     write_json(Path("job.json"), job)
     for path in Path().rglob("*.duckdb"):
         path.with_suffix(".duckdb.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
 
 
-def messages_of(topic, cluster):
-    settings = cluster.settings | {"group.id": "freeze", "enable.partition.eof": True, "enable.auto.commit": False}
+def dump(schema, server):
+    """Return the statements that make and fill a PostgreSQL schema's tables, under the stored schema's name."""
+    flags = ["--no-owner", "--rows-per-insert=1000", f"--table={schema}.*"]
+    text = subprocess.check_output([program("pg_dump"), *flags, server.url()], text=True)
+    lines = (line for line in text.splitlines() if line and not line.startswith(("--", "\\", "SET ", "SELECT ")))
+    return "\n".join(lines).replace(schema, thaw.SCHEMA)
+
+
+def messages_of(topic, server):
+    settings = server.settings | {"group.id": "freeze", "enable.partition.eof": True, "enable.auto.commit": False}
     found = []
     with contextlib.closing(kafka.Consumer(settings)) as consumer:
         for partition in range(4):
@@ -187,33 +241,33 @@ def messages_of(topic, cluster):
     return found
 
 
-def groups_of(topic, cluster):
+def groups_of(topic, server):
     found = {}
-    for group in (each.group_id for each in cluster.admin.list_consumer_groups().result().valid):
-        asked = cluster.admin.list_consumer_group_offsets([kafka.ConsumerGroupTopicPartitions(group)])
+    for group in (each.group_id for each in server.admin.list_consumer_groups().result().valid):
+        asked = server.admin.list_consumer_group_offsets([kafka.ConsumerGroupTopicPartitions(group)])
         offsets = [[at.partition, at.offset] for at in asked[group].result().topic_partitions if at.topic == topic]
         if offsets:
             found[group] = offsets
     return found
 
 
-def unbroken(version, job, scene, cluster, end=ALL):
-    job = with_new_topics(job, cluster) | ({} if end == ALL else {"flush": scene.flushed})
+def unbroken(version, job, scene, server, end=ALL):
+    job = on_server(job, server) | ({} if end == ALL else {"flush": scene.flushed})
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        supply(version, job["source"], Path(folder), cluster, end=end)
-        return finish(job, cluster, relation=scene.relation)
+        supply(version, job["source"], Path(folder), server, end=end)
+        return finish(job, server, relation=scene.relation)
 
 
-def write_expected(version, name, scene, given, cluster):
+def write_expected(version, name, scene, given, server):
     job = thaw.arguments(version, name)
-    outcome = unbroken(version, job, scene, cluster)
+    outcome = unbroken(version, job, scene, server)
     if scene.revised:
-        first, second = (unbroken(version, job, scene, cluster, end)["rows"] for end in (FIRST_RUN, STOPPED_AFTER))
+        first, second = (unbroken(version, job, scene, server, end)["rows"] for end in (FIRST_RUN, STOPPED_AFTER))
         news = [row for row in second if row not in first] + [row for row in outcome["rows"] if row not in second]
         outcome["rows"] = first + news
     outcome["rows"] = outcome["rows"][given:]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        thaw.thaw(version, name, folder, cluster)
+        thaw.thaw(version, name, folder, server)
         with duckdb.connect(Path(folder, "job.duckdb")) as con:
             counts = "(progress ->> '$.streams.*.counts.rows_in')::INTEGER[]"
             ((read,),) = con.sql(f"SELECT {counts} FROM job.ubik.job").fetchall()
@@ -256,21 +310,38 @@ def write_hyperloglogs(home):
     write_json(home / "hyperloglogs.json", types)
 
 
+@contextlib.contextmanager
+def started(kind):
+    """Run the server that `thaw.server_for` names."""
+    if kind == "cluster":
+        with kafka_support.cluster() as cluster:
+            assert cluster.broker, "the stand-in for Kafka does not keep a transaction's offsets"
+            yield cluster
+    elif kind == "postgres":
+        with postgres_server.Postgres() as postgres:
+            yield postgres
+    else:
+        with MemoryS3() as s3, mock.patch.dict(os.environ, s3.environment):
+            yield s3
+            s3.shutdown()
+
+
 def freeze(version):
     home = FORMATS / version
     (home / "expected").mkdir(parents=True, exist_ok=True)
     write_sources(home)
+    write_avro(home)
     known = (each for each in jobs() if each[2].since <= int(version.removeprefix("v")))
     missing = [each for each in known if not (home / "expected" / f"{each[0]}.json").exists()]
     with contextlib.ExitStack() as stack:
-        cluster = None
+        servers = {None: None}
         for name, job, scene in missing:
-            if "kafka" in name and not cluster:
-                cluster = stack.enter_context(kafka_support.cluster())
-                assert cluster.broker, "the stand-in for Kafka does not keep a transaction's offsets"
+            if (kind := thaw.server_for(name)) not in servers:
+                servers[kind] = stack.enter_context(started(kind))
+            server = servers[kind]
             with local_ray.start() if scene.shards else contextlib.nullcontext():
-                given = 0 if (home / name).exists() else write_job(version, name, job, scene, cluster)
-            write_expected(version, name, scene, given, cluster)
+                given = 0 if (home / name).exists() else write_job(version, name, job, scene, server)
+            write_expected(version, name, scene, given, server)
             print(name, flush=True)
     if not (home / "states.parquet").exists():
         write_states(home)

@@ -1,14 +1,17 @@
-"""Puts a stored job back to work. It uses only the public API, plain DuckDB and a plain Kafka client."""
+"""Puts a stored job back to work. It uses only the public API, plain DuckDB and the servers' own clients."""
 
 import contextlib
 import gzip
+import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 
 import confluent_kafka as kafka
 import duckdb
 from deltalake import DeltaTable
+from postgres_support import PostgresTable
 from support import oracle, read_ndjson
 
 import ubik_duck
@@ -18,10 +21,19 @@ VERSIONS = sorted(path.name for path in FORMATS.glob("v*"))
 # A checkpoint records absolute paths and addresses. Every stored one has these.
 ORIGIN = Path("/tmp/ubik-fixture")
 BROKER = "kafka://broker/"
+SCHEMA = "ubik_fixture"
+# Events are read in a first run, in a second that is stopped, and after the thaw.
+FIRST_RUN, STOPPED_AFTER, ALL = 30, 60, 100
+SERVERS = {"kafka": "cluster", "postgres": "postgres", "s3": "memory_s3"}
 
 
 def names(version):
     return sorted(path.parent.name for path in (FORMATS / version).glob("*/job.json"))
+
+
+def server_for(name):
+    """Return the name of the pytest fixture that gives the server which a job needs, or None."""
+    return next((SERVERS[word] for word in name.split("_") if word in SERVERS), None)
 
 
 def arguments(version, name):
@@ -34,10 +46,10 @@ def expected(version, name):
     return json.loads((FORMATS / version / "expected" / f"{name}.json").read_text())
 
 
-def thaw(version, name, folder, cluster=None):
+def thaw(version, name, folder, server=None):
     """Fills `folder` with the stopped job and all its source, and gives the arguments of `ubik_duck.stream`.
 
-    Paths in them are relative to `folder`. A job with "kafka" in its name needs a `kafka_support.cluster`.
+    Paths in them are relative to `folder`. `server` is the one that `server_for` names.
     """
     folder = Path(shutil.copytree(FORMATS / version / name, folder, dirs_exist_ok=True)).resolve()
     for packed in folder.rglob("*.gz"):
@@ -46,8 +58,12 @@ def thaw(version, name, folder, cluster=None):
     job, moves = arguments(version, name), {str(ORIGIN): str(folder)}
     for end in ("source", "to"):
         if is_topic(url := job.get(end)):
-            job[end] = moves[url] = _restore_topic(json.loads((folder / "topic.json").read_text()), cluster)
-    supply(version, job["source"], folder, cluster, start=60)
+            job[end] = moves[url] = _restore_topic(json.loads((folder / "topic.json").read_text()), server)
+    if is_postgres(url := job.get("to")):
+        table = PostgresTable(server)
+        table.run((folder / "postgres.sql").read_text().replace(SCHEMA, table.schema))
+        job["to"], moves[url] = table.to, without_password(table.to)
+    supply(version, job["source"], folder, server, start=STOPPED_AFTER)
     with duckdb.connect(folder / "job.duckdb") as con:
         con.execute("BEGIN").fetchall()
         for old, new in moves.items():
@@ -68,35 +84,53 @@ def is_topic(place):
     return bool(place and place.startswith("kafka://"))
 
 
+def is_postgres(place):
+    return bool(place and place.startswith("postgresql://"))
+
+
+def without_password(url):
+    return re.sub(":[^:@/]*@", "@", url)
+
+
+def schema_of(url):
+    return url.partition("?table=")[2].partition(".")[0]
+
+
 def topic_of(url):
     return url.rpartition("/")[2]
 
 
-def _restore_topic(stored, cluster):
-    topic = cluster.topic()
+def _restore_topic(stored, server):
+    topic = server.topic()
     for partition in range(4):
         for message in (each for each in stored["messages"] if each["partition"] == partition):
-            cluster.producer.produce(topic, **message)
-        assert cluster.producer.flush(60) == 0
+            server.producer.produce(topic, **message)
+        assert server.producer.flush(60) == 0
     for group, offsets in stored["groups"].items():
-        with contextlib.closing(kafka.Consumer(cluster.settings | {"group.id": group})) as consumer:
+        with contextlib.closing(kafka.Consumer(server.settings | {"group.id": group})) as consumer:
             consumer.commit(offsets=[kafka.TopicPartition(topic, *pair) for pair in offsets], asynchronous=False)
-    return cluster.url(topic)
+    return server.url(topic)
 
 
-def supply(version, source, folder, cluster, *, start=0, end=100):
+def supply(version, source, folder, server, *, start=0, end=ALL):
     """Makes the source hold the events before `end`. A topic has those before `start` already."""
     home = FORMATS / version
     if is_topic(source):
         events = [event for event in read_ndjson(home / "orderly.ndjson") if start <= event["i"] < end]
         for partition in range(4):
-            cluster.send(topic_of(source), partition, [event for event in events if event["i"] % 4 == partition])
+            server.send(topic_of(source), partition, [event for event in events if event["i"] % 4 == partition])
     elif source == "lines":
         (folder / source).mkdir(exist_ok=True)
         for number, line in enumerate((home / "events.ndjson").read_bytes().splitlines(keepends=True)[:end]):
             if not (path := folder / source / f"{number:02}.ndjson").exists():
                 path.write_bytes(line)
-    elif source == "parts":
+    elif source.startswith("s3://"):
+        lines = (home / "events.ndjson").read_bytes().splitlines(keepends=True)
+        server.objects.clear()
+        for first, after in ((0, FIRST_RUN), (FIRST_RUN, ALL)):
+            if first < end:
+                server.put(f"in/{first:02}.ndjson", b"".join(lines[first:after]))
+    elif source in ("parts", "avro"):
         (folder / source).mkdir(exist_ok=True)
         for part in (home / source).iterdir():
             if int(part.stem) < end and not (folder / source / part.name).exists():
@@ -107,7 +141,7 @@ def supply(version, source, folder, cluster, *, start=0, end=100):
         (folder / source).write_bytes(b"".join(stored.read_bytes().splitlines(keepends=True)[: header + end]))
 
 
-def finish(job, cluster=None, *, relation=False, stopped_after=None):
+def finish(job, server=None, *, relation=False, stopped_after=None):
     """Runs the job to its end in the current folder. Gives its rows, rejects and counts, as JSON holds them."""
     if relation:
         options = {name: value for name, value in job.items() if name not in ("sql", "source")}
@@ -118,7 +152,7 @@ def finish(job, cluster=None, *, relation=False, stopped_after=None):
         assert stopped_after in (None, stream.stats.rows_in), f"it resumes after {stream.stats.rows_in} rows"
         if job.get("to"):
             stream.run()
-        outcome = {"rows": _in_sink(job["to"], cluster) if job.get("to") else stream.rows()}
+        outcome = {"rows": _in_sink(job["to"], server) if job.get("to") else stream.rows()}
     outcome["counts"] = {name: stream.stats[name] for name in ("rows_in", "late", "future", "bad_row")}
     if job.get("rejects"):
         rejects = read_ndjson(job["rejects"])
@@ -126,21 +160,30 @@ def finish(job, cluster=None, *, relation=False, stopped_after=None):
     return _as_json(outcome)
 
 
-def _in_sink(to, cluster):
+def _in_sink(to, server):
     if to.endswith(".ndjson"):
         return read_ndjson(to)
     if to.endswith(".csv"):
         return Path(to).read_text().splitlines()
     if is_topic(to):
-        return sorted(cluster.committed(topic_of(to)), key=json.dumps)
+        return sorted(server.committed(topic_of(to)), key=json.dumps)
     if to.startswith("parquet://"):
         with oracle() as con:
             return con.sql("FROM 'out/**/*.parquet'").to_arrow_table().to_pylist()
     if to.startswith("delta://"):
         with oracle() as con:
             return con.read_parquet(DeltaTable("out").file_uris()).order("ALL").to_arrow_table().to_pylist()
+    if is_postgres(to):
+        return _digested(sorted(server.run(f"TABLE {schema_of(to)}.out"), key=repr))
     with duckdb.connect(to.split("/")[2]) as con:
-        return con.sql("FROM results ORDER BY ALL").to_arrow_table().to_pylist()
+        return _digested(con.sql("FROM results ORDER BY ALL").to_arrow_table().to_pylist())
+
+
+def _digested(rows):
+    """Return the rows, or their count and digest if they are too many to store."""
+    if len(rows) <= 1000:
+        return rows
+    return [{"count": len(rows), "sha256": hashlib.sha256(json.dumps(rows).encode()).hexdigest()}]
 
 
 def _as_json(value):
