@@ -11,8 +11,8 @@ test: .venv/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m 'not long'
 
 test-no-scanner: .venv/.dev
-	UBIK_NO_SCANNER=1 $(BIN)/python -m pytest -q -n 2 -m 'not long' $(patsubst %,tests/test_%.py,scanner csv formats values sketches)
-	$(BIN)/python -m pytest -q tests/test_scanner.py -k no_compiler
+	UBIK_NO_SCANNER=1 $(BIN)/python -m pytest -q -n 2 -m 'not long' $(patsubst %,tests/formats/test_%.py,scanner csv formats values) tests/udaf/test_sketches.py
+	$(BIN)/python -m pytest -q tests/formats/test_scanner.py -k no_compiler
 
 test-all: .venv/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup

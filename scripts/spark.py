@@ -1,7 +1,7 @@
 """Spark with Delta Lake, as a second reader of the tables that tests write. It needs Java 17 and Maven.
 
 python -m scripts.spark /tmp/spark        installs it in an environment of its own
-UBIK_SPARK=/tmp/spark pytest tests/test_delta_spark.py
+UBIK_SPARK=/tmp/spark pytest tests/connectors/delta/test_delta_spark.py
 """
 
 import json

@@ -1,4 +1,4 @@
--- Forms of a single-table SELECT. tests/test_changes.py compares each with DuckDB, at the flush and as changes.
+-- Forms of a single-table SELECT. tests/operators/test_changes.py compares each with DuckDB, at the flush and as changes.
 
 -- # PIVOT with aliases, bare names and NULL
 PIVOT e ON k IN ('a', b AS bee, NULL) USING sum(v) AS s, round(avg(x),2) GROUP BY g

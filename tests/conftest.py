@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("support", "plain_text", "crash")
+pytest.register_assert_rewrite("support", "crash")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no test may ask a metadata address for keys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
 
@@ -16,7 +16,7 @@ def pytest_addoption(parser):
 @pytest.fixture
 def inline_ray(monkeypatch):
     pytest.importorskip("ray")
-    import inline_ray
+    from support import inline_ray
 
     inline_ray.install(monkeypatch)
     return inline_ray
@@ -37,9 +37,9 @@ def _sharded_if_asked(request, monkeypatch):
 @pytest.fixture(scope="session")
 def cluster():
     pytest.importorskip("confluent_kafka")
-    import kafka_support
+    import support.kafka
 
-    with kafka_support.cluster() as running:
+    with support.kafka.cluster() as running:
         yield running
 
 
@@ -63,7 +63,7 @@ def s3(s3_server, monkeypatch):
 
 @pytest.fixture
 def memory_s3(monkeypatch):
-    from memory_s3 import MemoryS3
+    from support.memory_s3 import MemoryS3
 
     with MemoryS3() as server:
         for name, value in server.environment.items():

@@ -6,8 +6,8 @@ import sys
 
 import duckdb
 import pytest
-from formats.thaw import expected, finish, thaw
 from support import ROOT, append, assert_close, every, query, refusal, run_rows
+from support.thaw import expected, finish, thaw
 
 import ubik_duck
 from ubik_duck.api.inspection import describe_job

@@ -7,12 +7,12 @@ import json
 import pkgutil
 
 import duckdb
-import kafka_support
 import pyarrow as pa
 import pytest
-from formats.thaw import FORMATS, STOPPED_AFTER, VERSIONS, arguments, expected, finish, names, server_for, thaw
+import support.kafka
 from pyarrow import parquet
 from support import append, assert_close, every, oracle, rows_of, run_rows
+from support.thaw import FORMATS, STOPPED_AFTER, VERSIONS, arguments, expected, finish, names, server_for, thaw
 
 import ubik_duck
 from ubik_duck import operators
@@ -21,7 +21,7 @@ from ubik_duck.operators.base import Operator
 
 @pytest.fixture(scope="module")
 def cluster():
-    with kafka_support.cluster(real=False) as stand_in:
+    with support.kafka.cluster(real=False) as stand_in:
         yield stand_in
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 import pytest
-from delta_support import Delta
-from s3_support import ParquetOnS3
 from support import every, oracle, refusal
+from support.delta import Delta
+from support.s3 import ParquetOnS3
 
 from ubik_duck.connectors.delta import address
 from ubik_duck.connectors.parquet import sink as parquet_sink

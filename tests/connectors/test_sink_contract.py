@@ -8,10 +8,10 @@ import time
 
 import duckdb
 import pytest
-from delta_support import Delta
-from postgres_support import PostgresTable
-from s3_support import ParquetOnS3
 from support import append, compacted, folded, query, read_ndjson, refusal, ubik
+from support.delta import Delta
+from support.postgres import PostgresTable
+from support.s3 import ParquetOnS3
 
 import ubik_duck
 

@@ -34,7 +34,7 @@ def as_parquet(ids):
 def as_avro(ids):
     """Each record has a block of its own. A bad one has a string that is longer than that."""
     fastavro = pytest.importorskip("fastavro")
-    from avro_support import record
+    from support.avro import record
 
     rows = [{"id": number or 0, "v": "bad" if number is BAD else ""} for number in ids]
     fastavro.writer(data := io.BytesIO(), record(id="long", v="string"), rows, sync_interval=1)
@@ -81,8 +81,8 @@ class Topic:
         self.address = cluster.url(self.name)
 
     def _frame(self, format, registry):
-        from avro_support import encoded, framed, record
-        from framed_support import Topic, message_class
+        from support.avro import encoded, framed, record
+        from support.framed import Topic, message_class
 
         topic, text = Topic(self.cluster, registry), 'syntax = "proto3"; message M { int64 id = 1; }'
         schema_id = topic.register(record(id="long") if format == "avro" else text)

@@ -2,8 +2,8 @@
 
 import duckdb
 import pytest
-from postgres_support import PostgresTable
 from support import every, refusal
+from support.postgres import PostgresTable
 from test_sink_contract import Table
 from test_table_mirror import TOP_TWO, UNKEYED, UNPAID, Job, small_deliveries  # noqa: F401
 

@@ -8,12 +8,12 @@ import time
 
 import fastavro
 import pyarrow as pa
-from avro_support import encoded, framed, logical, record
-from delta_support import Delta
-from framed_support import Topic, message_class
-from postgres_support import PostgresTable
 from pyarrow import parquet
-from s3_support import ParquetOnS3
+from support.avro import encoded, framed, logical, record
+from support.delta import Delta
+from support.framed import Topic, message_class
+from support.postgres import PostgresTable
+from support.s3 import ParquetOnS3
 
 FIELDS = {"ts": logical("long", "local-timestamp-micros"), "id": "long", "p": "int", "k": "string", "v": "int"}
 PROTO = """syntax = "proto3"; import "google/protobuf/timestamp.proto";

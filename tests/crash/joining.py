@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import kafka_support
 import pyarrow as pa
+import support.kafka
 from support import append, at, in_any_order, oracle, query
 
 from .harness import SINKS, at_random, contents, run
@@ -75,6 +75,6 @@ def torture(cluster, kills):
 
 
 if __name__ == "__main__":
-    with kafka_support.cluster() as running:
+    with support.kafka.cluster() as running:
         counts = torture(running, int(sys.argv[1]) if sys.argv[1:] else 100)
     print("DuckDB's answer:", ", ".join(itertools.starmap("{}: {}".format, counts.items())))

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import kafka_support
+import support.kafka
 from support import UBIK, append, assert_close, in_any_order, refusal, run_rows
 
 import ubik_duck
@@ -167,7 +167,7 @@ def broker_restored_from_a_copy(cluster, folder):
 
 
 if __name__ == "__main__":
-    with kafka_support.cluster() as running:
+    with support.kafka.cluster() as running:
         for scene in (restart_while_idle, sink_outage, close_during_an_outage, broker_restored_from_a_copy):
             with tempfile.TemporaryDirectory() as temporary:
                 scene(running, temporary)

@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import kafka_support
 import pyarrow as pa
+import support.kafka
 from support import assert_close, in_any_order, oracle, query
 
 from scripts import postgres_server, s3_server, schema_registry
@@ -176,7 +176,7 @@ def torture(scenario, get, kills, seed=0, *, restarts=True):
 
 def _start(stack, name):
     kinds = {
-        "cluster": kafka_support.cluster,
+        "cluster": support.kafka.cluster,
         "apicurio": schema_registry.Registry,
         "postgres": postgres_server.Postgres,
         "s3": s3_server.S3,

@@ -6,8 +6,8 @@ from support import refusal, run_rows
 fastavro = pytest.importorskip("fastavro")
 for module in ("pyruhvro", "google.protobuf", "confluent_kafka.schema_registry"):
     pytest.importorskip(module)
-from avro_support import StandIn, record  # noqa: E402
-from framed_support import Topic  # noqa: E402
+from support.avro import StandIn, record  # noqa: E402
+from support.framed import Topic  # noqa: E402
 
 FIXED = {"type": "fixed", "name": "F", "size": 1}
 

@@ -8,7 +8,7 @@ import ubik_duck
 
 fastavro = pytest.importorskip("fastavro")
 pytest.importorskip("pyruhvro")
-from avro_support import BATCHED, ONE_BY_ONE, encoded, of_every_type, record  # noqa: E402
+from support.avro import BATCHED, ONE_BY_ONE, encoded, of_every_type, record  # noqa: E402
 
 from ubik_duck.formats.avro.reader import AvroReader  # noqa: E402
 

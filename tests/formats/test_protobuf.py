@@ -11,9 +11,9 @@ from support import every, oracle
 
 for module in ("google.protobuf", "grpc_tools", "confluent_kafka.schema_registry"):
     pytest.importorskip(module)
-from framed_support import message_class  # noqa: E402
 from google.protobuf import json_format  # noqa: E402
 from google.protobuf.message import DecodeError  # noqa: E402
+from support.framed import message_class  # noqa: E402
 
 from ubik_duck.formats import binary  # noqa: E402
 from ubik_duck.formats.payloads import LINE  # noqa: E402

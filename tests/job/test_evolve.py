@@ -11,7 +11,6 @@ import warnings
 
 import duckdb
 import pytest
-from formats.thaw import thaw
 from support import (
     ROOT,
     append,
@@ -27,6 +26,7 @@ from support import (
     run_rows,
     ubik,
 )
+from support.thaw import thaw
 
 import ubik_duck
 from ubik_duck.runtime.delivery import Deliverer

@@ -6,8 +6,8 @@ import random
 import duckdb
 import pyarrow as pa
 import pytest
-from plain_text import read_cases
 from support import ROOT, append, assert_close, at, every, in_any_order, oracle, query, refusal, rows_of
+from support.cases import read_cases
 
 import ubik_duck
 

@@ -7,7 +7,6 @@ import re
 
 import pyarrow as pa
 import pytest
-from plain_text import read_cases
 from support import (
     ROOT,
     append,
@@ -22,6 +21,7 @@ from support import (
     rows_of,
     run_rows,
 )
+from support.cases import read_cases
 from test_changes import LAYERS
 
 import ubik_duck

@@ -8,8 +8,8 @@ import random
 import duckdb
 import pyarrow as pa
 import pytest
-from plain_text import stream_with_restart
 from support import assert_close, at, every, in_any_order, oracle, rows_of
+from support.cases import stream_with_restart
 
 import ubik_duck
 

@@ -6,8 +6,8 @@ import signal
 import subprocess
 
 import pyarrow as pa
-from support import UBIK, append, at, in_any_order, oracle, query, read_ndjson, ubik
-from test_watching import scrape, wait_until
+from support import UBIK, append, at, in_any_order, oracle, query, read_ndjson, ubik, wait_until
+from support.metrics import scrape
 
 import ubik_duck
 from scripts.loopback import free_port

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 import pyarrow as pa
 import pytest
-from plain_text import assert_same_result, read_cases
 from support import ROOT, append, assert_close, every, folded, in_any_order, oracle, query, rows_of
+from support.cases import assert_same_result, read_cases
 
 import ubik_duck
 

@@ -2,8 +2,8 @@ import datetime
 
 import pyarrow as pa
 import pytest
-from plain_text import assert_same_result, read_cases, stream_with_restart
 from support import ROOT, every, oracle, refusal
+from support.cases import assert_same_result, read_cases, stream_with_restart
 
 import ubik_duck
 

@@ -100,8 +100,8 @@ def test_a_bad_row_is_named(source):
 
 @pytest.mark.long
 def test_workers_read_kafka_offset_ranges():
-    kafka_support = pytest.importorskip("kafka_support")
-    with kafka_support.cluster() as cluster:
+    kafka = pytest.importorskip("support.kafka")
+    with kafka.cluster() as cluster:
         topic = cluster.topic()
         for partition in range(3):
             cluster.send(topic, partition, [*events(200, random.Random(partition)), None])

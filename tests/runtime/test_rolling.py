@@ -4,11 +4,10 @@ import itertools
 import threading
 
 import pytest
-from delta_support import Delta
 from pyarrow import parquet
-from s3_support import ParquetOnS3, PartitionedParquet
-from support import append, oracle, query, refusal
-from test_watching import wait_until
+from support import append, oracle, query, refusal, wait_until
+from support.delta import Delta
+from support.s3 import ParquetOnS3, PartitionedParquet
 
 import ubik_duck
 from ubik_duck.connectors.sink import Sink

@@ -13,8 +13,7 @@ import duckdb
 import pytest
 from crash import changing
 from crash.harness import IN_ANY_ORDER, QUERIES, events
-from support import append, assert_close, at, every, folded, oracle, query, read_ndjson, refusal, run_rows
-from test_watching import wait_until
+from support import append, assert_close, at, every, folded, oracle, query, read_ndjson, refusal, run_rows, wait_until
 
 import ubik_duck
 from ubik_duck.api.inspection import describe_job

@@ -1,7 +1,6 @@
 """Stats, metrics and warnings while a job runs."""
 
 import contextlib
-import http.client
 import json
 import os
 import pty
@@ -9,12 +8,11 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 import warnings
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
-from support import ROOT, UBIK, append, at, refusal
+from support import ROOT, UBIK, append, at, refusal, wait_until
+from support.metrics import scrape
 
 import ubik_duck
 from scripts.loopback import free_port
@@ -27,20 +25,6 @@ TENS = "SELECT count(*) AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 10 SECOND)"
 def source(tmp_path):
     """One row is late."""
     return append(tmp_path / "e.ndjson", [at(1), at(25), at(2)])
-
-
-def scrape(port):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
-        connection.request("GET", "/metrics")
-        families = text_string_to_metric_families(connection.getresponse().read().decode())
-    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @contextlib.contextmanager

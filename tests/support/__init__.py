@@ -5,6 +5,7 @@ import json
 import math
 import subprocess
 import sys
+import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 
 import ubik_duck
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 CASES = ROOT / "tests" / "cases"
 UBIK = [sys.executable, "-m", "ubik_duck"]
 
@@ -98,6 +99,13 @@ def at(second, **fields):
 
 def ubik(*args, **kwargs):
     return subprocess.run([*UBIK, *map(str, args)], capture_output=True, text=True, timeout=120, **kwargs)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def refusal(code, function, *args, **kwargs):

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 
 import pyarrow as pa
-from support import append, assert_close, in_any_order, rows_of
 
 import ubik_duck
+from support import append, assert_close, in_any_order, rows_of
 
 
 @dataclass

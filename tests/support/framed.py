@@ -5,12 +5,12 @@ import json
 import uuid
 
 import fastavro
-from avro_support import encoded, framed
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from support import rows_of
 
 import ubik_duck
+from support import rows_of
+from support.avro import encoded, framed
 from ubik_duck.formats.protobuf import descriptors
 
 

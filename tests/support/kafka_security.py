@@ -4,10 +4,10 @@ import contextlib
 import subprocess
 
 from confluent_kafka import admin
-from kafka_support import Cluster
 
 from scripts import kafka_broker
 from scripts.loopback import free_port
+from support.kafka import Cluster
 
 PASSWORD = "hunter2:x="
 PLAIN_USERS = ("plain", "groupless", "no_transactions", "no_sink_group", "no_write")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import duckdb
 from pyarrow import fs
+
 from support import folded, query
 
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import confluent_kafka as kafka
 import duckdb
 from deltalake import DeltaTable
-from postgres_support import PostgresTable
-from support import oracle, read_ndjson
 
 import ubik_duck
+from support import ROOT, oracle, read_ndjson
+from support.postgres import PostgresTable
 
-FORMATS = Path(__file__).resolve().parent
+FORMATS = ROOT / "tests" / "checkpoint" / "stored"
 VERSIONS = sorted(path.name for path in FORMATS.glob("v*"))
 # A checkpoint records absolute paths and addresses. Every stored one has these.
 ORIGIN = Path("/tmp/ubik-fixture")

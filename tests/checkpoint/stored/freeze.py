@@ -1,6 +1,6 @@
 """Writes the fixtures that a format version lacks, and changes none that it has.
 
-cd tests && PYTHONPATH=.. python -m formats.freeze v3
+cd tests && PYTHONPATH=.. python -m checkpoint.stored.freeze v3
 
 Run it with the release that writes that version. It needs the real Kafka broker, PostgreSQL and Ray.
 """
@@ -22,19 +22,11 @@ from unittest import mock
 import confluent_kafka as kafka
 import duckdb
 import fastavro
-import kafka_support
-from memory_s3 import MemoryS3
-from postgres_support import PostgresTable
-from support import append, at, calls_of, oracle
-
-import ubik_duck
-from scripts import local_ray, postgres_server
-from scripts.loopback import program
-from ubik_duck.runtime.delivery import Deliverer
-from ubik_duck.udaf import registry
-
-from . import thaw
-from .thaw import (
+import support.kafka
+from support import append, at, calls_of, oracle, thaw
+from support.memory_s3 import MemoryS3
+from support.postgres import PostgresTable
+from support.thaw import (
     ALL,
     BROKER,
     FIRST_RUN,
@@ -47,6 +39,12 @@ from .thaw import (
     supply,
     topic_of,
 )
+
+import ubik_duck
+from scripts import local_ray, postgres_server
+from scripts.loopback import program
+from ubik_duck.runtime.delivery import Deliverer
+from ubik_duck.udaf import registry
 
 DEFAULTS = {
     "sql": "SELECT window_start, s, k, max(i) AS hi, min(i) AS lo FROM e GROUP BY k, s, TUMBLE(ts, INTERVAL 25 SECOND)",
@@ -314,7 +312,7 @@ def write_hyperloglogs(home):
 def started(kind):
     """Run the server that `thaw.server_for` names."""
     if kind == "cluster":
-        with kafka_support.cluster() as cluster:
+        with support.kafka.cluster() as cluster:
             assert cluster.broker, "the stand-in for Kafka does not keep a transaction's offsets"
             yield cluster
     elif kind == "postgres":

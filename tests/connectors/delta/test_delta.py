@@ -8,8 +8,8 @@ import sys
 import pyarrow as pa
 import pytest
 from crash import harness
-from delta_support import Delta
 from support import append, at, every, in_any_order, oracle, query, refusal
+from support.delta import Delta
 
 import ubik_duck
 

@@ -2,8 +2,8 @@
 
 import duckdb
 import pytest
-from formats.thaw import thaw
 from support import append, at, every, in_any_order, oracle, query, refusal
+from support.thaw import thaw
 
 import ubik_duck
 from ubik_duck.connectors.table_sink import DuckTable

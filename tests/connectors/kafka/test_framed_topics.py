@@ -18,10 +18,10 @@ import ubik_duck
 
 for module in ("fastavro", "pyruhvro", "grpc_tools", "confluent_kafka.schema_registry"):
     pytest.importorskip(module)
-from avro_support import BATCHED, ONE_BY_ONE, StandIn, encoded, framed, logical, of_every_type, record  # noqa: E402
 from confluent_kafka.schema_registry.common.serde import SchemaId  # noqa: E402
-from framed_support import Topic, message_class  # noqa: E402
 from google.protobuf import descriptor_pb2, json_format  # noqa: E402
+from support.avro import BATCHED, ONE_BY_ONE, StandIn, encoded, framed, logical, of_every_type, record  # noqa: E402
+from support.framed import Topic, message_class  # noqa: E402
 
 from scripts import kafka_broker, local_ray  # noqa: E402
 from scripts.loopback import free_port  # noqa: E402

@@ -13,7 +13,7 @@ from support import at, refusal, run_rows, ubik
 import ubik_duck
 
 kafka = pytest.importorskip("confluent_kafka")
-import kafka_support  # noqa: E402
+import support.kafka  # noqa: E402
 from confluent_kafka.admin import NewPartitions  # noqa: E402
 from crash import on_kafka  # noqa: E402
 
@@ -49,7 +49,7 @@ def test_time_and_order_go_by_partition(cluster, topic, tmp_path):
 
 
 def test_a_cluster_without_a_controller():
-    with kafka_support.cluster(real=False) as stand_in:
+    with support.kafka.cluster(real=False) as stand_in:
         stand_in.send(name := stand_in.topic(), 0, [{"v": 1}])
         assert run_rows("SELECT v FROM e", stand_in.url(name)) == [(1,)]
 
@@ -205,7 +205,7 @@ def test_an_offset_past_the_end_is_refused(tmp_path):
     """The test cluster has no topic ids, so a second one stands for a log that has lost its tail."""
 
     def run_on(rows):
-        with kafka_support.cluster(real=False) as stand_in:
+        with support.kafka.cluster(real=False) as stand_in:
             stand_in.send(stand_in.topic("t"), 0, [{"v": 1}] * rows)
             return run_rows("SELECT v FROM e", stand_in.url("t"), checkpoint=tmp_path / "job.duckdb")
 

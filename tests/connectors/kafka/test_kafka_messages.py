@@ -152,8 +152,8 @@ def test_a_message_over_the_limit_is_refused(cluster, limit, config):
 
 def test_a_value_that_avro_cannot_hold_is_refused(cluster):
     pytest.importorskip("fastavro")
-    from avro_support import StandIn
-    from framed_support import Topic
+    from support.avro import StandIn
+    from support.framed import Topic
 
     rows = results(f"""SELECT range AS k, [{{n: if(k = 1, {10**38}, {10**38 - 1})::HUGEINT}}] AS n,
         if(k = 2, 'infinity', '2026-01-02')::DATE AS d, MAP {{'a': if(k = 3, '-infinity', NULL)::TIMESTAMP_NS}} AS m,

@@ -10,8 +10,8 @@ import ubik_duck
 from ubik_duck.options import parse_options
 
 pytest.importorskip("confluent_kafka")
-import kafka_security_support
-from kafka_security_support import PASSWORD
+import support.kafka_security
+from support.kafka_security import PASSWORD
 
 from scripts import kafka_broker
 from scripts.loopback import free_port
@@ -35,7 +35,7 @@ ROWS = [{"v": 1}, {"v": 2}, {"v": 3}]
 def cluster(tmp_path_factory):
     if not (kafka_broker.can_run() and shutil.which("openssl")):
         pytest.skip("needs a real broker, and so Java and Maven, and openssl")
-    with kafka_security_support.cluster(tmp_path_factory.mktemp("certificates")) as running:
+    with support.kafka_security.cluster(tmp_path_factory.mktemp("certificates")) as running:
         for user in ("plain", "scram", "CN=certified", *LACKS):
             running.allow(user, [grant for name, grant in ACLS.items() if name != LACKS.get(user)])
         running.send(running.topic("in-rows", 1), 0, ROWS)

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 from crash import harness
 from pyarrow import dataset
-from s3_support import ParquetOnS3, PartitionedParquet
 from support import append, refusal, rows_of
+from support.s3 import ParquetOnS3, PartitionedParquet
 
 import ubik_duck
 from ubik_duck.connectors.parquet import folders

@@ -10,8 +10,8 @@ import uuid
 
 import duckdb
 import pytest
-from postgres_support import PostgresTable
 from support import append, every, in_any_order, oracle, query, refusal, ubik
+from support.postgres import PostgresTable
 from test_table_mirror import LAST, TOP_TWO, UNKEYED, UNPAID, small_deliveries  # noqa: F401
 from test_table_mirror import Job as DuckJob
 

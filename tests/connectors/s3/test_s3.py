@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import fastavro
 import pyarrow as pa
 import pytest
-from avro_support import record
 from pyarrow import parquet
-from s3_support import ParquetOnS3
 from support import at, every, read_ndjson, refusal, rows_of, run_rows
+from support.avro import record
+from support.s3 import ParquetOnS3
 
 import ubik_duck
 from scripts import local_ray, s3_server
