@@ -34,6 +34,11 @@ def _sharded_if_asked(request, monkeypatch):
         monkeypatch.setattr("ubik_duck.runtime.run._state", sharded)
 
 
+@pytest.fixture
+def small_deliveries(monkeypatch):
+    monkeypatch.setattr("ubik_duck.checkpoint.outbox.DELIVERY_ROWS", 2)
+
+
 @pytest.fixture(scope="session")
 def cluster():
     pytest.importorskip("confluent_kafka")

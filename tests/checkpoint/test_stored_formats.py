@@ -12,6 +12,7 @@ import pytest
 import support.kafka
 from pyarrow import parquet
 from support import append, assert_close, every, oracle, rows_of, run_rows
+from support.jobs import follow_until
 from support.thaw import FORMATS, STOPPED_AFTER, VERSIONS, arguments, expected, finish, names, server_for, thaw
 
 import ubik_duck
@@ -73,9 +74,7 @@ def test_a_backfilled_table_can_be_followed(name, tmp_path, monkeypatch, server,
     job, right = thaw("v2", name, tmp_path, server), expected("v2", name)
     monkeypatch.chdir(tmp_path)
     with ubik_duck.stream(**job | {"follow": True}) as stream:
-        steps = stream._live()
-        while next(steps) or stream.stats.rows_in < right["outcome"]["counts"]["rows_in"]:
-            pass
+        follow_until(stream, right["outcome"]["counts"]["rows_in"])
     assert_close(finish(job, server), right["outcome"])
 
 

@@ -10,10 +10,9 @@ import duckdb
 import pytest
 from support import append, compacted, folded, query, read_ndjson, refusal, ubik
 from support.delta import Delta
+from support.jobs import Job, OutTable
 from support.postgres import PostgresTable
 from support.s3 import ParquetOnS3
-
-import ubik_duck
 
 SQL = "SELECT id FROM e"
 
@@ -46,24 +45,6 @@ class Parquet:
         return folded(query(duckdb.connect(), f"FROM '{self.path}/*.parquet'"))
 
 
-class Table:
-    def __init__(self, path):
-        self.path, self.to = path, f"duckdb://{path}/out"
-
-    def run(self, sql):
-        with duckdb.connect(self.path) as con:
-            return con.execute(sql).fetchall()
-
-    def ids(self):
-        return [number for (number,) in self.run("FROM out")]
-
-    def empty(self):
-        self.run("TRUNCATE out")
-
-    def current(self):
-        return sorted(self.run("FROM out"))
-
-
 class Topic:
     def __init__(self, cluster):
         self.cluster, self.name = cluster, cluster.topic(partitions=1)
@@ -85,7 +66,7 @@ class Topic:
         self.cluster.topic(self.name, partitions=1)
 
 
-LOCAL = {"out.ndjson": Text, "out.csv": Text, "parts": Parquet, "out.duckdb": Table, "delta": Delta}
+LOCAL = {"out.ndjson": Text, "out.csv": Text, "parts": Parquet, "out.duckdb": OutTable, "delta": Delta}
 ON_SERVERS = [
     *(pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("kafka", "postgres")),
     *(
@@ -110,17 +91,13 @@ def sink(request, tmp_path):
     return Topic(cluster)
 
 
-class Job:
+class IdsJob(Job):
     def __init__(self, folder, sink, sql=SQL, **options):
-        folder.mkdir(exist_ok=True)
-        self.sql, self.options = sql, options
-        self.source, self.checkpoint, self.sink = folder / "e.ndjson", folder / "job.duckdb", sink
+        super().__init__(folder, sql, to=sink.to, **options)
 
     def stream(self, *ids, **options):
         append(self.source, [{"id": number} for number in ids])
-        return ubik_duck.stream(
-            self.sql, self.source, checkpoint=self.checkpoint, to=self.sink.to, **self.options | options
-        )
+        return super().stream(**options)
 
     def run(self, *ids):
         self.stream(*ids).run()
@@ -135,7 +112,7 @@ class Job:
 
 @pytest.fixture
 def job(tmp_path, sink):
-    return Job(tmp_path, sink)
+    return IdsJob(tmp_path, sink)
 
 
 def test_an_older_copy_of_the_checkpoint_is_refused(job, sink):
@@ -187,13 +164,13 @@ ODD_COUNTS = "SELECT id, count(*) AS n FROM e GROUP BY id HAVING n % 2 = 1"
 @pytest.mark.long
 def test_deletes_arrive_once_though_a_commit_is_split_and_a_part_unacknowledged(sink, tmp_path, monkeypatch, is_keyed):
     monkeypatch.setattr("ubik_duck.checkpoint.outbox.DELIVERY_ROWS", 2)
-    job = Job(tmp_path, sink, ODD_COUNTS if is_keyed else f"SELECT n FROM ({ODD_COUNTS})", emit="changes")
+    job = IdsJob(tmp_path, sink, ODD_COUNTS if is_keyed else f"SELECT n FROM ({ODD_COUNTS})", emit="changes")
     job.run(1, 2, 3, 4)
     with monkeypatch.context() as patch:
         patch.setattr("ubik_duck.runtime.delivery.Deliverer._acknowledge", lambda *args: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             job.run(1, 2, 2, 3, 3)
-    if isinstance(sink, Table | Delta | PostgresTable):
+    if isinstance(sink, OutTable | Delta | PostgresTable):
         assert sink.current() == ([(1, 1), (2, 1), (3, 1), (4, 1)] if is_keyed else [(1,)] * 4)
     job.run()
     assert sink.current() == ([(2, 3), (3, 3), (4, 1)] if is_keyed else [(1,), (3,), (3,)])
@@ -203,7 +180,7 @@ def test_deletes_arrive_once_though_a_commit_is_split_and_a_part_unacknowledged(
 
 
 def test_of_two_jobs_on_one_sink_the_first_to_write_keeps_it(sink, tmp_path):
-    first, second = Job(tmp_path / "first", sink), Job(tmp_path / "second", sink)
+    first, second = IdsJob(tmp_path / "first", sink), IdsJob(tmp_path / "second", sink)
     with second.stream(follow=True, schema="id BIGINT") as waiting:
         steps = waiting._live()
         assert next(steps) is None  # it has found the sink empty

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from support import read_ndjson, refusal
-
-import ubik_duck
+from support.jobs import Job
 
 BAD = None  # in place of an id, it stands for a record that cannot be read
 
@@ -128,13 +127,11 @@ def source(request, tmp_path, monkeypatch):
     return Topic(request.getfixturevalue("cluster"), format, registry)
 
 
-class Job:
+class SourceJob(Job):
     def __init__(self, folder, source):
-        self.source, self.out, self.rejects = source, folder / "out.ndjson", folder / "rejects.ndjson"
-        self.options = {"checkpoint": folder / "job.duckdb", "to": self.out, **source.options}
-
-    def stream(self, **options):
-        return ubik_duck.stream("SELECT id FROM e", self.source.address, **self.options | options)
+        self.out, self.rejects = folder / "out.ndjson", folder / "rejects.ndjson"
+        super().__init__(folder, "SELECT id FROM e", to=self.out, **source.options)
+        self.source = source.address
 
     def run(self, **options):
         self.stream(**options).run()
@@ -146,7 +143,7 @@ class Job:
 
 @pytest.fixture
 def job(tmp_path, source):
-    return Job(tmp_path, source)
+    return SourceJob(tmp_path, source)
 
 
 def test_each_row_comes_once_wherever_a_run_stops(job, source):

@@ -3,9 +3,8 @@
 import duckdb
 import pytest
 from support import every, refusal
+from support.jobs import SUMS, TOP_TWO, UNKEYED, UNPAID, OutTable, TableJob
 from support.postgres import PostgresTable
-from test_sink_contract import Table
-from test_table_mirror import TOP_TWO, UNKEYED, UNPAID, Job, small_deliveries  # noqa: F401
 
 from ubik_duck.connectors.sink import Delivery, Refused, Revision
 from ubik_duck.connectors.targets import parse_target
@@ -15,7 +14,6 @@ from ubik_duck.options import Options
 
 pytestmark = pytest.mark.xdist_group("postgres")
 
-SUMS = "SELECT k, sum(v) AS s FROM e GROUP BY k"
 BIG = 2**53 + 1
 only_postgres = pytest.mark.parametrize("table", ["postgres"], indirect=True)
 only_duckdb = pytest.mark.parametrize("table", ["duckdb"], indirect=True)
@@ -24,17 +22,12 @@ only_duckdb = pytest.mark.parametrize("table", ["duckdb"], indirect=True)
 @pytest.fixture(params=["duckdb", "postgres"])
 def table(request, tmp_path):
     if request.param == "duckdb":
-        return Table(tmp_path / "out.duckdb")
+        return OutTable(tmp_path / "out.duckdb")
     return PostgresTable(request.getfixturevalue("postgres"))
 
 
-class Mirror(Job):
-    def __init__(self, folder, sql, sink, **options):
-        super().__init__(folder, sql, to=sink.to, **options)
-        self.execute = sink.run
-
-    def run(self, *pairs, **options):
-        self.stream(*pairs, **options).run()
+class Mirror(TableJob):
+    """A job whose table may have other types and more columns than the result."""
 
     def gives_the_answer(self, *pairs, columns="*", **options):
         self.run(*pairs, **options)

@@ -36,8 +36,8 @@ MINUTE = "TUMBLE(ts, INTERVAL 1 MINUTE)"
 MISMATCH = "CHECKPOINT_JOB_MISMATCH"
 
 
-class Job:
-    """Its source is a folder. It has the first 22 rows, until `grow`."""
+class EvolvingJob:
+    """A job whose query changes from run to run. Its source is a folder, which has the first 22 rows, until `grow`."""
 
     def __init__(self, folder, **options):
         self.folder, self.source, self.sink = folder, folder / "logs", folder / "out.duckdb"
@@ -67,7 +67,7 @@ class Job:
 
 @pytest.fixture
 def job(tmp_path):
-    return Job(tmp_path)
+    return EvolvingJob(tmp_path)
 
 
 def plain(calls, rest=""):
@@ -404,7 +404,7 @@ def test_a_kill_at_any_step_loses_nothing(tmp_path, old, new, emit, steps):
 
     def begun(name):
         (folder := tmp_path / str(name)).mkdir()
-        job = Job(folder, emit=emit, to=f"duckdb://{folder}/out.duckdb/t")
+        job = EvolvingJob(folder, emit=emit, to=f"duckdb://{folder}/out.duckdb/t")
         job.run(old, flush=False)
         job.grow()
         return job

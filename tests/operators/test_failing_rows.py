@@ -6,6 +6,7 @@ import warnings
 
 import pytest
 from support import append, at, every, folded, oracle, query, read_ndjson, refusal, rows_of
+from support.jobs import Job
 
 import ubik_duck
 from ubik_duck.duck import spool
@@ -87,17 +88,14 @@ CASES = {
 IN_PASSING = "SELECT a.k, (a.v / coalesce(b.v, 0))::INT FROM a LEFT JOIN b USING (k)"
 
 
-class Job:
+class FailingJob(Job):
     def __init__(self, folder, sql, a=A, b=B, **options):
-        self.sql, self.rejects = sql, folder / "rejects.ndjson"
+        self.rejects, self.given = folder / "rejects.ndjson", []
         self.streams = {"a": append(folder / "a.ndjson", a), "b": append(folder / "b.ndjson", b)}
         if " b " not in sql:
             del self.streams["b"]
-        self.options = {"checkpoint": folder / "job.duckdb", "rejects": self.rejects, **options}
-        self.given = []
-
-    def stream(self, **options):
-        return ubik_duck.stream(self.sql, streams=self.streams, **self.options | options)
+        super().__init__(folder, sql, **{"streams": self.streams, "rejects": self.rejects} | options)
+        self.source = None
 
     def run(self, **options):
         with self.stream(**options) as stream:
@@ -130,7 +128,7 @@ WAYS = ("plain", "changes", "shards", "changes in shards")
 @pytest.mark.parametrize(("name", "way"), every(9, [(name, way) for name in CASES for way in WAYS]))
 def test_the_row_is_named_and_then_skipped(tmp_path, name, options):
     sql, without, shown = CASES[name]
-    job = Job(tmp_path, sql, **options)
+    job = FailingJob(tmp_path, sql, **options)
     error = refusal("BAD_ROW", job.run)
     stats = job.run(on_error="skip")
     assert job.result == job.duckdbs(without)
@@ -143,19 +141,19 @@ def test_the_row_is_named_and_then_skipped(tmp_path, name, options):
 
 def test_only_what_duckdb_evaluates_can_fail(tmp_path):
     inner = "SELECT a.k, a.v * b.v AS unused, (10 / (b.v - 12))::INT AS q FROM a JOIN b USING (k)"
-    job = Job(tmp_path, f"SELECT k, q FROM ({inner})")
+    job = FailingJob(tmp_path, f"SELECT k, q FROM ({inner})")
     assert job.run(on_error="skip").bad_row == 1
     assert job.result == [(1, -10), (3, 10), (4, 5), (5, 3)]
 
 
 def test_many_rows_that_fail_alike_are_not_searched_for_one_by_one(tmp_path):
     rows = [{"k": i, "v": BIG if i % 2 else i} for i in range(40_000)]
-    job = Job(tmp_path, CASES["after a join"][0], rows, rows)
+    job = FailingJob(tmp_path, CASES["after a join"][0], rows, rows)
     assert job.run(on_error="skip").bad_row == len(job.given) == 20_000
 
 
 def test_a_row_that_is_computed_again_is_rejected_once(tmp_path):
-    job = Job(tmp_path, CASES["after a changing join"][0], emit="changes", on_error="skip")
+    job = FailingJob(tmp_path, CASES["after a changing join"][0], emit="changes", on_error="skip")
     job.run()
     append(job.streams["a"], [at(9, k=3, v=2)])
     assert job.run().bad_row == 1
@@ -167,7 +165,7 @@ def test_a_row_that_is_computed_again_is_rejected_once(tmp_path):
 
 
 def test_a_failure_of_several_rows_is_no_reject(tmp_path):
-    job = Job(tmp_path, "SELECT sum(a.v::HUGEINT << 64) FROM a JOIN b USING (k)", [{"k": 1, "v": BIG}] * 2)
+    job = FailingJob(tmp_path, "SELECT sum(a.v::HUGEINT << 64) FROM a JOIN b USING (k)", [{"k": 1, "v": BIG}] * 2)
     assert "No single row" in refusal("RUNTIME_ERROR", job.run, on_error="skip").hint
 
 
@@ -178,13 +176,13 @@ def numbered(keys):
 @pytest.mark.parametrize("way", ["changes", "changes in shards"])
 def test_a_row_that_fails_in_passing_stops_nothing(tmp_path, monkeypatch, options):
     monkeypatch.setattr(spool, "_HELD_BYTES", 0)
-    job = Job(tmp_path, IN_PASSING, numbered(range(20)), numbered(reversed(range(30))), **options)
+    job = FailingJob(tmp_path, IN_PASSING, numbered(range(20)), numbered(reversed(range(30))), **options)
     assert job.run().bad_row == 0
     assert job.result == job.duckdbs(IN_PASSING)
 
 
 def test_a_batch_that_grows_is_read_again_for_wider_types(tmp_path):
-    job = Job(tmp_path, IN_PASSING, numbered([0]), numbered([0]), emit="changes", batch_rows=1)
+    job = FailingJob(tmp_path, IN_PASSING, numbered([0]), numbered([0]), emit="changes", batch_rows=1)
     job.sql = IN_PASSING.replace("a.k,", "a.k, b.w,")
     append(job.streams["b"], [{"k": 99, "v": 1, "w": None}])
     job.run()
@@ -196,7 +194,7 @@ def test_a_batch_that_grows_is_read_again_for_wider_types(tmp_path):
 
 @pytest.mark.parametrize("follow", [False, True])
 def test_a_job_stops_where_its_input_has_no_answer_and_goes_on_once_it_has(tmp_path, follow):
-    job = Job(tmp_path, IN_PASSING, numbered(range(6)), numbered(range(5)), emit="changes", batch_rows=2)
+    job = FailingJob(tmp_path, IN_PASSING, numbered(range(6)), numbered(range(5)), emit="changes", batch_rows=2)
     assert '"a.k":5' in refusal("BAD_ROW", job.run, follow=follow).message
     append(job.streams["b"], numbered([5]))
     job.run()
@@ -220,7 +218,7 @@ def test_a_quiet_iterable_is_waited_for():
 
 def test_a_snapshot_names_the_row_or_leaves_it_out(tmp_path):
     sql, without, _ = CASES["over groups"]
-    job = Job(tmp_path, sql, flush=False)
+    job = FailingJob(tmp_path, sql, flush=False)
     with job.stream(on_error="skip", checkpoint=None) as stream, pytest.warns(match=r'1 row\(s\) as they stand.*"k":3'):
         stream.arrow()
         assert rows_of(stream.snapshot()) == job.duckdbs(without)

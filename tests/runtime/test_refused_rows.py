@@ -7,8 +7,8 @@ import json
 import duckdb
 import pytest
 from support import append, every, folded, oracle, query, read_ndjson, refusal, rows_of
+from support.jobs import Job
 
-import ubik_duck
 from ubik_duck.checkpoint import outbox
 from ubik_duck.checkpoint.store import Store
 from ubik_duck.connectors.sink import Refused, Sink, Unavailable
@@ -45,15 +45,12 @@ def offers(monkeypatch):
     return seen
 
 
-class Job:
+class RefusedJob(Job):
     def __init__(self, folder, name, sink):
-        self.folder, self.sink, (self.sql, options) = folder, sink, QUERIES[name]
-        self.source = append(folder / "e.ndjson", ROWS)
+        self.sink, (sql, options) = sink, QUERIES[name]
         to = f"duckdb://{folder}/out.duckdb/out" if sink == "table" else folder / "out.ndjson"
-        self.options = {"checkpoint": folder / "job.duckdb", "rejects": folder / "rejects.ndjson", "to": to, **options}
-
-    def stream(self, **options):
-        return ubik_duck.stream(self.sql, self.source, **{"on_error": "skip"} | self.options | options)
+        super().__init__(folder, sql, **{"on_error": "skip", "rejects": folder / "rejects.ndjson", "to": to} | options)
+        self.source = append(self.source, ROWS)
 
     def check(self):
         if self.sink == "table":
@@ -78,7 +75,7 @@ JOBS = list(itertools.product(QUERIES, ("table", "file")))
 
 @pytest.mark.parametrize(("name", "sink"), every(3, JOBS))
 def test_the_row_is_named_and_then_skipped(tmp_path, offers, name, sink):
-    job = Job(tmp_path, name, sink)
+    job = RefusedJob(tmp_path, name, sink)
     error = refusal("BAD_ROW", job.stream(on_error="fail").run)
     assert '"v":13}: its v is unlucky' in error.message
     assert error.hint.startswith("Add one to it. Or use on_error='skip'")
@@ -92,7 +89,7 @@ def test_the_row_is_named_and_then_skipped(tmp_path, offers, name, sink):
     ("name", "sink", "after"), every(16, [(*job, after) for job in JOBS for after in (True, False)])
 )
 def test_a_kill_at_any_commit_loses_and_repeats_nothing(tmp_path, monkeypatch, name, sink, after):
-    job, commit, made = Job(tmp_path, name, sink), Store.commit, []
+    job, commit, made = RefusedJob(tmp_path, name, sink), Store.commit, []
 
     @contextlib.contextmanager
     def fatal(self):
@@ -117,7 +114,7 @@ def test_a_kill_at_any_commit_loses_and_repeats_nothing(tmp_path, monkeypatch, n
 
 
 def test_a_delivery_that_was_put_off_can_be_refused(tmp_path, monkeypatch):
-    job, deliver = Job(tmp_path, "rows", "table"), Sink.deliver
+    job, deliver = RefusedJob(tmp_path, "rows", "table"), Sink.deliver
     with monkeypatch.context() as patch, job.stream(follow=True) as stream:
         patch.setattr(Sink, "deliver", lambda *_: (_ for _ in ()).throw(Unavailable("SINK_ERROR", "It is away.")))
         steps = stream._live()
@@ -129,13 +126,13 @@ def test_a_delivery_that_was_put_off_can_be_refused(tmp_path, monkeypatch):
 
 
 def test_a_reader_gets_what_the_sink_does(tmp_path):
-    assert rows_of(Job(tmp_path, "rows", "file").stream().arrow()) == [
+    assert rows_of(RefusedJob(tmp_path, "rows", "file").stream().arrow()) == [
         (row["k"], row["v"], [row["k"]]) for row in ROWS if row["v"] != 13
     ]
 
 
 def test_a_refused_row_counts_towards_a_limit(tmp_path):
-    job = Job(tmp_path, "rows", "file")
+    job = RefusedJob(tmp_path, "rows", "file")
     job.sql += " LIMIT 4"
     job.stream(follow=True).run()
     job.check()

@@ -7,6 +7,7 @@ import pytest
 from pyarrow import parquet
 from support import append, oracle, query, refusal, wait_until
 from support.delta import Delta
+from support.jobs import Job
 from support.s3 import ParquetOnS3, PartitionedParquet
 
 import ubik_duck
@@ -15,15 +16,14 @@ from ubik_duck.options import parse_options
 from ubik_duck.runtime import rolling
 
 
-class Job:
+class ParquetJob(Job):
     def __init__(self, folder):
-        self.source, self.out, self.checkpoint = folder / "e.ndjson", folder / "out", folder / "job.duckdb"
+        self.out = folder / "out"
+        super().__init__(folder, "FROM e", to=f"parquet://{self.out}")
 
     def stream(self, ids, **options):
         append(self.source, [{"id": number} for number in ids])
-        return ubik_duck.stream(
-            "FROM e", self.source, to=f"parquet://{self.out}", checkpoint=self.checkpoint, **options
-        )
+        return super().stream(**options)
 
     def files(self):
         return [parquet.read_table(file)["id"].to_pylist() for file in sorted(self.out.glob("*.parquet"))]
@@ -31,7 +31,7 @@ class Job:
 
 @pytest.fixture
 def job(tmp_path):
-    return Job(tmp_path)
+    return ParquetJob(tmp_path)
 
 
 @pytest.mark.parametrize("batch_rows", [1, 3, 100])

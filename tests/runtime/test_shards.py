@@ -14,6 +14,7 @@ import pytest
 from crash import changing
 from crash.harness import IN_ANY_ORDER, QUERIES, events
 from support import append, assert_close, at, every, folded, oracle, query, read_ndjson, refusal, run_rows, wait_until
+from support.jobs import Job
 
 import ubik_duck
 from ubik_duck.api.inspection import describe_job
@@ -35,18 +36,17 @@ def on(shards):
     return {"executor": "ray", "shards": shards} if shards else {}
 
 
-class Job:
-    """Its source grows by some of ROWS for each run."""
+class ShardedJob(Job):
+    """A job whose source grows by some of ROWS for each run."""
 
     def __init__(self, folder, sql):
-        self.folder, self.sql, self.sent = folder, sql, 0
-        self.checkpoint, self.source = str(folder / "job.duckdb"), folder / "e.ndjson"
+        super().__init__(folder, sql)
+        self.checkpoint, self.sent = str(self.checkpoint), 0
 
     def stream(self, shards, more=0, **options):
         append(self.source, ROWS[self.sent : self.sent + more])
         self.sent += more
-        options = {"checkpoint": self.checkpoint, "flush": self.sent >= len(ROWS)} | OPTIONS | on(shards) | options
-        return ubik_duck.stream(self.sql, self.source, **options)
+        return super().stream(**{"flush": self.sent >= len(ROWS)} | OPTIONS | on(shards) | options)
 
     def run(self, shards, more=0, **options):
         return [tuple(row.values()) for row in self.stream(shards, more, **options).rows()]
@@ -65,7 +65,7 @@ class Job:
 
 @pytest.fixture
 def job(tmp_path):
-    return Job(tmp_path, TOTALS)
+    return ShardedJob(tmp_path, TOTALS)
 
 
 @pytest.mark.parametrize("name", every(5, ALL))
@@ -79,7 +79,7 @@ def test_results_their_order_and_late_rows_are_the_local_ones(tmp_path, monkeypa
 
 @pytest.mark.parametrize("name", every(6, reversed(ALL)))
 def test_the_number_of_shards_changes_between_runs(tmp_path, name):
-    job, got = Job(tmp_path, ALL[name]), []
+    job, got = ShardedJob(tmp_path, ALL[name]), []
     for shards in (2, 3, 0, 1, 2):
         got += job.run(shards, 48)
         assert len(job.shards()) == describe_job(job.checkpoint).get("shards", 0) == shards * (name != "rows")
@@ -88,7 +88,7 @@ def test_the_number_of_shards_changes_between_runs(tmp_path, name):
 
 @pytest.mark.parametrize("name", every(4, changing.QUERIES))
 def test_changes_add_up_to_duckdbs_answer(tmp_path, name):
-    job, con = Job(tmp_path, changing.QUERIES[name]), oracle()
+    job, con = ShardedJob(tmp_path, changing.QUERIES[name]), oracle()
     changes = [row for shards in (3, 0, 2) for row in job.run(shards, 80, emit="changes", batch_rows=45)]
     con.read_json(append(tmp_path / "good.ndjson", [row for row in ROWS if isinstance(row, dict)])).create("e")
     assert folded(changes) == sorted(query(con, job.sql), key=repr)
@@ -107,7 +107,7 @@ def test_each_key_is_in_one_shard_and_none_in_the_checkpoint(job):
 
 @pytest.mark.parametrize(("name", "step"), every(9, itertools.product(("counts", "dedup", "joined"), range(1, 18, 2))))
 def test_an_actor_is_lost_before_or_after_any_call(tmp_path, monkeypatch, inline_ray, name, step):
-    job, calls, answer = Job(tmp_path, ALL[name]), itertools.count(), inline_ray.Actor.on_call
+    job, calls, answer = ShardedJob(tmp_path, ALL[name]), itertools.count(), inline_ray.Actor.on_call
     lost = []
 
     def on_call(actor, method, *args):

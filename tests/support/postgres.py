@@ -21,6 +21,9 @@ class PostgresTable:
             cursor = con.execute(sql)
             return cursor.fetchall() if cursor.description else None
 
+    def rows(self):
+        return self.run("TABLE out")
+
     def ids(self):
         return [number for (number,) in self.current()]
 
@@ -28,4 +31,4 @@ class PostgresTable:
         self.run("TRUNCATE out")
 
     def current(self):
-        return sorted(self.run("TABLE out"))
+        return sorted(self.rows())

@@ -8,55 +8,29 @@ import sys
 import pyarrow as pa
 import pytest
 from crash import harness
-from support import append, at, every, in_any_order, oracle, query, refusal
+from support import every, in_any_order, oracle, query, refusal
 from support.delta import Delta
+from support.jobs import LAST, ROWS, SUMS, TOP_TWO, UNKEYED, TableJob, spelled
 
 import ubik_duck
 
 deltalake = pytest.importorskip("deltalake")
 polars = pytest.importorskip("polars")
 
-ROWS = "SELECT k, v FROM e"
-SUMS = "SELECT k, sum(v) AS s FROM e GROUP BY k"
 UNPAID = f"{SUMS} HAVING s > 0"
-TOP_TWO = f"{SUMS} ORDER BY s DESC, k LIMIT 2"
-LAST = "SELECT k, v FROM e QUALIFY row_number() OVER (PARTITION BY k ORDER BY ts DESC) = 1"
-UNKEYED = "SELECT nullif(sum(v), 1) AS s FROM e GROUP BY k"
 PLACES = "ubik_duck.connectors.delta.places"
 
 
-class Job:
+class DeltaJob(TableJob):
     def __init__(self, folder, sql, s3=None, **options):
-        self.source, self.table, self.sql, self.count = folder / "e.ndjson", Delta(folder / "out", s3), sql, 0
-        self.options = {"checkpoint": folder / "job.duckdb", "to": self.table.to} | options
-
-    def stream(self, *pairs, **options):
-        append(self.source, [at(20 * i, k=k, v=v) for i, (k, v) in enumerate(pairs, self.count)])
-        self.count += len(pairs)
-        return ubik_duck.stream(self.sql, self.source, **self.options | options)
-
-    def run(self, *pairs, **options):
-        self.stream(*pairs, **options).run()
-        return in_any_order(self.table.rows())
-
-    def check(self, *pairs, **options):
-        rows = self.run(*pairs, **options)
-        assert sorted(rows, key=spelled) == sorted(self.answer(), key=spelled)
+        super().__init__(folder, sql, Delta(folder / "out", s3), **options)
 
     def answer(self):
+        """Return DuckDB's result through Arrow, as the table's rows come."""
         return query(oracle(), f"WITH e AS (FROM '{self.source}') FROM ({self.sql})")
 
     def files(self):
         return set(self.table.open().file_uris())
-
-
-def spelled(row):
-    return list(map(str, row))
-
-
-@pytest.fixture
-def small_deliveries(monkeypatch):
-    monkeypatch.setattr("ubik_duck.checkpoint.outbox.DELIVERY_ROWS", 2)
 
 
 def before_next_file(monkeypatch, action, method="write"):
@@ -89,7 +63,7 @@ def before_next_file(monkeypatch, action, method="write"):
     ),
 )
 def test_the_table_is_the_result_after_each_run(tmp_path, sql, emit, partition_by, small_deliveries):
-    job = Job(tmp_path, sql, emit=emit, batch_rows=3, partition_by=partition_by)
+    job = DeltaJob(tmp_path, sql, emit=emit, batch_rows=3, partition_by=partition_by)
     job.check(("a", 1), ("b", 1), (None, 5), ("c", 1))
     job.check(("a", -1), (None, -5), ("b", 3), ("d", -2))
     job.check(("a", 9), ("b", -4), ("c", -1))
@@ -99,7 +73,10 @@ def test_the_table_is_the_result_after_each_run(tmp_path, sql, emit, partition_b
 @pytest.mark.parametrize("key", ["k", "k::VARCHAR", "DATE '2026-01-01' + k::INT", "make_timestamp(k * 333)"])
 @pytest.mark.parametrize("shape", ["{key} AS g, sum(v) AS s FROM e GROUP BY g", "max({key}) AS g FROM e GROUP BY v"])
 def test_random_changes_with_compactions_between(tmp_path, key, shape):
-    job, rng = Job(tmp_path, "SELECT " + shape.format(key=key), emit="changes", schema="k BIGINT"), random.Random(1)
+    job, rng = (
+        DeltaJob(tmp_path, "SELECT " + shape.format(key=key), emit="changes", schema="k BIGINT"),
+        random.Random(1),
+    )
     for turn in range(7):
         near = rng.randrange(12)
         job.check(*((rng.choice([None, near, near + 1, near + 2]), rng.randrange(9)) for _ in range(4)))
@@ -110,7 +87,7 @@ def test_random_changes_with_compactions_between(tmp_path, key, shape):
 @pytest.mark.long
 @pytest.mark.parametrize("sql", [TOP_TWO, f"{UNPAID} ORDER BY s LIMIT 5", "SELECT k, v FROM e ORDER BY v"])
 def test_a_result_that_is_given_anew_replaces_the_last(tmp_path, sql, small_deliveries):
-    job = Job(tmp_path, sql)
+    job = DeltaJob(tmp_path, sql)
     job.check(("a", 1), ("b", 2), ("c", 3))
     job.check(("a", -1), ("b", -2), ("c", -3))
     job.check(("d", 1))
@@ -118,7 +95,7 @@ def test_a_result_that_is_given_anew_replaces_the_last(tmp_path, sql, small_deli
 
 @pytest.mark.long
 def test_the_proof_outlasts_a_log_checkpoint_and_files_that_optimize_has_named(tmp_path):
-    job = Job(tmp_path, "SELECT k, v, count(*) AS n FROM e GROUP BY ALL", emit="updates", partition_by="k")
+    job = DeltaJob(tmp_path, "SELECT k, v, count(*) AS n FROM e GROUP BY ALL", emit="updates", partition_by="k")
     texts = TEXTS[:-1]  # deltalake does not shorten a folder's name
     for v in (1, 2):
         job.run(*((text, v) for text in texts))
@@ -131,7 +108,7 @@ def test_the_proof_outlasts_a_log_checkpoint_and_files_that_optimize_has_named(t
 
 
 def test_no_version_shows_part_of_a_commit(tmp_path, small_deliveries):
-    job = Job(tmp_path, TOP_TWO, emit="changes")
+    job = DeltaJob(tmp_path, TOP_TWO, emit="changes")
     before, start = job.run(("a", 1), ("b", 2)), job.table.open().version()
     after, end = job.run(("a", 5), ("b", 7)), job.table.open().version()
     assert [in_any_order(job.table.rows(version)) for version in range(start, end + 1)] == [before, before, after]
@@ -140,7 +117,7 @@ def test_no_version_shows_part_of_a_commit(tmp_path, small_deliveries):
 
 @pytest.mark.long
 def test_staged_rows_survive_a_vacuum_and_a_wider_type_and_are_missed_if_lost(tmp_path, small_deliveries):
-    job = Job(tmp_path, UNKEYED, emit="changes", schema="v BIGINT")
+    job = DeltaJob(tmp_path, UNKEYED, emit="changes", schema="v BIGINT")
     job.run(("a", 2), ("b", 3))
     with job.stream(("a", 2), ("b", 3), ("c", 7), ("d", 8), ("e", 9)) as stream:
         next(stream), next(stream)
@@ -155,7 +132,7 @@ def test_staged_rows_survive_a_vacuum_and_a_wider_type_and_are_missed_if_lost(tm
 def test_a_change_reads_only_the_files_that_may_hold_its_keys(tmp_path, monkeypatch):
     from ubik_duck.connectors.delta.places import Folder
 
-    job, read, original = Job(tmp_path, SUMS, emit="updates"), [], Folder.read
+    job, read, original = DeltaJob(tmp_path, SUMS, emit="updates"), [], Folder.read
     job.run(("a", 1), ("c", 1))
     first = job.files()
     job.run(("m", 1), ("o", 1))
@@ -168,7 +145,7 @@ def test_a_change_reads_only_the_files_that_may_hold_its_keys(tmp_path, monkeypa
 
 @pytest.mark.parametrize("moment", every(2, ["read", "write"]))
 def test_optimize_and_vacuum_in_the_middle_of_a_delivery(tmp_path, monkeypatch, moment):
-    job = Job(tmp_path, SUMS, emit="updates")
+    job = DeltaJob(tmp_path, SUMS, emit="updates")
     job.run(("a", 1)), job.run(("b", 1))
 
     def tidy():
@@ -183,7 +160,7 @@ def test_optimize_and_vacuum_in_the_middle_of_a_delivery(tmp_path, monkeypatch, 
 @pytest.mark.parametrize("is_same_job", [True, False])
 @pytest.mark.long
 def test_of_two_writers_that_have_both_made_their_proof_one_commits(tmp_path, monkeypatch, is_same_job):
-    job, rival = Job(tmp_path, ROWS), tmp_path / "rival.duckdb"
+    job, rival = DeltaJob(tmp_path, ROWS), tmp_path / "rival.duckdb"
     if is_same_job:
         job.run(("a", 1))
         shutil.copy(tmp_path / "job.duckdb", rival)
@@ -197,7 +174,7 @@ def test_of_two_writers_that_have_both_made_their_proof_one_commits(tmp_path, mo
 
 @pytest.mark.long
 def test_rows_deleted_on_purpose_can_be_accepted(tmp_path):
-    job = Job(tmp_path, ROWS, partition_by="k")
+    job = DeltaJob(tmp_path, ROWS, partition_by="k")
     job.run(("a", 1), ("b", 2))
     job.table.open().delete("v = 1")
     exec(refusal("SINK_ERROR", job.run, ("c", 3)).hint.split("in Python: ")[1])
@@ -206,7 +183,7 @@ def test_rows_deleted_on_purpose_can_be_accepted(tmp_path):
 
 @pytest.mark.long
 def test_what_the_job_did_not_write_is_left_alone(tmp_path):
-    job = Job(tmp_path, ROWS)
+    job = DeltaJob(tmp_path, ROWS)
     (tmp_path / "out").mkdir()
     (tmp_path / "out/notes.txt").touch()
     assert "did not write" in refusal("SINK_ERROR", job.run, ("a", 1)).message
@@ -238,7 +215,7 @@ VALUES = [
 )
 def test_every_value_comes_back_and_is_found_by_its_delete(tmp_path, values):
     columns = ", ".join(f"CASE WHEN max(v) > 0 THEN [{sql}] END[1] AS x{i}" for i, sql in enumerate(values))
-    job, con = Job(tmp_path, f"SELECT count(*) AS n, {columns} FROM e GROUP BY k", emit="changes"), oracle()
+    job, con = DeltaJob(tmp_path, f"SELECT count(*) AS n, {columns} FROM e GROUP BY k", emit="changes"), oracle()
     job.stream(("a", 1), ("b", 1), ("c", 0)).run()
     job.stream(("a", 1), ("c", 0)).run()
     expected = con.sql(f"WITH e AS (FROM '{job.source}') {job.sql}")
@@ -253,7 +230,7 @@ def test_every_value_comes_back_and_is_found_by_its_delete(tmp_path, values):
 def test_odd_names(tmp_path):
     names = ["a b", "x.y", 'q"`', "é/=%", "rowid", "file", "count_star()"]
     quoted = ", ".join('{} AS "{}"'.format("sum(v)::BIGINT", name.replace('"', '""')) for name in names)
-    job = Job(
+    job = DeltaJob(
         tmp_path, f"SELECT k, {quoted}, 1 AS k FROM e GROUP BY 1", emit="updates", partition_by=["É/=%".lower(), "K"]
     )
     job.stream(("a", 1), ("b", 2)).run()
@@ -275,13 +252,13 @@ def test_odd_names(tmp_path):
     ],
 )
 def test_refused_at_plan_time(tmp_path, select, partition_by, code, words):
-    job = Job(tmp_path, f"SELECT {select} FROM e", partition_by=partition_by)
+    job = DeltaJob(tmp_path, f"SELECT {select} FROM e", partition_by=partition_by)
     assert words in refusal(code, lambda: job.stream(("a", 1)).explain()).message
     assert not (tmp_path / "out").exists()
 
 
 def test_bad_addresses_and_a_missing_extra(tmp_path, monkeypatch):
-    job = Job(tmp_path, ROWS)
+    job = DeltaJob(tmp_path, ROWS)
     for place in ("", "s3://", "gs://lake/t", "s3://me:hunter2@lake/t", f"{tmp_path}/a%41"):
         assert "hunter2" not in str(refusal("USAGE", job.run, ("a", 1), to=f"delta://{place}"))
     monkeypatch.setitem(sys.modules, "deltalake", None)
@@ -295,13 +272,13 @@ def check_it_is_no_source(job):
 
 
 def test_a_table_is_not_read_as_a_folder_of_files(tmp_path):
-    check_it_is_no_source(Job(tmp_path, SUMS))
+    check_it_is_no_source(DeltaJob(tmp_path, SUMS))
 
 
 @pytest.mark.long
 def test_an_odd_folder(tmp_path):
     (folder := tmp_path / "a b#é'=%").mkdir()
-    job = Job(folder, SUMS, emit="updates")
+    job = DeltaJob(folder, SUMS, emit="updates")
     assert job.run(("a", 1)) + job.run(("a", 1)) == [("a", 1), ("a", 2)]
 
 
@@ -315,7 +292,7 @@ def check_texts_as_partitions(job):
 
 
 def test_partition_values_stay_text(tmp_path):
-    job = Job(tmp_path, SUMS, emit="updates", partition_by="k")
+    job = DeltaJob(tmp_path, SUMS, emit="updates", partition_by="k")
     check_texts_as_partitions(job)
     assert {path.parent.parent for path in tmp_path.rglob("*.parquet")} == {tmp_path / "out"}
     assert "partitioned by k, not by nothing" in refusal("SINK_ERROR", job.run, partition_by=None).message
@@ -323,7 +300,7 @@ def test_partition_values_stay_text(tmp_path):
 
 @pytest.mark.long
 def test_an_empty_partition_value_is_null(tmp_path):
-    job = Job(tmp_path, "SELECT min(k) AS k, count(*) AS n FROM e GROUP BY v", emit="changes", partition_by="k")
+    job = DeltaJob(tmp_path, "SELECT min(k) AS k, count(*) AS n FROM e GROUP BY v", emit="changes", partition_by="k")
     job.run(("", 1), (None, 2), ("a", 3))
     assert job.run(("", 1)) == [("a", 1), (None, 1), (None, 2)]
 
@@ -333,7 +310,7 @@ def test_an_empty_partition_value_is_null(tmp_path):
     "key", ["v > 1", "-v", "DATE '0999-01-01' + v::INT", "make_timestamp(v * 1001)", "to_timestamp(v / 8)"]
 )
 def test_partitions_of_other_types(tmp_path, key):
-    job = Job(tmp_path, f"SELECT {key} AS p, count(*) AS n FROM e GROUP BY p", emit="updates", partition_by="p")
+    job = DeltaJob(tmp_path, f"SELECT {key} AS p, count(*) AS n FROM e GROUP BY p", emit="updates", partition_by="p")
     job.check(("a", 1), ("a", 2), ("a", None))
     job.check(("a", 1), ("a", None))
     assert sorted(job.table.polars().rows(), key=spelled) == sorted(job.answer(), key=spelled)
@@ -342,7 +319,7 @@ def test_partitions_of_other_types(tmp_path, key):
 @pytest.mark.long
 def test_readers_that_skip_files_by_statistics_miss_no_row(tmp_path):
     select = "repeat(k, v) AS t, v, v / 2 AS half, make_timestamp(v * 1001) AS ts, to_timestamp(v / 1000000) AS tz, v > 1 AS b"
-    job = Job(tmp_path, f"SELECT {select} FROM e")
+    job = DeltaJob(tmp_path, f"SELECT {select} FROM e")
     job.run(("a", 1), ("b", 2)), job.run(("c", 777)), job.run((None, None))
     for row in job.table.polars().drop_nulls().iter_rows(named=True):
         for name, value in row.items():
@@ -353,7 +330,7 @@ def test_readers_that_skip_files_by_statistics_miss_no_row(tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("sql", [ROWS, SUMS])
 def test_earlier_rows_follow_a_wider_type(tmp_path, sql):
-    job = Job(tmp_path, sql, partition_by="k")
+    job = DeltaJob(tmp_path, sql, partition_by="k")
     job.run(("a", 1), ("b", 2))
     job.table.open().alter.set_table_properties({"delta.checkpointInterval": "7"})
     identity = job.table.open().metadata().id
@@ -365,13 +342,13 @@ def test_earlier_rows_follow_a_wider_type(tmp_path, sql):
 
 @pytest.mark.long
 def test_a_column_that_was_only_null_becomes_a_timestamp(tmp_path):
-    job = Job(tmp_path, ROWS)
+    job = DeltaJob(tmp_path, ROWS)
     job.run(("a", None))
     assert [str(v) for _, v in job.run(("b", "2026-01-01 01:02:03"))] == ["None", "2026-01-01 01:02:03"]
 
 
 def test_evolve_adds_columns_and_keeps_those_that_were_dropped(tmp_path):
-    job = Job(tmp_path, ROWS)
+    job = DeltaJob(tmp_path, ROWS)
     job.run(("a", 1))
     job.sql = "SELECT ts, k FROM e"
     rows = job.run(("b", 2), evolve=True)
@@ -380,14 +357,14 @@ def test_evolve_adds_columns_and_keeps_those_that_were_dropped(tmp_path):
 
 @pytest.mark.long
 def test_a_result_with_no_rows_makes_its_table(tmp_path):
-    job = Job(tmp_path, f"{ROWS} WHERE v > 5")
+    job = DeltaJob(tmp_path, f"{ROWS} WHERE v > 5")
     assert job.run(("a", 1)) == [] and job.table.arrow().column_names == ["k", "v"]
     assert job.run(("b", 6)) == [("b", 6)]
 
 
 @pytest.mark.long
 def test_a_commit_that_a_power_cut_left_empty_is_made_again(tmp_path, monkeypatch):
-    job = Job(tmp_path, ROWS)
+    job = DeltaJob(tmp_path, ROWS)
     job.run(("a", 1))
     with monkeypatch.context() as patch:
         patch.setattr(f"{PLACES}.Folder.sync_log", lambda *args: 1 / 0)
@@ -400,7 +377,7 @@ def test_a_commit_that_a_power_cut_left_empty_is_made_again(tmp_path, monkeypatc
 @pytest.mark.long
 @pytest.mark.parametrize("sql", [SUMS, UNKEYED])
 def test_kills(tmp_path, sql):
-    job, rng = Job(tmp_path, sql), random.Random(0)
+    job, rng = DeltaJob(tmp_path, sql), random.Random(0)
     args = ["--from", job.source, sql, "--checkpoint", "job.duckdb", "--to", job.table.to, "--emit", "changes"]
     for step in range(2, 14, 2):
         job.stream(*((rng.choice("abcde"), rng.randrange(9)) for _ in range(5))).close()
@@ -413,19 +390,19 @@ def test_kills(tmp_path, sql):
 @pytest.mark.xdist_group("s3")
 class TestOnS3:
     def test_partition_values_stay_text(self, tmp_path, s3):
-        check_texts_as_partitions(Job(tmp_path, SUMS, s3, emit="updates", partition_by="k"))
+        check_texts_as_partitions(DeltaJob(tmp_path, SUMS, s3, emit="updates", partition_by="k"))
 
     def test_a_table_is_not_read_as_a_folder_of_objects(self, tmp_path, s3):
-        check_it_is_no_source(Job(tmp_path, SUMS, s3))
+        check_it_is_no_source(DeltaJob(tmp_path, SUMS, s3))
 
     def test_a_missing_bucket(self, tmp_path, s3):
-        job = Job(tmp_path, ROWS, to="delta://s3://no-such-bucket/t")
+        job = DeltaJob(tmp_path, ROWS, to="delta://s3://no-such-bucket/t")
         assert "does not exist" in refusal("SINK_ERROR", job.run, ("a", 1)).message
 
     def test_missing_rights(self, tmp_path, s3, monkeypatch):
         from scripts.s3_server import READER_KEY, READER_SECRET
 
-        job = Job(tmp_path, ROWS, s3)
+        job = DeltaJob(tmp_path, ROWS, s3)
         for secret in (READER_SECRET, "hunter2-is-wrong", READER_SECRET):
             with monkeypatch.context() as patch:
                 patch.setenv("AWS_ACCESS_KEY_ID", READER_KEY)
@@ -439,7 +416,7 @@ class TestOnS3:
         from ubik_duck.connectors.delta.places import Bucket
         from ubik_duck.runtime.outage import Outage
 
-        job, original, outages = Job(tmp_path, SUMS, s3, emit="updates"), getattr(Bucket, moment), []
+        job, original, outages = DeltaJob(tmp_path, SUMS, s3, emit="updates"), getattr(Bucket, moment), []
         job.run(("a", 1))
 
         def killing(*args):

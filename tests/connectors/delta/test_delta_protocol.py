@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pytest
 from support import every, in_any_order, refusal, rows_of
-from test_delta import ROWS, SUMS, TEXTS, UNKEYED, UNPAID, Job, before_next_file, deltalake
+from test_delta import ROWS, SUMS, TEXTS, UNKEYED, UNPAID, DeltaJob, before_next_file, deltalake
 
 COUNTS = "SELECT k, v, count(*) AS n FROM e GROUP BY ALL HAVING n < 3"
 
@@ -26,7 +26,7 @@ def feed(job, start):
 
 @pytest.mark.parametrize("partition_by", every(2, [None, "k"]))
 def test_a_restore_stops_the_job_until_it_is_undone(tmp_path, partition_by):
-    job = Job(tmp_path, SUMS, emit="updates", partition_by=partition_by)
+    job = DeltaJob(tmp_path, SUMS, emit="updates", partition_by=partition_by)
     job.run(("a/ %", 1), (None, 1))
     old = job.table.open().version()
     job.run(("a/ %", 2), (None, 3))
@@ -38,7 +38,7 @@ def test_a_restore_stops_the_job_until_it_is_undone(tmp_path, partition_by):
 
 @pytest.mark.long
 def test_a_restore_is_noticed_after_optimize_and_vacuum(tmp_path):
-    job = Job(tmp_path, SUMS, emit="updates")
+    job = DeltaJob(tmp_path, SUMS, emit="updates")
     job.run(("a", 1)), job.run(("b", 1))
     old = job.table.open().version()
     job.run(("a", 2))
@@ -51,7 +51,7 @@ def test_a_restore_is_noticed_after_optimize_and_vacuum(tmp_path):
 @pytest.mark.long
 def test_what_leaves_the_results_columns_alone_is_no_edit(tmp_path):
     sql = "SELECT k, to_timestamp(v) AS at, count(*) AS n FROM e GROUP BY ALL"
-    job = Job(tmp_path, sql, emit="updates", partition_by="at")
+    job = DeltaJob(tmp_path, sql, emit="updates", partition_by="at")
     job.run(("a", 1), ("c", None)), job.run(("b", 1))
     before = job.table.open().version()
     job.table.open().optimize.compact()
@@ -63,7 +63,7 @@ def test_what_leaves_the_results_columns_alone_is_no_edit(tmp_path):
 
 @pytest.mark.parametrize("sql", every(2, [UNKEYED, UNPAID]))
 def test_a_change_that_finds_no_row_stops_the_job(tmp_path, sql):
-    job, edit = Job(tmp_path, sql, emit="changes"), {"s": "s + 100"} if sql == UNKEYED else {"k": "upper(k)"}
+    job, edit = DeltaJob(tmp_path, sql, emit="changes"), {"s": "s + 100"} if sql == UNKEYED else {"k": "upper(k)"}
     job.run(("a", 2), ("b", 3))
     job.table.open().update(edit)
     assert "UPDATE" in refusal("SINK_ERROR", job.run).message
@@ -79,7 +79,7 @@ def test_a_change_that_finds_no_row_stops_the_job(tmp_path, sql):
 
 @pytest.mark.long
 def test_an_edit_can_be_undone_or_accepted(tmp_path):
-    job = Job(tmp_path, ROWS)
+    job = DeltaJob(tmp_path, ROWS)
     job.run(("a", 1))
     job.table.open().update({"v": "v + 1"})
     refusal("SINK_ERROR", job.run, ("b", 1))
@@ -104,7 +104,7 @@ def check_the_feed_has_only_what_changed(job):
 
 @pytest.mark.parametrize("partition_by", every(2, ["k", None]))
 def test_the_feed_has_only_what_changed(tmp_path, partition_by):
-    check_the_feed_has_only_what_changed(Job(tmp_path, COUNTS, emit="changes", partition_by=partition_by))
+    check_the_feed_has_only_what_changed(DeltaJob(tmp_path, COUNTS, emit="changes", partition_by=partition_by))
 
 
 @pytest.mark.long
@@ -112,7 +112,7 @@ def test_the_feed_has_only_what_changed(tmp_path, partition_by):
 def test_the_feed_on_s3(tmp_path, s3):
     from ubik_duck.connectors.delta.places import Bucket, commit_file
 
-    check_the_feed_has_only_what_changed(job := Job(tmp_path, COUNTS, s3, emit="changes", partition_by="k"))
+    check_the_feed_has_only_what_changed(job := DeltaJob(tmp_path, COUNTS, s3, emit="changes", partition_by="k"))
     with pytest.raises(FileExistsError):
         Bucket(job.table.uri).write_new(commit_file(0), b"{}")
 
@@ -123,7 +123,7 @@ def test_the_feed_on_s3(tmp_path, s3):
     [(SUMS, "updates", "k"), (UNKEYED, "changes", None), (f"{SUMS} ORDER BY s", "final", "k")],
 )
 def test_the_feed_adds_up_to_the_table(tmp_path, sql, emit, partition_by):
-    job, texts = Job(tmp_path, sql, emit=emit, partition_by=partition_by), TEXTS[:-1]
+    job, texts = DeltaJob(tmp_path, sql, emit=emit, partition_by=partition_by), TEXTS[:-1]
     rows = job.run(*((text, 2) for text in texts))
     start = turn_feed_on(job, **{"delta.checkpointInterval": "2"})
     for v in (1, 0, 3):
@@ -137,7 +137,7 @@ def test_the_feed_adds_up_to_the_table(tmp_path, sql, emit, partition_by):
 
 @pytest.mark.long
 def test_a_commit_with_change_files_yields_to_another_writer_and_to_append_only(tmp_path, monkeypatch):
-    job = Job(tmp_path, SUMS, emit="updates")
+    job = DeltaJob(tmp_path, SUMS, emit="updates")
     job.run(("a", 1)), job.run(("b", 1))
     start = turn_feed_on(job)
     before_next_file(monkeypatch, lambda: job.table.open().optimize.compact())
@@ -149,7 +149,7 @@ def test_a_commit_with_change_files_yields_to_another_writer_and_to_append_only(
 
 def test_an_add_and_its_remove_spell_a_zoned_partition_in_utc(tmp_path):
     sql = "SELECT to_timestamp(v / 8) AS p, count(*) AS n FROM e GROUP BY p"
-    job = Job(tmp_path, sql, emit="updates", partition_by="p")
+    job = DeltaJob(tmp_path, sql, emit="updates", partition_by="p")
     job.run(("a", 1)), job.check(("a", 1))
     actions = map(json.loads, max((tmp_path / "out/_delta_log").glob("*.json")).read_text().splitlines())
     values = [action[kind]["partitionValues"] for action in actions for kind in ("add", "remove") if kind in action]
@@ -160,7 +160,7 @@ def test_an_add_and_its_remove_spell_a_zoned_partition_in_utc(tmp_path):
     "sql", every(3, [ROWS, "SELECT k, [{'v': v}] AS v FROM e", "SELECT k, sum(v) AS v FROM e GROUP BY k"])
 )
 def test_a_wider_type_rounds_no_stored_number(tmp_path, sql):
-    job = Job(tmp_path, sql)
+    job = DeltaJob(tmp_path, sql)
     stored = job.run(("a", 2**53 + 1), ("b", 1))
     assert str(2**53 + 1) in refusal("SINK_ERROR", job.run, ("c", 0.5), schema="v DOUBLE").message
     assert in_any_order(job.table.rows()) == stored
@@ -168,6 +168,6 @@ def test_a_wider_type_rounds_no_stored_number(tmp_path, sql):
 
 @pytest.mark.long
 def test_a_great_number_that_a_double_holds_is_widened(tmp_path):
-    job = Job(tmp_path, ROWS)
+    job = DeltaJob(tmp_path, ROWS)
     job.run(("a", 2**53), ("b", -(2**60)))
     assert job.run(("c", 0.5), schema="v DOUBLE") == [("a", 2**53), ("b", -(2**60)), ("c", 0.5)]

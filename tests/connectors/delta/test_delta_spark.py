@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 from support import in_any_order, refusal
-from test_delta import SUMS, TEXTS, VALUES, Job
+from test_delta import SUMS, TEXTS, VALUES, DeltaJob
 
 from scripts import spark
 
@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.long, pytest.mark.skipif(not spark.HOME, reason="needs
 
 def job_in(tmp_path, name, sql, **options):
     (tmp_path / name).mkdir()
-    return Job(tmp_path / name, sql, emit="changes", **options)
+    return DeltaJob(tmp_path / name, sql, emit="changes", **options)
 
 
 def ask(tmp_path, *statements):

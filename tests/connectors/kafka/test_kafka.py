@@ -243,7 +243,7 @@ def values(cluster, topic):
     return sorted(row["v"] for _, row in cluster.committed(topic))
 
 
-class Job:
+class SinkDriver:
     """Drives a sink as the runs of one job do."""
 
     def __init__(self, cluster, topic):
@@ -271,7 +271,7 @@ NEW = {"new": True}
 
 @pytest.fixture
 def job(cluster):
-    return Job(cluster, cluster.topic(partitions=1))
+    return SinkDriver(cluster, cluster.topic(partitions=1))
 
 
 @real
@@ -322,7 +322,7 @@ def test_a_sink_that_was_deleted_is_refused_and_retention_is_not(cluster, job):
 @pytest.mark.parametrize("version", [1, 2])
 def test_headers_give_the_count_once_the_offset_has_expired(cluster, job, version):
     receipts = [job.deliver(0, 2, NEW)]
-    Job(cluster, job.topic).deliver(0, 9, NEW)
+    SinkDriver(cluster, job.topic).deliver(0, 9, NEW)
     receipts.append(job.deliver(2, 4, receipts[0]))
     receipt = receipts[0] if version == 2 else {}
     job.expire()
@@ -385,7 +385,7 @@ def test_batches_shrink_to_the_topics_limit(cluster):
 
 @real
 def test_a_compacted_topic_needs_keys(cluster):
-    job = Job(cluster, cluster.topic(config={"cleanup.policy": "compact"}))
+    job = SinkDriver(cluster, cluster.topic(config={"cleanup.policy": "compact"}))
     assert "needs keys" in refusal("SINK_ERROR", job.deliver, 0, 3, NEW).hint
 
 

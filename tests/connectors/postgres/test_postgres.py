@@ -11,9 +11,8 @@ import uuid
 import duckdb
 import pytest
 from support import append, every, in_any_order, oracle, query, refusal, ubik
+from support.jobs import LAST, ROWS, SUMS, TOP_TWO, UNKEYED, UNPAID, TableJob
 from support.postgres import PostgresTable
-from test_table_mirror import LAST, TOP_TWO, UNKEYED, UNPAID, small_deliveries  # noqa: F401
-from test_table_mirror import Job as DuckJob
 
 import ubik_duck
 from scripts.postgres_server import PASSWORD
@@ -24,30 +23,6 @@ pytestmark = pytest.mark.xdist_group("postgres")
 from ubik_duck.connectors.postgres import sink as postgres_sink  # noqa: E402
 from ubik_duck.connectors.postgres.session import Session  # noqa: E402
 
-SUMS = "SELECT k, sum(v) AS s FROM e GROUP BY k"
-ROWS = "SELECT k, v FROM e"
-
-
-class Job(DuckJob):
-    def __init__(self, folder, sql, sink, **options):
-        super().__init__(folder, sql, **{"to": sink.to} | options)
-        self.sink, self.execute = sink, sink.run
-
-    def table(self):
-        return in_any_order(self.execute("TABLE out"))
-
-    def is_right(self):
-        """A sum is a Decimal here, which equals the integer but sorts in another way."""
-        return sorted(self.table(), key=_spelled) == sorted(self.answer(), key=_spelled)
-
-    def gives_the_answer(self, *pairs, **options):
-        self.run(*pairs, **options)
-        return self.is_right()
-
-
-def _spelled(row):
-    return list(map(str, row))
-
 
 @pytest.fixture
 def sink(postgres):
@@ -56,7 +31,7 @@ def sink(postgres):
 
 @pytest.fixture
 def job(tmp_path, sink):
-    return lambda sql, **options: Job(tmp_path, sql, sink, **options)
+    return lambda sql, **options: TableJob(tmp_path, sql, sink, **options)
 
 
 @pytest.fixture
@@ -102,7 +77,7 @@ def test_no_part_of_a_commit_is_shown(job, monkeypatch, emit):
     before = job.run(("a", 1), ("b", 2), ("c", 3))
     deliver = postgres_sink.PostgresTable.deliver
     monkeypatch.setattr(
-        postgres_sink.PostgresTable, "deliver", lambda *args: [deliver(*args), shown.append(job.table())][0]
+        postgres_sink.PostgresTable, "deliver", lambda *args: [deliver(*args), shown.append(job.rows())][0]
     )
     assert job.gives_the_answer(("a", 5), ("b", 7))
     assert len(shown) > 1 and shown[:-1] == [before] * (len(shown) - 1)
@@ -305,7 +280,7 @@ def test_a_table_that_does_not_fit_is_refused_with_its_fix(job, made, words):
     job = job(ROWS)
     job.execute(f"CREATE TABLE out {made}")
     error = refusal("SINK_ERROR", job.run, ("abc", 0.25))
-    assert words in error.message and not job.table()
+    assert words in error.message and not job.rows()
     job.execute(error.hint.split(": ")[-1])
     assert job.run() == [("abc", 0.25)]
 
@@ -336,7 +311,7 @@ def test_a_running_job_notices_a_truncated_table(job):
     job = job(ROWS, batch_rows=1)
     with job.stream(*[("a", 1)] * 4) as stream:
         next(stream), next(stream), next(stream)
-        job.sink.empty()
+        job.table.empty()
         assert "no longer has" in refusal("SINK_ERROR", next, stream).message
 
 
@@ -347,7 +322,8 @@ def test_a_delivery_reads_only_the_rows_that_it_changes(job, monkeypatch, sql):
     job.run(*((f"k{i}", i // 5000) for i in range(20_000)))
     job.execute("ANALYZE out")
     write = postgres_sink.PostgresTable.write
-    so_far = f"SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE schemaname = '{job.sink.schema}' AND relname = 'out'"
+    so_far = f"""SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+        WHERE schemaname = '{job.table.schema}' AND relname = 'out'"""
 
     def measured(self, delivery):
         write(self, delivery)
@@ -379,7 +355,7 @@ def test_the_documented_permissions_are_enough(job, sink, role):
 @pytest.mark.long
 def test_a_role_that_owns_nothing_can_write(job, sink, role, tmp_path):
     (tmp_path / "other").mkdir()
-    Job(tmp_path / "other", ROWS, sink, to=sink.server.url(f"{sink.schema}.other")).stream(("a", 1)).run()
+    TableJob(tmp_path / "other", ROWS, sink, to=sink.server.url(f"{sink.schema}.other")).stream(("a", 1)).run()
     sink.run(f"""
         CREATE TABLE out (k text, s bigint); GRANT SELECT, INSERT, DELETE ON out TO {role};
         GRANT SELECT, INSERT, UPDATE, DELETE ON ubik_deliveries, ubik_staged TO {role};
