@@ -202,7 +202,7 @@ def test_keys_compare_as_in_the_query(job, table, made, sql):
 @only_duckdb
 @pytest.mark.long
 def test_nested_keys_compare_as_in_the_query(job, table):
-    job = job("SELECT {{'a': k}} AS key, sum(v) AS s FROM e GROUP BY 1")
+    job = job("SELECT {'a': k} AS key, sum(v) AS s FROM e GROUP BY 1")
     table.run("CREATE TABLE out AS SELECT {'a': '' COLLATE NOCASE} AS key, 0::BIGINT AS s LIMIT 0")
     job.run(("A", 1), ("a", 1))
     assert job.gives_the_answer(("a", 2))

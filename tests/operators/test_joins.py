@@ -1,162 +1,25 @@
 """Joins and set operations give DuckDB's answer over the rows that were not rejected, however the streams interleave."""
 
-import collections
-import json
 import random
-import re
 
 import pyarrow as pa
 import pytest
 from support import (
-    ROOT,
     append,
-    assert_close,
     at,
     every,
-    in_any_order,
     oracle,
     query,
-    read_ndjson,
-    refusal,
     rows_of,
     run_rows,
 )
-from support.cases import read_cases
-from test_changes import LAYERS
+from support.suites.changes import LAYERS
+from support.suites.joins import JoinJob, random_rows, run_in_parts
 
 import ubik_duck
 from ubik_duck.api.inspection import describe_job
 
 pytestmark = pytest.mark.filterwarnings("ignore:The query does not read")
-SCHEMA = "id BIGINT, ts TIMESTAMP, till TIMESTAMP, k VARCHAR, v BIGINT"
-DIM = pa.table({"k": list("abb"), "label": list("XYZ")})
-DELAY = 4
-TIES = {
-    "{tie}": ", id",
-    "{first}": " ORDER BY id",
-    "{order}": " ORDER BY a.id, b.id",
-    "{by side}": " ORDER BY side, id",
-}
-CASES = {case.name.removeprefix("joins: "): case for case in read_cases(ROOT / "sql" / "joins.sql")}
-RUNNING = [name for name, case in CASES.items() if not case.error]
-
-
-def random_rows(rng, count):
-    """With ties, NULLs, rows out of order and late rows."""
-
-    def maybe(value, chance=0.1):
-        return None if rng.random() < chance else value
-
-    second = 30
-    for number in range(count):
-        second += rng.choice([0, 0, 1, 2, 3, 7])
-        time = second - rng.choice([0] * 6 + [1, DELAY, DELAY + 1, 25])
-        times = {"ts": maybe(at(time)["ts"], 0.03), "till": maybe(at(time + rng.randrange(-2, 30))["ts"])}
-        yield {"id": number, **times, "k": maybe(rng.choice("abc")), "v": maybe(rng.randrange(5))}
-
-
-def streaming(sql):
-    return re.sub(r"\{[\w ]+\}", "", sql)
-
-
-def one_shot(sql):
-    sql = re.sub(r"\{[\w ]+\}", lambda word: TIES[word[0]], sql)
-    bounds = r"time_bucket(\2, ts) AS window_start, window_start + \2 AS window_end"
-    sql = re.sub(r"TUMBLE\((\w), ts, (INTERVAL \d+ SECOND)\)", rf"(SELECT *, {bounds} FROM \1)", sql)
-    return re.sub(r"TUMBLE\((.*?), (INTERVAL \d+ SECOND)\)", r"time_bucket(\2, \1)", sql)
-
-
-class Job:
-    """Each `run` is a restart, after more rows have come."""
-
-    def __init__(self, sql, oracle_sql, folder, rows, **options):
-        self.sql, self.oracle_sql, self.rows, self.folder = streaming(sql), one_shot(oracle_sql), rows, folder
-        self.written, self.result = dict.fromkeys(rows, 0), collections.defaultdict(list)
-        streams = {name: append(folder / f"{name}.ndjson", []) for name in rows if re.search(rf"[ (]{name}\b", sql)}
-        self.options = {
-            "streams": {name: {"source": path, "schema": SCHEMA} for name, path in streams.items()},
-            "tables": {"dim": DIM},
-            "rejects": folder / "rejects.json",
-        }
-        self.options |= options
-
-    def grow(self, name, count):
-        append(self.folder / f"{name}.ndjson", more := self.rows[name][self.written[name] :][:count])
-        self.written[name] += len(more)
-
-    def run(self, **options):
-        with ubik_duck.stream(self.sql, **self.options, **options) as stream:
-            given = stream.arrow()
-        for row in rows_of(given):
-            op, *row = row if given.column_names[0] == "_op" else ("insert", *row)
-            self.result[repr(row)].append(tuple(row)) if op == "insert" else self.result[repr(row)].pop()
-        return stream
-
-    def rejected(self):
-        path = self.options["rejects"]
-        return {
-            (each["stream"], json.loads(each["raw"])["id"]) for each in (read_ndjson(path) if path.exists() else ())
-        }
-
-    def check(self):
-        con, rejected = oracle(), self.rejected()
-        con.register("dim", DIM)
-        for name, rows in self.rows.items():
-            con.execute(f"CREATE TABLE {name} ({SCHEMA})").fetchall()
-            if kept := [row for row in rows[: self.written[name]] if (name, row["id"]) not in rejected]:
-                con.from_arrow(pa.Table.from_pylist(kept)).insert_into(name)
-        got = [row for copies in self.result.values() for row in copies]
-        assert_close(in_any_order(got), in_any_order(query(con, self.oracle_sql)), self.sql)
-        assert rejected <= {(name, number) for name, rows in self.rows.items() for number in untimely(rows)}
-        return got
-
-
-def untimely(rows):
-    """Those with no time, or before their own stream's watermark."""
-    greatest = 0
-    for row in rows:
-        second = row["ts"] and sum(
-            int(part) * unit for part, unit in zip(row["ts"][11:].split(":"), (3600, 60, 1), strict=True)
-        )
-        if second is None or second < greatest - DELAY:
-            yield row["id"]
-        greatest = max(greatest, second or 0)
-
-
-def run_in_parts(sql, oracle_sql, folder, rng, *, changes, rows=None):
-    rows = rows or {name: list(random_rows(rng, 40)) for name in "abc"}
-    options = {
-        "checkpoint": folder / "job.duckdb",
-        "watermark_delay": f"{DELAY}s",
-        "emit": "changes" if changes else None,
-    }
-    job = Job(sql, oracle_sql, folder, rows, **options)
-    for is_last in (False, False, True):
-        for name in rows:
-            job.grow(name, 40 if is_last else rng.choice([0, 1, 9, 25]))
-        stream = job.run(flush=is_last, batch_rows=rng.choice([4, 11, None]))
-        assert stream._job.emission.waiting.changes == changes
-        if changes and not any(program.time for program in stream._job.plan.programs.values()):
-            job.check()
-    job.check()
-    return job
-
-
-@pytest.mark.parametrize(("seed", "name"), every(10, [(0, name) for name in RUNNING]))
-def test_across_restarts(seed, name, tmp_path):
-    case, rng = CASES[name], random.Random(f"{seed} {name}")
-    job = run_in_parts(case.sql, case.oracle, tmp_path, rng, changes=name.startswith("changing"))
-    assert job.check()
-
-
-@pytest.mark.parametrize("name", every(5, RUNNING))
-def test_in_one_run(name, tmp_path):
-    case, rng = CASES[name], random.Random(name)
-    job = Job(case.sql, case.oracle, tmp_path, {stream: list(random_rows(rng, 40)) for stream in "abc"})
-    for stream in "abc":
-        job.grow(stream, 40)
-    assert job.run(batch_rows=15).stats.late == 0
-    assert job.check()
 
 
 def random_join(rng):
@@ -212,7 +75,7 @@ def random_composition(rng, depth):
 def test_random_compositions(seed, tmp_path):
     rng = random.Random(seed)
     sql, rows = random_composition(rng, 3), {name: list(random_rows(rng, 30)) for name in "abc"}
-    job = Job(sql, sql, tmp_path, rows, checkpoint=tmp_path / "job.duckdb", emit="changes")
+    job = JoinJob(sql, sql, tmp_path, rows, checkpoint=tmp_path / "job.duckdb", emit="changes")
     for _ in range(3):
         for name in rows:
             job.grow(name, rng.choice([2, 6, 15]))
@@ -222,15 +85,6 @@ def test_random_compositions(seed, tmp_path):
     job.options |= {"checkpoint": None, "emit": None}
     job.run()
     job.check()
-
-
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.error])
-def test_refusals(name, tmp_path):
-    code, words = CASES[name].error.split(" ", 1)
-    job = Job(CASES[name].sql, "", tmp_path, {stream: list(random_rows(random.Random(0), 9)) for stream in "abc"})
-    for stream in "abc":
-        job.grow(stream, 9)
-    assert words in str(refusal(code, job.run, **CASES[name].options))
 
 
 def test_a_key_that_fails_is_a_bad_row():

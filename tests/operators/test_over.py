@@ -1,166 +1,22 @@
 """An OVER that is ordered by event time gives each row once, with DuckDB's answer over the rows that were not late."""
 
-import collections
 import random
-import re
 
 import duckdb
-import pyarrow as pa
 import pytest
-from support import append, assert_close, at, every, in_any_order, oracle, query, refusal, rows_of, run_rows
+from support import append, at, every, oracle, query, refusal, rows_of, run_rows
+from support.cases import spellings
+from support.suites.over import DELAY, SCHEMA, assert_same_rows, in_three_runs, oracle_of, random_rows, seconds
 
 import ubik_duck
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*row\\(s\\)")
 
-SCHEMA = "ts TIMESTAMP, id BIGINT, k VARCHAR, g BIGINT, v BIGINT, x DOUBLE"
-DELAY, TTL = 6, 9
-# DuckDB leaves ties open. `{tie}` is nothing for the stream, and for the oracle what makes the first arrival win.
-BY_ROW, BY_PEERS = "PARTITION BY k{part} ORDER BY ts{tie}", "PARTITION BY k{part} ORDER BY ts"
-SO_FAR = f"({BY_ROW} ROWS UNBOUNDED PRECEDING)"
+BY_ROW = "PARTITION BY k{part} ORDER BY ts{tie}"
 FIRSTS = f"(FROM e QUALIFY row_number() OVER ({BY_ROW}) = 1)"
-ARRIVALS = "(FROM e QUALIFY row_number() OVER (PARTITION BY k{part}{arrival}) = 1)"
 CHANGE = f"(SELECT id, ts, g, v - lag(v) OVER ({BY_ROW}) AS d FROM e)"
-NEXT = f"(SELECT id, ts AS t, g, lead(v) OVER ({BY_ROW}) AS d FROM e)"
-
-
-def each_row(window, *calls):
-    return f"SELECT id, {', '.join(f'{call} OVER w' for call in calls)} FROM e WINDOW w AS {window}"
-
-
-def seconds(count):
-    return f"INTERVAL {count} SECOND"
-
-
-ON_ROWS = [
-    each_row(f"({BY_PEERS})", "sum(v)", "count(*)", "avg(x)", "min(v)", "rank()", "dense_rank()", "count_if(v > 0)"),
-    each_row(f"({BY_ROW})", "lag(v)", "lead(v, 2, -9)", "lag(id, 3, g)", "row_number()", "lag(v, -1)"),
-    each_row(f"({BY_PEERS} RANGE {seconds(7)} PRECEDING)", "count(*)", "sum(x)", "median(v)", "count(DISTINCT g)"),
-    f"SELECT id, k FROM {FIRSTS}",
-    f"SELECT {{minute}} AS w, g, count(*), sum(d) FROM {NEXT.replace('AS t', '')} GROUP BY ALL",
-    each_row(SO_FAR, "first_value(v)", "last_value(v IGNORE NULLS)", "first(v IGNORE NULLS)", "last(v)"),
-    each_row(SO_FAR, "sum(v) FILTER (g = 1)", "max(x)", "bool_or(v > 3)", "bit_xor(v)", "product(x)", "any_value(v)"),
-    each_row(SO_FAR, "list(v)", "stddev(x)", "nth_value(id, 3)", "lag(v IGNORE NULLS)"),
-    each_row(f"({BY_PEERS})", "median(v)", "count(DISTINCT v)", "avg(v::DECIMAL(9, 2))", "sum(v::DECIMAL(9, 2))"),
-    each_row(f"({BY_ROW} ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING)", "sum(v)", "list(id)", "last_value(v)"),
-    each_row(f"({BY_ROW} ROWS BETWEEN 3 PRECEDING AND 2 PRECEDING)", "sum(v)", "string_agg(k, '-')"),
-    each_row(f"({BY_ROW} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)", "sum(v)"),
-    each_row(f"({BY_PEERS} RANGE BETWEEN {seconds(4)} PRECEDING AND {seconds(12)} FOLLOWING)", "sum(v)", "max(id)"),
-    each_row(f"({BY_PEERS} RANGE BETWEEN UNBOUNDED PRECEDING AND {seconds(3)} FOLLOWING)", "sum(v)"),
-    each_row(f"({BY_PEERS} RANGE BETWEEN {seconds(20)} PRECEDING AND CURRENT ROW EXCLUDE GROUP)", "count(*)"),
-    each_row(f"({BY_PEERS} RANGE CURRENT ROW)", "count(*)"),
-    each_row(f"({BY_PEERS}, v DESC)", "rank()", "sum(g)"),
-    f"SELECT id FROM (SELECT *, row_number() OVER ({BY_ROW}) AS n FROM e) WHERE n <= 2",
-    f"SELECT id, sum(d) OVER (PARTITION BY k{{part}} ORDER BY ts) FROM {CHANGE.replace('g,', 'k{part},')}",
-    f"SELECT id, sum(v) OVER ({BY_PEERS}) FROM {ARRIVALS}",
-    f"SELECT {{minute}} AS w, count(*), list(id{{arrival}}) FROM {FIRSTS} GROUP BY ALL",
-    f"SELECT {{minute}} AS w, g, max(d) FROM {CHANGE} WHERE d <> 0 GROUP BY ALL",
-]
-WITHOUT_TTL = [
-    "SELECT id, sum(v) OVER (ORDER BY ts), lead(v) OVER (ORDER BY ts{tie}), lag(v) OVER (ORDER BY ts{tie}) FROM e",
-    f"SELECT id, lead(v) OVER ({BY_ROW}), lead(x) OVER (PARTITION BY g % 2 ORDER BY ts{{tie}}) FROM e WHERE id % 5 > 0",
-    f"SELECT id, sum(d) OVER (PARTITION BY g ORDER BY t RANGE {seconds(5)} PRECEDING) FROM {NEXT}",
-    "SELECT id, i, sum(i) OVER (PARTITION BY k ORDER BY ts) FROM (SELECT *, unnest(range(g)) AS i FROM e)",
-    f"SELECT id, lag(v) OVER ({BY_ROW}) FROM (FROM e QUALIFY row_number() OVER (PARTITION BY id // 2{{arrival}}) = 1)",
-]
-CHANGING_AFTER = [
-    f"SELECT g, sum(d), count(*) FROM {NEXT} GROUP BY g",
-    f"SELECT id, d FROM {CHANGE} ORDER BY d DESC, id LIMIT 4",
-    f"SELECT id, lead(v) OVER ({BY_ROW}) AS d FROM e ORDER BY d, id",
-    f"SELECT DISTINCT d FROM {CHANGE}",
-    f"SELECT id, count(*) OVER (PARTITION BY d) FROM {NEXT}",
-    f"SELECT DISTINCT ON (g) g, id FROM {NEXT} ORDER BY g, d, id",
-    f"SELECT g, max(n) FROM (SELECT {{minute}}, g, count(d) AS n FROM {CHANGE} GROUP BY ALL) GROUP BY g",
-]
-
-
-def random_rows(rng, count):
-    """With ties, NULLs, pauses, and rows out of order by more than the delay."""
-
-    def maybe(value):
-        return None if rng.random() < 0.1 else value
-
-    now, rows = 30, []
-    for i in range(count):
-        now += rng.choice([0, 0, 1, 1, 2, 3, 12])
-        values = {"k": maybe(rng.choice("abc")), "g": maybe(rng.randrange(3)), "v": maybe(rng.randint(-4, 4))}
-        rows.append(at(now - rng.choice([0, 0, 0, 2, DELAY, DELAY + 3]), id=i, x=rng.random(), **values))
-    return rows
-
-
-def oracle_of(rows, *, is_timely="ts >= watermark", ttl=None):
-    """`e` has the rows that are not late, each with the `part` of its key."""
-    con = oracle()
-    con.execute(f"CREATE TABLE every ({SCHEMA})").fetchall()
-    con.from_arrow(pa.Table.from_pylist(rows).select(re.findall(r"(\w+) [A-Z]", SCHEMA))).insert_into("every")
-    con.execute(
-        f"""CREATE TABLE e AS
-        SELECT *, count(*) FILTER (gap > {seconds(ttl or 10**6)}) OVER (PARTITION BY k ORDER BY ts) AS part
-        FROM (
-            SELECT *, ts - lag(ts) OVER (PARTITION BY k ORDER BY ts) AS gap
-            FROM (SELECT *, max(ts) OVER (ORDER BY id) - {seconds(DELAY)} AS watermark FROM every)
-            WHERE {is_timely})"""
-    ).fetchall()
-    return con
-
-
-def spellings(sql):
-    """For the stream and for DuckDB."""
-    streaming = sql.format(tie="", part="", arrival="", minute="TUMBLE(ts, INTERVAL 1 MINUTE)")
-    return streaming, sql.format(
-        tie=", id", part=", part", arrival=" ORDER BY id", minute="time_bucket(INTERVAL 1 MINUTE, ts)"
-    )
-
-
-def in_three_runs(sql, rows, rng, tmp_path, **options):
-    """The results of each run, of which only the last flushes, and the job's counts."""
-    results, done = [], 0
-    options |= {"schema": SCHEMA, "watermark_delay": f"{DELAY}s", "checkpoint": tmp_path / "job.duckdb"}
-    for end in (rng.randint(1, 15), rng.randint(30, 45), len(rows)):
-        source = append(tmp_path / "e.ndjson", rows[done:end])
-        stream = ubik_duck.stream(sql, source, flush=end == len(rows), batch_rows=rng.choice([5, 11, 50]), **options)
-        results.append(rows_of(stream.arrow()))
-        done = end
-    return results, stream.stats
-
-
-def assert_same_rows(got, expected):
-    assert_close(in_any_order(got), in_any_order(expected))
-
-
-CASES = [(sql, ttl) for sql in ON_ROWS for ttl in (None, TTL)] + [(sql, None) for sql in WITHOUT_TTL]
-CASES.insert(0, (f"SELECT {{minute}} AS w, k, list(id{{arrival}}) FROM {ARRIVALS} GROUP BY ALL", TTL))
-
-
-@pytest.mark.parametrize(
-    ("sql", "ttl", "seed"),
-    every(3, [(*case, 0) for case in CASES[:10]]) + [pytest.param(*case, 1, marks=pytest.mark.long) for case in CASES],
-)
-def test_rows_are_final_and_duckdbs(sql, ttl, seed, tmp_path):
-    rng, (streaming, one_shot) = random.Random(f"{seed} {sql} {ttl}"), spellings(sql)
-    con = oracle_of(rows := random_rows(rng, 60), ttl=ttl)
-    results, stats = in_three_runs(streaming, rows, rng, tmp_path, state_ttl=ttl and f"{ttl}s")
-    assert_same_rows([row for run in results for row in run], query(con, one_shot))
-    assert results[0] or results[1], "all waited for the flush"
-    counted = "id % 5 > 0" if "id % 5 > 0" in sql else "g > 0" if "unnest" in sql else "true"
-    assert [(stats.late,)] == query(con, f"SELECT count(*) FROM every ANTI JOIN e USING (id) WHERE {counted}")
-
-
-@pytest.mark.parametrize(
-    ("sql", "emit"), every(14, [(sql, emit) for sql in CHANGING_AFTER for emit in ("changes", "final")])
-)
-def test_a_changing_step_can_follow(sql, emit, tmp_path):
-    rng, (streaming, one_shot) = random.Random(sql), spellings(sql)
-    con = oracle_of(rows := random_rows(rng, 60))
-    results, _ = in_three_runs(streaming, rows, rng, tmp_path, emit=emit)
-    got = [row for run in results for row in run]
-    if emit == "changes":
-        counts = collections.Counter()
-        for op, *row in got:
-            counts[tuple(row)] += 1 if op == "insert" else -1
-        assert min(counts.values()) >= 0
-        got = list(counts.elements())
-    assert_same_rows(got, query(con, one_shot))
+NEIGHBOURS = f"""SELECT id, lag(v) OVER w, lead(v, 2, -9) OVER w, lag(id, 3, g) OVER w, row_number() OVER w, lag(v, -1) OVER w
+    FROM e WINDOW w AS ({BY_ROW})"""
 
 
 COUNTS = "SELECT window_start, window_end, k, count(*) AS n, sum(v) AS s FROM e GROUP BY k, {}"
@@ -247,7 +103,7 @@ def test_state_is_freed(call, keys, ttl, kept, tmp_path):
 
 @pytest.mark.long
 def test_a_snapshot_has_the_rows_that_wait(tmp_path):
-    streaming, one_shot = spellings(ON_ROWS[1])
+    streaming, one_shot = spellings(NEIGHBOURS)
     rows = random_rows(random.Random(0), 40)
     options = {"schema": SCHEMA, "watermark_delay": f"{DELAY}s", "flush": False, "checkpoint": tmp_path / "job.duckdb"}
     stream = ubik_duck.stream(streaming, append(tmp_path / "e.ndjson", rows), **options)
@@ -257,7 +113,7 @@ def test_a_snapshot_has_the_rows_that_wait(tmp_path):
 
 
 def test_without_a_delay_nothing_is_late_and_rows_keep_their_order(tmp_path):
-    streaming, one_shot = spellings(ON_ROWS[1])
+    streaming, one_shot = spellings(NEIGHBOURS)
     rows = random_rows(random.Random(1), 40)
     got = run_rows(streaming, append(tmp_path / "e.ndjson", rows), schema=SCHEMA, batch_rows=9)
     assert got == query(oracle_of(rows, is_timely="true"), f"{one_shot} ORDER BY id")

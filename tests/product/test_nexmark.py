@@ -11,7 +11,7 @@ from support.cases import assert_same_result, read_cases
 import ubik_duck
 
 SIDE_INPUT = pa.table({"key": range(1000, 1100), "value": list(map(str, range(100)))})
-CASES = {case.name.split(":")[1].strip(): case for case in read_cases(ROOT / "sql" / "nexmark.sql")}
+CASES = {case.title.partition(":")[0]: case for case in read_cases(ROOT / "sql" / "nexmark.sql")}
 SECONDS = 300
 
 

@@ -97,6 +97,15 @@ def at(second, **fields):
     return {"ts": f"2026-01-01 {second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}", **fields}
 
 
+def flags(options):
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if isinstance(value, bool):
+            yield flag if value else flag.replace("--", "--no-")
+        else:
+            yield from (flag, json.dumps(value) if isinstance(value, dict) else value)
+
+
 def ubik(*args, **kwargs):
     return subprocess.run([*UBIK, *map(str, args)], capture_output=True, text=True, timeout=120, **kwargs)
 

@@ -107,7 +107,7 @@ def test_staged_rows_that_are_lost_are_noticed(job):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("value", ["max(v)", "[max(v)]", "{{'top': max(v)}}"])
+@pytest.mark.parametrize("value", ["max(v)", "[max(v)]", "{'top': max(v)}"])
 def test_a_delete_finds_its_row_after_the_type_has_changed(job, value):
     job = job(f"SELECT {value} AS top FROM e GROUP BY k", emit="changes")
     job.run(("a", 2), ("b", 2))
@@ -187,7 +187,7 @@ VALUES = [
 
 @pytest.mark.parametrize("key", every(2, ["", "k,"]), ids=["by row", "by key"])
 def test_values_survive_and_find_their_rows(job, key):
-    values = ", ".join(f"{sql} AS v{i}" for i, (sql, _, _) in enumerate(VALUES)).replace("{", "{{").replace("}", "}}")
+    values = ", ".join(f"{sql} AS v{i}" for i, (sql, _, _) in enumerate(VALUES))
     job = job(f"SELECT {key} count(*) AS n, {values} FROM e GROUP BY k", emit="changes")
     job.stream(("a", 1)).run()
     job.stream(("a", 1)).run()

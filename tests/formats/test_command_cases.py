@@ -1,24 +1,13 @@
-"""Cases of files, a command and its output, from tests/cases."""
+"""Files as people leave them, and what the command prints for them: the cases in tests/cases."""
 
 import base64
 import json
 import shutil
 
 import pytest
-from support import CASES, assert_close, every, ubik
+from support import CASES, assert_close, every, flags, ubik
 
-ALL = [
-    case for name in ("queries.json", "files.json", "readers.json") for case in json.loads((CASES / name).read_text())
-]
-
-
-def flags(options):
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if isinstance(value, bool):
-            yield flag if value else flag.replace("--", "--no-")
-        else:
-            yield from (flag, json.dumps(value) if isinstance(value, dict) else value)
+ALL = [case for name in ("files.json", "readers.json") for case in json.loads((CASES / name).read_text())]
 
 
 def write(folder, step):
