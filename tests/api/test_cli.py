@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import UBIK, append, at, refusal, ubik
+from support import UBIK, append, at, every, refusal, ubik
 
 from ubik_duck.api import cli
 from ubik_duck.api.secrets import Secrets
@@ -25,7 +25,10 @@ def with_source(args, source):
 
 @pytest.mark.parametrize(
     ("output", "text"),
-    [("csv", 'k,total\n"a,""b""",1\n,20\n'), ("table", 'k      total\n-----  -----\na,"b"      1\nNULL      20\n')],
+    every(
+        2,
+        [("csv", 'k,total\n"a,""b""",1\n,20\n'), ("table", 'k      total\n-----  -----\na,"b"      1\nNULL      20\n')],
+    ),
 )
 def test_other_outputs(source, output, text):
     assert ubik("--from", source, TOTALS, "--output", output).stdout == text
@@ -72,13 +75,16 @@ def test_explain_runs_nothing(source, tmp_path):
 
 @pytest.mark.parametrize(
     ("args", "code", "status"),
-    [
-        ([], "USAGE", 2),
-        (["FROM e", "--watermark-delay", "5"], "USAGE", 2),
-        (["FROM e", "--to", "out.xlsx"], "USAGE", 2),
-        (["FROM e", "--from", "absent.csv"], "SOURCE_ERROR", 2),
-        (["SELECT k::INTEGER FROM e"], "BAD_ROW", 1),
-    ],
+    every(
+        5,
+        [
+            ([], "USAGE", 2),
+            (["FROM e", "--watermark-delay", "5"], "USAGE", 2),
+            (["FROM e", "--to", "out.xlsx"], "USAGE", 2),
+            (["FROM e", "--from", "absent.csv"], "SOURCE_ERROR", 2),
+            (["SELECT k::INTEGER FROM e"], "BAD_ROW", 1),
+        ],
+    ),
 )
 def test_an_error_is_one_line_of_json(source, args, code, status):
     done = ubik(*with_source(args, source))
@@ -113,12 +119,15 @@ def test_a_plain_run_imports_no_extra(source):
 
 @pytest.mark.parametrize(
     ("extra", "modules", "args"),
-    [
-        ("kafka", ["confluent_kafka"], ["--from", "kafka://127.0.0.1:1/t"]),
-        ("avro", ["confluent_kafka", "fastavro"], ["--from", "kafka://127.0.0.1:1/t", "--format", "avro"]),
-        ("avro", ["fastavro"], ["--to", "kafka://127.0.0.1:1/t", "--schema-registry", "http://127.0.0.1:1"]),
-        ("ray", ["ray"], ["--executor", "ray"]),
-    ],
+    every(
+        4,
+        [
+            ("kafka", ["confluent_kafka"], ["--from", "kafka://127.0.0.1:1/t"]),
+            ("avro", ["confluent_kafka", "fastavro"], ["--from", "kafka://127.0.0.1:1/t", "--format", "avro"]),
+            ("avro", ["fastavro"], ["--to", "kafka://127.0.0.1:1/t", "--schema-registry", "http://127.0.0.1:1"]),
+            ("ray", ["ray"], ["--executor", "ray"]),
+        ],
+    ),
 )
 def test_a_missing_extra_says_how_to_install_it(source, extra, modules, args):
     script = (

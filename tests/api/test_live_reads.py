@@ -61,7 +61,7 @@ def totals(source):
     return oracle().sql(f"WITH e AS (FROM '{source}') {TOTALS} ORDER BY ALL").fetchall()
 
 
-@pytest.mark.parametrize("file", ["job.duckdb", "out.duckdb"])
+@pytest.mark.parametrize("file", every(2, ["job.duckdb", "out.duckdb"]))
 def test_a_running_job_answers_as_a_stopped_one(con, source, job, tmp_path, file, always_current):
     with running(TOTALS, source, job, to=f"duckdb://{tmp_path}/{file}/out", on_error="skip") as stream:
         assert read(con, "state", job) == read(con, "results", job) == totals(source)
@@ -253,7 +253,7 @@ def bad_rows(numbers):
     return [f"{{{number:02}" for number in numbers]
 
 
-@pytest.mark.parametrize("keep", [3, 0])
+@pytest.mark.parametrize("keep", every(2, [3, 0]))
 def test_keep_rejects_keeps_the_newest_and_the_counts(con, source, job, tmp_path, keep):
     def run(numbers, **options):
         append(source, bad_rows(numbers))

@@ -131,7 +131,7 @@ def test_appended_updates_come_with_a_warning(con, source, tmp_path):
         )
 
 
-@pytest.mark.parametrize("options", [{}, {"watermark_delay": "0s"}])
+@pytest.mark.parametrize("options", every(2, [{}, {"watermark_delay": "0s"}]))
 def test_with_a_checkpoint_it_is_kept_incrementally(con, source, tmp_path, options):
     stream = call(MINUTES, source, checkpoint=tmp_path / "job.duckdb", **options)
     assert query(con, f"SELECT n FROM {stream} UNION ALL SELECT n FROM {stream}") == [(2,), (1,)] * 2
@@ -159,13 +159,13 @@ def test_one_decimal_far_into_the_file_decides_the_type(con, tmp_path):
 
 @pytest.mark.parametrize(
     "aggregate",
-    [
+    every(5, [
         "sumIf(x, c)", "modeIf(s, c)", "quantileIf(x, 0.25, c)", "quantileArray(xs, [0.1, 0.9])",
         "avgState(x)", "countState()",
         "sumMap(x, s)", "string_aggMap(s, ';', c)", "avgForEach(xs)", "listDistinct(s)", "sumResample(y, x, 0, 10, 4)",
         "minArgMax(x, s)", "maxOrNull(s)", "meanOrDefault(y)", "corrIf(x, y, c)", "sumTuple({a: x, b: y})", "sumSimpleState(x)",
         "approx_count_distinctIf(s, c)",
-    ],
+    ]),
 )  # fmt: skip
 def test_shims_agree_with_streams(con, aggregate):
     sql = f"SELECT g, {aggregate} AS v FROM t GROUP BY g ORDER BY g"

@@ -5,7 +5,7 @@ import stat
 
 import pytest
 from crash.harness import wait_for
-from support import append, run_rows
+from support import append, every, run_rows
 
 import ubik_duck
 from ubik_duck.checkpoint import access
@@ -33,7 +33,7 @@ def all_follow(job):
     return set.union(*readers(job).values()) == {(status.st_gid, status.st_mode & 0o444)}
 
 
-@pytest.mark.parametrize("shards", [None, 2])
+@pytest.mark.parametrize("shards", every(2, [None, 2]))
 def test_at_the_start_and_while_it_runs(job, shards, request):
     if shards:
         request.getfixturevalue("inline_ray")

@@ -64,7 +64,7 @@ def stored_files(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-@pytest.mark.parametrize(("old", "name"), [(1, "plain"), (1, "hop"), (2, "hop"), (2, "sharded_windows")])
+@pytest.mark.parametrize(("old", "name"), every(4, [(1, "plain"), (1, "hop"), (2, "hop"), (2, "sharded_windows")]))
 def test_reading_or_refusing_an_older_version_leaves_it_as_it_is(old, name, tmp_path, monkeypatch):
     job = thaw(f"v{old}", name, tmp_path)
     monkeypatch.chdir(tmp_path)

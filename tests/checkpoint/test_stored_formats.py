@@ -41,7 +41,7 @@ def test_the_version_that_this_release_writes_is_frozen(tmp_path):
 JOBS = [[(version, name) for name in names(version)] for version in VERSIONS]
 
 
-@pytest.mark.parametrize(("version", "name"), [*JOBS[0], *every(20, itertools.chain(*JOBS[1:]))])
+@pytest.mark.parametrize(("version", "name"), every(14, itertools.chain(*JOBS)))
 def test_a_checkpoint_resumes(version, name, tmp_path, monkeypatch, server):
     job, right = thaw(version, name, tmp_path, server), expected(version, name)
     monkeypatch.chdir(tmp_path)
@@ -64,7 +64,7 @@ CANNOT_BE_FOLLOWED = {
 }
 
 
-@pytest.mark.parametrize("name", every(8, filter(fills_a_table_by_default, names("v2"))))
+@pytest.mark.parametrize("name", every(22, filter(fills_a_table_by_default, names("v2"))))
 def test_a_backfilled_table_can_be_followed(name, tmp_path, monkeypatch, server, request):
     """Following turns a result that waited for a flush into changes. The last run closes the windows."""
     if name in CANNOT_BE_FOLLOWED:
@@ -78,7 +78,7 @@ def test_a_backfilled_table_can_be_followed(name, tmp_path, monkeypatch, server,
     assert_close(finish(job, server), right["outcome"])
 
 
-@pytest.mark.parametrize(("version", "name"), every(2, (job for job in itertools.chain(*JOBS) if "sharded" in job[1])))
+@pytest.mark.parametrize(("version", "name"), every(5, (job for job in itertools.chain(*JOBS) if "sharded" in job[1])))
 @pytest.mark.usefixtures("inline_ray")
 def test_shards_resume_as_shards(version, name, tmp_path, monkeypatch):
     job, right = thaw(version, name, tmp_path), expected(version, name)
@@ -103,7 +103,7 @@ def test_every_operator_has_a_fixture(tmp_path, monkeypatch):
     assert {kind for kind in kinds if issubclass(kind, Operator)} - planned == set()
 
 
-@pytest.mark.parametrize("version", every(2, VERSIONS))
+@pytest.mark.parametrize("version", every(3, VERSIONS))
 def test_states_merge_with_new_ones(version, tmp_path):
     events = FORMATS / version / "events.ndjson"
     old, lines = parquet.read_table(FORMATS / version / "states.parquet"), events.read_text().splitlines()
@@ -120,7 +120,7 @@ def test_states_merge_with_new_ones(version, tmp_path):
     assert_close(rows_of(merged), run_rows(grouped(calls), events, on_error="skip"))
 
 
-@pytest.mark.parametrize("version", every(2, VERSIONS))
+@pytest.mark.parametrize("version", every(3, VERSIONS))
 def test_a_hyperloglog_knows_its_values_again(version):
     """It hashes DuckDB's text of a value. If that text changed, the value would be counted twice."""
     home = FORMATS / version

@@ -67,6 +67,7 @@ class Topic:
 
 
 LOCAL = {"out.ndjson": Text, "out.csv": Text, "parts": Parquet, "out.duckdb": OutTable, "delta": Delta}
+ON_DISK = [pytest.param(name, marks=pytest.mark.long if name == "out.csv" else ()) for name in LOCAL]
 ON_SERVERS = [
     *(pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("kafka", "postgres")),
     *(
@@ -76,7 +77,7 @@ ON_SERVERS = [
 ]
 
 
-@pytest.fixture(params=[*LOCAL, *ON_SERVERS])
+@pytest.fixture(params=[*ON_DISK, *ON_SERVERS])
 def sink(request, tmp_path):
     if request.param in LOCAL:
         return LOCAL[request.param](tmp_path / request.param)

@@ -6,7 +6,7 @@ import pickle
 import pandas as pd
 import polars as pl
 import pytest
-from support import append, oracle, query, refusal, run_rows
+from support import append, every, oracle, query, refusal, run_rows
 
 import ubik_duck
 from ubik_duck.duck.quoting import commas, ident
@@ -42,7 +42,7 @@ def columns(con):
     return [ident(name) for name in con.table("every").columns[1:]]
 
 
-@pytest.mark.parametrize("shape", ["pass", "key", "max"])
+@pytest.mark.parametrize("shape", every(3, ["pass", "key", "max"]))
 def test_every_type_comes_through_from_a_relation(con, shape):
     sql = {
         "pass": "FROM every",
@@ -53,7 +53,7 @@ def test_every_type_comes_through_from_a_relation(con, shape):
     assert texts(got) == texts(con.sql(sql))
 
 
-@pytest.mark.parametrize("shape", ["key", "max"])
+@pytest.mark.parametrize("shape", every(2, ["key", "max"]))
 def test_every_type_of_a_table_comes_through_a_restart(con, tmp_path, shape):
     selected = "every.*, count(*)" if shape == "key" else commas(f"max({name})" for name in columns(con))
     sql = f"SELECT {selected} FROM e JOIN every ON id = n GROUP BY ALL"
@@ -141,7 +141,9 @@ def joined(tmp_path, sql, *tables, flush=False):
 
 
 @pytest.mark.parametrize(
-    "rates", [["2", "0.4"], ["2", "0.4::DOUBLE", "3"], ["0.5", "0.25", "100"], ["0.5", "NULL::VARCHAR", "2"]], ids=str
+    "rates",
+    every(4, [["2", "0.4"], ["2", "0.4::DOUBLE", "3"], ["0.5", "0.25", "100"], ["0.5", "NULL::VARCHAR", "2"]]),
+    ids=str,
 )
 def test_a_table_whose_types_change(tmp_path, rates):
     select = "SELECT sum(v * rate), min(rate), count(DISTINCT rate)"

@@ -29,7 +29,7 @@ def change(folder, action, name, other=None):
             file.write(other)
 
 
-@pytest.mark.parametrize("case", every(3, ALL), ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", every(11, ALL), ids=lambda case: case["name"])
 def test_case(case, tmp_path):
     write(tmp_path, case)
     runs = []

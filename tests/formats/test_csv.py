@@ -55,7 +55,7 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", every(5, FILES))
 def test_a_file_is_read_as_it_was_meant(name, tmp_path):
     content, rows = FILES[name]
     (tmp_path / "t.csv").write_bytes(content.encode())
@@ -196,7 +196,7 @@ def read_in_pieces(data, cuts, options, most_rows):
     return found
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", every(5, KINDS))
 def test_any_bytes_cut_anywhere_give_the_same_rows_and_rejects(kind):
     start, settings, pieces = KINDS[kind]
     options = Options(format="csv" if settings else kind, csv=settings, on_error="skip")
@@ -209,6 +209,7 @@ def test_any_bytes_cut_anywhere_give_the_same_rows_and_rejects(kind):
 
 
 @pytest.mark.parametrize("seed", every(3, range(3)))
+@pytest.mark.long
 def test_any_bytes_give_rows_or_a_message(seed, tmp_path):
     rng = random.Random(seed)
     for _ in range(25):

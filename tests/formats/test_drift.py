@@ -7,7 +7,7 @@ from datetime import datetime
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from support import append, oracle, query, read_ndjson, refusal, run_rows
+from support import append, every, oracle, query, read_ndjson, refusal, run_rows
 
 import ubik_duck
 
@@ -35,7 +35,7 @@ def write(path, rows):
 
 
 @pytest.mark.parametrize(
-    ("kind", "scale"), [("ndjson", 1), ("ndjson", 10**3), ("csv", 10**6), ("parquet", 10**3), ("csv", 10**9)]
+    ("kind", "scale"), every(3, [("ndjson", 1), ("ndjson", 10**3), ("csv", 10**6), ("parquet", 10**3), ("csv", 10**9)])
 )
 def test_an_epochs_unit_belongs_to_its_column(tmp_path, kind, scale):
     times = TIMES + [datetime(9999, 12, 31, 23, 59, 59)] * (scale < 10**9)
@@ -68,17 +68,20 @@ def test_a_column_with_two_units_is_not_guessed_at():
 
 @pytest.mark.parametrize(
     ("zone", "hour"),
-    [
-        ("CET", 11),
-        ("CEST", 10),
-        ("EST", 17),
-        ("UTC", 12),
-        ("Europe/London", 11),
-        ("BST", None),
-        ("IST", None),
-        ("PST", None),
-        ("XYZ", None),
-    ],
+    every(
+        3,
+        [
+            ("CET", 11),
+            ("CEST", 10),
+            ("EST", 17),
+            ("UTC", 12),
+            ("Europe/London", 11),
+            ("BST", None),
+            ("IST", None),
+            ("PST", None),
+            ("XYZ", None),
+        ],
+    ),
 )
 @pytest.mark.parametrize("kind", ["TIMESTAMP", "TIMESTAMPTZ"])
 def test_a_zones_abbreviation_is_read_only_if_it_has_one_offset(zone, hour, kind):
@@ -88,13 +91,16 @@ def test_a_zones_abbreviation_is_read_only_if_it_has_one_offset(zone, hour, kind
 
 @pytest.mark.parametrize(
     ("sql", "rows"),
-    [
-        ("SELECT sum(o.p.v) FROM {}", [{"p": {"v": 2, "x": None}}, {"p": {"v": 2.5, "x": [1]}, "new": 1}]),
-        ("SELECT sum(o.v) FROM {}", [{"v": 2, "ref": 1}, {"v": 3, "ref": "x"}, {"v": 0.5, "ref": {"a": 1}}]),
-        ("SELECT sum(o[1].v) FROM {}", [[{"v": 2}], [{"v": 3, "w": 1}], [{"v": 0.5}]]),
-        ("SELECT max(o.p.v) FROM {}", [None, {"p": None}, {"p": {"v": 9}}, {"p": {"v": 10, "w": "x"}}]),
-        ("SELECT max(o) FROM {}", [{"a": 1}, {"a": 2, "b": 5}]),
-    ],
+    every(
+        5,
+        [
+            ("SELECT sum(o.p.v) FROM {}", [{"p": {"v": 2, "x": None}}, {"p": {"v": 2.5, "x": [1]}, "new": 1}]),
+            ("SELECT sum(o.v) FROM {}", [{"v": 2, "ref": 1}, {"v": 3, "ref": "x"}, {"v": 0.5, "ref": {"a": 1}}]),
+            ("SELECT sum(o[1].v) FROM {}", [[{"v": 2}], [{"v": 3, "w": 1}], [{"v": 0.5}]]),
+            ("SELECT max(o.p.v) FROM {}", [None, {"p": None}, {"p": {"v": 9}}, {"p": {"v": 10, "w": "x"}}]),
+            ("SELECT max(o) FROM {}", [{"a": 1}, {"a": 2, "b": 5}]),
+        ],
+    ),
 )
 def test_nested_fields_change_as_columns_do(tmp_path, sql, rows):
     for row in rows:
@@ -121,7 +127,7 @@ def test_evolve_refuses_a_field_that_kept_rows_lack(tmp_path):
     assert "o.w" in error.message
 
 
-@pytest.mark.parametrize("kind", ["ndjson", "csv", "parquet"])
+@pytest.mark.parametrize("kind", every(3, ["ndjson", "csv", "parquet"]))
 def test_a_star_stops_at_a_new_column_until_the_job_evolves(tmp_path, kind):
     (folder := tmp_path / "in").mkdir()
     job = {"checkpoint": tmp_path / "job", "to": f"duckdb://{tmp_path}/out.duckdb/t"}
@@ -164,7 +170,7 @@ def test_a_later_header_may_lack_a_column_only_if_the_user_says_so(tmp_path):
     assert run_rows(**job, csv={"union_by_name": True}) == [(5, 1)]
 
 
-@pytest.mark.parametrize("wrap", [lambda id: id, lambda id: {"id": id}])
+@pytest.mark.parametrize("wrap", every(2, [lambda id: id, lambda id: {"id": id}]))
 def test_integers_that_the_state_holds_are_never_rounded(tmp_path, wrap):
     ids = [1] * 30_000 + [2**53, 2**53 + 1] + [1] * 30_001
     source = append(tmp_path / "e.ndjson", ({"o": wrap(id), "pad": "x" * 20} for id in ids))
@@ -181,7 +187,7 @@ def test_integers_that_the_state_holds_are_never_rounded(tmp_path, wrap):
     assert run_rows(source=source, schema=advised, **job) == [(0.5, 1), (2**53 + 1, 2)]
 
 
-@pytest.mark.parametrize("kind", ["ndjson", "csv", "parquet"])
+@pytest.mark.parametrize("kind", every(3, ["ndjson", "csv", "parquet"]))
 def test_hive_folders_give_the_columns_that_duckdb_finds(tmp_path, kind):
     for number, folder in enumerate(["day=2026-01-01/n=1/city=a%2Fb", "day=2026-01-02/n=NULL/city=007"]):
         (tmp_path / folder).mkdir(parents=True)

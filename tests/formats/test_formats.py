@@ -8,7 +8,7 @@ import random
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from support import append, refusal, run_rows, ubik
+from support import append, every, refusal, run_rows, ubik
 
 import ubik_duck
 from ubik_duck.formats import text
@@ -80,15 +80,22 @@ ENCODINGS = {
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [(name, "plain") for name in TEXTS]
-    + [(name, encoding) for name in ("a.ndjson", "pretty array.txt", "title.csv") for encoding in list(ENCODINGS)[1:]],
+    every(
+        4,
+        [(name, "plain") for name in TEXTS]
+        + [
+            (name, encoding)
+            for name in ("a.ndjson", "pretty array.txt", "title.csv")
+            for encoding in list(ENCODINGS)[1:]
+        ],
+    ),
 )
 def test_a_variant_gives_the_clean_result(tmp_path, name, encoding):
     (tmp_path / name).write_bytes(ENCODINGS[encoding](TEXTS[name]))
     assert run_rows(SQL, f"file://{tmp_path / name}") == EXPECTED
 
 
-@pytest.mark.parametrize("kind", ["ndjson", "json", "csv"])
+@pytest.mark.parametrize("kind", every(3, ["ndjson", "json", "csv"]))
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2, 3))])
 def test_where_a_chunk_is_cut_never_changes_the_rows(tmp_path, monkeypatch, kind, seed):
     rng = random.Random(seed)
@@ -113,7 +120,7 @@ def test_where_a_chunk_is_cut_never_changes_the_rows(tmp_path, monkeypatch, kind
     assert got == rows
 
 
-@pytest.mark.parametrize("name", ["t.parquet", "t.csv.gz", "t.utf16"])
+@pytest.mark.parametrize("name", every(3, ["t.parquet", "t.csv.gz", "t.utf16"]))
 def test_a_file_that_cannot_be_sought_resumes_exactly(tmp_path, name):
     path, lines = tmp_path / name, "v\n" + "".join(f"{v}\n" for v in range(10))
     parquet.write_table(pa.table({"v": range(10)}), path, row_group_size=4)
@@ -144,18 +151,21 @@ def test_an_empty_file_is_an_empty_stream(tmp_path, content):
 
 @pytest.mark.parametrize(
     ("content", "names", "rows"),
-    [
-        (",name\n0,x\n1,y\n", ["column0", "name"], 2),
-        ("k,v\na,1,\nb,2,\n", ["k", "v", "column2"], 2),
-        ("a,b,\n1,x\n2,y\n", ["a", "b"], 2),
-        ("k,v,,\na,1,,\nb,2,,note\n", ["k", "v", "column2", "column3"], 2),
-        ("Sales report, January\nk,v\na,1\n", ["k", "v"], 1),
-        ("Sales, by year\nregion,2023,2024\nEU,1,2\n", ["region", "2023", "2024"], 1),
-        ("# one\n# two\n# three\nk,v\na,1\nb,2\nc,3\n", ["k", "v"], 3),
-        ("name\nSmith; John\nDoe\nRoe\n", ["name"], 3),
-        ("v\n1,5\n2,5\n", ["v"], 2),
-        ("k, v\na,1\nb,2\n", ["k", "v"], 2),
-    ],
+    every(
+        4,
+        [
+            (",name\n0,x\n1,y\n", ["column0", "name"], 2),
+            ("k,v\na,1,\nb,2,\n", ["k", "v", "column2"], 2),
+            ("a,b,\n1,x\n2,y\n", ["a", "b"], 2),
+            ("k,v,,\na,1,,\nb,2,,note\n", ["k", "v", "column2", "column3"], 2),
+            ("Sales report, January\nk,v\na,1\n", ["k", "v"], 1),
+            ("Sales, by year\nregion,2023,2024\nEU,1,2\n", ["region", "2023", "2024"], 1),
+            ("# one\n# two\n# three\nk,v\na,1\nb,2\nc,3\n", ["k", "v"], 3),
+            ("name\nSmith; John\nDoe\nRoe\n", ["name"], 3),
+            ("v\n1,5\n2,5\n", ["v"], 2),
+            ("k, v\na,1\nb,2\n", ["k", "v"], 2),
+        ],
+    ),
 )
 def test_no_row_is_taken_for_the_header(tmp_path, content, names, rows):
     (tmp_path / "t.csv").write_text(content)
@@ -225,18 +235,21 @@ def test_epoch_numbers_are_times_where_a_time_is_needed(scale):
 
 @pytest.mark.parametrize(
     ("odd", "sql", "expected"),
-    [
-        ({"v": 0.5}, "SELECT sum(v) FROM t", 59_999.5),
-        ({"v": 2**70}, "SELECT sum(v) FROM t", 2**70 + 59_999),
-        ({"v": 2**53 + 1}, "SELECT max(v) FROM t", 2**53 + 1),
-        ({"v": "7"}, "SELECT sum(v) FROM t", 60_006),
-        ({"v": "A7"}, "SELECT count(DISTINCT v) FROM t", 2),
-        ({"V": 2}, "SELECT sum(v) FROM t", 60_001),
-        ({"late": 3}, "SELECT sum(late) FROM t", 3),
-        ({"none": "x"}, "SELECT max(none) FROM t", "x"),
-        ({"s": {"a": 0.5}}, "SELECT sum(s.a) FROM t", 59_999.5),
-        ({"s": {"b": 4}}, "SELECT sum(s.b) FROM t", 4),
-    ],
+    every(
+        4,
+        [
+            ({"v": 0.5}, "SELECT sum(v) FROM t", 59_999.5),
+            ({"v": 2**70}, "SELECT sum(v) FROM t", 2**70 + 59_999),
+            ({"v": 2**53 + 1}, "SELECT max(v) FROM t", 2**53 + 1),
+            ({"v": "7"}, "SELECT sum(v) FROM t", 60_006),
+            ({"v": "A7"}, "SELECT count(DISTINCT v) FROM t", 2),
+            ({"V": 2}, "SELECT sum(v) FROM t", 60_001),
+            ({"late": 3}, "SELECT sum(late) FROM t", 3),
+            ({"none": "x"}, "SELECT max(none) FROM t", "x"),
+            ({"s": {"a": 0.5}}, "SELECT sum(s.a) FROM t", 59_999.5),
+            ({"s": {"b": 4}}, "SELECT sum(s.b) FROM t", 4),
+        ],
+    ),
 )
 def test_one_odd_value_far_into_a_file_just_works(tmp_path, odd, sql, expected):
     usual = json.dumps({"v": 1, "none": None, "s": {"a": 1}})
@@ -294,7 +307,7 @@ def test_limits(tmp_path, monkeypatch, line):
     assert run_rows("SELECT sum(v) FROM t", source, on_error="skip") == [(3,)]
 
 
-@pytest.mark.parametrize("count", [1, 1200])
+@pytest.mark.parametrize("count", every(2, [1, 1200]))
 def test_names_and_values_stay_text(tmp_path, count):
     name, value = "a\"; DROP TABLE 'x' --{0}/~.$", "'); SELECT \"<b>\\"
     source = append(tmp_path / "t.ndjson", [{name: value}] * count)
@@ -309,7 +322,7 @@ def test_names_and_values_stay_text(tmp_path, count):
     assert json.loads(done.stdout) == {name: value, "m": {"1": value}}
 
 
-@pytest.mark.parametrize("select", ["o", "o.p", "unnest(o.ps)"])
+@pytest.mark.parametrize("select", every(3, ["o", "o.p", "unnest(o.ps)"]))
 def test_an_object_used_whole_has_a_field_that_the_samples_missed(tmp_path, select):
     inner = [{"a": 1} | ({"z": 5} if i == 15_123 else {}) for i in range(30_000)]
     source = append(tmp_path / "t.ndjson", ({"i": i, "o": {"p": p, "ps": [p]}} for i, p in enumerate(inner)))

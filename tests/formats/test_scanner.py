@@ -226,7 +226,7 @@ def by_sql_alone(monkeypatch, con, schema, payload):
         return Decoder(con, schema, explains=True).decode(payload)
 
 
-@pytest.mark.parametrize("seed", every(10, range(int(os.environ.get("SEEDS", 200)))))
+@pytest.mark.parametrize("seed", every(29, range(int(os.environ.get("SEEDS", 200)))))
 def test_every_way_gives_the_same_rows_and_rejects(seed, monkeypatch):
     rng, con = random.Random(seed), open_threadless()
     marks = Delimited(rng.choice(",;\t-"), '"', rng.choice('""\\')) if seed % 3 == 2 else None

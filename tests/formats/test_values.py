@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from support import append, oracle, query, read_ndjson, refusal, run_rows
+from support import append, every, oracle, query, read_ndjson, refusal, run_rows
 
 import ubik_duck
 from ubik_duck.duck import results
@@ -40,7 +40,7 @@ def test_keys_that_differ_in_case_are_named_as_in_duckdb(ndjson):
 
 
 @pytest.mark.parametrize("count", [2, 1500])
-@pytest.mark.parametrize(("selected", "each"), [("sum(E_1)", 7), ("count(e)", 1), ("sum(E_1) + count(e)", 8)])
+@pytest.mark.parametrize(("selected", "each"), every(3, [("sum(E_1)", 7), ("count(e)", 1), ("sum(E_1) + count(e)", 8)]))
 def test_keys_that_differ_in_case_stay_apart_in_a_later_run(ndjson, tmp_path, count, selected, each):
     sql, job = f"SELECT {selected} AS n FROM x", tmp_path / "job.duckdb"
     ubik_duck.stream(sql, ndjson({"e": "a", "E": 7}), checkpoint=job, flush=False).run()
@@ -111,15 +111,18 @@ def test_the_advice_for_an_abbreviated_zone_gives_the_right_time(ndjson):
 
 @pytest.mark.parametrize(
     ("settings", "lines"),
-    [
-        ({"dateformat": "%m/%d/%Y"}, ["01/02/2026;x", ";y"]),
-        ({"dateformat": "%m.%d.%Y"}, ["01.02.2026;1"]),
-        ({"dateformat": "%Y-%d-%m"}, ["2026-01-02;1"]),
-        ({"dateformat": "%d/%m/%y", "timestampformat": "%d/%m/%Y %Hh%M"}, ["01/02/26;01/02/2026 13h05"]),
-        ({"dateformat": "%d/%m/%Y"}, ["01/02/2026;1", "01/13/2026;2"]),
-        ({"decimal_separator": ","}, ["1,234;1.5", "2;2.5"]),
-        ({"decimal_separator": "."}, ["1.234;1,5"]),
-    ],
+    every(
+        4,
+        [
+            ({"dateformat": "%m/%d/%Y"}, ["01/02/2026;x", ";y"]),
+            ({"dateformat": "%m.%d.%Y"}, ["01.02.2026;1"]),
+            ({"dateformat": "%Y-%d-%m"}, ["2026-01-02;1"]),
+            ({"dateformat": "%d/%m/%y", "timestampformat": "%d/%m/%Y %Hh%M"}, ["01/02/26;01/02/2026 13h05"]),
+            ({"dateformat": "%d/%m/%Y"}, ["01/02/2026;1", "01/13/2026;2"]),
+            ({"decimal_separator": ","}, ["1,234;1.5", "2;2.5"]),
+            ({"decimal_separator": "."}, ["1.234;1,5"]),
+        ],
+    ),
 )
 def test_csv_settings_give_what_read_csv_gives(csv, settings, lines):
     path = csv("a;b", *lines)
@@ -135,7 +138,7 @@ def test_a_decimal_comma_holds_where_commas_delimit(csv):
     ]
 
 
-@pytest.mark.parametrize("schema", [None, "t TIMESTAMPTZ"])
+@pytest.mark.parametrize("schema", every(2, [None, "t TIMESTAMPTZ"]))
 def test_a_format_is_kept_in_the_checkpoint_and_is_strict(csv, tmp_path, schema):
     job = {"checkpoint": tmp_path / "job.duckdb", "schema": schema}
     sql = "SELECT month(t) AS m, hour(t) AS h FROM e"
@@ -183,13 +186,16 @@ def test_sinks_follow_a_widened_column(ndjson, tmp_path):
 
 @pytest.mark.parametrize(
     ("selected", "first", "options"),
-    [
-        ("v // 4", 10, {}),
-        ("v::VARCHAR", 10, {}),
-        ("v", 2**53 + 1, {}),
-        ("v", 10, {"schema": "v BIGINT"}),
-        ("v", 10, {"to": "parquet://out"}),
-    ],
+    every(
+        3,
+        [
+            ("v // 4", 10, {}),
+            ("v::VARCHAR", 10, {}),
+            ("v", 2**53 + 1, {}),
+            ("v", 10, {"schema": "v BIGINT"}),
+            ("v", 10, {"to": "parquet://out"}),
+        ],
+    ),
 )
 def test_widening_never_changes_what_was_delivered(ndjson, tmp_path, monkeypatch, selected, first, options):
     monkeypatch.chdir(tmp_path)

@@ -8,7 +8,7 @@ import shutil
 import duckdb
 import pyarrow as pa
 import pytest
-from support import append, at, query, read_ndjson, refusal, run_rows, ubik
+from support import append, at, every, query, read_ndjson, refusal, run_rows, ubik
 
 import ubik_duck
 from ubik_duck.operators import aggregate
@@ -45,11 +45,14 @@ def test_a_later_run_emits_only_the_groups_that_changed(source, job):
 
 @pytest.mark.parametrize(
     ("sql", "first", "second"),
-    [
-        ("SELECT count(*) FROM e WHERE v > 50", [(0,)], []),
-        ("SELECT DISTINCT k FROM e", [("a",), ("b",)], [("c",)]),
-        (f"{TOTALS} ORDER BY total DESC", [("b", 9), ("a", 6)], [("a", 7), ("c", 1)]),
-    ],
+    every(
+        3,
+        [
+            ("SELECT count(*) FROM e WHERE v > 50", [(0,)], []),
+            ("SELECT DISTINCT k FROM e", [("a",), ("b",)], [("c",)]),
+            (f"{TOTALS} ORDER BY total DESC", [("b", 9), ("a", 6)], [("a", 7), ("c", 1)]),
+        ],
+    ),
 )
 def test_nothing_is_said_twice(source, job, sql, first, second):
     assert run_rows(sql, source, checkpoint=job) == first
@@ -134,7 +137,7 @@ def test_a_rewritten_source_is_refused(source, job, tmp_path, rewrite):
     refuses_unchanged("SOURCE_CHANGED", job, TOTALS, source)
 
 
-@pytest.mark.parametrize("damage", ["empty", "text", "truncated", "scrambled", "foreign", "newer"])
+@pytest.mark.parametrize("damage", every(3, ["empty", "text", "truncated", "scrambled", "foreign", "newer"]))
 def test_a_file_that_cannot_be_read_is_refused(source, job, damage):
     run_rows(TOTALS, source, checkpoint=job)
     data = job.read_bytes()
@@ -181,7 +184,7 @@ def test_only_a_source_that_can_be_replayed_takes_a_checkpoint(job):
 
 @pytest.mark.parametrize("file", ["job.duckdb", "other.duckdb"])
 @pytest.mark.parametrize(
-    "sql", [TOTALS, "SELECT sum(v) FROM e GROUP BY k", "SELECT sum(v) FROM e", f"{TOTALS} ORDER BY 2 LIMIT 1"]
+    "sql", every(4, [TOTALS, "SELECT sum(v) FROM e GROUP BY k", "SELECT sum(v) FROM e", f"{TOTALS} ORDER BY 2 LIMIT 1"])
 )
 def test_a_table_holds_each_groups_last_row(source, job, tmp_path, file, sql):
     for _ in range(2):
@@ -218,7 +221,7 @@ def test_an_empty_result_still_makes_its_sink(source, job, tmp_path):
     assert (tmp_path / "out.csv").read_text() == "v\n10\n"
 
 
-@pytest.mark.parametrize("limit", [100_000, 1_200_000, 2_500_000])
+@pytest.mark.parametrize("limit", every(3, [100_000, 1_200_000, 2_500_000]))
 def test_after_a_full_disk_the_next_run_completes(tmp_path, job, limit):
     source = append(tmp_path / "e.ndjson", [{"v": i} for i in range(3000)])
     args = [

@@ -105,7 +105,7 @@ CHANGING = [
 ]
 
 
-@pytest.mark.parametrize(("old", "new", "options"), every(7, CHANGING))
+@pytest.mark.parametrize(("old", "new", "options"), every(9, CHANGING))
 def test_a_table_mirrors_the_new_query(job, old, new, options):
     job.run(old, to=job.to, **options)
     job.grow()

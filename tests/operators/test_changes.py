@@ -12,7 +12,7 @@ import ubik_duck
 TOTALS = "(SELECT k, g, count(*) AS n, sum(v) AS total, sum(x) AS real FROM e GROUP BY k, g)"
 
 
-@pytest.mark.parametrize("seed", every(20, range(60)))
+@pytest.mark.parametrize("seed", every(60, range(60)))
 def test_changing_steps_compose(seed, tmp_path):
     rng, sql = random.Random(seed), "SELECT k, g, v FROM e"
     for layer in rng.sample(LAYERS, rng.randint(2, 5)):

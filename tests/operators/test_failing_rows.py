@@ -125,7 +125,7 @@ def options(request, way):
 WAYS = ("plain", "changes", "shards", "changes in shards")
 
 
-@pytest.mark.parametrize(("name", "way"), every(9, [(name, way) for name in CASES for way in WAYS]))
+@pytest.mark.parametrize(("name", "way"), every(52, [(name, way) for name in CASES for way in WAYS]))
 def test_the_row_is_named_and_then_skipped(tmp_path, name, options):
     sql, without, shown = CASES[name]
     job = FailingJob(tmp_path, sql, **options)
@@ -173,7 +173,7 @@ def numbered(keys):
     return [{"k": k, "v": k + 1} for k in keys]
 
 
-@pytest.mark.parametrize("way", ["changes", "changes in shards"])
+@pytest.mark.parametrize("way", every(2, ["changes", "changes in shards"]))
 def test_a_row_that_fails_in_passing_stops_nothing(tmp_path, monkeypatch, options):
     monkeypatch.setattr(spool, "_HELD_BYTES", 0)
     job = FailingJob(tmp_path, IN_PASSING, numbered(range(20)), numbered(reversed(range(30))), **options)
@@ -192,7 +192,7 @@ def test_a_batch_that_grows_is_read_again_for_wider_types(tmp_path):
     assert job.result == job.duckdbs(job.sql)
 
 
-@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize("follow", every(2, [False, True]))
 def test_a_job_stops_where_its_input_has_no_answer_and_goes_on_once_it_has(tmp_path, follow):
     job = FailingJob(tmp_path, IN_PASSING, numbered(range(6)), numbered(range(5)), emit="changes", batch_rows=2)
     assert '"a.k":5' in refusal("BAD_ROW", job.run, follow=follow).message

@@ -31,7 +31,7 @@ def duckdbs(sql, source):
     return query(con, sql)
 
 
-@pytest.mark.parametrize("sql", QUERIES)
+@pytest.mark.parametrize("sql", every(3, QUERIES))
 def test_rows_that_wait_on_disk_keep_their_values_and_order(source, sql):
     assert run_rows(sql, source, tables=TABLES, memory_limit="200MB", batch_rows=25) == duckdbs(sql, source)
 

@@ -43,7 +43,7 @@ def random_join(rng):
     return sql, not is_bounded and kind != "INNER"
 
 
-@pytest.mark.parametrize("seed", every(60, range(120)))
+@pytest.mark.parametrize("seed", every(120, range(120)))
 def test_random_joins(seed, tmp_path):
     sql, changes = random_join(rng := random.Random(seed))
     rows, outcomes = {name: list(random_rows(rng, 40)) for name in "ab"}, []
@@ -72,6 +72,7 @@ def random_composition(rng, depth):
 
 
 @pytest.mark.parametrize("seed", every(60, range(60)))
+@pytest.mark.long
 def test_random_compositions(seed, tmp_path):
     rng = random.Random(seed)
     sql, rows = random_composition(rng, 3), {name: list(random_rows(rng, 30)) for name in "abc"}

@@ -62,7 +62,7 @@ OVER_WINDOWS = [
 ]
 
 
-@pytest.mark.parametrize(("window", "sql", "one_shot"), every(23, OVER_WINDOWS))
+@pytest.mark.parametrize(("window", "sql", "one_shot"), every(30, OVER_WINDOWS))
 def test_results_of_windows_have_event_time(window, sql, one_shot, tmp_path):
     rng, counts, con = random.Random(window + sql), COUNTS.format(WINDOWS[window]), oracle()
     rows = random_rows(rng, 60)

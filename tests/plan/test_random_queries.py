@@ -103,7 +103,7 @@ def generate(rng, delay):
     return spelled(table, groups, 0), spelled(placed, bounds, 1)
 
 
-@pytest.mark.parametrize("seed", every(12, range(int(os.environ.get("UBIK_SEEDS", 60)))))
+@pytest.mark.parametrize("seed", every(60, range(int(os.environ.get("UBIK_SEEDS", 60)))))
 def test_a_generated_query(seed, tmp_path):
     rng = random.Random(seed)
     delay = rng.choice([0, 4, 60])
@@ -222,7 +222,7 @@ def tables():
     return con, source
 
 
-@pytest.mark.parametrize("seed", every(4, range(int(os.environ.get("UBIK_SEEDS", 80)))))
+@pytest.mark.parametrize("seed", every(12, range(int(os.environ.get("UBIK_SEEDS", 80)))))
 def test_names_ties_and_depth_mean_what_they_do_in_duckdb(seed, tables):
     (con, source), rng = tables, random.Random(seed)
     while True:

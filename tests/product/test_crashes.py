@@ -8,6 +8,7 @@ from support import every
 
 
 @pytest.mark.parametrize("sink", every(5, SINKS))
+@pytest.mark.long
 def test_a_kill_at_one_step_after_another(sink):
     assert torture(sink, "counts", 1, ({"step": step} for step in range(1, 17))) >= 12
 

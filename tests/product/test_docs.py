@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, oracle, ubik
+from support import ROOT, every, oracle, ubik
 
 import ubik_duck
 from ubik_duck.options import DECLARED
@@ -27,13 +27,13 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("block", blocks("python"))
+@pytest.mark.parametrize("block", every(4, blocks("python")))
 def test_python_examples_run(block, folder):
     done = subprocess.run([sys.executable, "-c", block], cwd=folder, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("block", blocks("sh"))
+@pytest.mark.parametrize("block", every(7, blocks("sh")))
 def test_commands_print_what_is_shown(block, folder):
     command, *shown = block.splitlines()
     assert ubik(*shlex.split(command)[1:], cwd=folder).stdout.splitlines() == [line[2:] for line in shown]

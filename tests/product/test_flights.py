@@ -16,7 +16,7 @@ def departures(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("minutes", "batch_rows"), every(2, [(60, 30_000), (0, None)]))
-@pytest.mark.parametrize("window", flights.WINDOWS)
+@pytest.mark.parametrize("window", every(2, flights.WINDOWS))
 def test_results_and_late_counts_equal_duckdbs(departures, window, minutes, batch_rows):
     results, late = flights.streamed(departures, window, minutes, batch_rows)
     assert late
@@ -30,6 +30,7 @@ def test_the_csv_file_runs_as_it_is(tmp_path):
     assert_close(run_rows(sql, path), query(con, sql))
 
 
+@pytest.mark.long
 def test_the_notebook_runs_in_a_real_kernel(departures):
     notebook = nbformat.read(ROOT / "examples" / "flights.ipynb", 4)
     nbclient.execute(notebook, cwd=str(ROOT / "examples"), timeout=120)

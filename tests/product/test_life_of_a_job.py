@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pyarrow as pa
+import pytest
 from support import UBIK, append, at, in_any_order, oracle, query, read_ndjson, ubik, wait_until
 from support.metrics import scrape
 
@@ -42,6 +43,7 @@ def running(folder, *flags, ending):
         process.wait(30)
 
 
+@pytest.mark.long
 def test_the_sink_is_duckdbs_answer_over_the_rows_that_were_not_late(tmp_path):
     checkpoint, port, con, rows = str(tmp_path / "job.duckdb"), free_port(), ubik_duck.connect(), []
 

@@ -96,7 +96,7 @@ def test_the_suite_is_whole():
     assert list(CASES) == [f"q{number}" for number in range(23)]
 
 
-@pytest.mark.parametrize("name", every(3, CASES))
+@pytest.mark.parametrize("name", every(12, CASES))
 def test_query(name, tmp_path):
     got = run_with_restart(CASES[name].sql, tmp_path, tables={"side_input": SIDE_INPUT})
     assert len(got)

@@ -6,7 +6,7 @@ import random
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from support import append, assert_close, oracle, query, read_ndjson, run_rows
+from support import append, assert_close, every, oracle, query, read_ndjson, run_rows
 
 import ubik_duck
 from ubik_duck.connectors.files import bundling
@@ -40,7 +40,7 @@ def write_small_file(path, rng, first):
     return path.write_text("\n".join(lines) + rng.choice(["", "\n"]))
 
 
-@pytest.mark.parametrize("kind", ["ndjson", "csv", "parquet"])
+@pytest.mark.parametrize("kind", every(3, ["ndjson", "csv", "parquet"]))
 def test_small_files_give_the_same_results_and_rejects_when_joined(tmp_path, monkeypatch, kind):
     rng, folder = random.Random(kind), tmp_path / "in"
     folder.mkdir()

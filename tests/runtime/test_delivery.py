@@ -10,7 +10,7 @@ import warnings
 import duckdb
 import pyarrow as pa
 import pytest
-from support import UBIK, append, oracle, query, refusal, run_rows, ubik
+from support import UBIK, append, every, oracle, query, refusal, run_rows, ubik
 
 import ubik_duck
 
@@ -70,6 +70,7 @@ def test_a_table_casts_in_utc_whatever_the_machines_zone(tmp_path):
         assert query(con, "SELECT epoch(ts) % 86400 / 3600 FROM out") == [(12,)]
 
 
+@pytest.mark.long
 def test_a_followed_job_outlasts_a_reader_that_holds_its_table(tmp_path, monkeypatch):
     monkeypatch.setattr("ubik_duck.connectors.sink.Sink.patience", 0.1)
     source, out = append(tmp_path / "e.ndjson", [{"k": "a"}]), tmp_path / "out.duckdb"
@@ -121,7 +122,9 @@ def every_type():
     yield "variant", "VARIANT", "variant_text::BIGINT::VARIANT", ["1", "2", None]
 
 
-@pytest.mark.parametrize("sink", ["{}/out.ndjson", "{}/out.csv", "parquet://{}/out", "duckdb://{}/out.duckdb/out"])
+@pytest.mark.parametrize(
+    "sink", every(4, ["{}/out.ndjson", "{}/out.csv", "parquet://{}/out", "duckdb://{}/out.duckdb/out"])
+)
 def test_every_type_arrives_whole_or_is_refused_at_plan_time(tmp_path, sink):
     types = {name: rest for name, *rest in every_type()}
     source, to = pa.table({f"{name}_text": texts for name, (_, _, texts) in types.items()}), sink.format(tmp_path)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from crash.rotating import rotate
-from support import UBIK, append, at, refusal, run_rows
+from support import UBIK, append, at, every, refusal, run_rows
 
 import ubik_duck
 
@@ -70,7 +70,7 @@ def test_a_folder_gains_files(tmp_path):
         assert take(batches, 1) == values(3)
 
 
-@pytest.mark.parametrize("deleted", [False, True])
+@pytest.mark.parametrize("deleted", every(2, [False, True]))
 def test_rotation_is_followed(tmp_path, deleted):
     source = append(tmp_path / "e.log", values(1))
     with ubik_duck.stream(VALUES, source, follow=True) as stream:
@@ -83,7 +83,7 @@ def test_rotation_is_followed(tmp_path, deleted):
         assert take(batches, 1) == values(4)
 
 
-@pytest.mark.parametrize("pattern", ["e.log", "e.log*", "*.log"])
+@pytest.mark.parametrize("pattern", every(3, ["e.log", "e.log*", "*.log"]))
 def test_rotations_while_the_job_is_stopped(tmp_path, pattern):
     source, job = str(tmp_path / "e.log"), (VALUES, tmp_path / pattern)
     append(source, values(0))
@@ -120,7 +120,7 @@ def test_a_rotated_file_that_is_compressed_is_not_read_twice(tmp_path):
 
 @pytest.mark.parametrize("follow", [False, True])
 @pytest.mark.parametrize("pattern", ["logs", "logs/e.log"])
-@pytest.mark.parametrize("style", ["rename", "compress", "delaycompress"])
+@pytest.mark.parametrize("style", every(3, ["rename", "compress", "delaycompress"]))
 def test_logrotate_loses_and_repeats_nothing(tmp_path, style, pattern, follow):
     (tmp_path / "logs").mkdir()
     log, rng, count = append(tmp_path / "logs/e.log", values(0)), random.Random(style + pattern), 1
@@ -140,7 +140,7 @@ def test_logrotate_loses_and_repeats_nothing(tmp_path, style, pattern, follow):
             assert got == values(*range(first, count))
 
 
-@pytest.mark.parametrize("style", ["rename", "compress"])
+@pytest.mark.parametrize("style", every(2, ["rename", "compress"]))
 def test_a_log_that_was_empty_when_the_job_stopped_is_rotated(tmp_path, style):
     log, seen = append(tmp_path / "e.log", values(0)), []
     for v in (1, 2, 3):
@@ -158,7 +158,7 @@ def test_another_logs_rotations_are_left_alone(tmp_path):
     assert run_rows(**job) == []
 
 
-@pytest.mark.parametrize("moved_to", ["done/current.ndjson", "2026-01-01.ndjson"])
+@pytest.mark.parametrize("moved_to", every(2, ["done/current.ndjson", "2026-01-01.ndjson"]))
 def test_a_file_moved_within_the_source_is_not_read_twice(tmp_path, moved_to):
     (tmp_path / "done").mkdir()
     job = {"sql": VALUES, "source": tmp_path, "checkpoint": tmp_path / "job.duckdb"}
@@ -228,7 +228,7 @@ def test_a_slow_consumer_holds_the_reader_back():
         assert len(next(batches))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", every(2, [signal.SIGINT, signal.SIGTERM]))
 def test_a_signal_commits_and_does_not_flush(tmp_path, number):
     source, job = append(tmp_path / "e.ndjson", [at(1), at(11)]), tmp_path / "job.duckdb"
     command = [*UBIK, "--from", source, TENS, "--follow", "--checkpoint", job, "--stats"]

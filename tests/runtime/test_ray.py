@@ -37,7 +37,7 @@ def assert_same(name, got, expected):
     assert_close(arrange(got), arrange(expected))
 
 
-@pytest.mark.parametrize("name", every(3, QUERIES))
+@pytest.mark.parametrize("name", every(10, QUERIES))
 def test_results_and_late_rows_are_the_local_ones(source, tmp_path, name):
     local, remote = (
         run_rows(QUERIES[name], source, executor=on, rejects=tmp_path / on, **OPTIONS) for on in ("local", "ray")

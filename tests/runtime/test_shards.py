@@ -68,7 +68,7 @@ def job(tmp_path):
     return ShardedJob(tmp_path, TOTALS)
 
 
-@pytest.mark.parametrize("name", every(5, ALL))
+@pytest.mark.parametrize("name", every(11, ALL))
 def test_results_their_order_and_late_rows_are_the_local_ones(tmp_path, monkeypatch, name):
     monkeypatch.setattr(text, "CHUNK_BYTES", 3000)
     source = append(tmp_path / "e.ndjson", ROWS)
@@ -77,7 +77,7 @@ def test_results_their_order_and_late_rows_are_the_local_ones(tmp_path, monkeypa
     assert read_ndjson(tmp_path / "3") == read_ndjson(tmp_path / "0")
 
 
-@pytest.mark.parametrize("name", every(6, reversed(ALL)))
+@pytest.mark.parametrize("name", every(11, reversed(ALL)))
 def test_the_number_of_shards_changes_between_runs(tmp_path, name):
     job, got = ShardedJob(tmp_path, ALL[name]), []
     for shards in (2, 3, 0, 1, 2):
@@ -86,7 +86,7 @@ def test_the_number_of_shards_changes_between_runs(tmp_path, name):
     assert_close(*((sorted(rows, key=repr) if name in IN_ANY_ORDER else rows) for rows in (got, job.unbroken())))
 
 
-@pytest.mark.parametrize("name", every(4, changing.QUERIES))
+@pytest.mark.parametrize("name", every(7, changing.QUERIES))
 def test_changes_add_up_to_duckdbs_answer(tmp_path, name):
     job, con = ShardedJob(tmp_path, changing.QUERIES[name]), oracle()
     changes = [row for shards in (3, 0, 2) for row in job.run(shards, 80, emit="changes", batch_rows=45)]
@@ -105,7 +105,7 @@ def test_each_key_is_in_one_shard_and_none_in_the_checkpoint(job):
     assert sorted(itertools.chain(*keys)) == [(key,) for key in range(20)]
 
 
-@pytest.mark.parametrize(("name", "step"), every(9, itertools.product(("counts", "dedup", "joined"), range(1, 18, 2))))
+@pytest.mark.parametrize(("name", "step"), every(27, itertools.product(("counts", "dedup", "joined"), range(1, 18, 2))))
 def test_an_actor_is_lost_before_or_after_any_call(tmp_path, monkeypatch, inline_ray, name, step):
     job, calls, answer = ShardedJob(tmp_path, ALL[name]), itertools.count(), inline_ray.Actor.on_call
     lost = []
@@ -175,7 +175,9 @@ def test_a_stale_actor_cannot_write(job):
 
 
 @pytest.mark.parametrize("shards", every(2, [2, 0]))
-@pytest.mark.parametrize("harm", ["is missing", "is older", "is newer", "is a copy of another", "cannot be read"])
+@pytest.mark.parametrize(
+    "harm", every(5, ["is missing", "is older", "is newer", "is a copy of another", "cannot be read"])
+)
 def test_a_wrong_shard_is_refused_before_anything_is_written(job, tmp_path_factory, harm, shards):
     job.run(2, 50)
     first, second = job.shards()

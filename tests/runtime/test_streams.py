@@ -228,7 +228,7 @@ def test_the_jobs_schema_applies_where_the_column_is(streams):
 @pytest.mark.parametrize(
     ("sql", "empty"),
     every(
-        2,
+        8,
         [
             (PAID, ["pay"]),
             (PAID, ["orders"]),
@@ -320,7 +320,7 @@ def test_a_stream_that_has_ended_holds_nothing_back(tmp_path, run):
     live.put(None)
 
 
-@pytest.mark.parametrize("sql", every(2, [PAID, TENS, ASOF]))
+@pytest.mark.parametrize("sql", every(3, [PAID, TENS, ASOF]))
 def test_a_stream_far_ahead_of_a_quiet_one_waits(sql, tmp_path, run, monkeypatch):
     monkeypatch.setattr(schedule, "_MOST_ROWS_AHEAD", 20)
     monkeypatch.setattr(schedule, "_WARNING_SECONDS", 0.1)

@@ -5,7 +5,7 @@ import os
 import random
 
 import pytest
-from support import append, at, read_ndjson, refusal, run_rows, ubik
+from support import append, at, every, read_ndjson, refusal, run_rows, ubik
 
 import ubik_duck
 from ubik_duck.operators import windows
@@ -57,7 +57,7 @@ def test_a_failing_expression_names_its_row(tmp_path):
     assert run_rows(sql, source, on_error="skip") == [(3,)]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", every(5, range(5)))
 def test_max_skew_is_judged_row_by_row_across_restarts(tmp_path, seed):
     rng = random.Random(seed)
     times = [rng.choice([i, i, i + 500, i + 40_000]) + 3000 * (i > 15) for i in range(30)]

@@ -50,9 +50,14 @@ def assert_close(got, expected, note=""):
 
 
 def every(step, cases):
-    """Parameters of which `make test` takes one in so many, and `make test-all` the rest too."""
-    values = (case if isinstance(case, tuple) else (case,) for case in cases)
-    return [pytest.param(*each, marks=pytest.mark.long if i % step else ()) for i, each in enumerate(values)]
+    """Return parameters of which `make test` takes one in `step`, and `make test-all` the rest too."""
+
+    def marked(case, marks):
+        if isinstance(case, type(pytest.param())):
+            return pytest.param(*case.values, id=case.id, marks=[*case.marks, *marks])
+        return pytest.param(*case if isinstance(case, tuple) else [case], marks=marks)
+
+    return [marked(case, [pytest.mark.long] if i % step else []) for i, case in enumerate(cases)]
 
 
 def in_any_order(rows):

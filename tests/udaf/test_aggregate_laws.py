@@ -34,7 +34,7 @@ def make_rows(rng, count):
     return pa.Table.from_pylist([row | {"i": i} for i, row in enumerate(rows)], schema)
 
 
-@pytest.mark.parametrize("entry", every(3, BUILT_IN), ids=lambda entry: entry.name)
+@pytest.mark.parametrize("entry", every(13, BUILT_IN), ids=lambda entry: entry.name)
 def test_any_split_equals_duckdb(entry):
     rng = random.Random(entry.name)
     rows, con = make_rows(rng, 40), oracle()
@@ -72,7 +72,7 @@ def random_call(rng):
     return name, ", ".join(args)
 
 
-@pytest.mark.parametrize("seed", every(5, range(40)))
+@pytest.mark.parametrize("seed", every(20, range(40)))
 def test_a_random_chain_is_the_same_in_batches_and_through_stored_states(seed, tmp_path):
     rng = random.Random(seed)
     (name, args), rows, con = random_call(rng), make_rows(rng, 25), oracle()
@@ -87,9 +87,9 @@ def test_a_random_chain_is_the_same_in_batches_and_through_stored_states(seed, t
 
 
 @pytest.mark.parametrize(
-    "value", ["x * (1::HUGEINT << 100) + 1", "x::DECIMAL(30, 4)", "to_days(x)", "md5(x::VARCHAR)::UUID",
+    "value", every(3, ["x * (1::HUGEINT << 100) + 1", "x::DECIMAL(30, 4)", "to_days(x)", "md5(x::VARCHAR)::UUID",
               "[x, NULL]", "{a: x, b: 'q''\\\\,'}",
-              "x::VARCHAR::BLOB", "make_timestamp_ns(x)", "b::VARCHAR::ENUM('true', 'false')"]
+              "x::VARCHAR::BLOB", "make_timestamp_ns(x)", "b::VARCHAR::ENUM('true', 'false')"])
 )  # fmt: skip
 def test_a_state_of_any_type_survives_arrow_and_parquet(value, tmp_path):
     rows, con = make_rows(random.Random(1), 20), oracle()

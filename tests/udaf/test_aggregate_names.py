@@ -81,7 +81,7 @@ def test_a_compensated_sum_keeps_its_compensation(batch_rows):
     assert got == [(math.fsum(values), math.fsum(values) / len(values))]
 
 
-@pytest.mark.parametrize("odd", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("odd", every(3, [math.nan, math.inf, -math.inf]))
 def test_values_that_are_not_finite(odd):
     groups = [[odd], [odd, 1.0], [1.0, odd, 2.0, 5.0], [odd, odd], [1.0, odd]]
     rows = pa.Table.from_pylist(
@@ -127,7 +127,7 @@ def test_a_scalar_of_clickhouse_gets_duckdbs_spelling(call, spelling):
     assert spelling in error.hint
 
 
-@pytest.mark.parametrize("is_before_load", [True, False])
+@pytest.mark.parametrize("is_before_load", every(2, [True, False]))
 def test_a_users_macro_is_not_hidden(is_before_load):
     con = oracle() if is_before_load else ubik_duck.load(oracle())
     con.execute("CREATE MACRO uniq(l) AS list_distinct(l); CREATE MACRO topKIf(x) AS -x; CREATE MACRO sumArray(l) AS 7")
@@ -163,7 +163,7 @@ def test_aggregates_of_null_and_of_whole_rows():
         assert run_rows(sql, rows) == ubik_duck.sql(con, sql).fetchall() == query(con, sql)
 
 
-@pytest.mark.parametrize("setting", ["enable_external_access = false", "lock_configuration = true"])
+@pytest.mark.parametrize("setting", every(2, ["enable_external_access = false", "lock_configuration = true"]))
 def test_load_works_on_a_restricted_connection(setting):
     con = oracle()
     con.execute(f"SET {setting}")

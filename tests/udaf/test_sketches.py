@@ -4,7 +4,7 @@ import sys
 
 import pyarrow as pa
 import pytest
-from support import oracle, query, run_rows
+from support import every, oracle, query, run_rows
 
 from ubik_duck.udaf import sketches
 
@@ -30,13 +30,16 @@ def test_small_distinct_counts_of_any_type_are_exact(value):
 
 @pytest.mark.parametrize(
     "draw",
-    [
-        lambda rng: rng.lognormvariate(0, 3),
-        lambda rng: rng.choice([0.0, rng.gauss(0, 5)]),
-        lambda rng: rng.choice([-1, 1]) * 10 ** rng.uniform(-323, 308),
-        lambda rng: rng.randrange(1, 20_000) * 5e-324,
-        lambda rng: rng.uniform(0.9, 1) * sys.float_info.max,
-    ],
+    every(
+        3,
+        [
+            lambda rng: rng.lognormvariate(0, 3),
+            lambda rng: rng.choice([0.0, rng.gauss(0, 5)]),
+            lambda rng: rng.choice([-1, 1]) * 10 ** rng.uniform(-323, 308),
+            lambda rng: rng.randrange(1, 20_000) * 5e-324,
+            lambda rng: rng.uniform(0.9, 1) * sys.float_info.max,
+        ],
+    ),
 )
 def test_quantiles_are_within_their_bound(draw):
     rng, con = random.Random(3), oracle()

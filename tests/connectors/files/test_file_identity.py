@@ -55,7 +55,7 @@ def resume(logs, tmp_path):
 HISTORIES = itertools.product(("rename", "compress", "delaycompress"), ("", "e.log", "e.log*", "*.log"), range(10))
 
 
-@pytest.mark.parametrize(("style", "source", "seed"), every(43, HISTORIES))
+@pytest.mark.parametrize(("style", "source", "seed"), every(120, HISTORIES))
 def test_a_folder_is_copied_between_rotations(logs, resume, style, source, seed):
     rng, log, count = random.Random(f"{style}{source}{seed}"), logs / "e.log", 1
     options = {"watermark_per": rng.choice(["source", "file"])}
@@ -136,7 +136,7 @@ def test_a_log_that_repeats_itself(logs, resume, rotations):
             file.close()
 
 
-@pytest.mark.parametrize(("rows", "is_seen_gone"), [(1, False), (1, True), (40, True)])
+@pytest.mark.parametrize(("rows", "is_seen_gone"), every(3, [(1, False), (1, True), (40, True)]))
 def test_the_same_batch_under_a_new_name_counts_again(logs, resume, rows, is_seen_gone):
     for name in ("1.json", "11.json", "111.json"):
         put(logs / name, range(rows))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from crash.harness import run
-from support import append, at, oracle, query, read_ndjson, refusal, rows_of, run_rows
+from support import append, at, every, oracle, query, read_ndjson, refusal, rows_of, run_rows
 
 import ubik_duck
 from ubik_duck.connectors.files import interleaving
@@ -123,7 +123,7 @@ def test_a_file_that_comes_back_is_not_read_again(logs, resume, tmp_path):
     assert resume() == [2]
 
 
-@pytest.mark.parametrize("per", ["source", "file"])
+@pytest.mark.parametrize("per", every(2, ["source", "file"]))
 @pytest.mark.parametrize("compresses", [False, True])
 def test_copytruncate_between_runs(logs, resume, per, compresses):
     log, count = Path(put(logs / "a.log")), 0
@@ -179,6 +179,7 @@ def test_copytruncate_while_the_log_is_being_read(logs):
         assert seen + take(batches, 88) == [(v,) for v in range(90)]
 
 
+@pytest.mark.long
 def test_copytruncate_of_csv_across_kills(logs, tmp_path):
     args = ["--from", "logs", VALUES, "--checkpoint", "job.duckdb", "--to", "out.ndjson", "--no-flush"]
     log = Path(append(logs / "a.csv", ["v,k"]))
@@ -201,7 +202,7 @@ def test_truncation_without_a_copy_in_the_source_is_refused(logs, tmp_path, sour
     refusal("SOURCE_CHANGED", run_rows, VALUES, logs / source, **job)
 
 
-@pytest.mark.parametrize(("batch_rows", "most_open"), [(None, 64), (7, 64), (7, 2)])
+@pytest.mark.parametrize(("batch_rows", "most_open"), every(3, [(None, 64), (7, 64), (7, 2)]))
 def test_each_file_has_its_own_watermark(logs, monkeypatch, batch_rows, most_open):
     monkeypatch.setattr(interleaving, "_MOST_OPEN", most_open)
     rng, paths = random.Random(1), []
@@ -293,7 +294,7 @@ def test_the_late_warning_names_watermark_per_if_that_would_help(logs, files, he
     assert ("1 late row" in said, "watermark_per" in said) == (True, helps)
 
 
-@pytest.mark.parametrize("kind", ["json", "csv", "parquet"])
+@pytest.mark.parametrize("kind", every(3, ["json", "csv", "parquet"]))
 @pytest.mark.parametrize("columns", ["range AS v", "range AS v, nullif(range % 3, 0) AS _file"])
 def test_file_is_the_path_unless_the_data_has_it(logs, kind, columns):
     con = oracle()

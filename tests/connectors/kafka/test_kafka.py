@@ -8,7 +8,7 @@ import uuid
 
 import pyarrow as pa
 import pytest
-from support import at, refusal, run_rows, ubik
+from support import at, every, refusal, run_rows, ubik
 
 import ubik_duck
 
@@ -81,7 +81,7 @@ def test_metadata_of_a_topic_that_was_empty(cluster, topic):
         assert next(iter(stream)).to_pylist() == [{"v": 1, "_key": "k"}]
 
 
-@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize("follow", every(2, [False, True]))
 def test_a_type_that_proves_too_narrow_is_widened(cluster, topic, follow):
     cluster.send(topic, 0, [{"v": 1}] * 500 + [{"v": 1.5}])
     with ubik_duck.stream("SELECT sum(v) AS s FROM e", cluster.url(topic), follow=follow) as stream:
@@ -302,6 +302,7 @@ def test_a_stale_copy_leaves_the_live_run_alone_and_an_equal_one_takes_over(clus
 
 
 @real
+@pytest.mark.long
 def test_a_sink_that_was_deleted_is_refused_and_retention_is_not(cluster, job):
     receipt = job.deliver(0, 2, NEW)
     (done,) = cluster.admin.delete_records([kafka.TopicPartition(job.topic, 0, 2)]).values()
@@ -319,7 +320,7 @@ def test_a_sink_that_was_deleted_is_refused_and_retention_is_not(cluster, job):
 
 
 @real
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", every(2, [1, 2]))
 def test_headers_give_the_count_once_the_offset_has_expired(cluster, job, version):
     receipts = [job.deliver(0, 2, NEW)]
     SinkDriver(cluster, job.topic).deliver(0, 9, NEW)
@@ -332,6 +333,7 @@ def test_headers_give_the_count_once_the_offset_has_expired(cluster, job, versio
 
 
 @real
+@pytest.mark.long
 def test_an_open_transaction_does_not_hide_a_delivery(cluster, job):
     receipt, other = job.deliver(0, 1, NEW), cluster.transactional()
     other.begin_transaction()

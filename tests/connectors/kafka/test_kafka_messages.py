@@ -7,7 +7,7 @@ import uuid
 
 import pyarrow as pa
 import pytest
-from support import append, compacted, run_rows
+from support import append, compacted, every, run_rows
 
 kafka = pytest.importorskip("confluent_kafka")
 from scripts import kafka_broker  # noqa: E402
@@ -115,7 +115,8 @@ def test_the_tombstone_of_a_zero_finds_its_row(cluster, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "emit, sql", [("changes", "SELECT count(*) AS n FROM e GROUP BY k"), ("updates", "SELECT count(*) AS n FROM e")]
+    "emit, sql",
+    every(2, [("changes", "SELECT count(*) AS n FROM e GROUP BY k"), ("updates", "SELECT count(*) AS n FROM e")]),
 )
 def test_changes_with_no_key_stay_in_order(cluster, tmp_path, emit, sql):
     topic, source = cluster.topic(), append(tmp_path / "e.ndjson", [{"k": 1}] * 8)
@@ -132,6 +133,7 @@ def test_changes_with_no_key_stay_in_order(cluster, tmp_path, emit, sql):
         pytest.param(100_000, {"compression.type": "zstd"}, id="compressed", marks=pytest.mark.long),
     ],
 )
+@pytest.mark.long
 def test_a_message_over_the_limit_is_refused(cluster, limit, config):
     topic, job = cluster.topic(config={"max.message.bytes": str(limit)}), uuid.uuid4().hex
     texts = ["a", random.Random(0).randbytes(150_000).hex(), "b", "x" * 400_000]

@@ -81,6 +81,7 @@ def test_a_source_needs_no_group(cluster, tmp_path):
     assert time.monotonic() - began < 20
 
 
+@pytest.mark.long
 def test_refusals_name_their_cause(cluster, tmp_path):
     """They run together, as several take a timeout."""
     scenes = [

@@ -42,7 +42,7 @@ def impatient(monkeypatch):
 @pytest.mark.parametrize(
     ("sql", "emit"),
     every(
-        3,
+        10,
         [
             *((UNPAID, emit) for emit in ("updates", "final", "changes")),
             *((sql, "changes") for sql in (UNKEYED, TOP_TWO, LAST)),

@@ -28,7 +28,7 @@ def job(tmp_path):
     return tmp_path / "job.duckdb"
 
 
-@pytest.mark.parametrize(("old", "new"), every(2, EDITS))
+@pytest.mark.parametrize(("old", "new"), every(8, EDITS))
 def test_an_edit_in_the_middle_is_refused(job, old, new):
     def rows(middle):
         return oracle().sql(f"SELECT if(range = 500, {middle}, {old}) AS v FROM range(1000)")

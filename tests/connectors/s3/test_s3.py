@@ -98,7 +98,7 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize("key", every(4, FILES))
+@pytest.mark.parametrize("key", every(12, FILES))
 def test_an_object_reads_as_the_file_does(lake, tmp_path, monkeypatch, key):
     monkeypatch.setattr(text, "CHUNK_BYTES", 20_000)
     monkeypatch.setattr(object_file, "_LEAST_RANGE", 1000)
@@ -174,7 +174,7 @@ def test_a_quiet_prefix_is_listed_less_and_less_often(lake, monkeypatch):
     assert listings == [0, 1, 3, 7, 15, 25, 35]
 
 
-@pytest.mark.parametrize("key", every(2, ["a.csv.gz", "a.ndjson", "a.json", "unnamed", "a.avro", "cut.avro"]))
+@pytest.mark.parametrize("key", every(6, ["a.csv.gz", "a.ndjson", "a.json", "unnamed", "a.avro", "cut.avro"]))
 @pytest.mark.filterwarnings("ignore")
 def test_a_resume_within_an_object_is_exact(lake, tmp_path, key):
     lake.put(key, FILES[key][0])
@@ -204,7 +204,7 @@ def test_a_replaced_object_is_refused_and_a_deleted_one_is_not(lake):
     assert lake.ids() == [4]
 
 
-@pytest.mark.parametrize("fate", ["replaced", "deleted"])
+@pytest.mark.parametrize("fate", every(2, ["replaced", "deleted"]))
 def test_an_object_that_changes_while_it_is_read_gives_no_row_of_the_new_one(lake, monkeypatch, quick, fate):
     monkeypatch.setattr(text, "CHUNK_BYTES", 20_000)
     monkeypatch.setattr(object_file, "_MOST_AHEAD", 1000)

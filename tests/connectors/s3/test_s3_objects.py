@@ -56,7 +56,10 @@ def test_an_archived_object_is_one_reject_under_skip(memory_s3, ids, tmp_path):
 
 @pytest.mark.parametrize(
     ("error", "words"),
-    [((403, "AccessDenied"), "denied"), ((400, "KMS.DisabledException"), "KMS"), ((503, "SlowDown"), "be reached")],
+    every(
+        3,
+        [((403, "AccessDenied"), "denied"), ((400, "KMS.DisabledException"), "KMS"), ((503, "SlowDown"), "be reached")],
+    ),
 )
 def test_no_other_error_leaves_an_object_out(memory_s3, ids, monkeypatch, error, words):
     monkeypatch.setattr(source, "_PATIENCE_SECONDS", 0)
@@ -67,7 +70,7 @@ def test_no_other_error_leaves_an_object_out(memory_s3, ids, monkeypatch, error,
     assert ids(on_error="skip") == [1]
 
 
-@pytest.mark.parametrize("form", every(2, [lines, lambda ids: gzip.compress(lines(ids), mtime=0), as_parquet]))
+@pytest.mark.parametrize("form", every(3, [lines, lambda ids: gzip.compress(lines(ids), mtime=0), as_parquet]))
 def test_an_object_is_known_by_its_bytes(memory_s3, ids, small_ranges, form):
     memory_s3.put("in/a", form(MANY), etag="first-2")
     assert ids() == list(MANY)

@@ -17,24 +17,24 @@ def _has_error(case):
     return bool(case.get("error"))
 
 
-_JOINS = [Check(joins.across_restarts, 20), Check(joins.in_one_run, 10), Check(joins.refused, 1, _has_error)]
+_JOINS = [Check(joins.across_restarts, 20), Check(joins.in_one_run, 20), Check(joins.refused, 1, _has_error)]
 SUITES = {
     "events": [
-        Check(events.whole_and_across_a_restart, 6),
+        Check(events.whole_and_across_a_restart, 8),
         Check(events.at_another_batch_size, 0),
         Check(events.refused, 1, _has_error),
     ],
-    "small": [Check(small.streamed, 1)],
+    "small": [Check(small.streamed, 2)],
     "one-off": [Check(small.one_off, 1)],
     "flushed": [Check(changes.at_the_flush_and_live, 15)],
-    "changes": [Check(changes.after_every_commit, 16)],
+    "changes": [Check(changes.after_every_commit, 32)],
     "closed windows": [Check(changes.as_windows_close, 5)],
     "over": [Check(over.each_row_once, 16)],
     "over, then changing": [Check(over.then_changing, 14)],
     "final": _JOINS,
     "changing": _JOINS,
-    "command": [Check(recorded.printed, 5), Check(recorded.printed_error, 5, _has_error)],
-    "restarts": [Check(recorded.across_restarts, 1), Check(recorded.across_restarts_row_by_row, 0)],
+    "command": [Check(recorded.printed, 10), Check(recorded.printed_error, 5, _has_error)],
+    "restarts": [Check(recorded.across_restarts, 2), Check(recorded.across_restarts_row_by_row, 0)],
     "clickhouse": [
         Check(recorded.one_off, 4),
         Check(recorded.one_off_refused, 1, _has_error),
