@@ -30,7 +30,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Imports on first use, so that the command loads only what it runs."""
+    """Import on first use, so that the command loads only what it runs."""
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = found = getattr(_import(_MODULES[name]), name)
@@ -38,7 +38,7 @@ def __getattr__(name: str) -> Any:
 
 
 def _import(module: str) -> ModuleType:
-    """Imports make many objects and no garbage, so the collector is kept from searching them again and again."""
+    """Import a module with the garbage collector paused, as imports make many objects and no garbage."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

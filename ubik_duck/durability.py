@@ -5,10 +5,10 @@ from __future__ import annotations
 from .duck import catalog
 from .errors import UbikError, unsupported
 from .operators.window_aggregate import WindowAggregate
-from .planner import calls, tree
-from .planner.parse import expression
-from .planner.plan import Plan
-from .planner.tree import Node
+from .plan.output import Plan
+from .syntax import calls, tree
+from .syntax.parse import expression
+from .syntax.tree import Expr
 from .udaf import registry
 
 # DuckDB marks these as stable within a query, as it does many functions that are stable for good.
@@ -20,8 +20,8 @@ _CLOCKS = frozenset(
 _CHANGES = "Use emit='changes', which retracts the rows that no longer hold."
 
 
-def check_aggregates(query: Node) -> None:
-    """Refuses an aggregate that is not durable, wherever in the query it is."""
+def check_aggregates(query: Expr) -> None:
+    """Refuse an aggregate that is not durable, wherever in the query it is."""
     for call in query.find_all(tree.Call):
         if chain := calls.chain_of(call):
             chain.require_durable()
@@ -32,9 +32,9 @@ def check_aggregates(query: Node) -> None:
 
 
 def check_overlap(plan: Plan) -> None:
-    """Refuses arrival order in windows that share rows."""
+    """Refuse arrival order in windows that share rows."""
     for each in plan.operators(WindowAggregate):
-        is_over_final_results = each.closes and not each.rejects
+        is_over_final_results = each.is_final and not each.rejects
         if each.window.kind != "HOP" or is_over_final_results:
             continue
         if name := next((call.name for call in each.groups.measures if call.aggregate.order_dependent), None):
@@ -44,8 +44,8 @@ def check_overlap(plan: Plan) -> None:
             )
 
 
-def check_determinism(query: Node, columns: set[str]) -> None:
-    """Refuses what would differ on replay. `columns` are names that mean a column, not a keyword."""
+def check_determinism(query: Expr, columns: set[str]) -> None:
+    """Refuse what would differ on replay. `columns` are names that mean a column, not a keyword."""
     for node in query.walk():
         if name := _differs(node, columns):
             raise UbikError(
@@ -55,8 +55,8 @@ def check_determinism(query: Node, columns: set[str]) -> None:
             )
 
 
-def _differs(node: Node, columns: set[str]) -> str | None:
-    """What to call the node in a refusal, if it would differ on replay."""
+def _differs(node: Expr, columns: set[str]) -> str | None:
+    """Return what to call the node in a refusal, if it would differ on replay."""
     if node.args.get("sample") or node.meta_get("has_sample"):
         return "A sample"
     keyword = tree.bare_name(node) if tree.is_reference(node) else ""
@@ -75,24 +75,25 @@ def _differs(node: Node, columns: set[str]) -> str | None:
 
 
 def check_following(plan: Plan) -> None:
-    """Refuses what would never emit from a source that never ends, unless it retracts."""
-    if plan.waits:
-        raise unsupported(f"{plan.waits} needs the whole result, and a followed source never ends.", _CHANGES)
+    """Refuse what would never emit from a source that never ends, unless it retracts."""
+    if (result := plan.result.properties).blocking:
+        raise unsupported(f"{result.blocking} needs the whole result, and a followed source never ends.", _CHANGES)
 
 
 def objection_to_updates(plan: Plan, *, retains: bool, into_table: bool) -> UbikError | None:
-    """Why a later row could not take the place of an earlier one under emit='updates', if it could not."""
-    other = _CHANGES if plan.changes else "Use emit='final'."
+    """Return why a later row could not take the place of an earlier one under emit='updates', if it could not."""
+    result = plan.result.properties
+    other = _CHANGES if result.changes else "Use emit='final'."
     if not plan.aggregate:
-        return unsupported(f"emit='updates' retracts nothing, so it cannot run {plan.waits}.", other)
+        return unsupported(f"emit='updates' retracts nothing, so it cannot run {result.blocking}.", other)
     if retains:
         return unsupported("With a checkpoint, ubik_stream gives each window once, not its updates.", other)
-    if plan.compares:
-        message = f"emit='updates' retracts nothing, so it cannot run {plan.compares}, which compares groups."
+    if compares := result.compares or result.blocking:
+        message = f"emit='updates' retracts nothing, so it cannot run {compares}, which compares groups."
         return unsupported(message, other)
     if plan.window and plan.window.is_session:
         return unsupported("emit='updates' retracts nothing, and two sessions may later become one.", other)
-    if plan.key_columns is None:
+    if plan.result.key_columns is None:
         message = "emit='updates' needs every group key in the result, so that a later row can replace an earlier."
         return unsupported(message, f"Select each key of GROUP BY, and window_start or window_end. {other}")
     if len(plan.aggregate.groups.sets) > 1 and into_table:

@@ -19,10 +19,10 @@ from .runtime.sieve import Sieve, record
 
 
 def drive(run: Run) -> Generator[Results | None, None, None]:
-    """Runs a job. It yields results once they are in the sink, and None after each batch, which may be empty."""
-    job, delivery = run.job, run.delivery
+    """Run a job. It yields results once they are in the sink, and None after each batch, which may be empty."""
+    options, delivery = run.job.options, run.delivery
     yield from delivery.start()
-    if job.restates(run.store.progress):
+    if run.job.emission.restates(run.store.progress):
         run.attempt(lambda sieve: _restate(run, sieve))
         yield from delivery.after_commit()
     with contextlib.closing(Batcher(run)) as batcher:
@@ -34,7 +34,7 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
                 batcher.hold(batch, failure)
             if batch.ending is Pause.IDLE:
                 run.attempt(lambda sieve: _flush(run, sieve, "idle_timeout"))
-            yield from delivery.after_commit(has_read_all=job.options.follow and batcher.has_read_all(batch))
+            yield from delivery.after_commit(has_read_all=options.follow and batcher.has_read_all(batch))
             yield None
             if isinstance(batch.ending, UbikError):
                 raise batch.ending
@@ -43,14 +43,14 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
                 batcher.restart(batch.ending)
             if batch.ending is Pause.END:
                 break
-    if job.options.flush and not run.is_over:
+    if options.flush and not run.is_over:
         run.attempt(lambda sieve: _flush(run, sieve, "flush"))
     yield from delivery.finish()
     yield None
 
 
 def _restate(run: Run, sieve: Sieve | None) -> None:
-    """Emits the whole result. For a job that turns to changes, that takes the place of all that it gave before."""
+    """Emit the whole result. For a job that turns to changes, that takes the place of all that it gave before."""
     with run.state.commit() as progress:
         if run.job.emission.turns_to_changes:
             progress.replaces_from = progress.produced
@@ -70,7 +70,7 @@ def _commit(run: Run, batch: Batch) -> None:
 
 
 def _write(run: Run, sieve: Sieve | None, batch: Batch) -> Progress:
-    """One transaction holds each stream's position and clock, the state, and the results that they gave."""
+    """Commit a batch: each stream's position and clock, the state, and the results that they gave."""
     with batch.partials(run.store) as partials, run.state.commit(batch.parcels) as progress:
         for key, share in batch.parts.items():
             stream, source = progress.streams[key], run.job.inputs[key].source
@@ -85,7 +85,7 @@ def _write(run: Run, sieve: Sieve | None, batch: Batch) -> Progress:
 
 
 def _flush(run: Run, sieve: Sieve | None, reason: str) -> None:
-    """A flush is a watermark that passes every open window. Their results may open coarser ones, so it repeats."""
+    """Move the watermarks past every open window. The results may open coarser ones, so it repeats."""
     with run.state.commit():
         # A join must give all its rows before a later step stops waiting. Without one, a single step keeps their order.
         while run.state.pass_open_windows(reason) and run.job.plan.graph.combines:
@@ -102,7 +102,7 @@ def _step(run: Run, sieve: Sieve | None, cause: Cause, partials: Mapping[str, st
         delta = run.state.step(tx, partials)
         if delta.rows:
             deletes = delta.deletes.query() if delta.deletes else None
-            outbox.append(run.store, delta.rows.query(), deletes, replaces=delta.replaces)
+            outbox.append(run.store, run.job.result.query(delta.rows), deletes, replaces=delta.replaces)
         tx.settle()
     record(run.store, tx)
     outbox.trim_rejects(run.store, run.job.options)

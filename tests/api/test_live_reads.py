@@ -16,7 +16,7 @@ from support import UBIK, append, at, every, oracle, query, read_ndjson, refusal
 
 import ubik_duck
 from ubik_duck.api.reading import read_view
-from ubik_duck.checkpoint import channel
+from ubik_duck.checkpoint import channel, migrate
 from ubik_duck.checkpoint.store import Store
 from ubik_duck.options import Options
 from ubik_duck.runtime import serving
@@ -169,7 +169,7 @@ def test_a_file_in_the_sockets_place_is_left_alone(source, job):
 def test_a_starting_job_waits_for_a_reader_of_the_file(source, job):
     run_rows(TOTALS, source, checkpoint=job, flush=False)
     reader = Store(job, Options())
-    reader.read()
+    migrate.read(reader)
     threading.Timer(0.5, reader.close).start()
     assert sorted(run_rows(TOTALS, source, checkpoint=job)) == totals(source)
 

@@ -12,7 +12,7 @@ from support import append, assert_close, at, every, query
 import ubik_duck
 from ubik_duck.api import inspection
 from ubik_duck.duck.quoting import ident
-from ubik_duck.runtime import job
+from ubik_duck.job.spec import JobSpec
 from ubik_duck.udaf import registry, shims
 
 TOTALS = "SELECT k, sum(v) AS total FROM e GROUP BY k"
@@ -273,7 +273,7 @@ def test_queries_leave_nothing_behind(con, source):
     def held():
         gc.collect()
         time.sleep(0.1)
-        streams = sum(isinstance(item, job.PlannedJob) for item in gc.get_objects())
+        streams = sum(isinstance(item, JobSpec) for item in gc.get_objects())
         return (
             query(con, "SELECT count(*) FROM duckdb_databases()"),
             threading.active_count(),

@@ -37,7 +37,7 @@ def test_what_is_recorded_reads_back(tmp_path):
         lock.publish(journal.pages, text)
         pages, status = running_status(path)
         assert status == json.loads(text)
-        assert Journal.of(pages).completed(Progress.from_json(status)) == progress
+        assert Journal.of(pages).completed(Progress.from_record(status)) == progress
     lock.release()
 
 
@@ -64,7 +64,7 @@ def test_files_that_have_gone_cost_nothing(tmp_path, monkeypatch, per):
         monkeypatch.setattr(os, "stat", lambda path, **how: looked_at.append(path) or stat(path, **how))
         commit(log, 302)
         assert 0 < commit(logs / "new.ndjson", 303) - start < 20_000
-        assert max(written) < 5000 and not set(gone) & set(looked_at)
+        assert max(written) < 5000 and len(set(gone) & set(looked_at)) <= 1  # whose inode the new file may have
         seen = describe_job(str(job["checkpoint"]))
         assert (seen["running"], seen["backlog"], len(seen["position"])) == (True, 0, 302)
     append(gone[7], [at(1, v=7), "{broken"])

@@ -1,4 +1,4 @@
-"""Stored state is found by what it means, and an older format is migrated whole or not at all."""
+"""Stored state is found by its ids, and an older format is migrated whole or not at all."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ from support.thaw import expected, finish, thaw
 
 import ubik_duck
 from ubik_duck.api.inspection import describe_job
-from ubik_duck.checkpoint.versions import FORMAT_VERSION
+from ubik_duck.checkpoint.records import FORMAT_VERSION
 
 EXTREMES = "SELECT k, min(v) AS lo, max(v) AS hi FROM e GROUP BY k"
 
@@ -33,14 +33,14 @@ def job(tmp_path):
 
 def test_columns_that_another_planner_numbered_otherwise_are_found(job):
     def swap(columns):
-        columns["__c0"]["means"], columns["__c1"]["means"] = columns["__c1"]["means"], columns["__c0"]["means"]
+        columns["__c0"]["id"], columns["__c1"]["id"] = columns["__c1"]["id"], columns["__c0"]["id"]
 
     edit_manifest(job["checkpoint"], swap, "UPDATE job.ubik.aggregate_1_0 SET __c0 = __c1, __c1 = __c0")
     assert run_rows(**job) == [("a", 1, 9)]
 
 
-def test_state_that_means_something_else_is_refused(job):
-    edit_manifest(job["checkpoint"], lambda columns: columns["__c1"].update(means="column 0 of part 0 of sum(v)"))
+def test_state_of_something_else_is_refused(job):
+    edit_manifest(job["checkpoint"], lambda columns: columns["__c1"].update(id="of another call"))
     before = job["checkpoint"].read_bytes()
     assert "max(v)" in refusal("CHECKPOINT_JOB_MISMATCH", run_rows, **job).message
     assert job["checkpoint"].read_bytes() == before

@@ -54,23 +54,9 @@ def fills_a_table_by_default(name):
     return "emit" not in job and job.get("to", "").startswith(("duckdb://", "postgresql://"))
 
 
-CANNOT_BE_FOLLOWED = {
-    "groups_of_windows_joined",
-    "groups_used_twice",
-    "rank_between_windows",
-    "ranked_left_join",
-    "third_stream_grouped",
-    "third_stream_ranked",
-}
-
-
 @pytest.mark.parametrize("name", every(22, filter(fills_a_table_by_default, names("v2"))))
-def test_a_backfilled_table_can_be_followed(name, tmp_path, monkeypatch, server, request):
+def test_a_backfilled_table_can_be_followed(name, tmp_path, monkeypatch, server):
     """Following turns a result that waited for a flush into changes. The last run closes the windows."""
-    if name in CANNOT_BE_FOLLOWED:
-        request.applymarker(
-            pytest.mark.xfail(strict=True, raises=ubik_duck.UbikError, reason="its plan depends on emit")
-        )
     job, right = thaw("v2", name, tmp_path, server), expected("v2", name)
     monkeypatch.chdir(tmp_path)
     with ubik_duck.stream(**job | {"follow": True}) as stream:

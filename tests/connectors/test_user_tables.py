@@ -443,3 +443,38 @@ def test_a_row_that_is_refused_only_in_passing_stops_nothing(job, table, selecte
     assert job.gives_the_answer(("a", -1), ("b", 1), ("a", 5))
     assert '"v":-5' in refusal("BAD_ROW", job.run, ("b", -6)).message
     assert job.gives_the_answer(("b", 7))
+
+
+_RAISES = """CREATE FUNCTION picky() RETURNS trigger LANGUAGE plpgsql AS
+    'BEGIN IF NEW.k = ''x'' THEN RAISE EXCEPTION ''no x''; END IF; RETURN NEW; END';
+    CREATE TRIGGER picky BEFORE INSERT ON out FOR EACH ROW EXECUTE FUNCTION picky()"""
+
+
+@pytest.mark.parametrize(
+    ("table", "made", "bad"),
+    every(
+        2,
+        [
+            ("duckdb", "(k text, v bigint); CREATE UNIQUE INDEX one ON out (v)", ("x", 1)),
+            ("duckdb", "(k text CHECK (k::int > 0), v bigint)", ("x", 9)),
+            ("postgres", f"(k text, v bigint); {_RAISES}", ("x", 9)),
+            ("duckdb", "(k text, v bigint, n int AS (k::int))", ("x", 9)),
+        ],
+    ),
+    indirect=["table"],
+)
+def test_a_row_that_fails_in_any_other_way_is_refused(job, table, made, bad):
+    table.run(f"CREATE TABLE out {made}")
+    job = job("SELECT k, v FROM e", schema="k VARCHAR")
+    assert '"k":"x"' in refusal("BAD_ROW", job.run, ("1", 1), bad, ("2", 2)).message
+    with pytest.warns(UserWarning, match="skipped"):
+        job.run(on_error="skip")
+    assert sorted(table.run("SELECT k, v FROM out")) == [("1", 1), ("2", 2)]
+
+
+@only_duckdb
+def test_a_column_that_cannot_widen_refuses_the_rows_that_need_that(job, table):
+    table.run("CREATE TABLE out (k text, v bigint CHECK (v > 0))")
+    job = job("SELECT k, v FROM e")
+    job.run(("a", 1))
+    assert "ALTER TABLE" in refusal("BAD_ROW", job.run, ("b", 0.5), schema="v DOUBLE").hint

@@ -11,7 +11,6 @@ import pytest
 from support import append, at, every, query, read_ndjson, refusal, run_rows, ubik
 
 import ubik_duck
-from ubik_duck.operators import aggregate
 
 TOTALS = "SELECT k, sum(v) AS total FROM e GROUP BY k"
 SECONDS = "SELECT second(window_start) AS s, count(*) AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 1 SECOND)"
@@ -105,7 +104,7 @@ def test_resuming_seeks(tmp_path, job):
 
 
 def test_compaction_keeps_results_and_bounds_state(job, monkeypatch):
-    monkeypatch.setattr(aggregate, "_SLACK_ROWS", 10)
+    monkeypatch.setattr("ubik_duck.operators.state._UNMERGED_ROWS", 10)
     rows = pa.table({"k": [i % 3 for i in range(120)], "v": range(120)})
     sql = "SELECT k, first(v), median(v % 4), sumArgMax(v, v), list(v)[2] FROM e GROUP BY k"
     assert run_rows(sql, rows, checkpoint=job, batch_rows=4) == [(k, k, 1.5, 117 + k, 3 + k) for k in range(3)]

@@ -239,11 +239,21 @@ def test_a_coarser_window_gains_an_aggregate_of_a_new_one(job):
     assert [row[1:] for row in rows] == job.duckdb("SELECT count(*), max(x) FROM e")
 
 
+@pytest.mark.parametrize(
+    "source", every(2, ["(SELECT ts, k, v + 1 AS v FROM e)", "e AS renamed", "(SELECT k, v AS v, ts FROM (FROM e))"])
+)
+def test_a_call_is_known_by_what_it_is_computed_from(job, source):
+    sql = "SELECT k, sum(v) FROM {} GROUP BY k".format
+    job.run(sql("e"), flush=False)
+    job.grow()
+    assert sorted(job.run(sql(source), evolve=True)) == sorted(job.duckdb(sql(source)))
+
+
 REFUSED = [
     (minutes("sum(v)").replace("FROM e", "FROM e WHERE v > 1"), "input of the step aggregate_1"),
     (minutes("sum(v)").replace("1 MINUTE", "2 MINUTE"), "window of the step aggregate_1"),
     (minutes("sum(v)").replace("BY k", "BY k, id"), "keys or the window of the step aggregate_1"),
-    (minutes("sum(v)").replace("FROM e", "FROM (SELECT ts, k, v + 1 AS v FROM e)"), "aggregate_1"),
+    (minutes("sum(v)").replace("FROM e", "FROM (SELECT ts, upper(k) AS k, v FROM e)"), "keys or the window"),
     (minutes("sum(v)") + " ORDER BY 3 LIMIT 1", "aggregate_1 must keep every window"),
     (minutes("sum(v)").replace("FROM e", f"FROM {FIRSTS}"), "deduplicate_1 is new"),
 ]

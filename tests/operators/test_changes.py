@@ -38,7 +38,7 @@ def test_arrival_order_over_retractions_is_refused(tmp_path):
 def test_rows_that_cannot_come_back_are_not_kept(sql, most, tmp_path):
     source, job = append(tmp_path / "e.ndjson", random_rows(random.Random(0), 200)), tmp_path / "job.duckdb"
     ubik_duck.stream(sql, source, checkpoint=job, emit="changes", batch_rows=100).arrow()
-    assert query(duckdb.connect(job), "SELECT count(*) FROM ubik.keep_1_rows") == [(most,)]
+    assert query(duckdb.connect(job), "SELECT count(*) FROM ubik.arrange_1_rows") == [(most,)]
 
 
 @pytest.mark.parametrize(
@@ -50,11 +50,14 @@ def test_rows_that_cannot_come_back_are_not_kept(sql, most, tmp_path):
         ),
         (
             "SELECT count(*) FROM (SELECT DISTINCT ON (id) * FROM e) GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)",
-            "unbounded, in deduplication",
+            "unbounded, in deduplicate_1",
         ),
         ("FROM e ORDER BY v LIMIT 3", "bounded"),
         ("SELECT max(unbounded) FROM (SELECT v AS unbounded FROM e)", "bounded"),
-        ("SELECT k, count(*) AS n FROM e GROUP BY k ORDER BY n DESC, k LIMIT 2", "unbounded, in aggregate_1, keep_1"),
+        (
+            "SELECT k, count(*) AS n FROM e GROUP BY k ORDER BY n DESC, k LIMIT 2",
+            "unbounded, in aggregate_1, arrange_1",
+        ),
     ],
 )
 def test_explain_names_the_steps_whose_state_grows(sql, state, tmp_path):

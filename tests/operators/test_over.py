@@ -147,7 +147,7 @@ def test_a_flush_closes_for_good(tmp_path):
 def test_any_other_over_changes(sql, tmp_path):
     source = append(tmp_path / "e.ndjson", random_rows(random.Random(0), 5))
     stream = ubik_duck.stream(sql, source, schema=SCHEMA, follow=True)
-    assert "keep_1" in stream.explain() and "over_1" not in stream.explain()
+    assert "arrange_1" in stream.explain() and "over_1" not in stream.explain()
 
 
 def test_state_ttl_is_part_of_the_job(tmp_path):

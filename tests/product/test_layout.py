@@ -20,5 +20,9 @@ def test_the_top_level_and_the_driver_stay_small():
 
 def test_only_the_planner_knows_sqlglot_and_one_module_reads_duckdbs_tree():
     texts = {str(path.relative_to(ROOT / "ubik_duck")): path.read_text() for path in ROOT.glob("ubik_duck/**/*.py")}
-    assert {name.split("/")[0] for name, text in texts.items() if "from sqlglot" in text} == {"planner"}
-    assert [name for name, text in texts.items() if "json_serialize_sql" in text] == ["planner/parse.py"]
+    assert {name.split("/")[0] for name, text in texts.items() if "from sqlglot" in text} == {
+        "syntax",
+        "plan",
+        "checkpoint",
+    }
+    assert [name for name, text in texts.items() if "json_serialize_sql" in text] == ["syntax/parse.py"]

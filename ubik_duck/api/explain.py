@@ -8,25 +8,26 @@ from collections.abc import Iterable
 from .. import native
 from ..duck.quoting import commas
 from ..formats.scanner import Scanner, Unscannable
-from ..runtime.inputs import Input
-from ..runtime.job import PlannedJob
+from ..job import evolution
+from ..job.inputs import Input
+from ..job.plan import JobPlan
+from ..operators.base import Operator, Retention
 from ..runtime.shards.placement import Placement
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _QUOTED_OR_LINE = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\n])+""")
 
-_UNBOUNDED = re.compile(r" \(unbounded[:)]")  # how an operator's facts mark state that nothing frees
-
 
 def _escaped(text: str) -> str:
-    """A terminal would obey a control character in a name or a value."""
+    """Return text with its control characters written out, as a terminal would obey them."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def facts(job: PlannedJob) -> list[tuple[str, str]]:
+def facts(job: JobPlan) -> list[tuple[str, str]]:
     plan = job.plan
     streams = [(stream, plan.programs[key]) for key, stream in job.inputs.items()]
-    steps = [fact for operator in plan.graph.operators for fact in operator.facts()]
+    working = [operator for operator in plan.graph.operators if not (operator.tables() and operator.name in plan.idle)]
+    change = job.migration and job.migration.evolution
     rows = [
         *(("source", _of(stream, stream.source.name)) for stream, _ in streams),
         *(("reads", _of(stream, _columns(program.columns.items()))) for stream, program in streams),
@@ -34,14 +35,14 @@ def facts(job: PlannedJob) -> list[tuple[str, str]]:
         ("operators", " -> ".join(operator.name for operator in plan.graph.operators)),
         ("window", plan.window.text if plan.window else "none"),
         *(("watermark", _of(stream, _behind(stream.delay))) for stream in _timed(job)),
-        *steps,
-        ("state", _state(job, steps)),
+        *(fact for operator in working for fact in operator.facts()),
+        ("state", _state(job, working)),
         *_shards(job),
         ("emits", _emits(job)),
-        ("result", _columns(zip(plan.names, plan.types, strict=True))),
+        ("result", _columns(zip(job.result.names, job.result.types, strict=True))),
         ("checkpoint", job.options.checkpoint or "none"),
         ("to", job.target.name if job.target else "the caller"),
-        *(("evolve", line) for line in (job.evolution.describe(job) if job.evolution else ())),
+        *(("evolve", line) for line in (evolution.describe(job, change) if change else ())),
     ]
     return [(name, _escaped(text)) for name, text in rows]
 
@@ -54,7 +55,7 @@ def _columns(columns: Iterable[tuple[str, str]]) -> str:
     return commas(f"{name} {kind}" for name, kind in columns) or "no column"
 
 
-def _reader(job: PlannedJob, stream: Input) -> str:
+def _reader(job: JobPlan, stream: Input) -> str:
     sample, wanted = job.fitter.samplers[stream.key].first_sample(), job.wanted[stream.key]
     if not sample and native.compiled:
         return "not known until the source has a record"
@@ -72,19 +73,19 @@ def _behind(delay: int | None) -> str:
     return "none: results wait for the end" if delay is None else f"{delay / 1e6:g} seconds behind"
 
 
-def _timed(job: PlannedJob) -> list[Input]:
+def _timed(job: JobPlan) -> list[Input]:
     return [stream for key, stream in job.inputs.items() if job.plan.programs[key].time]
 
 
-def _state(job: PlannedJob, steps: list[tuple[str, str]]) -> str:
-    if growing := [name for name, text in steps if _UNBOUNDED.search(text)]:
+def _state(job: JobPlan, operators: list[Operator]) -> str:
+    if growing := [each.name for each in operators if each.retention is Retention.UNBOUNDED]:
         return f"unbounded, in {commas(growing)}"
     if delays := [stream.delay for stream in _timed(job)]:
         return "unbounded until the flush" if None in delays else "bounded: it is freed as the watermark moves"
     return "bounded" if job.plan.graph.tables() else "none"
 
 
-def _shards(job: PlannedJob) -> list[tuple[str, str]]:
+def _shards(job: JobPlan) -> list[tuple[str, str]]:
     if not job.options.shard_count:
         return []
     graph, count = job.plan.graph, job.options.shard_count
@@ -95,14 +96,14 @@ def _shards(job: PlannedJob) -> list[tuple[str, str]]:
     return [("shards", f"{text}; not split: {commas(whole)}" if whole else text)]
 
 
-def _emits(job: PlannedJob) -> str:
+def _emits(job: JobPlan) -> str:
     plan, emission = job.plan, job.emission
-    if emission.emit == "changes" and plan.changes:
+    if emission.emit == "changes" and emission.changes:
         return "inserts and deletes after each batch"
     if emission.updates:
         return "each changed group after each batch"
-    if plan.waits:
-        return f"at the end of the source, as {plan.waits} needs the whole result"
+    if blocking := job.result.properties.blocking:
+        return f"at the end of the source, as {blocking} needs the whole result"
     if plan.aggregate:
         return "each window once, when it closes" if plan.window else "at the end of the source"
     if plan.graph.combines:
@@ -110,12 +111,12 @@ def _emits(job: PlannedJob) -> str:
     return "each row once, when the watermark proves it complete" if _timed(job) else "each row as it comes"
 
 
-def statements(job: PlannedJob) -> list[tuple[str, str]]:
-    """Only the line breaks outside quotes are left as they are."""
+def statements(job: JobPlan) -> list[tuple[str, str]]:
+    """Return each operator's SQL with a title. Only its line breaks outside quotes are left as they are."""
     found = (statement for operator in job.plan.graph.operators for statement in operator.statements())
     return [(title, _QUOTED_OR_LINE.sub(lambda line: _escaped(line[0]), sql)) for title, sql in found]
 
 
-def explain(job: PlannedJob) -> str:
+def explain(job: JobPlan) -> str:
     lines = [f"{name:<14}{text}" for name, text in facts(job)]
     return "\n".join([*lines, *(f"\n-- {title}\n{sql};" for title, sql in statements(job))])

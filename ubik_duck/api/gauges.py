@@ -17,8 +17,8 @@ from ..connectors.files.source import Files
 from ..connectors.schemes import parse_target
 from ..connectors.source import Position, Source
 from ..duck.engine import value
+from ..job.plan import JobPlan
 from ..options import Options
-from ..runtime.job import PlannedJob
 
 _MEMORY_SECONDS = 1.0  # how long after a commit the state in memory is measured
 _SLOW_LISTING_SECONDS = 0.01
@@ -31,9 +31,10 @@ class Gauges:
     The job's thread calls `note` between steps. Any thread may `read`, and it is the reader that measures.
     """
 
-    def __init__(self, job: PlannedJob) -> None:
+    def __init__(self, job: JobPlan) -> None:
         self._job = job
-        self._noted = job.stats, _positions(job.stored or job.new_progress())
+        progress = job.taking_up(job.migration.progress) if job.migration else job.new_progress()
+        self._noted = progress.stats, _positions(progress)
         self._committed_at: float | None = None
         self._backlogs: dict[str, int | None] = {}
         self._list_after = 0.0

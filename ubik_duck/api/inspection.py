@@ -6,11 +6,11 @@ import contextlib
 import os
 from typing import Any
 
-from ..checkpoint import versions
+from ..checkpoint import migrate
 from ..checkpoint.identity import Job
-from ..checkpoint.journal import Journal
 from ..checkpoint.lock import is_held, running_status
 from ..checkpoint.progress import SOURCE, Progress, StreamProgress
+from ..checkpoint.records import require_known
 from ..checkpoint.store import Store
 from ..errors import UbikError
 from ..options import Options
@@ -19,15 +19,14 @@ from .gauges import stored_stats
 
 
 def _as_committed(path: str) -> tuple[int, Job, Progress, bool]:
-    """The format's version, the job and its progress, and whether it is running."""
+    """Return the format's version, the job and its progress, and whether it is running."""
     if published := running_status(path):
         pages, status = published
-        versions.require_known(path, version := status.get("version", 1))
-        layout = max(version, 2) if "version" in status else 1  # a later job converts what it has read
-        return version, *versions.decode(layout, status["job"], status["progress"], Journal.of(pages)), True
+        require_known(path, version := status.get("version", 1))
+        return version, *migrate.published(status, pages), True
     try:
         with contextlib.closing(Store(path, Options())) as store:
-            store.read()
+            store.read(migrate.upgrade)
             return store.version, store.job, store.progress, False
     except UbikError as error:
         if error.code == "STATE_LOCKED" and is_held(path):  # it has started meanwhile

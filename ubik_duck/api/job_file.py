@@ -13,8 +13,8 @@ from urllib.parse import quote
 from ..connectors.postgres.address import is_within_password
 from ..connectors.secrets import Secrets
 from ..errors import UbikError, describe
+from ..job.inputs import about
 from ..options import DECLARED, OF_A_STREAM, require_known
-from ..runtime.inputs import about
 
 # Besides the options, each with its type.
 _OWN_KEYS = {

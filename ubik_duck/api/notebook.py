@@ -14,7 +14,7 @@ import pyarrow as pa
 from ..checkpoint.progress import Stats
 from ..duck.results import Results
 from ..errors import missing_extra
-from ..runtime.job import PlannedJob
+from ..job.plan import JobPlan
 from . import explain
 
 _REDRAW_SECONDS = 0.2
@@ -23,7 +23,9 @@ _REDRAW_SECONDS = 0.2
 class Stream(Protocol):
     """What a notebook needs of an `ubik_duck.Stream`."""
 
-    _job: PlannedJob
+    @property
+    def _job(self) -> JobPlan: ...
+
     _closed: bool
 
     @property
@@ -55,7 +57,7 @@ def summary_html(stream: Stream) -> str:
         f"<p>{html.escape(title)}</p><pre>{html.escape(sql)}</pre>" for title, sql in explain.statements(job)
     )
     return (
-        f"<div><b>ubik-duck stream</b><pre>{html.escape(job.identity.sql)}</pre>"
+        f"<div><b>ubik-duck stream</b><pre>{html.escape(job.record.sql)}</pre>"
         + _table(["plan", ""], (fact for fact in explain.facts(job) if fact[0] != "result"))
         + _table(["column", "type"], zip(heading.names, heading.types, strict=True))
         + f"{_stats(stream)}<details><summary>The SQL that DuckDB runs</summary>{statements}</details></div>"
@@ -77,7 +79,7 @@ class _Latest:
         if not results:
             return
         keys = self._job.emission.replacement_keys
-        without_op = results.arrow().columns[-len(self._job.plan.names) :]
+        without_op = results.arrow().columns[-len(self._job.result.names) :]
         for row in _tuples(column[-self._most :] for column in without_op):
             self._rows[object() if keys is None else repr([row[i] for i in keys])] = row
             if len(self._rows) > self._most:
@@ -113,12 +115,12 @@ def show_live(stream: Stream, deliveries: Iterator[Results | None], rows: int) -
     except ImportError:
         raise missing_extra("notebook", "A live table") from None
     emission = stream._job.emission
-    loses_rows = emission.plan.retracts or (emission.updates and emission.plan.drops_groups)
-    result = _Current(stream, rows) if loses_rows and emission.waiting.changes else _Latest(stream, rows)
+    loses_rows = emission.plan.result.retracts or (emission.updates and emission.plan.result.properties.drops_groups)
+    result = _Current(stream, rows) if loses_rows and emission.changes else _Latest(stream, rows)
 
     def view() -> dict[str, str]:
         return {
-            "text/html": _table(stream._job.plan.names, result.rows()) + _stats(stream),
+            "text/html": _table(stream._job.result.names, result.rows()) + _stats(stream),
             "text/plain": repr(stream),
         }
 

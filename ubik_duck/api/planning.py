@@ -3,46 +3,77 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
+from ..checkpoint import migrate
+from ..checkpoint.store import Store
 from ..duck.quoting import unique
 from ..duck.typed_table import TypedTable, as_table
-from ..errors import UbikError
+from ..errors import UbikError, reported_as
+from ..job.inputs import given_streams
+from ..job.opening import open_job
+from ..job.plan import JobPlan
+from ..job.refreshing import TableWatch
+from ..job.spec import JobSpec
 from ..options import Options
 from ..runtime.delivery import Reader
-from ..runtime.inputs import given_streams
-from ..runtime.job import PlannedJob
-from ..runtime.refreshing import TableWatch
 from ..runtime.run import Run
 from ..stream_driver import drive
 
 COLLECTOR = Reader(waits_for_end=True, acknowledges=True)  # takes all results at once
+_SOURCE_HINT = "Check the source and its permissions."
 
 
-def plan_job(sql: str, source: Any, streams: Any, options: Options, *, relation: bool = False) -> PlannedJob:
+def plan_job(sql: str, source: Any, streams: Any, options: Options, *, relation: bool = False) -> JobPlan:
     if not isinstance(sql, str):
         raise UbikError("USAGE", "The query must be text.", "Call stream(sql, source).")
     given = given_streams(source, streams)
     watch = None if options.table_refresh is None else TableWatch(options.tables or {}, options.table_refresh, _table)
     tables = {name: _table(name, data) for name, data in (options.tables or {}).items()}
-    job = PlannedJob(sql, given, options, tables, relation=relation)
-    job.table_watch = watch
-    return job
+    with reported_as("SOURCE_ERROR", _SOURCE_HINT):
+        return _planned(JobSpec.open(sql, given, options, tables, relation=relation, table_watch=watch))
+
+
+def _planned(spec: JobSpec) -> JobPlan:
+    try:
+        with stored(spec.options) as store:
+            return open_job(spec, store)
+    except BaseException:
+        spec.close()
+        raise
+
+
+@contextlib.contextmanager
+def stored(options: Options) -> Iterator[Store | None]:
+    """Yield a job's checkpoint, open for reading, if there is one."""
+    if not (options.checkpoint and os.path.lexists(options.checkpoint)):
+        yield None
+        return
+    with contextlib.closing(Store(options.checkpoint, options)) as store:
+        migrate.read(store)
+        yield store
+
+
+def with_settled_types(job: JobPlan) -> JobPlan:
+    """Return a job for a reader that is told the result's types before the first row."""
+    with reported_as("SOURCE_ERROR"):
+        return job if job.migration else open_job(job.spec, settles_types=True)
 
 
 def _table(name: str, data: Any) -> TypedTable:
-    """One that is given by its path is read as a stream would be."""
+    """Return one of a job's tables. One that is given by its path is read as a stream would be."""
     if table := as_table(pa.table(data) if isinstance(data, Mapping) else data):
         return table
     try:
-        job = PlannedJob("SELECT * FROM t", given_streams(data, None), Options(), {})
+        job = plan_job("SELECT * FROM t", data, None, Options())
         run = Run(job, COLLECTOR, threading.Event(), warnings.warn)
-        with contextlib.closing(job), contextlib.closing(run):
+        with contextlib.closing(job.spec), contextlib.closing(run):
             run.open()
             for _ in drive(run):
                 pass

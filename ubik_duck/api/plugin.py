@@ -26,15 +26,15 @@ from ..duck.quoting import commas, ident, literal, struct, unique
 from ..duck.results import Results
 from ..duck.typed_table import as_table
 from ..errors import UbikError, reported_as
+from ..job.plan import JobPlan
 from ..options import DECLARED, parse_options
-from ..planner.oneoff import rewritten
 from ..runtime import cautions
-from ..runtime.job import PlannedJob
+from ..syntax.oneoff import rewritten
 from ..udaf import oneoff, registry
 from ..udaf.factory import Chain
 from . import shims
 from .arrow_stream import passing_on_interrupt, without_traceback
-from .planning import plan_job
+from .planning import plan_job, with_settled_types
 from .reading import read_view
 from .stream import Stream
 
@@ -143,10 +143,8 @@ def _plan_stream(number: int, arguments: str) -> str:
         given["tables"] = {name: session.table(place) for name, place in given["tables"].items()}
     options = parse_options(given)
 
-    def plan() -> PlannedJob:
-        job = plan_job(sql, source, streams, options, relation=True)
-        job.settle_types()
-        return job
+    def plan() -> JobPlan:
+        return with_settled_types(plan_job(sql, source, streams, options, relation=True))
 
     def read() -> _Deliveries:
         """Yield the job's results.
@@ -160,7 +158,7 @@ def _plan_stream(number: int, arguments: str) -> str:
 
     with _checkpoint_lock:
         unread = [job := plan()]
-    weakref.finalize(read, job.close)
+    weakref.finalize(read, job.spec.close)
     if caution := cautions.about_appending(job):
         warnings.warn(caution, stacklevel=2)
     return session.publish(_Rows(job.emission.heading, read, waits=options.follow))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import duckdb
 
 from ..duck.engine import Connection
-from ..planner.describe import bind_error
-from ..planner.oneoff import needs_functions, rewritten
+from ..syntax.describe import bind_error
+from ..syntax.oneoff import needs_functions, rewritten
 from ..udaf import oneoff
 from .shims import users_functions
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 
-from ..checkpoint import channel
+from ..checkpoint import channel, migrate
 from ..checkpoint.lock import is_held
 from ..checkpoint.store import Store
 from ..duck.results import Results
@@ -40,7 +40,7 @@ def read_view(checkpoint: str, view: str) -> Results:
 
 def _from_file(path: str, view: str) -> Results:
     with contextlib.closing(Store(path, Options())) as store:
-        store.read()
+        store.read(migrate.upgrade)
         return Views().by_name()[view](store)
 
 

@@ -8,26 +8,23 @@ from datetime import datetime
 from time import time_ns
 from typing import Any
 
-from ..checkpoint import shard_files
+from ..checkpoint import migrate, shard_files
 from ..checkpoint.clock import NO_TIME, as_datetime
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
 from ..checkpoint.transaction import Transaction
-from ..errors import UbikError, unsupported
+from ..errors import UbikError
 from ..options import Options
 from ..runtime.views import Views
 
 
 def rewind(path: str) -> dict[str, Any]:
-    """Sets each stream's watermark back as far as it can go without reopening a result that has been emitted."""
+    """Set each stream's watermark back as far as it can go without reopening a result that has been emitted."""
     with contextlib.closing(Store(os.path.expanduser(path), Options())) as store:
         if not store.exists:
             raise UbikError("CHECKPOINT_READ_FAILED", f"There is no checkpoint {path}.", "Check the path.")
         store.lock()
-        store.read()
-        if store.version == 1:
-            message = "A checkpoint of the first release does not say which window it emitted last."
-            raise unsupported(message, "Start over with a new checkpoint, and with max_skew.")
+        migrate.read(store)
         graph, before = Views().plan(store).graph, _watermarks(store.progress)
         store.reopen_for_writing()
         shard_files.gather(store)  # each shard has its own cursors

@@ -14,16 +14,15 @@ import duckdb
 import pyarrow as pa
 
 from ..checkpoint.progress import Stats
-from ..checkpoint.store import Store
 from ..duck.engine import Connection, scratch
 from ..duck.quoting import unique
 from ..duck.results import Results
 from ..errors import UbikError, missing_extra
+from ..job.opening import open_job
+from ..job.plan import JobPlan
 from ..options import parse_options
 from ..runtime import cautions
 from ..runtime.delivery import Reader
-from ..runtime.job import PlannedJob
-from ..runtime.resuming import resume
 from ..runtime.run import Run
 from ..runtime.snapshot import current_results
 from ..stream_driver import drive
@@ -31,7 +30,7 @@ from . import explain
 from .arrow_stream import without_traceback
 from .conversions import as_dicts, as_relation
 from .gauges import Gauges
-from .planning import COLLECTOR, plan_job
+from .planning import COLLECTOR, plan_job, stored, with_settled_types
 from .progress_bar import ProgressBar
 
 T = TypeVar("T")
@@ -39,7 +38,7 @@ _NUMBER = re.compile(r"\d[\d,.]*")
 
 
 def stream(sql: str, source: Any = None, *, streams: Mapping[str, Any] | None = None, **options: Any) -> Stream:
-    """Plans `sql` over `source` and the named `streams`. Nothing runs until the stream is read."""
+    """Plan `sql` over `source` and the named `streams`. Nothing runs until the stream is read."""
     job = plan_job(sql, source, streams, parse_options(options))
     if caution := cautions.about_appending(job):
         warnings.warn(caution, stacklevel=2)
@@ -47,7 +46,7 @@ def stream(sql: str, source: Any = None, *, streams: Mapping[str, Any] | None = 
 
 
 def validate(sql: str, source: Any = None, *, streams: Mapping[str, Any] | None = None, **options: Any) -> pa.Schema:
-    """The result's schema, or the error that `stream` would raise. Runs nothing and writes nothing."""
+    """Return the result's schema, or raise the error that `stream` would. It runs nothing and writes nothing."""
     with stream(sql, source, streams=streams, **options) as planned:
         return planned.schema
 
@@ -55,8 +54,8 @@ def validate(sql: str, source: Any = None, *, streams: Mapping[str, Any] | None 
 class Stream:
     """Iterates `pyarrow.RecordBatch`es. It can be read once; make it with `ubik_duck.stream`."""
 
-    def __init__(self, job: PlannedJob) -> None:
-        self._job = job
+    def __init__(self, job: JobPlan) -> None:
+        self._planned = job
         self._stop = threading.Event()
         self._run: Run | None = None
         self._iterator: Generator[pa.RecordBatch, None, None] | None = None  # only for next(stream)
@@ -66,6 +65,10 @@ class Stream:
         self._busy = threading.RLock()  # held while the job works, so that another thread can look between steps
         self._turnstile = threading.RLock()  # locks are not fair: the job would take `_busy` straight back
         self._warn: Callable[[str], None] = lambda message: warnings.warn(message, stacklevel=2)
+
+    @property
+    def _job(self) -> JobPlan:
+        return self._run.job if self._run else self._planned
 
     @property
     def schema(self) -> pa.Schema:
@@ -98,7 +101,7 @@ class Stream:
             self._busy.release()
 
     def _deliveries(self, reader: Reader) -> Generator[Results | None, None, None]:
-        """Drives the job, with the lock held only while it works. The caller releases the run."""
+        """Drive the job, with the lock held only while it works. The caller releases the run."""
         self._run = run = Run(self._job, reader, self._stop, self._warn)
         bar, rejects = ProgressBar(self._gauges), _RejectsWarning(run)
         try:
@@ -135,7 +138,7 @@ class Stream:
             self._servers.enter_context(serving(address, self._gauges.read))
 
     def _release(self, *, keep: bool) -> None:
-        """Lets go of ports, files and locks. State that is only in memory can be kept for `snapshot`."""
+        """Let go of ports, files and locks. State that is only in memory can be kept for `snapshot`."""
         with self._busy:
             try:
                 if self._run and self._run.is_open:
@@ -143,7 +146,8 @@ class Stream:
                     self._gauges.note(self._run.store, is_last=True)
             finally:
                 self._servers.close()
-                self._job.close()
+                self._planned = self._job
+                self._job.spec.close()
                 if self._run and keep and not self._job.options.checkpoint:
                     self._run.state.close()
                 elif self._run:
@@ -173,7 +177,7 @@ class Stream:
                 yield from results.arrow().combine_chunks().to_batches()
 
     def run(self) -> Stats:
-        """Drives the job into its sink, to the end of the source or until `close`."""
+        """Drive the job into its sink, to the end of the source or until `close`."""
         if not self._job.target and self._job.options.flush and self._job.options.checkpoint:
             raise UbikError("USAGE", "run() has no sink, so the results would be lost.", "Give to=, or use arrow().")
         self._claim()
@@ -185,7 +189,7 @@ class Stream:
         return self.stats
 
     def _collect(self, convert: Callable[[Results], T]) -> T:
-        """All results at once. They count as delivered only once all are converted."""
+        """Return all results at once. They count as delivered only once all are converted."""
         self._claim(whole=True)
         try:
             for _ in self._deliveries(COLLECTOR):
@@ -214,50 +218,51 @@ class Stream:
         return self._collect(lambda results: polars.from_arrow(results.arrow().rename_columns(unique(results.names))))
 
     def relation(self, con: Connection | None = None) -> duckdb.DuckDBPyRelation:
-        """All results as a relation on `con`, or on DuckDB's default connection."""
+        """Return all results as a relation on `con`, or on DuckDB's default connection."""
         return self._collect(lambda results: as_relation(results, con or duckdb.default_connection()))
 
+    def _settle_types(self) -> None:
+        if not self._started:
+            self._planned = with_settled_types(self._planned)
+
     def __arrow_c_schema__(self) -> object:
-        self._job.settle_types()
+        self._settle_types()
         return self.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        if not self._started:
-            self._job.settle_types()
+        self._settle_types()
         batches = (batch for results in self._pulled() if results for batch in results.arrow().to_batches())
         return pa.RecordBatchReader.from_batches(self.schema, without_traceback(batches)).__arrow_c_stream__(
             requested_schema
         )
 
     def _pulled(self) -> Generator[Results | None, None, None]:
-        """Results for a reader that was told their types. They count as delivered only once all have been read."""
+        """Yield results to a reader that was told their types. They count as delivered only once all have been read."""
         self._claim()
         job = self._job
-        acknowledges = bool(job.options.checkpoint) and not job.relation and not job.target
+        acknowledges = bool(job.options.checkpoint) and not job.spec.is_relation and not job.target
         try:
             yield from self._deliveries(Reader(acknowledges=acknowledges, knows_types=True))
             if self._run and not self._stop.is_set():
-                if job.relation and not job.emission.has_op:
+                if job.spec.is_relation and not job.emission.has_op:
                     yield self._run.current_results()
                 self._run.delivery.acknowledge_all()
         finally:
             self._release(keep=True)
 
     def snapshot(self) -> pa.Table:
-        """The open groups, or all of a changing result, as of the last commit. It consumes nothing."""
+        """Return the open groups, or all of a changing result, as of the last commit. It consumes nothing."""
         with self._fairly_locked():
             if self._run and self._run.is_open:
                 return self._run.current_results().arrow()
-            job = self._job
-            with contextlib.closing(Store(job.options.checkpoint, job.options)) as store:
-                if not store.exists:
-                    return job.plan.schema.empty_table()
-                store.read()
-                resume(job, store)
-                return current_results(store, job.plan).arrow()
+            with stored(self._job.options) as store:
+                if not store or not (migration := (job := open_job(self._job.spec, store)).migration):
+                    return self._job.result.schema.empty_table()
+                with store.viewing(migration.progress, migration.tables, job.plan.manifest):
+                    return current_results(store, job.plan).arrow()
 
     def show(self, rows: int = 20) -> None:
-        """Reads the stream, and keeps a table of its latest results up to date in a notebook."""
+        """Read the stream, and keep a table of its latest results up to date in a notebook."""
         from .notebook import show_live
 
         self._claim()
@@ -274,7 +279,7 @@ class Stream:
         return f"<ubik_duck.Stream of {sources}: {', '.join(self._job.emission.heading.names)}>"
 
     def close(self) -> None:
-        """Stops the job, from any thread, without flushing. The batch in hand is not counted as delivered."""
+        """Stop the job, from any thread, without flushing. The batch in hand is not counted as delivered."""
         self._stop.set()
         with self._busy:
             self._closed = True
@@ -297,7 +302,7 @@ class _RejectsWarning:
         self._run, self._said = run, ""
 
     def warn_of_new_causes(self) -> None:
-        """Stays silent if only the counts have changed."""
+        """Give the run's warnings again, unless only their counts have changed."""
         text = " ".join(self._run.warnings())
         if _NUMBER.sub("", text) != _NUMBER.sub("", self._said):
             self.warn_of_any_change()

@@ -40,7 +40,7 @@ def socket_path(checkpoint: str) -> str:
 
 @contextlib.contextmanager
 def _address(path: str) -> Iterator[str]:
-    """A path that is too long for a socket is reached through a link to its folder."""
+    """Yield a socket's address. A path that is too long for one is reached through a link to its folder."""
     if len(os.fsencode(path)) <= _ADDRESS_BYTES:
         yield path
         return
@@ -60,7 +60,7 @@ def encode(answer: Results | UbikError) -> bytes:
 
 
 def ask(checkpoint: str, view: str) -> Results | None:
-    """None if no job listens, or if it went away before it had answered."""
+    """Return the running job's answer, or None if no job listens or it went away before it had answered."""
     try:
         with socket.socket(socket.AF_UNIX) as peer, peer.makefile("rb") as answer:
             with _address(socket_path(checkpoint)) as address:
@@ -101,7 +101,7 @@ class Listener:
         threading.Thread(target=self._accept, name="ubik-readers", daemon=True).start()
 
     def _follow_access(self) -> bool:
-        """Lets those connect who may read the checkpoint. Gives whether they are others than before."""
+        """Let those connect who may read the checkpoint, and return whether they are others than before."""
         file = os.stat(self._checkpoint)
         if (allowed := (file.st_uid, file.st_gid, file.st_mode)) == self._allowed:
             return False
@@ -120,7 +120,7 @@ class Listener:
                 self._tick()
 
     def _admit(self) -> None:
-        """A reader that is turned away asks again."""
+        """Take a reader's connection, or turn it away to ask again."""
         try:
             peer, _ = self._socket.accept()
         except TimeoutError:

@@ -8,8 +8,13 @@ from dataclasses import dataclass, field
 
 from ..duck.tokens import normalized
 from ..errors import UbikError
+from .records import Record, fields_of, record_of
 
 _WAY_OUT = "Run the job as it was, or give this one its own checkpoint."
+_KEYS = (
+    *("sql", "sources", "to", "emit", "emit_given", "relation", "aggregates", "tables", "state_ttl", "sink_from"),
+    *("overs_by_time", "shares_ctes", "steps", "incomplete"),
+)
 
 
 @dataclass(frozen=True)
@@ -25,15 +30,25 @@ class Job:
     aggregates: dict[str, int]  # the versions of users' aggregates
     tables: dict[str, dict[str, str]]  # their columns, so that the query can be planned without them; these may change
     state_ttl: int | None = None
-    has_final_over: bool = False  # the first release's jobs lack it, and keep the plans that their state was made by
-    incomplete: dict[str, list[str]] = field(default_factory=dict)  # by aggregate, calls that missed some groups' rows
     sink_from: int = 0  # the number of the first result that went to `to`
+    # How it was planned. A job keeps the plan that its state was made by.
+    overs_by_time: bool = True
+    shares_ctes: bool = True
+    steps: dict[str, str] = field(default_factory=dict)  # the fingerprint of each operator that has state, by its id
+    incomplete: dict[str, list[str]] = field(default_factory=dict)  # by aggregate, calls that missed some groups' rows
+
+    def to_record(self) -> Record:
+        return record_of(self, _KEYS)
+
+    @staticmethod
+    def from_record(record: Record) -> Job:
+        return Job(**fields_of(record, _KEYS))
 
     def has_query_of(self, other: Job) -> bool:
         return other.sql == self.sql or normalized(other.sql) == normalized(self.sql)
 
     def difference(self, stored: Job, *, evolves: bool = False) -> str:
-        """Empty if there is none. If it `evolves`, only in what can never change."""
+        """Return how it differs from a stored job, if it does. If it `evolves`, only in what can never change."""
         return "; ".join(f"{what} was {old!r} and is now {new!r}" for what, old, new in self._changes(stored, evolves))
 
     def _changes(self, stored: Job, evolves: bool) -> Iterator[tuple[str, object, object]]:
@@ -63,7 +78,7 @@ def _seconds(micros: int | None) -> str | None:
 
 
 def is_same_place(first: str | None, second: str | None) -> bool:
-    """Brokers come and go. The topic's id, which the source and the sink check, tells one cluster from another."""
+    """Return whether two addresses are one, whatever their brokers. A topic's id tells one cluster from another."""
     return len({place and re.sub(r"^kafka://[^/]+", "kafka://", place) for place in (first, second)}) == 1
 
 
@@ -72,6 +87,9 @@ def mismatch(path: str | None, difference: str, advice: str = "") -> UbikError:
     return UbikError("CHECKPOINT_JOB_MISMATCH", message, f"{_WAY_OUT} {advice}".rstrip())
 
 
-def refusal(path: str | None, cause: str, hint: str = _WAY_OUT) -> UbikError:
-    """Of a change that `evolve` cannot take."""
-    return UbikError("CHECKPOINT_JOB_MISMATCH", f"The checkpoint {path} cannot take this change: {cause}.", hint)
+class Refusal(UbikError):
+    """A change that `evolve` cannot take."""
+
+    def __init__(self, path: str | None, reason: str, hint: str = _WAY_OUT) -> None:
+        super().__init__("CHECKPOINT_JOB_MISMATCH", f"The checkpoint {path} cannot take this change: {reason}.", hint)
+        self.reason = f"{reason}."

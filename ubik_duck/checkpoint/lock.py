@@ -22,7 +22,7 @@ _READER_SECONDS = 30.0
 
 
 def while_readers_leave() -> Iterator[int]:
-    """Paces and numbers a starting job's attempts. No new reader opens the file once the job has the lock."""
+    """Pace and number a starting job's attempts. No new reader opens the file once the job has the lock."""
     deadline = time.monotonic() + _READER_SECONDS
     for attempt in itertools.count(1):
         yield attempt

@@ -21,28 +21,28 @@ from .store import Store
 # Part of the checkpoint's format: a delivery that is made again must have the same rows.
 DELIVERY_ROWS = 100_000
 _REJECT_COLUMNS = ("reason", "position", "raw", "stream")
-_NUMBER = StateColumn("seq", "BIGINT", "the number")
-_STEP = StateColumn("step", "BIGINT", "the number of the first result of its step")
-_IS_DELETE = StateColumn("is_delete", "BOOLEAN", "whether it retracts an earlier result")
+_NUMBER = StateColumn("seq", "BIGINT")
+_STEP = StateColumn("step", "BIGINT")  # the number of the first result of its step
+_IS_DELETE = StateColumn("is_delete", "BOOLEAN")
 _OWN = (_NUMBER, _STEP, _IS_DELETE)
 
 
 def tables(types: Iterable[str]) -> Manifest:
-    rejects = (StateColumn(name, "VARCHAR", f"the {name}") for name in _REJECT_COLUMNS)
+    rejects = (StateColumn(name, "VARCHAR") for name in _REJECT_COLUMNS)
     return (
-        StateTable("outbox", "outbox", "", ("results",), (*_OWN, *result_columns(types))),
-        StateTable("rejects", "outbox", "", ("rejects",), (_NUMBER, *rejects)),
+        StateTable("outbox", "outbox", ("results",), (*_OWN, *result_columns(types))),
+        StateTable("rejects", "outbox", ("rejects",), (_NUMBER, *rejects)),
     )
 
 
 def stored_types(manifest: Manifest) -> list[str]:
-    """Of the result's columns."""
+    """Return the types in which the result's columns are stored."""
     (table,) = (table for table in manifest if table.name == "outbox")
     return [column.type for column in table.columns[len(_OWN) :]]
 
 
 def append(store: Store, inserts: str, deletes: str | None, *, replaces: bool) -> None:
-    """The rows of two queries, as one step. Deletes come first."""
+    """Add the rows of two queries as one step, deletes first."""
     progress, step = store.progress, store.progress.produced
     if replaces:
         progress.replaces_from = step
@@ -90,12 +90,12 @@ def withdraw(store: Store, withdrawn: Sequence[int]) -> None:
 
 
 def rejects_sink(file: str | None) -> str:
-    """The name under which the progress has the receipt of a rejects file."""
+    """Return the name under which the progress has the receipt of a rejects file."""
     return f"rejects {file}"
 
 
 def trim_rejects(store: Store, options: Options) -> None:
-    """Within a commit, drops all but the newest `keep_rejects`. One that has yet to reach the rejects file stays."""
+    """Within a commit, drop all but the newest `keep_rejects`. One that has yet to reach the rejects file stays."""
     if options.keep_rejects is None:
         return
     end = store.progress.rejects - options.keep_rejects
@@ -106,7 +106,7 @@ def trim_rejects(store: Store, options: Options) -> None:
 
 
 def first_kept_reject(store: Store, progress: Progress, start: int) -> int:
-    """Its number, from `start` on. If there is none, that of the next to come."""
+    """Return the number of the first reject from `start` on that is still kept, or else of the next to come."""
     if start >= progress.rejects:
         return start
     with store.writing():
@@ -119,13 +119,13 @@ def clear(store: Store) -> None:
 
 
 def delivery_end(progress: Progress, first: int) -> int:
-    """Where the next delivery ends, if that many results have been produced."""
+    """Return where the next delivery ends, if that many results have been produced."""
     end: int = progress.sinks.get("to", {}).get("put_off_end", first + (progress.delivery_rows or DELIVERY_ROWS))
     return end
 
 
 def takes_several_deliveries(store: Store) -> bool:
-    """Whether the results that wait do, with those that came before them in the same commits."""
+    """Return whether the commits whose results wait take more than one delivery."""
     progress = store.progress
     first = value(store.con, f"SELECT min(seq) FROM {store.table('outbox')}")
     return bool(first < progress.delivered or delivery_end(progress, progress.delivered) < progress.produced)
@@ -155,7 +155,7 @@ def read(store: Store, start: int, end: int, names: Sequence[str], types: Sequen
 
 
 def superseded(store: Store, start: int, end: int, keys: Iterable[int]) -> frozenset[int]:
-    """The numbers of the deletes in a range whose key has an insert in the same step, be that beyond the range."""
+    """Return the numbers of the deletes in a range whose key has an insert in the same step, be that beyond the range."""
     table = store.table("outbox")
     query = f"""SELECT seq FROM {table} d
         SEMI JOIN (FROM {table} WHERE seq >= {start} AND step < {end} AND NOT is_delete) i
@@ -189,7 +189,7 @@ def overtaken(store: Store, inserts: Sequence[int], keys: Sequence[int] | None) 
 
 
 def read_rejects(store: Store, progress: Progress, start: int, end: int) -> Results:
-    """They name their stream if the job has streams with names."""
+    """Return a range of the rejects, with their stream if the job's streams have names."""
     names = _REJECT_COLUMNS if progress.has_named_streams else _REJECT_COLUMNS[:-1]
     types = ["VARCHAR"] * len(names)
     if start >= end:
@@ -200,7 +200,7 @@ def read_rejects(store: Store, progress: Progress, start: int, end: int) -> Resu
 
 
 def late_rows(store: Store, stream: str) -> dict[str, list[int]]:
-    """The numbers of a stream's late rows that are still listed, by the text that comes before them in a place."""
+    """Return the numbers of a stream's late rows that are still listed, by the text that comes before them in a place."""
     query = f"""SELECT rtrim(position, '0123456789'), list(regexp_extract(position, '[0-9]+$')::BIGINT)
         FROM {store.table("rejects")}
         WHERE reason = 'late' AND coalesce(stream = {literal(stream)}, true) GROUP BY 1"""
@@ -208,5 +208,5 @@ def late_rows(store: Store, stream: str) -> dict[str, list[int]]:
 
 
 def _between(store: Store, table: str, start: int, end: int) -> str:
-    """Rows are appended in the order of their numbers, which a scan keeps."""
+    """Return a query for a range of rows. They were appended in the order of their numbers, which a scan keeps."""
     return f"SELECT * EXCLUDE (seq) FROM {store.table(table)} WHERE seq >= {start} AND seq < {end}"

@@ -11,10 +11,17 @@ from typing import Any
 
 from ..schema.fields import Field, Schema, Schemas
 from .clock import WatermarkState
+from .records import Record, fields_of, record_of
 
 SOURCE = ""  # the key of the stream that is given as `source`; any other goes by its name, in lower case
+RESULT = "result"  # the name of a query's own output
 # Counts of rows that are no source's own, and that `Stats` has among the bad rows. The first stream keeps them.
 FAILED, REFUSED = "failed", "refused"  # by an expression after the workers, and by the sink
+
+_KEYS = ("id", "batch", "cursors", "state_rows", "rejects", "committed_at", "commit_seconds", "sinks")
+_STREAM_KEYS = ("name", "position", "counts", "backlog")
+_OUTPUT_KEYS = ("produced", "delivered", "delivery_rows", "replaces_from")
+_LAYOUT_KEYS = ("count", "tables", "engine", "folder", "epoch")
 
 
 @dataclass
@@ -42,11 +49,11 @@ class Stats:
         return vars(self)[name]
 
     def keys(self) -> Any:
-        """`streams` is listed only if there are several."""
+        """Return the names of its numbers. `streams` is among them only if there are several."""
         return {name: None for name in vars(self) if name != "streams" or len(self.streams) > 1}.keys()
 
     def measured(self, backlogs: dict[str, int | None], state_bytes: int) -> Stats:
-        """With the gauges that a checkpoint does not record. `backlogs` go by the streams' names."""
+        """Return the same with the gauges that a checkpoint does not record. `backlogs` go by the streams' names."""
         known = [backlog for backlog in backlogs.values() if backlog is not None]
         streams = {name: share | {"backlog": backlogs[name]} for name, share in self.streams.items()}
         return replace(self, streams=streams, backlog=sum(known) if known else None, state_bytes=state_bytes)
@@ -78,10 +85,15 @@ class StreamProgress:
         rejected = sum(counts[reason] for reason in ("no_time", "future", "bad_row"))
         return counts | {"rejected": rejected, "watermark": self.clock.watermark}
 
+    def to_record(self) -> Record:
+        schema = {name: column.to_record() for name, column in self.schema.items()}
+        return record_of(self, _STREAM_KEYS) | {"schema": schema, "clock": self.clock.to_record()}
+
     @staticmethod
-    def from_json(stored: dict[str, Any]) -> StreamProgress:
-        schema = {name: Field.from_record(column) for name, column in stored["schema"].items()}
-        return replace(StreamProgress(**stored), schema=schema, clock=WatermarkState.from_record(stored["clock"]))
+    def from_record(record: Record) -> StreamProgress:
+        schema = {name: Field.from_record(column) for name, column in record["schema"].items()}
+        clock = WatermarkState.from_record(record["clock"])
+        return StreamProgress(**fields_of(record, _STREAM_KEYS), schema=schema, clock=clock)
 
 
 Cursors = dict[str, dict[str, int]]  # a few numbers for each operator or table
@@ -100,7 +112,7 @@ class Layout:
 
 @dataclass
 class Progress:
-    """Results and rejects are numbered from 0 over the life of the job."""
+    """How far a job has come. Its results and its rejects are each numbered from 0 over its life."""
 
     streams: dict[str, StreamProgress]  # by key
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -154,14 +166,18 @@ class Progress:
         return copy.deepcopy(self, shared)
 
     def dumps(self) -> str:
-        return json.dumps(vars(self), default=_record)
+        record = record_of(self, _KEYS) | {
+            "streams": {key: stream.to_record() for key, stream in self.streams.items()},
+            "outputs": {RESULT: record_of(self, _OUTPUT_KEYS)},
+            "shards": self.shards and record_of(self.shards, _LAYOUT_KEYS),
+        }
+        return json.dumps(record)
 
     @staticmethod
-    def from_json(stored: dict[str, Any]) -> Progress:
-        streams = {key: StreamProgress.from_json(stream) for key, stream in stored["streams"].items()}
-        shards = Layout(**stored["shards"]) if stored.get("shards") else None
-        return replace(Progress(**stored), streams=streams, shards=shards)
-
-
-def _record(value: Any) -> dict[str, Any]:
-    return value.to_record() if isinstance(value, WatermarkState | Field) else vars(value)
+    def from_record(record: Record) -> Progress:
+        return Progress(
+            streams={key: StreamProgress.from_record(stream) for key, stream in record["streams"].items()},
+            shards=record["shards"] and Layout(**fields_of(record["shards"], _LAYOUT_KEYS)),
+            **fields_of(record, _KEYS),
+            **fields_of(record["outputs"][RESULT], _OUTPUT_KEYS),
+        )

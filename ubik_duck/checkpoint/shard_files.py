@@ -26,6 +26,7 @@ from ..errors import UbikError, describe
 from ..options import Options
 from .lock import is_held, while_readers_leave
 from .progress import Cursors, Layout, Progress
+from .records import Upgrade
 from .store import DATABASE, SCHEMA, Store
 
 _LOG_BYTES = 4 * 2**20  # the most that a restart replays
@@ -40,7 +41,7 @@ def paths(store: Store) -> list[str]:
 
 
 def next_epoch(epoch: int) -> int:
-    """A commit that was undone must not share its number with the one that takes its place."""
+    """Return the next commit's epoch, which is never that of one which was undone."""
     return max(epoch + 1, time.time_ns())
 
 
@@ -49,7 +50,7 @@ def _refusal(path: str, cause: str) -> UbikError:
 
 
 def _log_to_keep(path: str, cursors: Cursors, epoch: int) -> int | None:
-    """How many bytes of a shard's log bring it to the epoch, or None if it is there."""
+    """Return how many bytes of a shard's log bring it to the epoch, or None if it is there."""
     own = cursors[_EPOCH]
     if own["now"] == epoch:
         return None
@@ -77,16 +78,18 @@ class Fence:
 class ShardFile(Store):
     """One shard, open for writing. DuckDB may fold its log into the file only once the last commit is known to count."""
 
-    def __init__(self, path: str, options: Options, epoch: int, require_fence: Callable[[], None]) -> None:
+    def __init__(
+        self, path: str, options: Options, epoch: int, upgrade: Upgrade, require_fence: Callable[[], None]
+    ) -> None:
         super().__init__(path, options)
         try:
             run(self.con, "SET checkpoint_threshold = '1000TB'; PRAGMA disable_checkpoint_on_shutdown")
-            self._open_at(path, epoch, require_fence)
+            self._open_at(path, epoch, upgrade, require_fence)
         except BaseException:
             self.close()
             raise
 
-    def _open_at(self, path: str, epoch: int, require_fence: Callable[[], None]) -> None:
+    def _open_at(self, path: str, epoch: int, upgrade: Upgrade, require_fence: Callable[[], None]) -> None:
         for _ in while_readers_leave():  # a killed job's actor outlives it for a moment
             if not is_held(path):
                 break
@@ -95,11 +98,11 @@ class ShardFile(Store):
         self._log = disk.log_of(path)
         self.lock()
         require_fence()
-        self.read()
+        self.read(upgrade)
         if (kept := _log_to_keep(path, self.progress.cursors, epoch)) is not None:
             run(self.con, f"DETACH {DATABASE}")
             os.truncate(self._log, kept)
-            self.read()
+            self.read(upgrade)
             if self.epoch != epoch:
                 raise _refusal(path, "has a commit that cannot be undone")
         self.reopen_for_writing()
@@ -114,7 +117,7 @@ class ShardFile(Store):
         return sum(os.path.getsize(file) for file in (self.path, self._log) if file and os.path.exists(file))
 
     def fold_log(self) -> None:
-        """The last commit cannot be undone after this."""
+        """Fold the log into the file, after which the last commit cannot be undone."""
         with self.commit() as progress:
             progress.cursors[_EPOCH] = {"now": self.epoch}
         with self.writing():
@@ -123,7 +126,7 @@ class ShardFile(Store):
 
     @contextlib.contextmanager
     def undoable_commit(self, epoch: int) -> Iterator[None]:
-        """The one before it must count by now."""
+        """Run a commit that cutting the log undoes. The one before it must count by now."""
         if self._size > self._folded_size + _LOG_BYTES:
             self.fold_log()
         log = os.path.getsize(self._log) if os.path.exists(self._log) else 0
@@ -137,7 +140,7 @@ class ShardFile(Store):
 
 
 def _attach(store: Store, path: str, name: str) -> int | None:
-    """For reading. Gives what `_log_to_keep` does."""
+    """Attach a shard for reading, and return what `_log_to_keep` does."""
     assert store.progress.shards
     if not os.path.exists(path):
         raise _refusal(path, "is missing")
@@ -156,7 +159,7 @@ def _attach(store: Store, path: str, name: str) -> int | None:
 
 
 def verify(store: Store) -> None:
-    """Refuses a checkpoint whose shards are not all there, as it left them."""
+    """Refuse a checkpoint whose shards are not all there, as it left them."""
     for path in paths(store):
         try:
             _attach(store, path, "shard")
@@ -166,7 +169,7 @@ def verify(store: Store) -> None:
 
 @contextlib.contextmanager
 def attached(store: Store) -> Iterator[None]:
-    """Meanwhile the store reads each sharded table from the files. None of them is changed."""
+    """Meanwhile, have the store read each sharded table from the files, none of which is changed."""
     names = {f"shard_{number}": path for number, path in enumerate(paths(store))}
     with contextlib.ExitStack() as stack:
         for name, path in names.items():
@@ -182,7 +185,7 @@ def attached(store: Store) -> Iterator[None]:
 
 
 def gather(store: Store) -> None:
-    """In one commit, moves all state into the checkpoint."""
+    """Move all state into the checkpoint, in one commit."""
     if store.progress.shards:
         with attached(store), store.commit() as progress:
             for table in store.sharded_tables:
@@ -191,7 +194,7 @@ def gather(store: Store) -> None:
 
 
 def scatter(store: Store, layout: Layout, operators: Collection[str]) -> None:
-    """Writes these operators' state to new shards, and then in one commit drops it from the checkpoint."""
+    """Write these operators' state to new shards, and then in one commit drop it from the checkpoint."""
     whole, layout = store.progress, replace(layout, folder=uuid.uuid4().hex, epoch=next_epoch(0))
     manifest = tuple(table for table in store.manifest if table.name in layout.tables)
     cursors = {name: each for name, each in whole.cursors.items() if name in operators or name in layout.tables}
@@ -209,7 +212,7 @@ def scatter(store: Store, layout: Layout, operators: Collection[str]) -> None:
 
 
 def remove_unused(folder: str, layout: Layout | None) -> None:
-    """Shards that were gathered, and those of a scatter that was cut short."""
+    """Remove the shards that were gathered, and those of a scatter that was cut short."""
     if not layout:
         shutil.rmtree(folder, ignore_errors=True)
         return

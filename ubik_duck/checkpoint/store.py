@@ -19,14 +19,14 @@ from ..duck.engine import Connection, Slot, open_connection, run, value, without
 from ..duck.quoting import literal
 from ..errors import UbikError, describe, reported_as, translate
 from ..options import Options
-from . import access, version1, versions
+from . import access
 from . import manifest as manifests
 from .identity import Job
 from .journal import Journal
 from .lock import Lock, is_held, locked, while_readers_leave
 from .manifest import Manifest, StateTable
-from .progress import Progress, StreamProgress
-from .versions import FORMAT_VERSION, unreadable
+from .progress import Progress
+from .records import FORMAT_VERSION, FileTables, Records, Upgrade, require_known, unreadable
 
 DATABASE = "checkpoint_file"
 SCHEMA = f"{DATABASE}.ubik"
@@ -57,11 +57,11 @@ def _journal_table(schema: str) -> str:
 
 
 class Store:
-    """Without a path, the same tables in memory."""
+    """A checkpoint's file, or without a path the same tables in memory."""
 
     job: Job
     progress: Progress
-    manifest: Manifest  # of the tables as they are stored; for format version 1, a caller must supply it
+    manifest: Manifest  # of the tables as they are stored
 
     def __init__(self, path: str | None, options: Options) -> None:
         self.path = path and os.path.realpath(path)
@@ -95,8 +95,8 @@ class Store:
             self._cleanup.callback(self._lock.release)
             self._cleanup.enter_context(access.spill_folder(self.path))
 
-    def read(self, *, verify: bool = False) -> None:
-        """Opens the file read-only, which leaves every byte of it and of its log alone."""
+    def read(self, upgrade: Upgrade, *, verify: bool = False) -> None:
+        """Open the file read-only, which leaves every byte of it and of its log alone."""
         assert self.path
         if not self._lock and is_held(self.path):
             raise locked(self.path)
@@ -107,10 +107,11 @@ class Store:
         try:
             # Only DuckDB may open it: closing any other descriptor would drop this process's locks on the file.
             _attach(self.con, self.path, "READ_ONLY")
-            if "job" not in (tables := self.columns()):
+            if "job" not in (tables := self._file_tables()):
                 raise unreadable(self.path, "it is a DuckDB file, but holds no job.")
-            self._read_job()
-            expected = [table.name for table in self.manifest] or ["outbox", "rejects", *self.progress.state_rows]
+            records = self._stored_records(has_journal="positions" in tables)
+            self._load(records if self.version == FORMAT_VERSION else upgrade(self.version, records, tables))
+            expected = [table.name for table in self.manifest]
             if lost := [name for name in expected if name not in tables]:
                 raise unreadable(self.path, f"its table {lost[0]} is gone.")
             for name in expected if verify and os.path.getsize(self.path) < _VERIFIED_BYTES else ():
@@ -119,19 +120,23 @@ class Store:
             raise unreadable(self.path, describe(error)) from error
         self._publish_whole()  # a job may take long to start, as when it evolves
 
-    def _read_job(self) -> None:
+    def _stored_records(self, *, has_journal: bool) -> Records:
         assert self.path
-        ((self.version, *texts),) = run(self.con, f"FROM {SCHEMA}.job")
-        versions.require_known(self.path, self.version)
-        listing = f"SELECT entries FROM {SCHEMA}.positions ORDER BY page"
-        pages = run(self.con, listing) if versions.has_journal(self.version) else ()
+        ((self.version, job, progress, *manifest),) = run(self.con, f"FROM {SCHEMA}.job")
+        require_known(self.path, self.version)
+        pages = run(self.con, f"SELECT entries FROM {SCHEMA}.positions ORDER BY page") if has_journal else ()
         self._journal = Journal.of(page for (page,) in pages)
-        job, progress = json.loads(texts[0]), json.loads(texts[1])
-        self.job, self.progress = versions.decode(self.version, job, progress, self._journal)
-        self.manifest = () if self.version == 1 else manifests.loads(texts[2])
+        return Records(json.loads(job), json.loads(progress), json.loads(manifest[0]) if manifest else [])
 
-    def columns(self) -> dict[str, dict[str, str]]:
-        """Of each table in the file, with their types."""
+    def _load(self, records: Records) -> None:
+        self.job, self.manifest = Job.from_record(records.job), tuple(map(StateTable.from_record, records.manifest))
+        self.progress = self._journal.completed(Progress.from_record(records.progress))
+
+    def redescribe(self, job: Job, manifest: Manifest) -> None:
+        """Take other records for the same state. Those of another version are stored by the next commit."""
+        self.job, self.manifest = job, manifest
+
+    def _file_tables(self) -> FileTables:
         own = f"database_name = '{DATABASE}' AND schema_name = 'ubik'"
         listed = (
             f"SELECT table_name, list([column_name, data_type] ORDER BY column_index) FROM duckdb_columns() WHERE {own}"
@@ -142,7 +147,7 @@ class Store:
         return self._views.get(name) or self.stored(name)
 
     def stored(self, name: str) -> str:
-        """A table that is split among shards can be read only after `show_sharded`."""
+        """Return where a stored table is read. One that is split among shards can be only after `show_sharded`."""
         return f"temp.sharded_{name}" if name in self.sharded_tables else f"{SCHEMA}.{name}"
 
     @property
@@ -153,23 +158,23 @@ class Store:
         run(self.con, f"CREATE OR REPLACE TEMP VIEW sharded_{name} AS {rows}")
 
     def beside(self) -> Store:
-        """The committed tables through a connection of their own, which the caller closes."""
+        """Return the committed tables through a connection of their own, which the caller closes."""
         other = copy.copy(self)
         other.con = without_progress_bar(self.con.cursor())
         return other
 
     @contextlib.contextmanager
     def last_commit(self) -> Iterator[Store]:
-        """The checkpoint as it stands, whatever is committed meanwhile. Any thread may call this."""
+        """Yield the checkpoint as it stands, whatever is committed meanwhile. Any thread may call this."""
         other = self.beside()
         with other.con:
             run(other.con, "BEGIN")
             other._views = {}
-            other._read_job()
+            other._load(other._stored_records(has_journal=True))
             yield other
 
     def draft(self, manifest: Manifest, progress: Progress) -> Store:
-        """Empty tables outside the file, which can be written without a commit."""
+        """Return a store of empty tables outside the file, which can be written without a commit."""
         other = copy.copy(self)
         other.manifest, other.progress = manifest, progress
         other._views = {table.name: f"{DRAFT}.{table.name}" for table in manifest}
@@ -182,13 +187,20 @@ class Store:
         run(self.con, f"DROP SCHEMA IF EXISTS {DRAFT} CASCADE")
 
     def slot(self, name: str) -> Slot:
-        """For rows that commit after commit reads. Fill it outside the transaction, as a rollback would drop it."""
+        """Return a place for rows that commit after commit reads. Fill it outside the transaction, as a rollback would drop it."""
         return self._slots.setdefault(name, Slot(self.con, name))
 
-    def read_as(self, wanted: Manifest) -> None:
-        """Until `convert`, `table` gives the stored rows as they will be after it."""
-        changed = (table for table in wanted if table not in self.manifest)
-        self._views = {table.name: f"({manifests.select_from(self.manifest, table, self.stored)})" for table in changed}
+    @contextlib.contextmanager
+    def viewing(self, progress: Progress, stored: Manifest, wanted: Manifest) -> Iterator[None]:
+        """Meanwhile, read the checkpoint as it would be after `reshape`."""
+        before = self.progress, self.manifest
+        self.progress, self.manifest = progress, stored
+        changed = (table for table in wanted if table not in stored)
+        self._views = {table.name: f"({manifests.select_from(stored, table, self.stored)})" for table in changed}
+        try:
+            yield
+        finally:
+            (self.progress, self.manifest), self._views = before, {}
 
     def reopen_for_writing(self) -> None:
         assert self.path
@@ -199,7 +211,7 @@ class Store:
         self._publish_whole()
 
     def create(self, job: Job, progress: Progress, manifest: Manifest) -> None:
-        """The file appears whole or not at all."""
+        """Create the file, which appears whole or not at all."""
         self.job, self.progress, self.manifest = job, progress, manifest
         with self.writing():
             if self.path:
@@ -212,7 +224,7 @@ class Store:
         self._publish_whole()
 
     def write_file(self, path: str, progress: Progress, manifest: Manifest, rows: Mapping[str, str]) -> None:
-        """A new file of this job's, with the `rows` of some queries in its tables."""
+        """Write a new file of this job's, with the `rows` of some queries in its tables."""
         draft, schema = f"{path}.new", "new_file.ubik"
         disk.remove(draft, disk.log_of(draft), disk.log_of(path))
         run(self.con, f"ATTACH {literal(draft)} AS new_file (TYPE duckdb, {_ROW_GROUPS})")
@@ -228,58 +240,58 @@ class Store:
         return [*tables, _journal_table(schema), self._job_table(progress, manifest, schema)]
 
     def _job_table(self, progress: Progress, manifest: Manifest, schema: str = SCHEMA) -> str:
-        texts = map(literal, (json.dumps(vars(self.job)), progress.dumps(), manifests.dumps(manifest)))
+        texts = map(
+            literal,
+            (json.dumps(self.job.to_record()), progress.dumps(), json.dumps([table.to_record() for table in manifest])),
+        )
         row = "{} AS job, {} AS progress, {} AS manifest".format(*texts)
         return f"CREATE OR REPLACE TABLE {schema}.job AS SELECT {FORMAT_VERSION} AS format_version, {row}"
 
     def record_emit(self, emit: str) -> None:
-        """Within a commit."""
+        """Within a commit, record that the job has another `emit` from now on."""
         self.job = replace(self.job, emit=emit)
         run(self.con, self._job_table(self.progress, self.manifest))
 
     def _drop_tables(self, kept: Manifest = ()) -> None:
-        stored = {table.name for table in self.manifest}
-        if self.version == 1:
-            stored |= version1.spare_tables(self.columns())
-        for name in stored - {table.name for table in kept}:
+        for name in {table.name for table in self.manifest} - {table.name for table in kept}:
             run(self.con, f"DROP TABLE {SCHEMA}.{name}")
 
     def start_over(self, job: Job, progress: Progress, manifest: Manifest) -> None:
-        """Drops all state."""
+        """Drop all state, in one commit."""
         with self.commit():
             self._drop_tables()
             self.job, self.progress, self.manifest = job, progress, manifest
             run(self.con, "; ".join(self._fresh_tables(progress, manifest)))
-        self._views = {}
 
-    def convert(
-        self, tables: dict[str, dict[str, str]], streams: dict[str, StreamProgress], manifest: Manifest
-    ) -> None:
-        """In one transaction, brings the state to a plan's manifest: from narrower types, or from an older format."""
-        self._views = {}
-        has_same_tables = json.dumps(self.job.tables) == json.dumps(tables)  # with their columns in the same order
-        is_current = self.version == FORMAT_VERSION and self.manifest == manifest and self.progress.streams == streams
-        if not (is_current and has_same_tables):
+    def convert(self, job: Job, progress: Progress, manifest: Manifest) -> None:
+        """Bring the same job's checkpoint to another plan of it, in one commit, unless it is there."""
+        has_same_job = json.dumps(self.job.to_record()) == json.dumps(job.to_record())  # with columns in the same order
+        if not (has_same_job and (self.version, self.manifest, self.progress) == (FORMAT_VERSION, manifest, progress)):
             with self.commit():
-                self.reshape(replace(self.job, tables=tables), streams, manifest)
+                self.reshape(job, progress, self.manifest, manifest)
 
-    def reshape(self, job: Job, streams: dict[str, StreamProgress], manifest: Manifest) -> None:
-        """Within a commit, makes it this job's. Each table is filled from the stored one that has its meaning."""
-        kept, progress = tuple(table for table in manifest if table in self.manifest), self.progress
-        counts = {table.name: self._copy(table) for table in manifest if table not in kept}
+    def reshape(self, job: Job, progress: Progress, stored: Manifest, wanted: Manifest) -> None:
+        """Within a commit, make the checkpoint a job's. Each table is filled from the `stored` one that has its ids."""
+        gone = {*self.job.steps, *(table.operator for table in self.manifest)} - {
+            *job.steps,
+            *(table.operator for table in wanted),
+        }
+        self.manifest, kept = stored, tuple(table for table in wanted if table in stored)
+        counts = {table.name: self._copy(table) for table in wanted if table not in kept}
         self._drop_tables(kept)
         for name in counts:
             run(self.con, f"ALTER TABLE {SCHEMA}.new_{name} RENAME TO {name}")
         counts = progress.state_rows | counts
-        progress.state_rows = {
-            table.name: counts.get(table.name, 0) for table in manifest if table.operator != "outbox"
+        rows = {table.name: counts.get(table.name, 0) for table in wanted if table.operator != "outbox"}
+        # A cursor has the name of an operator, or of one of its tables.
+        cursors = {
+            name: each for name, each in progress.cursors.items() if gone.isdisjoint([name, name.rpartition("_")[0]])
         }
-        self.job, progress.streams, self.manifest = job, streams, manifest
-        self._views = {}
+        self.job, self.progress, self.manifest = job, replace(progress, state_rows=rows, cursors=cursors), wanted
         run(self.con, self._job_table(self.progress, self.manifest))
 
     def _copy(self, table: StateTable) -> int:
-        """Fills the table's successor, and gives its number of rows. An empty table's types need not cast."""
+        """Fill a table's successor, and return its number of rows. An empty table's types need not cast."""
         run(self.con, f"CREATE TABLE {SCHEMA}.new_{table.name} ({table.definition})")
         source = manifests.source_of(table, self.manifest)
         if not source or not run(self.con, f"SELECT 1 FROM {SCHEMA}.{source.name} LIMIT 1"):
@@ -307,8 +319,8 @@ class Store:
 
     @contextlib.contextmanager
     def commit(self) -> Iterator[Progress]:
-        """One transaction, for the tables and for the progress that the block changes."""
-        before = self.progress.copy()
+        """Run one transaction, for the tables and for the progress that the block changes."""
+        before = self.job, self.progress.copy(), self.manifest
         self._prepare_log()
         try:
             with self.writing():
@@ -318,7 +330,7 @@ class Store:
                 journal, after = self._journal.record(self.progress)
                 run(self.con, "; ".join([*self._recording(journal, after), "COMMIT"]))
         except BaseException:
-            self.progress = before
+            self.job, self.progress, self.manifest = before
             with contextlib.suppress(duckdb.Error):
                 run(self.con, "ROLLBACK")
             raise
@@ -331,9 +343,9 @@ class Store:
             access.prepare_log(self.path)
 
     def _recording(self, journal: Journal, progress: str) -> Iterator[str]:
-        """The statements that end a commit. Whatever a commit has written, an older release cannot read it."""
-        if self.version < FORMAT_VERSION:
-            yield from (_journal_table(SCHEMA), f"UPDATE {SCHEMA}.job SET format_version = {FORMAT_VERSION}")
+        """Yield the statements that end a commit. The first in a file of another version stores all its records anew."""
+        if self.version != FORMAT_VERSION:
+            yield from (_journal_table(SCHEMA), self._job_table(self.progress, self.manifest))
         if journal is not self._journal:
             last = len(journal.pages) - 1
             yield f"DELETE FROM {SCHEMA}.positions WHERE page >= {last}"
@@ -348,11 +360,12 @@ class Store:
         if self._lock and self.path:
             access.follow(self.path)
             self._sync_log_name()
-            status = f'{{"version":{self.version},"job":{json.dumps(vars(self.job))},"progress":{progress}}}'
+            job = json.dumps(self.job.to_record())
+            status = f'{{"version":{self.version},"records":{FORMAT_VERSION},"job":{job},"progress":{progress}}}'
             self._lock.publish(journal.pages, status)
 
     def _sync_log_name(self) -> None:
-        """DuckDB syncs its log but not the folder, in which it creates that log anew from time to time."""
+        """Sync the log's folder. DuckDB does not, though it creates that log anew from time to time."""
         assert self.path
         disk.sync(os.path.dirname(self.path))
 

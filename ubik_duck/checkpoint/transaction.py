@@ -64,7 +64,7 @@ class Transaction:
         return self._store.table(name)
 
     def cursor(self, operator: str) -> dict[str, int]:
-        """A few numbers that the operator keeps besides its tables."""
+        """Return a few numbers that the operator keeps besides its tables."""
         return self.progress.cursors.setdefault(operator, {})
 
     def watermark(self, stream: str) -> int:
@@ -77,20 +77,20 @@ class Transaction:
         return value(self._store.con, sql)
 
     def materialize(self, name: str, sql: str) -> tuple[str, int]:
-        """Runs a query now, and gives a temporary table of its rows, and their number."""
+        """Run a query now, and return a temporary table of its rows, and their number."""
         count: int = self.value(f"CREATE OR REPLACE TEMP TABLE {name} AS {sql}")
         if count > _MANY_ROWS:
             self._large.add(name)
         return f"temp.{name}", count
 
     def export(self, sql: str) -> Results:
-        """A query's rows, for another process."""
+        """Return a query's rows, for another process."""
         rows = self._store.con.sql(sql)
         names, types = unique(rows.columns), list(map(str, rows.types))
         return Results(with_text_for(rows, ["interval"]).to_arrow_table().rename_columns(names), names, types)
 
     def borrow(self, rows: Rows) -> str:
-        """A name under which they can be read, until all is settled."""
+        """Return a name under which another process's rows can be read, until all is settled."""
         register(self._store.con, name := f"__ubik_borrowed_{next(_numbers)}", rows)
         self._borrowed.append(name)
         return name
@@ -105,13 +105,13 @@ class Transaction:
         return f"SELECT {typed} FROM {self.borrow(spooled(rows, longest))}"
 
     def insert(self, table: str, sql: str) -> int:
-        """Gives the number of rows."""
+        """Append a query's rows to a table, and return their number."""
         added: int = self.value(f"INSERT INTO {self.table(table)} {sql}")
         self.progress.state_rows[table] = self.count(table) + added
         return added
 
     def delete(self, table: str, condition: str) -> None:
-        """The condition knows the table as `t`."""
+        """Delete the rows that meet a condition, which knows the table as `t`."""
         self.progress.state_rows[table] = self.count(table) - self.value(
             f"DELETE FROM {self.table(table)} t WHERE {condition}"
         )
@@ -123,7 +123,7 @@ class Transaction:
         self.progress.state_rows[table] = self.value(f"CREATE OR REPLACE TABLE {self.table(table)} AS {sql}")
 
     def later(self, write: Callable[[], None]) -> None:
-        """Puts a write off until the results of this step have been read from the state as it was."""
+        """Put a write off until the results of this step have been read from the state as it was."""
         self._writes.append(write)
 
     def settle(self) -> None:

@@ -82,12 +82,10 @@ def cells(records: Records, columns: Collection[str]) -> Records:
     dialect = records.dialect
     assert dialect
     grammar, width, places = dialect.grammar, len(dialect.header), dialect.places(columns)
-    table = _filled(records.table, grammar)
+    table = _filled(_without_boms(records.table), grammar)
     if not len(table):
         return replace(records, table=table.drop_columns([TEXT]))
     texts, lines = texts_of(table), numbers(table[LINE])
-    if _start_with(texts, codecs.BOM_UTF8[:1]).any():  # as where files were joined; Arrow would drop only the first
-        texts = strings([record.removeprefix(codecs.BOM_UTF8) for record in split(texts)])
     if not grammar.is_standard and len(where(texts.buffers()[2], ord(grammar.quote))):
         texts = strings(list(map(grammar.standard, split(texts))))
     found, uneven = _split(texts, grammar, list(places.values()), width)
@@ -140,6 +138,14 @@ def _parsed(texts: pa.Array, grammar: Delimited, columns: list[int], width: int)
         ),
     )
     return [table[names[i]] for i in columns], uneven
+
+
+def _without_boms(table: pa.Table) -> pa.Table:
+    """Drop the BOM before any record, as where files were joined. Arrow would drop only the first."""
+    if not len(table) or not _start_with(texts := texts_of(table), codecs.BOM_UTF8[:1]).any():
+        return table
+    bare = strings([record.removeprefix(codecs.BOM_UTF8) for record in split(texts)])
+    return table.set_column(table.column_names.index(TEXT), TEXT, bare)
 
 
 def _filled(table: pa.Table, grammar: Delimited) -> pa.Table:

@@ -5,17 +5,17 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..checkpoint.manifest import StateColumn, StateTable
 from ..checkpoint.transaction import Cause, Transaction
 from ..duck.quoting import commas
 from ..udaf.interface import Steps
-from .base import Delta, Operator, Partials, PartialSql, Relation, ShardKey
+from .base import Delta, Operator, Partials, PartialSql, Relation, Retention, ShardKey
+from .columns import key_names
 from .groups import Groups
-from .scopes import is_due_for_sorting
-
-_SLACK_ROWS = 1_000_000
+from .state import KeyedState
+from .windows import Window
 
 
 class Trigger(enum.Enum):
@@ -29,13 +29,17 @@ class Trigger(enum.Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class GroupAggregate(Operator):
-    """Partial states are appended, so a batch costs its own size. Finishing and compaction merge them.
+    """A GROUP BY. Partial states are appended, so a batch costs its own size, and finishing and compaction merge them.
 
     All groups are in window 0. The cursor has the last batch whose changes were `emitted`.
     """
 
     groups: Groups
+    upsert_key: tuple[str, ...]  # its own columns that tell groups apart
+    is_final: bool  # a watermark closes its windows
+    can_hold: bool  # no later operator needs its results before a flush
     trigger: Trigger = Trigger.ON_CLOSE
+    retracts: bool = False  # it names the groups that it gives again, as changed keys
     sorted_by: tuple[int, ...] = ()  # keys that come before the others in the order of results
     types: tuple[dict[str, str], ...] = ()  # of each table's partial state, as DuckDB binds `partial`
 
@@ -44,14 +48,22 @@ class GroupAggregate(Operator):
 
     @functools.cached_property
     def _tables(self) -> list[StateTable]:
-        window, key = self.shape.window.text if self.shape.window else "", tuple(self.groups.user_keys)
         tables = []
-        for name, types, (holds, meanings) in zip(self._table_names, self.types, self.groups.meanings(), strict=True):
+        for name, types, (holds, ids) in zip(self._table_names, self.types, self.groups.identities(), strict=True):
             columns = (
-                StateColumn(column, kind, meanings[column]) for column, kind in (types | {"__batch": "BIGINT"}).items()
+                StateColumn(column, kind, *ids.get(column, ()))
+                for column, kind in (types | {"__batch": "BIGINT"}).items()
             )
-            tables.append(StateTable(name, self.name, window, holds, tuple(columns), key))
+            tables.append(StateTable(name, self.name, holds, tuple(columns), tuple(self.groups.user_keys)))
         return tables
+
+    @property
+    def holds(self) -> bool:
+        return self.trigger is Trigger.NEVER
+
+    @property
+    def windowed_by(self) -> Window | None:
+        return None
 
     @property
     def _table_names(self) -> list[str]:
@@ -78,30 +90,42 @@ class GroupAggregate(Operator):
     @property
     def _overlaps(self) -> bool:
         """Whether a row can be in several windows."""
-        return bool(self.shape.window and self.shape.window.kind in ("HOP", "CUMULATE"))
+        return bool(self.windowed_by and self.windowed_by.kind in ("HOP", "CUMULATE"))
 
     def _in_panes(self) -> str:
-        """The input's rows that count, with the first and the last window of each."""
+        """Return the input's rows that count, with the first and the last window of each."""
         return f"(SELECT *, 0::BIGINT AS __w0, 0::BIGINT AS __w1 FROM {self.inputs[0]})"
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
         if self.trigger is Trigger.AT_ONCE:
             return Delta(self._drained(tx, partials))
-        self._count_batch(tx, inputs[0])
+        delta = self._merge_and_emit(tx, inputs[0], partials)
+        if not (self.retracts and delta.rows):
+            return delta
+        groups, count = tx.materialize(f"{self.name}_groups", delta.rows.query())
+        if not count:
+            return Delta(watermark=delta.watermark)
+        key = commas(map("{} AS {}".format, self.upsert_key, key_names(len(self.upsert_key))))
+        return replace(
+            delta, rows=Relation().then(self.name, f"FROM {groups}"), changed_keys=f"(SELECT {key or 0} FROM {groups})"
+        )
+
+    def _merge_and_emit(self, tx: Transaction, given: Delta, partials: Partials) -> Delta:
+        self._count_batch(tx, given)
         tx.later(lambda: self._store(tx, partials))
         is_asked = tx.cause in (Cause.FLUSH, Cause.RESTATE) and self.trigger is not Trigger.NEVER
         is_due = is_asked or (self.trigger is Trigger.ON_CHANGE and partials)
         return Delta(self._changed(tx, self._state(tx, partials)) if is_due else None)
 
     def _drained(self, tx: Transaction, partials: Partials) -> Relation | None:
-        """It has stored rows only if an earlier run waited for a flush."""
-        stored = [table.name for table in self.tables() if tx.count(table.name)]
-        for name in stored:
-            tx.later(functools.partial(tx.delete, name, "true"))
+        """Return the new rows, with any that it held while the result was computed only at a flush."""
+        stored = [state for table in self.tables() if (state := KeyedState(tx, table)).count]
+        for state in stored:
+            tx.later(functools.partial(state.delete, "true"))
         return self.current(tx, [], partials) if partials or stored else None
 
     def _count_batch(self, tx: Transaction, given: Delta) -> None:
-        """Another operator's results may come in a step that has no batch of its own."""
+        """Count another operator's results as a batch, since they may come in a step that has none."""
         if given.rows:
             tx.cursor(self.name)["more batches"] = tx.cursor(self.name).get("more batches", 0) + 1
 
@@ -116,20 +140,20 @@ class GroupAggregate(Operator):
         return self.groups.finish_sql(tables, [], order, changed_after=changed_after, with_total=changed_after is None)
 
     def one_pass_sql(self) -> str:
-        """For an input that brings each group's rows all at once, and so needs no state."""
+        """Return the whole aggregate as one query, for an input that brings each group's rows all at once."""
         steps = Steps()
         tables = [steps.add(sql, name) for name, sql in self.partial().states.items()]
         return steps.query(f"FROM ({self.finish_sql(self._each_window(tables))})")
 
     def _each_window(self, tables: Sequence[str], since: int | None = None, until: int | None = None) -> list[str]:
-        """State rows, once for each of those windows that they are in."""
+        """Return state rows once for each window in a range that they are in."""
         return list(tables)
 
     def _open(self, tx: Transaction, tables: Sequence[str]) -> list[str]:
         return self._each_window(tables, since=tx.cursor(self.name).get("released"))
 
     def _state(self, tx: Transaction, partials: Partials) -> list[str]:
-        """Each table, with the partial state that is not in it yet."""
+        """Return each table with the partial state that is not in it yet."""
         return [
             f"(FROM {tx.table(table.name)} UNION ALL {self._new(tx, table, partials)})"
             if partials
@@ -149,25 +173,25 @@ class GroupAggregate(Operator):
         return Relation().then(self.name, self.finish_sql(self._open(tx, tables), emitted))
 
     def _store(self, tx: Transaction, partials: Partials, expired: str | None = None) -> None:
-        """Appends the partial states, drops the rows `t` that have expired, and compacts what has grown."""
-        cursor = tx.cursor(self.name)
-        is_looked_up = self.trigger is Trigger.ON_CHANGE and not self.shape.window
-        growth = 3 if self.shape.window or is_looked_up else 8  # state that only a flush reads can wait longer
-        for number, table in enumerate(self.tables()):
+        """Append the partial states, and drop the rows `t` that have expired."""
+        is_looked_up = self.trigger is Trigger.ON_CHANGE and not self.windowed_by
+        is_read_often = is_looked_up or bool(self.windowed_by)
+        for number, (table, part) in enumerate(zip(self.tables(), self.groups.parts, strict=True)):
+            state = KeyedState(tx, table)
+            if part.merges:  # state that only a flush reads can wait longer
+                merged = functools.partial(self.groups.compact_sql, number)
+                state = KeyedState(
+                    tx,
+                    table,
+                    self.groups.keys if is_read_often else (),
+                    is_looked_up,
+                    merged,
+                    3 if is_read_often else 8,
+                )
             if expired:
-                tx.delete(table.name, expired)
-            compacted = min(cursor.get(f"compacted {number}", 0), tx.count(table.name))
-            added = 0
+                state.delete(expired)
             if partials:
-                new = self._new(tx, table, partials)
-                added = tx.insert(table.name, f"FROM ({new}) t WHERE NOT ({expired or 'false'})")
-            has_grown = tx.count(table.name) > growth * compacted + _SLACK_ROWS
-            is_due = (is_looked_up and is_due_for_sorting(tx, table.name, added)) or has_grown
-            if self.groups.parts[number].merges and is_due:
-                in_order = f" ORDER BY {commas(self.groups.keys)}" if is_looked_up or self.shape.window else ""
-                tx.rewrite(table.name, self.groups.compact_sql(number, tx.table(table.name)) + in_order)
-                compacted = tx.count(table.name)
-            cursor[f"compacted {number}"] = compacted
+                state.append(f"FROM ({self._new(tx, table, partials)}) t WHERE NOT ({expired or 'false'})")
 
     def facts(self) -> list[tuple[str, str]]:
         sizes = {True: "of a fixed size", False: "which grows with the group's rows"}
@@ -178,17 +202,15 @@ class GroupAggregate(Operator):
         return [(self.name, self._life()), *calls]
 
     def _life(self) -> str:
-        """Whether its results are final, and what frees its state."""
+        """Return whether its results are final, and what frees its state."""
         unit = "row" if self.groups.keeps_rows else "group"
-        if self.trigger is Trigger.AT_ONCE:
-            return "passes its rows on, and keeps none"
-        if self.shape.window and self.trigger is not Trigger.NEVER:
-            kind = "changing" if self.trigger is Trigger.ON_CHANGE else "final"
-            return f"{kind}; each {unit} is freed when its window closes"
-        has_many = self.shape.window or self.groups.user_keys or self.groups.keeps_rows
-        if has_many or not all(measure.aggregate.bounded for measure in self.groups.measures):
-            return f"changing; every {unit} stays (unbounded)"
-        return "changing; keeps one group"
+        results = "changing" if self.trigger is Trigger.ON_CHANGE else "final"
+        return {
+            Retention.NONE: "passes its rows on, and keeps none",
+            Retention.BOUNDED: "changing; keeps one group",
+            Retention.WATERMARK: f"{results}; each {unit} is freed when its window closes",
+            Retention.UNBOUNDED: f"changing; every {unit} stays (unbounded)",
+        }[self.retention]
 
     def statements(self) -> list[tuple[str, str]]:
         partial = [(f"appended to {table}", sql) for table, sql in self.partial().states.items()]

@@ -12,7 +12,7 @@ from . import settled
 from .base import Delta, Partials, Relation, latest
 from .columns import LEFT, ORDER, RIGHT, SIDES, TIME
 from .join import StoredJoin
-from .scopes import expire
+from .state import KeyedState
 
 _L, _R = SIDES
 
@@ -25,7 +25,7 @@ class Versions:
     time: str
 
     def first_arrivals(self, rows: str) -> str:
-        """Of rows that tie, DuckDB would take any."""
+        """Return the first arrival of the rows that tie, of which DuckDB would take any."""
         ties = f"PARTITION BY {commas(self.keys, [self.time])} ORDER BY {_R}.{ORDER}"
         return f"(SELECT {_R}.* FROM {rows} QUALIFY row_number() OVER ({ties}) = 1)"
 
@@ -36,7 +36,7 @@ class Versions:
 
 @dataclass(frozen=True, kw_only=True)
 class AsOfJoin(StoredJoin):
-    """A left row waits until the right side's watermark has passed it.
+    """Joins each left row once the right side's watermark has passed it.
 
     Of the right rows that no left row can come before any more, only each key's latest is needed.
     """
@@ -72,7 +72,7 @@ class AsOfJoin(StoredJoin):
         return f"(FROM {stored} UNION ALL FROM {new[side]})" if new[side] else stored
 
     def _ready(self, tx: Transaction, new: Sequence[str | None], is_ready: str) -> str | None:
-        """A temporary table of the left rows to join, if there are any."""
+        """Return a temporary table of the left rows to join, if there are any."""
         ready, count = tx.materialize(f"{self.name}_ready", f"FROM {self._all(tx, LEFT, new)} WHERE {is_ready}")
         return ready if count else None
 
@@ -85,24 +85,24 @@ class AsOfJoin(StoredJoin):
         return Relation().then(self.name, sql)
 
     def _store(self, tx: Transaction, new: Sequence[str | None], is_ready: str, watermark: int) -> None:
-        left, right = (table.name for table in self._tables)
-        expire(tx, left, is_ready)
+        left, right = (KeyedState(tx, table) for table in self._tables)
+        left.delete(is_ready)
         if new[LEFT]:
-            tx.insert(left, f"FROM {new[LEFT]} WHERE NOT {is_ready}")
+            left.append(f"FROM {new[LEFT]} WHERE NOT {is_ready}")
         if new[RIGHT]:
-            tx.insert(right, f"FROM {new[RIGHT]}")
-        if tx.count(right) > 2 * tx.cursor(self.name).get("pruned to", 0):
+            right.append(f"FROM {new[RIGHT]}")
+        if right.count > 2 * tx.cursor(self.name).get("pruned to", 0):
             self._prune(tx, watermark)
 
     def _prune(self, tx: Transaction, watermark: int) -> None:
-        """It reads every key, so it runs only when the table has doubled, and at a flush."""
-        right, cursor = self._tables[RIGHT].name, tx.cursor(self.name)
+        """Drop the right rows that no left row can match. It reads every key, so it waits for the table to double."""
+        right, cursor = KeyedState(tx, self._tables[RIGHT]), tx.cursor(self.name)
         if watermark > cursor.get("pruned at", NO_TIME):
-            latest_old = f"SELECT max({TIME}) + 1 FROM {tx.table(right)} WHERE {TIME} < {watermark}"
+            latest_old = f"SELECT max({TIME}) + 1 FROM {right.rows} WHERE {TIME} < {watermark}"
             settled.note(tx, self._tables[LEFT].name, NO_TIME, watermark, latest_old)
-            old = self.versions.latest(f"{tx.table(right)} {_R} WHERE {TIME} < {watermark}")
-            tx.rewrite(right, f"({old}) UNION ALL FROM {tx.table(right)} WHERE {TIME} >= {watermark}")
-            cursor["pruned to"], cursor["pruned at"] = tx.count(right), watermark
+            old = self.versions.latest(f"{right.rows} {_R} WHERE {TIME} < {watermark}")
+            right.replace(f"({old}) UNION ALL FROM {right.rows} WHERE {TIME} >= {watermark}")
+            cursor["pruned to"], cursor["pruned at"] = right.count, watermark
 
     def rewind(self, tx: Transaction, wanted: int | None) -> Sequence[int | None]:
         tx.cursor(self.name).pop("pruned at", None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +10,6 @@ from ..checkpoint.clock import NO_TIME
 from ..checkpoint.manifest import StateTable
 from ..checkpoint.transaction import Transaction
 from ..duck.quoting import commas
-from .windows import Window
 
 Partials = Mapping[str, str]  # a relation for each of `PartialSql.states`
 
@@ -19,35 +19,17 @@ def latest(*times: int | None) -> int | None:
 
 
 def as_rows_of(table: StateTable, query: str) -> str:
-    """The query, with its columns given the table's names and types, in order."""
+    """Return a query with its columns given the table's names and types, in order."""
     return table.typed(f"({query}) t({commas(column.name for column in table.columns)})")
 
 
-@dataclass(frozen=True)
-class Shape:
-    """What an operator's output is."""
+class Retention(enum.IntEnum):
+    """What frees a step's state."""
 
-    columns: dict[str, str]  # their types, without the hidden ones
-    window: Window | None = None  # that each row is a result of
-    roles: dict[str, str] = field(default_factory=dict)  # of some columns: 'start' or 'end' of a window, or 'key N'
-    keys: frozenset[str] | None = None  # the roles of the group's keys; None if the rows are not groups
-    labels: dict[str, str] = field(default_factory=dict)  # for people, of the columns that the planner has named
-
-    @property
-    def shown(self) -> dict[str, str]:
-        """The columns that mean something to the query's author, each with a name for people."""
-        return self.labels or {name: name for name in self.columns}
-
-    @property
-    def key_columns(self) -> tuple[int, ...] | None:
-        """The columns that tell groups apart, if all of those are there."""
-        if self.keys is None:
-            return None
-        roles = [self.roles.get(name) for name in self.columns]
-        lacks_window = self.window and self.window.identified_by.isdisjoint(roles)
-        if lacks_window or not self.keys.issubset(roles):
-            return None
-        return tuple(number for number, role in enumerate(roles) if role)
+    NONE = 0  # it has none
+    BOUNDED = 1  # nothing, but it does not grow
+    WATERMARK = 2
+    UNBOUNDED = 3
 
 
 @dataclass(frozen=True)
@@ -55,19 +37,36 @@ class Relation:
     """A query that has not run yet, as a chain of named steps. Neighbouring operators so fuse into one statement."""
 
     steps: tuple[tuple[str, str], ...] = ()
+    shared: frozenset[str] = frozenset()  # the steps that several later ones read, and that are to run once
 
     @staticmethod
     def merged(relations: Iterable[Relation]) -> Relation:
-        """The steps of them all, for a next one that reads each. Those that they share come once."""
-        return Relation(tuple({name: sql for each in relations for name, sql in each.steps}.items()))
+        """Return the steps of them all, for a next one that reads each."""
+        steps, shared = dict[str, str](), set[str]()
+        for relation in relations:
+            common = [name for name, _ in relation.steps if name in steps]
+            shared |= {*relation.shared, *common[1:][-1:]}  # a first step only reads a table or a chunk
+            steps.update(relation.steps)
+        return Relation(tuple(steps.items()), frozenset(shared))
+
+    @property
+    def name(self) -> str:
+        """The last step's name."""
+        return self.steps[-1][0]
 
     def then(self, name: str, sql: str) -> Relation:
-        return Relation((*self.steps, (name, sql)))
+        return Relation((*self.steps, (name, sql)), self.shared)
+
+    def enclosed(self) -> Relation:
+        """Return the same rows as one step, for a chain that gives other operators' names to steps of its own."""
+        return Relation().then(self.name, self.query())
 
     def query(self, final: str = "") -> str:
-        """By default, for the rows of the last step."""
-        named = commas(f"{name} AS NOT MATERIALIZED ({sql})" for name, sql in self.steps)
-        return f"WITH {named} {final or 'FROM ' + self.steps[-1][0]}" if named else final
+        """Return the chain as SQL, with a `final` query. By default that gives the rows of the last step."""
+        named = commas(
+            f"{name} AS {'' if name in self.shared else 'NOT '}MATERIALIZED ({sql})" for name, sql in self.steps
+        )
+        return f"WITH {named} {final or f'FROM {self.name}'}" if named else final
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class Delta:
     rows: Relation | None = None  # new rows; None if there are none, or the workers have already taken them in
     watermark: int | None = None  # no later row will have an earlier event time; None if that has not moved
     replaces: bool = False  # the rows take the place of all that came before
-    retracts: str | None = None  # a table of scopes: `rows` take the place of all that these had
+    changed_keys: str | None = None  # a table of upsert keys: `rows` take the place of all that these had
     deletes: Relation | None = None  # from the last operator only: earlier results that are void
     current: Callable[[], Relation | None] = lambda: None  # the graph sets it, to the operator's `current`
 
@@ -100,14 +99,14 @@ class PartialSql:
 
 @dataclass(frozen=True)
 class ShardKey:
-    """Rows that differ in it never meet, so they may be in different shards."""
+    """What rows must share in order to meet. Those that differ in it may be in different shards."""
 
     terms: tuple[str, ...]  # SQL that gives one type whatever the rows have travelled as
     alias: str = "t"  # for the rows
 
     @staticmethod
     def of_tables(tables: Iterable[StateTable], columns: Sequence[str]) -> dict[str, ShardKey]:
-        """For tables that all have these columns. Without any there is no key."""
+        """Return the key of each table, all of which have these columns. Without any there is no key."""
         types = {table.name: {column.name: column.type for column in table.columns} for table in tables if columns}
         return {table: ShardKey(tuple(f"{name}::{own[name]}" for name in columns)) for table, own in types.items()}
 
@@ -122,8 +121,18 @@ class Operator:
 
     name: str
     inputs: tuple[str, ...] = ()  # by name
-    shape: Shape
-    waits: str = ""  # a clause that needs the whole result, so that only `current` gives the right rows
+    fingerprint: str = ""  # by which a checkpoint knows its state, if it has any
+    retention: Retention = Retention.NONE
+
+    @property
+    def holds(self) -> bool:
+        """Whether it gives no rows in a step, for a later operator asks for `current`."""
+        return False
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its state can be computed again from that of the operators before it."""
+        return False
 
     def tables(self) -> list[StateTable]:
         return []
@@ -132,31 +141,31 @@ class Operator:
         return PartialSql()
 
     def shard_keys(self) -> dict[str, ShardKey]:
-        """By name, of its tables and of the inputs that it takes as rows. Empty if it has to see all rows."""
+        """Return the key of each of its tables, and of each input that it takes as rows. None if it must see all rows."""
         return {}
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
-        """Merges, emits and expires. The rows that it gives are read later, so writes go into `tx.later`."""
+        """Merge, emit and expire. The rows that it returns are read later, so writes go into `tx.later`."""
         raise NotImplementedError
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
-        """The results that it has not finished with, as they stand, given the same of its inputs."""
+        """Return the results that it has not finished with, as they stand, given the same of its inputs."""
         return None
 
     def closing_time(self, tx: Transaction, wanted: int | None) -> int | None:
-        """For a flush: the input's watermark that empties its state, and takes its own watermark to `wanted`."""
+        """Return the input's watermark that empties its state in a flush, and takes its own watermark to `wanted`."""
         return wanted
 
     def closing_times(self, tx: Transaction, wanted: int | None) -> Sequence[int | None]:
-        """The same for each input."""
+        """Return the `closing_time` of each input."""
         return [self.closing_time(tx, wanted)] * len(self.inputs)
 
     def rewind(self, tx: Transaction, wanted: int | None) -> Sequence[int | None]:
-        """The least watermark of each input that reopens nothing, and keeps its own at `wanted`. It forgets later ones."""
+        """Forget, and return, down to the least watermark of each input that reopens nothing and keeps its own at `wanted`."""
         return [wanted] * len(self.inputs)
 
     def watermarks(self, tx: Transaction, given: Sequence[Delta] = ()) -> list[int]:
-        """Of each input, for an operator that has several. The cursor remembers those that are `given`."""
+        """Return the watermark of each of several inputs. The cursor remembers those that are `given`."""
         cursor, names = tx.cursor(self.name), [f"watermark {number}" for number in range(len(self.inputs))]
         for name, delta in zip(names, given, strict=False):
             if delta.watermark is not None:
@@ -169,9 +178,9 @@ class Operator:
         return times
 
     def facts(self) -> list[tuple[str, str]]:
-        """For `explain`."""
+        """Return what `explain` says of it, each line with a title."""
         return []
 
     def statements(self) -> list[tuple[str, str]]:
-        """For `explain`: each with a title."""
+        """Return the SQL that `explain` shows, each statement with a title."""
         return []

@@ -10,18 +10,19 @@ from ..checkpoint.transaction import Transaction
 from ..duck.quoting import commas, same_keys
 from .base import Delta, Operator, Partials, PartialSql, ShardKey
 from .columns import POSITION, ROW
+from .state import KeyedState
 
 
 @dataclass(frozen=True, kw_only=True)
 class Deduplicate(Operator):
-    """By arrival. It remembers every key that it has seen."""
+    """Passes on the first arrival of each key, and remembers every key that it has seen."""
 
     keys: tuple[StateColumn, ...]  # hidden columns of the input
     is_timely: str = "true"  # a row that a window is about to reject passes, and shadows no later row
 
     def tables(self) -> list[StateTable]:
         names = tuple(key.name for key in self.keys)
-        return [StateTable(f"{self.name}_keys", self.name, "", ("the keys seen",), self.keys, names)]
+        return [StateTable(f"{self.name}_keys", self.name, ("keys",), self.keys, names)]
 
     def partial(self) -> PartialSql:
         (seen,) = self.tables()
@@ -37,8 +38,8 @@ class Deduplicate(Operator):
         return ShardKey.of_tables(self.tables(), [key.name for key in self.keys])
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
-        for table, keys in partials.items():
-            tx.insert(table, f"FROM {keys}")
+        for keys in partials.values():
+            KeyedState(tx, self.tables()[0]).append(f"FROM {keys}")
         return Delta(watermark=inputs[0].watermark)
 
     def facts(self) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +12,13 @@ from ..checkpoint.manifest import StateTable
 from ..checkpoint.transaction import Transaction
 from .base import Delta, Operator, Partials, PartialSql, Relation
 from .project import Project
-from .scan import Scan
 from .screens import Stage
+from .sources import Scan
 
 
 @dataclass(frozen=True)
 class Graph:
-    """Each operator comes after its inputs, and the last gives the result."""
+    """Operators in an order in which they can run: each after its inputs, and the result's last."""
 
     operators: tuple[Operator, ...]
 
@@ -41,7 +42,7 @@ class Graph:
         return found
 
     def shares(self, scan: str) -> dict[str, PartialSql]:
-        """Each operator's share of the work on one stream's chunks."""
+        """Return each operator's share of the work on one stream's chunks."""
         found: dict[str, PartialSql] = {}
         for operator in (each for each in self.operators if each.name in self.on_workers):
             if inputs := tuple(name for name in operator.inputs if name == scan or name in found):
@@ -52,17 +53,18 @@ class Graph:
 
     @functools.cached_property
     def screens(self) -> dict[str, list[Stage]]:
-        """The stages that a careful step tries together, by the name of the first.
+        """The stages that a checked step tries together, by the name of the first.
 
         DuckDB fuses them, and so does not evaluate a column that a later one leaves out, or a row that it drops.
         """
         found: dict[str, list[Stage]] = {}
         open_runs: dict[str, list[Stage]] = {}  # by the name of the last
+        readers = collections.Counter(name for each in self.operators for name in each.inputs)
         for stage in (stage for each in self.operators if isinstance(each, Project) for stage in each.stages):
             if stage.trailed:
                 run = open_runs.get(stage.source) or found.setdefault(stage.name, [])
                 run.append(stage)
-                if stage.is_row_wise:
+                if stage.is_row_wise and readers[stage.name] < 2:
                     open_runs[stage.name] = run
         return found
 
@@ -81,7 +83,7 @@ class Graph:
         return [table for operator in self.operators for table in operator.tables()]
 
     def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Delta:
-        """`arrived` has what the workers computed, for the streams that have new rows."""
+        """Step each operator, and return what the last gives. `arrived` has the workers' partial states."""
         deltas: dict[str, Delta] = {}
         for operator in self.operators:
             inputs = [deltas[name] for name in operator.inputs]
@@ -90,13 +92,18 @@ class Graph:
         return deltas[self.operators[-1].name]
 
     def current(self, tx: Transaction, name: str = "") -> Relation | None:
-        """Of one operator, by default the last."""
-        operator = next((each for each in self.operators if each.name == name), self.operators[-1])
-        inputs = [self.current(tx, each) for each in operator.inputs]
-        return operator.current(tx, inputs, self.partials(tx, operator, inputs, {}))
+        """Return the unfinished results of one operator, by default the last."""
+        found: dict[str, Relation | None] = {}
+        for operator in self.leading_to(name or self.operators[-1].name):
+            inputs = [found[each] for each in operator.inputs]
+            found[operator.name] = rows = operator.current(tx, inputs, self.partials(tx, operator, inputs, {}))
+        return rows
+
+    def named(self, name: str) -> Operator:
+        return next(operator for operator in self.operators if operator.name == name)
 
     def leading_to(self, name: str) -> list[Operator]:
-        """An operator, after all that it takes rows from."""
+        """Return an operator, after all that it takes rows from."""
         needed = {name}
         for operator in reversed(self.operators):
             if operator.name in needed:
@@ -106,7 +113,7 @@ class Graph:
     def partials(
         self, tx: Transaction, operator: Operator, inputs: Sequence[Relation | None], arrived: Mapping[str, str]
     ) -> Partials:
-        """Those that have `arrived`. For an operator whose input is another's results, they are computed here."""
+        """Return an operator's partial states: those that have `arrived`, or else those of its input's rows."""
         share = self._partial_sql[operator.name]
         found = {name: arrived[name] for name in share.states if name in arrived}
         if found or not share.states or not (rows := inputs[0]):
@@ -124,15 +131,15 @@ class Graph:
         return {name: rows.query(f"FROM ({sql})") for name, sql in states.items()}
 
     def closing_times(self, tx: Transaction) -> dict[str, int]:
-        """For each stream that some state waits for, the watermark that frees all of that."""
+        """Return for each stream that some state waits for the watermark that frees all of that."""
         return self.asked_of_streams(lambda operator, wanted: operator.closing_times(tx, wanted))
 
     def rewind(self, tx: Transaction) -> dict[str, int]:
-        """Gives the least watermark of each stream that has one."""
+        """Rewind each operator, and return the least watermark of each stream that has one."""
         return self.asked_of_streams(lambda operator, wanted: operator.rewind(tx, wanted))
 
     def asked_of_streams(self, ask: Callable[[Operator, int | None], Sequence[int | None]]) -> dict[str, int]:
-        """From the last operator back, each turns the watermark that is wanted of it into those of its inputs."""
+        """Return the streams' watermarks, as each operator from the last turns its own into those of its inputs."""
         wanted: dict[str, int] = {}
         for operator in reversed(self.operators):
             for name, time in zip(operator.inputs, ask(operator, wanted.get(operator.name)), strict=True):

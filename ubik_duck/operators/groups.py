@@ -6,11 +6,10 @@ A row belongs to windows __w0 to __w1, so a pane that HOP windows share is aggre
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..duck.quoting import commas, same_keys
-from ..duck.tokens import normalized
 from ..udaf.interface import Aggregate, Column, Feed, Part, Scope, Steps
 from .columns import ORDER, POSITION, TIME
 
@@ -19,6 +18,7 @@ from .columns import ORDER, POSITION, TIME
 class Measure:
     """An aggregate call. Its result is the finished groups' column __vN."""
 
+    id: str  # the digest of its lineage
     name: str
     text: str
     aggregate: Aggregate
@@ -30,22 +30,25 @@ class Groups:
 
     def __init__(
         self,
-        keys: Sequence[str],
+        keys: Sequence[tuple[str, str]],
         sets: Sequence[Sequence[int]],
         measures: Sequence[Measure],
         *,
         keeps_rows: bool = False,
         tracks_time: bool = False,
         is_windowed: bool = True,
-        incomplete: Sequence[str] = (),
+        incomplete: Collection[str] = (),
+        arguments: Sequence[str] = (),
     ) -> None:
-        """`keys` say what the input's columns __kN mean. If it `keeps_rows`, each row is a group of its own.
+        """`keys` have the id and the text of the input's columns __kN, and `arguments` the ids of its __aN.
 
+        If it `keeps_rows`, each row is a group of its own.
         If it `tracks_time`, __c0 and __c1 of the first table are a group's least and greatest time.
         Unless it `is_windowed`, all rows are in window 0, which is stored but slows no hashing or sorting.
         The `incomplete` calls were added to a job that had groups. A flag for each is false in those, which give NULL.
         """
-        self.key_texts, self.sets, self.measures, self.keeps_rows = keys, sets, measures, keeps_rows
+        self._keys, self.sets, self.measures, self.keeps_rows = keys, sets, measures, keeps_rows
+        self.key_texts, self.arguments = [text for _, text in keys], arguments
         self.user_keys = [f"__k{i}" for i in range(len(keys))]
         windows = ["__w0", "__w1"] if is_windowed or not keys else []  # an empty GROUP BY would make a row of none
         self._is_one_group = not (is_windowed or keys or keeps_rows)
@@ -66,38 +69,37 @@ class Groups:
                     if part not in own:
                         own.append(part)
                     self._places[-1].append((own.index(part) + 1, part.names))
-        self.flags: dict[str, str] = {}  # columns of the first table, by call
-        for text in dict.fromkeys(measure.text for measure in measures):
-            if any(normalized(text) == normalized(call) for call in incomplete):
-                self.flags[text] = f"__c{len(shared)}"
+        self.flags: dict[str, str] = {}  # columns of the first table, by the call's id
+        for call in dict.fromkeys(measure.id for measure in measures):
+            if call in incomplete:
+                self.flags[call] = f"__c{len(shared)}"
                 shared.append(Column("bool_and(true)", f"bool_and({{{len(shared)}}})"))
         self.parts = [Part(Feed((), POSITION), tuple(shared), merges=not keeps_rows), *own]
 
     def places(self, measure: Measure) -> list[tuple[int, list[str]]]:
-        """For each of its parts, the number of a table and the columns in that."""
+        """Return for each of a call's parts the number of a table and the columns in that."""
         return self._places[self.measures.index(measure)]
 
-    def meanings(self) -> Iterator[tuple[tuple[str, ...], dict[str, str]]]:
-        """For the manifest: what each table holds, and what its columns mean."""
-        common = {"__w0": "the first window", "__w1": "the last window", "__p": "the position", "__batch": "the batch"}
-        common |= {name: f"the key {text}" for name, text in zip(self.user_keys, self.key_texts, strict=True)}
+    def identities(self) -> Iterator[tuple[tuple[str, ...], dict[str, tuple[str, str]]]]:
+        """Yield what each table holds, and the id and the text of each of its columns that comes of the query."""
+        keys = dict(zip(self.user_keys, self._keys, strict=True))
         parts = [
-            (table, names, f"part {number} of {measure.text}")
+            (table, names, f"{measure.id}/{number}", measure.text)
             for measure, places in zip(self.measures, self._places, strict=True)
             for number, (table, names) in enumerate(places)
         ]
         flat = {
-            name: f"column {i} of {part}" for table, names, part in parts if not table for i, name in enumerate(names)
+            name: (f"{part}/{i}", text)
+            for table, names, part, text in parts
+            if not table
+            for i, name in enumerate(names)
         }
-        flat |= {name: f"whether {text} has had all the rows" for text, name in self.flags.items()}
-        yield ("the groups",), common | {"__c0": "the least time", "__c1": "the greatest time"} | flat
-        for number, own in enumerate(self.parts[1:], 1):
-            columns = {name: f"hidden key {i}" for i, name in enumerate(own.hidden())}
-            columns |= {name: f"column {i}" for i, name in enumerate(own.names)}
-            yield tuple(part for table, _, part in parts if table == number), common | columns
+        yield ("groups",), keys | flat | {name: (f"{call}/is complete", "") for call, name in self.flags.items()}
+        for number in range(1, len(self.parts)):
+            yield tuple(part for table, _, part, _ in parts if table == number), keys
 
     def update_sql(self, rows: str, *, overlaps: bool) -> list[str]:
-        """Each table's partial state. Unless a window `overlaps` another, __w1 is __w0, and is not hashed as well."""
+        """Return each table's partial state. Unless a window `overlaps` another, __w1 is __w0, and is not hashed as well."""
         keys = self.keys if overlaps else [key for key in self.keys if key != "__w1"]
         updates = [part.update_sql(rows, keys) for part in self.parts]
         if keys != self.keys:
@@ -109,11 +111,11 @@ class Groups:
         return updates
 
     def ungrouped_sql(self, rows: str) -> list[str | None]:
-        """The same without a GROUP BY, where a table allows that."""
+        """Return the same without a GROUP BY, where a table allows that."""
         return [(sql := part.ungrouped_sql(rows, self.keys)) and self._as_stored(sql) for part in self.parts]
 
     def compact_sql(self, number: int, table: str) -> str:
-        """The table with one row for each key. A group with no aggregate changes only when it first appears."""
+        """Return a table with one row for each key. A group with no aggregate changes only when it first appears."""
         batch = f"{'max' if self.measures else 'min'}(__batch) AS __batch"
         return self._as_stored(self.parts[number].merge_sql(table, self.keys, [batch]))
 
@@ -129,7 +131,7 @@ class Groups:
         changed_after: int | None = None,
         with_total: bool = False,
     ) -> str:
-        """The groups' keys, `bounds` and results, with ORDER by `order` and then by key. Both are SQL over `g`.
+        """Return the groups' keys, `bounds` and results, with ORDER by `order` and then by key. Both are SQL over `g`.
 
         The tables have one window to a row. `changed_after` is a batch's number. With `with_total`, a grouping
         set with no keys has its row even if the tables have none.
@@ -157,7 +159,7 @@ class Groups:
         return steps.query(f"SELECT {selected} FROM {merged[0]} g{joins}")
 
     def _in_sets(self, rows: str) -> str:
-        """State rows, once for each grouping set, without the keys that the set leaves out."""
+        """Return state rows once for each grouping set, without the keys that the set leaves out."""
         if len(self.sets) < 2:
             return rows
         kept = []
@@ -168,7 +170,7 @@ class Groups:
         return f"(SELECT {selected} FROM {rows}, range({len(self.sets)}) s(__set))"
 
     def _values(self, scope: Scope, merged: list[str]) -> tuple[list[str], str]:
-        """Each measure's result, and the joins that bring in those that are no expression over the first table."""
+        """Return each measure's result, and the joins that bring in those that are no expression over the first table."""
         values, joins = [], ""
         for number, (measure, places) in enumerate(zip(self.measures, self._places, strict=True)):
             is_flat = not any(table for table, _ in places)
@@ -180,14 +182,14 @@ class Groups:
                 result = measure.aggregate.finish(scope, states)
                 joins += f" LEFT JOIN {result} r{number} ON {same_keys('g', f'r{number}', scope.keys)}"
                 value = f"r{number}.__v"
-            if flag := self.flags.get(measure.text):
+            if flag := self.flags.get(measure.id):
                 value = f"CASE WHEN g.{flag} IS NOT false THEN {value} END"
             values.append(f"{value} AS __v{number}")
         return values, joins
 
 
 def _sort_key(terms: Sequence[str]) -> str:
-    """DuckDB sorts a plain value three times as fast as a struct that holds it."""
+    """Return one value that sorts as the terms do. DuckDB sorts a plain one three times as fast as a struct."""
     return terms[0] if len(terms) == 1 else f"row({commas(terms) or 0})"
 
 

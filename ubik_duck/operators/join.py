@@ -1,4 +1,4 @@
-"""A join of two inputs that retract nothing."""
+"""A join of two inputs that only append."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from . import settled
 from .base import Delta, Operator, Partials, Relation, ShardKey, latest
 from .columns import LEFT, RIGHT, SIDES, TIME, UNTIL
 from .meeting import Meeting, Rows
-from .scopes import expire
 from .screens import Check, Guard
+from .state import KeyedState
 
 HOW_TO_BOUND = "To free rows, bound each side's time by the other's: b.ts BETWEEN a.ts AND a.ts + INTERVAL 1 HOUR"
-_MATCHED = StateColumn("__matched", "BOOLEAN", "whether it has had a match")
+_MATCHED = StateColumn("__matched", "BOOLEAN")
 _TRACKED = {"INNER": (), "RIGHT": (RIGHT,), "FULL": (LEFT, RIGHT)}  # LEFT, SEMI and ANTI track the left side
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredJoin(Operator):
-    """What joins with a table for each side share. Their SQL knows the sides as `SIDES`."""
+    """A join that has a table for each side. Its SQL knows the sides as `SIDES`."""
 
     kind: str  # INNER, LEFT, RIGHT, FULL, SEMI or ANTI
     condition: str
@@ -44,7 +44,7 @@ class StoredJoin(Operator):
     @functools.cached_property
     def _tables(self) -> list[StateTable]:
         return [
-            StateTable(f"{self.name}_{word}", self.name, "", (f"the {word} rows of {self.text}",), self._stored(side))
+            StateTable(f"{self.name}_{word}", self.name, (word,), self._stored(side))
             for side, word in enumerate(("left", "right"))
         ]
 
@@ -61,11 +61,11 @@ class StoredJoin(Operator):
         return keys
 
     def nulls(self, side: int) -> str:
-        """The row that stands in for a missing one."""
+        """Return the row that stands in for a missing one."""
         return f"(SELECT {commas(f'NULL::{column.type} AS {column.name}' for column in self.columns[side])})"
 
     def _arrived(self, tx: Transaction, side: int, rows: Relation | None) -> tuple[str | None, int]:
-        """A temporary table of a side's new rows, if it has any, and their number."""
+        """Return a temporary table of a side's new rows, if it has any, and their number."""
         if rows is None:
             return None, 0
         typed = commas(f"{column.name}::{column.type} AS {column.name}" for column in self.columns[side])
@@ -74,7 +74,7 @@ class StoredJoin(Operator):
         return table if count else None, count
 
     def rewind(self, tx: Transaction, wanted: int | None) -> Sequence[int | None]:
-        """Each side's settled watermark is noted in the cursor of that side's table."""
+        # Each side's settled watermark is noted in the cursor of that side's table.
         noted = zip(self._tables, self.watermarks(tx), strict=True)
         return self.set_watermarks(tx, [latest(settled.recall(tx, table.name, time), wanted) for table, time in noted])
 
@@ -85,7 +85,7 @@ class StoredJoin(Operator):
 
 @dataclass(frozen=True, kw_only=True)
 class Join(StoredJoin):
-    """A pair is given as soon as both its rows have come. With no time bound it is inner, and keeps every row.
+    """Gives a pair as soon as both its rows have come. With no time bound it is inner, and keeps every row.
 
     With one, a row has its TIME, and UNTIL, the last time on the other side that can match it. Once that side's watermark
     has passed this, the row is freed, and given alone if the kind asks for that.
@@ -101,7 +101,7 @@ class Join(StoredJoin):
 
     @property
     def _gives_pairs(self) -> bool:
-        """If not, a left row is done with at its first match."""
+        """Whether it gives pairs. If not, a left row is done with at its first match."""
         return self.kind not in ("SEMI", "ANTI")
 
     def _has_flag(self, side: int) -> bool:
@@ -162,7 +162,7 @@ class Join(StoredJoin):
         )
 
     def _matched(self, tx: Transaction, side: int, meeting: Meeting) -> str:
-        """Whether a row of that side finds a match in this step."""
+        """Return SQL for whether a row of that side finds a match in this step."""
         found = [f"SELECT {SIDES[side]}.__row {clause}" for clause in meeting.clauses(side, "SEMI")]
         if not found:
             return "false"
@@ -185,7 +185,7 @@ class Join(StoredJoin):
     def _own_watermark(
         self, tx: Transaction, sides: Sequence[Rows], is_over: Sequence[str], watermarks: Sequence[int]
     ) -> int | None:
-        """A later result is made of rows that are kept, or that have yet to come."""
+        """Return the least time of a later result, which is made of rows that are kept or have yet to come."""
         shown = (LEFT, RIGHT) if self._gives_pairs else (LEFT,)
         least = min(watermarks[side] for side in shown)
         if not self.is_bounded or least == NO_TIME:
@@ -198,19 +198,19 @@ class Join(StoredJoin):
         return int(tx.value(f"SELECT least({commas([str(least)], kept)})"))
 
     def _store(self, tx: Transaction, side: int, rows: Rows, is_over: str, is_matched: str | None) -> None:
-        table, is_done, flag = self._tables[side].name, is_over, []
+        state, is_done, flag = KeyedState(tx, self._tables[side]), is_over, []
         if self._has_flag(side):
             flag = [str(is_matched)]
             if rows.stored and is_matched != "false":
                 found = f"SELECT __row FROM {rows.stored} WHERE {is_matched} AND NOT __matched AND NOT {is_over}"
-                tx.update(table, "__matched = true", f"rowid IN ({found})")
+                tx.update(state.table.name, "__matched = true", f"rowid IN ({found})")
         elif is_matched:
             is_done = f"({is_over} OR {is_matched})"
         if rows.stored and self.is_bounded:
-            expire(tx, table, f"rowid IN (SELECT __row FROM {rows.stored} WHERE {is_done})")
+            state.delete(f"rowid IN (SELECT __row FROM {rows.stored} WHERE {is_done})")
         if rows.new:
             names = commas((column.name for column in self.columns[side]), flag)
-            tx.insert(table, f"SELECT {names} FROM {rows.new} WHERE NOT {is_done}")
+            state.append(f"SELECT {names} FROM {rows.new} WHERE NOT {is_done}")
 
     def closing_times(self, tx: Transaction, wanted: int | None) -> Sequence[int | None]:
         if not self.is_bounded:

@@ -11,7 +11,7 @@ from .base import Delta, Operator, Partials, Relation
 
 @dataclass(frozen=True, kw_only=True)
 class Limit(Operator):
-    """Its cursor counts the rows that have reached it."""
+    """Passes on the rows within LIMIT and OFFSET. Its cursor counts those that have reached it."""
 
     limit: int | None
     offset: int

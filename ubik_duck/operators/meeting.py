@@ -16,7 +16,7 @@ _BANDS_IN_BUCKET = 4  # a row whose band crosses into the next is in both
 
 @dataclass(frozen=True)
 class Rows:
-    """One side's in one step. Each has a number, __row, which is below zero if it is new."""
+    """One side's rows in one step. Each has a number, __row, which is below zero if it is new."""
 
     stored: str | None
     new: str | None
@@ -40,7 +40,7 @@ class Meeting:
     condition: str
 
     def clauses(self, side: int, kind: str) -> list[str]:
-        """FROM clauses that cover each pair with a new row in it, once."""
+        """Return FROM clauses that cover each pair with a new row in it, once."""
         own, other = self.sides[side], self.sides[1 - side]
         return [
             f"FROM {rows} {SIDES[side]} {kind} JOIN {others} {SIDES[1 - side]} ON {self.condition}"
@@ -49,7 +49,7 @@ class Meeting:
         ]
 
     def in_buckets(self, tx: Transaction) -> Meeting:
-        """In a batch that spans many bands, a key's rows meet only those that are near in time, and not all of them."""
+        """Return the same with a key's rows meeting only those near in time, if the batch spans many bands."""
         left, right = self.sides
         if left.count * right.count < _MANY_PAIRS:
             return self

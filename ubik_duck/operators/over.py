@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from ..checkpoint.clock import NO_TIME
 from ..checkpoint.manifest import StateColumn, StateTable
 from ..checkpoint.transaction import Cause, Transaction
-from ..duck.quoting import commas, same_keys
+from ..duck.quoting import commas
 from . import settled
 from .base import Delta, Operator, Partials, PartialSql, Relation, ShardKey, latest
-from .columns import FUTURE, NEVER_LATE, POSITION, TIME
-from .scopes import expire
+from .columns import FUTURE, NEVER_LATE, POSITION, ROW, TIME
+from .state import KeyedState
 from .timeliness import BY_ROW
 
 PART = "__part"  # numbers the stretches of a key's rows that state_ttl keeps apart
-_UNTIL = StateColumn("__until", "BIGINT", "the last watermark that it is kept for")
+_UNTIL = StateColumn("__until", "BIGINT")  # the last watermark that a row is kept for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,14 +57,14 @@ class Over(Operator):
         raise NotImplementedError
 
     def evaluate_sql(self, buffer: str, tail: str, watermark: int, *, drains: bool) -> str:
-        """The ready rows with their results and the tail's columns. Each says whether it `__emits` and whether it `__stays`.
+        """Return the ready rows with their results and the tail's columns, and whether each `__emits` and `__stays`.
 
         If it `drains`, no row waits for later ones.
         """
         raise NotImplementedError
 
     def keeps(self) -> str:
-        """The tail, in words."""
+        """Return what the tail holds, in words."""
         raise NotImplementedError
 
     def tables(self) -> list[StateTable]:
@@ -72,12 +72,12 @@ class Over(Operator):
 
     @functools.cached_property
     def _buffer(self) -> StateTable:
-        return StateTable(f"{self.name}_buffer", self.name, "", ("the rows ahead of the watermark",), self.columns)
+        return StateTable(f"{self.name}_buffer", self.name, ("buffer",), self.columns)
 
     @functools.cached_property
     def _tail(self) -> StateTable:
         columns = (*self.tail_columns(), _UNTIL)
-        return StateTable(f"{self.name}_tail", self.name, "", (f"the tail of {self.text}",), columns, self.keys)
+        return StateTable(f"{self.name}_tail", self.name, ("tail",), columns, self.keys)
 
     def partial(self) -> PartialSql:
         names = commas(column.name for column in self.columns)
@@ -98,11 +98,7 @@ class Over(Operator):
             return Delta()
         buffer = self._buffered(tx, partials)
         touched = self._touched(tx, f"(FROM {buffer} WHERE {is_ready})", FUTURE + 1 if drains else watermark)
-        tail, _ = tx.materialize(
-            f"{self.name}_touched",
-            f"""SELECT *, rowid AS __row FROM {tx.table(self._tail.name)} t
-            SEMI JOIN {touched} k ON {same_keys("t", "k", self.keys)}""",
-        )
+        tail, _ = KeyedState(tx, self._tail).look_up(touched)
         evaluated, count = tx.materialize(
             f"{self.name}_evaluated", self.evaluate_sql(buffer, tail, watermark, drains=drains)
         )
@@ -114,7 +110,7 @@ class Over(Operator):
         return Delta(rows, watermark if drains else self._own_watermark(tx, tail, evaluated, watermark))
 
     def _needed(self, tx: Transaction, evaluated: str, watermark: int) -> str:
-        """A query for the watermark that the evaluated rows have waited for, and the tails that expire."""
+        """Return a query for the watermark that the evaluated rows have waited for, and the tails that expire."""
         tails = f"(SELECT __until FROM {evaluated} UNION ALL SELECT __until FROM {tx.table(self._tail.name)})"
         expired = f"(SELECT max(__until) FROM {tails} WHERE __until < {watermark})" if self.expires else "NULL"
         return f"SELECT greatest(max({TIME}) + {self.lag}, {expired}) + 1 FROM {evaluated}"
@@ -126,45 +122,45 @@ class Over(Operator):
         return [time]
 
     def is_ready(self, watermark: int, *, drains: bool) -> str:
-        """Whether a row can leave the buffer."""
+        """Return SQL for whether a row can leave the buffer."""
         return "true" if drains or self.is_sorted else f"{TIME} < {watermark}"
 
     def _buffered(self, tx: Transaction, partials: Partials) -> str:
-        """With the rows that are not in the table yet."""
+        """Return the buffer with the rows that are not in its table yet."""
         stored = tx.table(self._buffer.name)
         return f"(FROM {stored} UNION ALL {self._buffer.typed(partials[self._buffer.name])})" if partials else stored
 
     def _touched(self, tx: Transaction, ready: str, watermark: int) -> str:
-        """Rows that have the keys to evaluate."""
+        """Return rows that have the keys to evaluate."""
         return ready
 
     def _own_watermark(self, tx: Transaction, touched: str, evaluated: str, watermark: int) -> int:
-        """No row that still waits is earlier."""
+        """Return a time that no row which still waits is before."""
         return watermark
 
     def _emitted(self, evaluated: str) -> Relation:
-        """No row is late for a later step. Where POSITION is the whole order, that step sorts by it if it must."""
+        """Return the rows that it gives. Where POSITION is their whole order, a later step sorts by that if it must."""
         columns = commas((column.name for column in self.columns), self.results, [NEVER_LATE])
         order = "" if self.arrival == POSITION else f" ORDER BY {self.arrival}"
         return Relation().then(self.name, f"SELECT {columns} FROM {evaluated} WHERE __emits{order}")
 
     def _store_buffer(self, tx: Transaction, partials: Partials, is_ready: str) -> None:
-        expire(tx, self._buffer.name, is_ready)
+        (buffer := KeyedState(tx, self._buffer)).delete(is_ready)
         if partials and not self.is_sorted:
-            tx.insert(self._buffer.name, f"{self._buffer.typed(partials[self._buffer.name])} WHERE NOT {is_ready}")
+            buffer.append(f"{self._buffer.typed(partials[self._buffer.name])} WHERE NOT {is_ready}")
 
     def _store_tail(self, tx: Transaction, touched: str, evaluated: str, watermark: int) -> None:
         expired = f" OR __until < {watermark}" if self.expires else ""
-        expire(tx, self._tail.name, f"t.rowid IN (SELECT __row FROM {touched}){expired}")
-        tx.insert(self._tail.name, f"{self._tail.typed(evaluated)} WHERE __stays AND __until >= {watermark}")
+        (tail := KeyedState(tx, self._tail)).delete(f"t.rowid IN (SELECT {ROW} FROM {touched}){expired}")
+        tail.append(f"{self._tail.typed(evaluated)} WHERE __stays AND __until >= {watermark}")
 
     def window(self, *, by_part: bool = True) -> str:
-        """What follows OVER, for a key's rows in their order."""
+        """Return what follows OVER, for a key's rows in their order."""
         keys = commas(self.keys, [PART] if by_part and self.ttl is not None else [])
         return f"({keys and f'PARTITION BY {keys} '}ORDER BY {self.order})"
 
     def in_parts(self, rows: str, time_before: str = "NULL") -> str:
-        """Part 0 goes on from `time_before`."""
+        """Return the rows with their PART, of which the first goes on from `time_before`."""
         if self.ttl is None:
             return rows
         window = self.window(by_part=False)
@@ -180,7 +176,7 @@ class Over(Operator):
         return latest(wanted, self._completed_by(tx))
 
     def _completed_by(self, tx: Transaction) -> int | None:
-        """The watermark that proves all its rows complete."""
+        """Return the watermark that proves all its rows complete."""
         time: int | None = tx.value(f"SELECT max({TIME}) + 1 FROM {tx.table(self._buffer.name)}")
         return time
 

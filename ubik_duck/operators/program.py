@@ -19,7 +19,7 @@ def failing_trails(rows: str, number: str) -> str:
 
 
 @dataclass(frozen=True)
-class EventTime:
+class TimeQuery:
     """How a source row's event time is found."""
 
     query: Relation  # POSITION and TIME, from the scan
@@ -32,7 +32,7 @@ class Program:
     scan: str  # the name under which the SQL reads a chunk
     columns: dict[str, str]  # the source's columns that the query reads, and their types
     steps: dict[str, PartialSql]  # by operator
-    time: EventTime | None
+    time: TimeQuery | None
     suspects: Relation | None  # from the scan: rows on which an expression may fail
     tables: tuple[tuple[str, TypedTable], ...]
     functions: tuple[Functions, ...]

@@ -1,6 +1,6 @@
-"""The SQL by which a careful step finds the rows on which the query's expressions fail.
+"""The SQL by which a checked step finds the rows on which the query's expressions fail.
 
-A step is careful if its transaction has a `sieve`. That is so only once the same step has failed without one.
+A step is checked if its transaction has a `sieve`. That is so only once the same step has failed without one.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Guard:
-    """A join's condition for a careful step."""
+    """A join's condition for a checked step."""
 
     condition: str  # under which rows that it fails on do not match
     checks: tuple[Check, ...]

@@ -13,7 +13,7 @@ from .window_aggregate import WindowAggregate
 
 @dataclass(frozen=True, kw_only=True)
 class SessionAggregate(WindowAggregate):
-    """Its panes are one gap long, so a key's rows in a pane share a session. Finishing joins panes into sessions.
+    """A GROUP BY with sessions. Its panes are one gap long, so a key's rows in one share a session, and finishing joins them.
 
     `released` is a time: sessions that end before it have been emitted.
     """
@@ -27,8 +27,8 @@ class SessionAggregate(WindowAggregate):
     def _input_watermark(self, wanted: int | None) -> int | None:
         return wanted
 
-    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
-        if (until := self._closes_before(tx, inputs[0].watermark)) is None:
+    def _merge_and_emit(self, tx: Transaction, given: Delta, partials: Partials) -> Delta:
+        if (until := self._closes_before(tx, given.watermark)) is None:
             tx.later(lambda: self._store(tx, partials))
             return Delta()
         tables = self._state(tx, partials)
@@ -45,10 +45,10 @@ class SessionAggregate(WindowAggregate):
 
     def closing_time(self, tx: Transaction, wanted: int | None) -> int | None:
         last_end = tx.value(f"SELECT max(__c1) + {self.window.size + 1} FROM {tx.table(self.tables()[0].name)}")
-        return latest(last_end, wanted) if self.closes else None
+        return latest(last_end, wanted) if self.is_final else None
 
     def _with_ends(self, rows: str) -> str:
-        """The first table's rows, each with the end of its session as __w1.
+        """Return the first table's rows, each with the end of its session as __w1.
 
         Going back through a key's times, a session ends after each that lies more than a gap before the one just seen.
         A row stands for its greatest time, and a marker for its least. `OVER ()` keeps the order of the one sort.
@@ -68,7 +68,7 @@ class SessionAggregate(WindowAggregate):
         return same_keys("t", "s", [*self.groups.user_keys, "__w0"])
 
     def _in_sessions(self, labelled: str, others: Sequence[str]) -> list[str]:
-        """The rows of each table, with their session's end in place of their pane."""
+        """Return the rows of each table, with their session's end in place of their pane."""
         panes = f"(SELECT DISTINCT {commas(self.groups.user_keys, ['__w0', '__w1'])} FROM {labelled})"
         return [
             f"(SELECT * REPLACE (__w1 AS __w0) FROM {labelled})",

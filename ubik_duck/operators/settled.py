@@ -8,7 +8,7 @@ _NEAR = 1_000_000  # a watermark that has moved so little is taken to be needed,
 
 
 def note(tx: Transaction, name: str, before: int, watermark: int, needed: str, *, near: int = _NEAR) -> None:
-    """`needed` is a query for the least watermark under which the step would emit and drop the same; NULL if nothing."""
+    """Record how much of a watermark a step has needed. `needed` is a query for the least that would do, or NULL."""
     cursor = tx.cursor(name)
     settled = cursor.setdefault("settled", before)
     if watermark > settled:
@@ -17,5 +17,5 @@ def note(tx: Transaction, name: str, before: int, watermark: int, needed: str, *
 
 
 def recall(tx: Transaction, name: str, watermark: int) -> int:
-    """An earlier release kept no note, so all of its watermark counts."""
+    """Return the settled part of a watermark. Without a note, that is all of it."""
     return tx.cursor(name).get("settled", watermark)

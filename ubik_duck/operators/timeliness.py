@@ -15,7 +15,7 @@ class Timeliness:
 
     @staticmethod
     def for_window(window: Window, *, is_labelled: bool = False) -> Timeliness:
-        """A row counts while it still reaches a window, and is late once it misses its first."""
+        """Return the rule that a row counts while it still reaches a window, and is late once it misses its first."""
         if window.is_session:
             return BY_ROW
         first, last = span(window, is_labelled=is_labelled)
@@ -27,7 +27,7 @@ class Timeliness:
         )
 
     def left_out(self, rows: str) -> str:
-        """The position and reason of each row that is rejected."""
+        """Return a query for the position and reason of each row that is rejected."""
         return f"""SELECT {POSITION}, min(reason) AS reason, min(deadline) AS deadline, max({WATERMARK}) AS watermark
             FROM (
                 SELECT *, {self.deadline} AS deadline, CASE
@@ -42,5 +42,5 @@ BY_ROW = Timeliness(f"coalesce({TIME} >= coalesce({WATERMARK}, {TIME}), false)",
 
 
 def span(window: Window, *, is_labelled: bool) -> tuple[str, str]:
-    """A row's first and last window. If it `is_labelled`, FROM has already given a row for each."""
+    """Return SQL for a row's first and last window. If it `is_labelled`, FROM has already given a row for each."""
     return (WINDOW, WINDOW) if is_labelled else (window.first(TIME), window.last(TIME))

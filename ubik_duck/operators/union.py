@@ -12,7 +12,7 @@ from .base import Delta, Operator, Partials, PartialSql, Relation
 
 @dataclass(frozen=True, kw_only=True)
 class Union(Operator):
-    """For inputs that retract nothing. If all their rows are on the workers, they stay there for the next step."""
+    """UNION ALL of inputs that only append. If all their rows are on the workers, they stay there for the next step."""
 
     def partial(self) -> PartialSql:
         return PartialSql(" UNION ALL ".join(f"FROM {name}" for name in self.inputs))
@@ -22,35 +22,36 @@ class Union(Operator):
         return Delta(self.current(tx, [each.rows for each in inputs], partials), None if least == NO_TIME else least)
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
-        return _all_of(self.name, (rows.query() for rows in inputs if rows))
+        return _all_of(self.name, inputs, (f"FROM {name}" for name in self.inputs))
 
     def rewind(self, tx: Transaction, wanted: int | None) -> Sequence[int | None]:
         return self.set_watermarks(tx, [wanted] * len(self.inputs))
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChangingUnion(Operator):
-    """For inputs that retract. Its scope is an input's number, and then the scopes of them all, side by side."""
+class KeyedUnion(Operator):
+    """UNION ALL of inputs that have upsert keys. Its own is an input's number, and then the keys of all, side by side."""
 
     columns: str
-    scopes: tuple[str, ...]  # for each input, a SELECT list that turns its scope into that
+    keys: tuple[str, ...]  # for each input, a SELECT list that turns its key into that
+
+    def selects(self) -> dict[str, str]:
+        return {
+            name: f"SELECT {self.columns}, {key} FROM {name}" for name, key in zip(self.inputs, self.keys, strict=True)
+        }
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
-        given = zip(self.scopes, inputs, strict=True)
-        retracted = [f"SELECT {scope} FROM {delta.retracts}" for scope, delta in given if delta.retracts]
-        if self.waits or not retracted:
+        given = zip(self.keys, inputs, strict=True)
+        if not (changed := [f"SELECT {key} FROM {delta.changed_keys}" for key, delta in given if delta.changed_keys]):
             return Delta()
         rows = self.current(tx, [each.rows for each in inputs], partials)
-        return Delta(rows, retracts=f"({' UNION ALL '.join(retracted)})")
+        return Delta(rows, changed_keys=f"({' UNION ALL '.join(changed)})")
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
-        given = zip(self.inputs, self.scopes, inputs, strict=True)
-        return _all_of(
-            self.name,
-            (rows.query(f"SELECT {self.columns}, {scope} FROM {name}") for name, scope, rows in given if rows),
-        )
+        return _all_of(self.name, inputs, self.selects().values())
 
 
-def _all_of(name: str, queries: Iterable[str]) -> Relation | None:
-    sql = " UNION ALL ".join(f"({query})" for query in queries)
-    return Relation().then(name, sql) if sql else None
+def _all_of(name: str, inputs: Sequence[Relation | None], selects: Iterable[str]) -> Relation | None:
+    """Return the union of a SELECT for each input that has rows."""
+    sql = " UNION ALL ".join(select for rows, select in zip(inputs, selects, strict=True) if rows)
+    return Relation.merged(filter(None, inputs)).then(name, sql) if sql else None

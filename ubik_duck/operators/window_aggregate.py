@@ -18,12 +18,15 @@ from .windows import Window
 
 @dataclass(frozen=True, kw_only=True)
 class WindowAggregate(GroupAggregate):
-    """Its cursor has the first window that is not `released`. The event time of its results is their window's start."""
+    """A GROUP BY with a window. Its cursor has the first that is not `released`. The event time of its results is their window's start."""
 
     window: Window
     is_labelled: bool = False  # FROM has already given a row for each window, whose number is in WINDOW
     rejects: bool = True  # false over another aggregate's results, which are never late
-    closes: bool = True  # false if no watermark follows its time
+
+    @property
+    def windowed_by(self) -> Window | None:
+        return self.window
 
     def _in_panes(self) -> str:
         first, last = span(self.window, is_labelled=self.is_labelled)
@@ -39,11 +42,11 @@ class WindowAggregate(GroupAggregate):
     def partial(self) -> PartialSql:
         return replace(super().partial(), left_out=self._timeliness.left_out(self.inputs[0]) if self.rejects else None)
 
-    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
-        self._count_batch(tx, inputs[0])
+    def _merge_and_emit(self, tx: Transaction, given: Delta, partials: Partials) -> Delta:
+        self._count_batch(tx, given)
         tables, cursor = self._state(tx, partials), tx.cursor(self.name)
         rows = self._changed(tx, tables) if self.trigger is Trigger.ON_CHANGE else None
-        until = self._closes_before(tx, inputs[0].watermark)
+        until = self._closes_before(tx, given.watermark)
         if until is None:
             tx.later(lambda: self._store(tx, partials))
             return Delta(rows)
@@ -55,7 +58,7 @@ class WindowAggregate(GroupAggregate):
         return Delta(rows, self.window.start_of(until))
 
     def _release(self, tx: Transaction, until: int, needed: str) -> None:
-        """Moves `released` to `until`, and notes for a rewind how much of that move closed windows that had rows.
+        """Move `released` to `until`, and note for a rewind how much of that move closed windows that had rows.
 
         `needed` is a query for the watermark that closes the last of those. A move of one step is not worth it.
         """
@@ -68,16 +71,16 @@ class WindowAggregate(GroupAggregate):
         return NO_TIME if released is None else self._watermark_for(released)
 
     def _watermark_for(self, first_open: int) -> int:
-        """The least watermark that closes all the windows before this one: the inverse of `_first_open`."""
+        """Return the least watermark that closes all the windows before this one: the inverse of `_first_open`."""
         return self.window.end_of(first_open - 1)
 
     def _may_emit(self, tx: Transaction, panes: str, until: int) -> bool:
-        """With stored panes, a window nearly always closes, and asking would cost half as much as finishing."""
+        """Return whether a window may close. With stored panes one nearly always does, and asking would cost too much."""
         return bool(tx.count(self.tables()[0].name) or tx.value(f"SELECT EXISTS (FROM {panes} WHERE __w0 < {until})"))
 
     def _closes_before(self, tx: Transaction, watermark: int | None) -> int | None:
-        """The new `released`, if the watermark has moved that."""
-        if watermark is None or not self.closes or self.trigger is Trigger.NEVER:
+        """Return the new `released`, if the watermark has moved that."""
+        if watermark is None or not self.is_final or self.trigger is Trigger.NEVER:
             return None
         until = self._first_open(watermark)
         return until if until > tx.cursor(self.name).get("released", -FUTURE) else None
@@ -86,13 +89,13 @@ class WindowAggregate(GroupAggregate):
         return self.window.first_of(watermark)
 
     def closing_time(self, tx: Transaction, wanted: int | None) -> int | None:
-        if not self.closes:
+        if not self.is_final:
             return None
         last = tx.value(f"SELECT max(__w1) FROM {tx.table(self.tables()[0].name)}")
         return latest(None if last is None else self.window.end_of(last), self._input_watermark(wanted))
 
     def _input_watermark(self, wanted: int | None) -> int | None:
-        """The one that takes its own watermark to `wanted`."""
+        """Return the input's watermark that takes its own watermark to `wanted`."""
         return None if wanted is None else self.window.closing(wanted)
 
     def rewind(self, tx: Transaction, wanted: int | None) -> Sequence[int | None]:
@@ -102,7 +105,7 @@ class WindowAggregate(GroupAggregate):
         return [time]
 
     def _life(self) -> str:
-        return super()._life() if self.closes else "changing; no watermark closes these windows (unbounded)"
+        return super()._life() if self.is_final else "changing; no watermark closes these windows (unbounded)"
 
     def _each_window(self, tables: Sequence[str], since: int | None = None, until: int | None = None) -> list[str]:
         lowest, highest = -FUTURE if since is None else since, FUTURE if until is None else until

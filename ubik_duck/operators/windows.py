@@ -28,12 +28,12 @@ def usable(time: str) -> str:
 
 
 def at(function: Callable[[str], str], number: int) -> int:
-    """One of a window's functions, for one time or window. It costs a statement."""
+    """Evaluate one of a window's functions for one time or window. It costs a statement."""
     return int(value(scratch(), f"SELECT {function(f'({number})::BIGINT')}"))
 
 
 def _floor(dividend: str, divisor: int) -> str:
-    """DuckDB's // rounds toward zero, so the dividend is first made positive."""
+    """Return SQL for a division that rounds down, where DuckDB's // rounds toward zero."""
     shift = 2 * FAR // divisor
     return f"(({dividend} + {shift * divisor}) // {divisor} - {shift})"
 
@@ -101,6 +101,12 @@ class Window:
         return self.kind == "SESSION"
 
     @property
+    def definition(self) -> str:
+        """All that decides which rows share a window, as text. It is part of the stored format."""
+        ruler = self.ruler
+        return f"{self.kind} {self.step} {self.size} {ruler.unit} {ruler.zone} {ruler.origin} {ruler.months}"
+
+    @property
     def overlap(self) -> int:
         """The most windows that a row is in."""
         return -(-self.size // self.step)
@@ -111,7 +117,7 @@ class Window:
         return {"end"} if self.kind in ("CUMULATE", "SESSION") else {"start", "end"}
 
     def first(self, time: str) -> str:
-        """For SESSION, a stretch of time so short that a key's rows in it share a session."""
+        """Return SQL for a time's first window. For SESSION, that is a pane in which a key's rows share a session."""
         if self.kind == "HOP":
             return _floor(f"{self.ruler.tick(time)} + {literal(self.step - self.size)}", self.step)
         return _floor(self.ruler.tick(time), self.step)
@@ -141,7 +147,7 @@ class Window:
         return self.ruler.time_of(number * self.step + (self.step if self.kind == "CUMULATE" else self.size))
 
     def closing(self, time: int) -> int:
-        """The watermark that closes every window which starts before a time."""
+        """Return the watermark that closes every window which starts before a time."""
         return self.end_of(at(self.last, time - 1))
 
     def timestamp(self, time: str) -> str:

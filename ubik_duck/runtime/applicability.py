@@ -9,10 +9,10 @@ from typing import NamedTuple
 from ..connectors.files.source import Files
 from ..connectors.pipe import Pipe
 from ..formats.text import format_by_name
+from ..job.inputs import Input, labelled
+from ..job.plan import JobPlan
 from ..operators.over import Over
 from ..options import DECLARED
-from .inputs import Input, labelled
-from .job import PlannedJob
 from .shards.placement import Placement
 
 
@@ -20,15 +20,15 @@ class _Need(NamedTuple):
     """It is met by the job as a whole, or by any one stream."""
 
     unmet: str
-    by_job: Callable[[PlannedJob], object] = lambda job: False
-    by_stream: Callable[[PlannedJob, Input], object] = lambda job, stream: False
+    by_job: Callable[[JobPlan], object] = lambda job: False
+    by_stream: Callable[[JobPlan, Input], object] = lambda job, stream: False
 
 
-def _is_timed(job: PlannedJob, stream: Input) -> bool:
+def _is_timed(job: JobPlan, stream: Input) -> bool:
     return job.plan.programs[stream.key].time is not None
 
 
-def _is_topic(job: PlannedJob, stream: Input) -> bool:
+def _is_topic(job: JobPlan, stream: Input) -> bool:
     return stream.source.name.startswith("kafka://")
 
 
@@ -36,13 +36,13 @@ def _reads_bytes(stream: Input) -> bool:
     return isinstance(stream.source, Files | Pipe) or stream.source.name.startswith("s3://")
 
 
-def _takes_format(job: PlannedJob, stream: Input) -> bool:
+def _takes_format(job: JobPlan, stream: Input) -> bool:
     if _is_topic(job, stream):
         return stream.options.format in ("json", "ndjson", "avro", "protobuf")
     return _reads_bytes(stream)
 
 
-def _takes_csv_settings(job: PlannedJob, stream: Input) -> bool:
+def _takes_csv_settings(job: JobPlan, stream: Input) -> bool:
     settings = (stream.options.csv or {}).keys()
     if settings & {"dateformat", "timestampformat", "decimal_separator"}:  # these are for text of any origin
         return True
@@ -51,15 +51,15 @@ def _takes_csv_settings(job: PlannedJob, stream: Input) -> bool:
     return _reads_bytes(stream) and (may_be_csv or "encoding" in settings)
 
 
-def _has_table_by_path(job: PlannedJob) -> bool:
+def _has_table_by_path(job: JobPlan) -> bool:
     return any(isinstance(table, str | os.PathLike) for table in (job.options.tables or {}).values())
 
 
-def _has_shards(job: PlannedJob) -> bool:
+def _has_shards(job: JobPlan) -> bool:
     return bool(job.options.shard_count and Placement(job.plan.graph, 1).sharded)
 
 
-def _writes(kind: str) -> Callable[[PlannedJob], object]:
+def _writes(kind: str) -> Callable[[JobPlan], object]:
     return lambda job: job.target and job.target.kind == kind
 
 
@@ -100,8 +100,8 @@ _NEEDS = {
 }
 
 
-def unused_options(job: PlannedJob) -> Iterator[str]:
-    """A warning for each option of the job, or of one stream, that cannot apply."""
+def unused_options(job: JobPlan) -> Iterator[str]:
+    """Return a warning for each option of the job, or of one stream, that cannot apply."""
     streams = job.inputs.values()
     for name, need in _NEEDS.items():
         setting, warning = getattr(job.options, name), f"{name} has no effect: {need.unmet}."

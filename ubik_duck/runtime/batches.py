@@ -14,8 +14,9 @@ from ..checkpoint.store import Store
 from ..connectors.source import Position, ReadContext, Source
 from ..duck.spool import Rows, Spool
 from ..errors import RowFailure, UbikError, reported_as
+from ..job.inputs import about
+from ..job.plan import JobPlan
 from .executors import Outcome, WorkerFactory
-from .inputs import about
 from .retyping import Replan
 from .run import Run
 from .schedule import Pause, Schedule, SourceReader
@@ -128,11 +129,15 @@ class Batcher:
     """
 
     def __init__(self, run: Run) -> None:
-        self._run, self._job = run, run.job
+        self._run = run
         self._in_flight: collections.deque[tuple[Task, Callable[[], Outcome]]] = collections.deque()
         self._held: Batch | None = None
         self._open_readers()
         self._start_workers()
+
+    @property
+    def _job(self) -> JobPlan:
+        return self._run.job
 
     def _open_readers(self) -> None:
         job, store = self._job, self._run.store
@@ -231,13 +236,14 @@ class Batcher:
         job = self._job
         if job.plan.limit is not None or any(stream.options.batch_rows for stream in job.inputs.values()):
             return 0
-        is_costly = job.plan.retracts or self._run.store.sharded_tables
+        is_costly = job.result.retracts or self._run.store.sharded_tables
         return _COSTLY if is_costly and not job.options.memory_limit else 1
 
     def _replan_for_tables(self) -> Replan | None:
         job = self._job
-        changed = job.table_watch and job.table_watch.changed(job.query, self._run.warn)
-        return Replan(job.with_tables({**job.query.tables, **changed}), from_start=False) if changed else None
+        if not (changed := job.spec.table_watch and job.spec.table_watch.changed(job.query, self._run.warn)):
+            return None
+        return Replan((job.schemas, job.emission.planned), from_start=False, tables={**job.query.tables, **changed})
 
     def _after_commit(self) -> None:
         """Catch up with the last commit, which may have forced the clock of a stream that has no chunk in flight."""

@@ -8,25 +8,25 @@ from ..checkpoint import outbox
 from ..checkpoint.store import Store
 from ..duck import datatypes
 from ..duck.results import OP
+from ..job.plan import JobPlan
 from .applicability import unused_options
-from .job import PlannedJob
 
 _TRUNCATED_TIME = re.compile(r"\b(date_?trunc|time_bucket|strftime|date)\"?\(|(::| AS )\"?DATE\b", re.IGNORECASE)
 
 
-def about_options(job: PlannedJob) -> list[str]:
-    """Of what was given and cannot apply."""
+def about_options(job: JobPlan) -> list[str]:
+    """Warn of options that were given and cannot apply."""
     unread = [
         f"The query does not read {f'the stream {name}' if name else 'source'}, so it is not opened."
-        for name in job.unread
+        for name in job.spec.unread
     ]
     return [*unread, *unused_options(job)]
 
 
-def about_appending(job: PlannedJob) -> str | None:
-    """If rows that revise earlier ones go into a sink that keeps both, and the user did not ask for that."""
+def about_appending(job: JobPlan) -> str | None:
+    """Warn if rows that revise earlier ones go into a sink that keeps both, and the user did not ask for that."""
     emission, plan, target = job.emission, job.plan, job.target
-    if job.options.emit or not (emission.revises and target and target.only_appends(plan.key_columns)):
+    if job.options.emit or not (emission.revises and target and target.only_appends(job.result.key_columns)):
         return None
     what = "a group again whenever that changes" if emission.updates else f"inserts and deletes, marked by {OP}"
     said = [
@@ -39,10 +39,10 @@ def about_appending(job: PlannedJob) -> str | None:
     return " ".join(said)
 
 
-def about_retyped_deletes(job: PlannedJob, store: Store) -> str | None:
-    """If the stored result is about to take the job's types, and its rows have left with others."""
+def about_retyped_deletes(job: JobPlan, store: Store) -> str | None:
+    """Warn if the stored result is about to take the job's types, and its rows have left with others."""
     progress = store.progress
-    if not (job.plan.retracts and job.emission.has_op and progress.produced) or job.emission.into_table:
+    if not (job.result.retracts and job.emission.has_op and progress.produced) or job.emission.into_table:
         return None
     retyped = (
         old.type
@@ -53,7 +53,7 @@ def about_retyped_deletes(job: PlannedJob, store: Store) -> str | None:
     if all(map(datatypes.has_unknown, retyped)):  # NULL is NULL in any type
         return None
     columns = zip(
-        job.plan.names, outbox.stored_types(store.manifest), outbox.stored_types(job.plan.manifest), strict=False
+        job.result.names, outbox.stored_types(store.manifest), outbox.stored_types(job.plan.manifest), strict=False
     )
     changed = [f"{name} from {old} to {new}" for name, old, new in columns if old != new]
     if not changed:

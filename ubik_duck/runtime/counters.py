@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from ..checkpoint.clock import DAY, TimeJump, WatermarkState, as_datetime
 from ..checkpoint.progress import FAILED, REFUSED, Progress, StreamProgress
-from .inputs import Input, labelled
-from .job import PlannedJob
+from ..job.inputs import Input, labelled
+from ..job.plan import JobPlan
 from .worker import ChunkResult
 
 _REASONS = {
@@ -31,7 +31,7 @@ class RejectCounters:
     def __init__(self, progress: Progress) -> None:
         self.streams = {key: StreamCounters(stream) for key, stream in progress.streams.items()}
 
-    def warnings(self, job: PlannedJob, progress: Progress) -> list[str]:
+    def warnings(self, job: JobPlan, progress: Progress) -> list[str]:
         missed = "a window" if job.plan.window else "a stretch of event time"
         said = [
             labelled(stream.label, " ".join(sentences))

@@ -18,8 +18,8 @@ from ..connectors.sink import Delivery, Receipt, Refused, Revision, Sink
 from ..duck.engine import integers, numbers, rows_where
 from ..duck.results import Results
 from ..errors import reported_as
-from .job import PlannedJob
-from .resuming import has_shown
+from ..job.opening import has_shown
+from ..job.plan import JobPlan
 from .rolling import Rolling
 from .sieve import as_texts, bad_row
 
@@ -38,9 +38,16 @@ class Reader:
 
 class Deliverer:
     def __init__(
-        self, job: PlannedJob, store: Store, reader: Reader, stop: threading.Event, warn: Callable[[str], None]
+        self,
+        current: Callable[[], JobPlan],
+        store: Store,
+        reader: Reader,
+        stop: threading.Event,
+        warn: Callable[[str], None],
     ) -> None:
-        self._job, self._store, self._reader, self._stop, self._warn = job, store, reader, stop, warn
+        """`current` gives the job's plan, which changes with its types."""
+        self._current, job = current, current()
+        self._store, self._reader, self._stop, self._warn = store, reader, stop, warn
         self._sink: Sink | None = None
         self._rejects = TextFile(job.options.rejects, "ndjson") if job.options.rejects else None
         self._rejects_name = outbox.rejects_sink(job.options.rejects)
@@ -51,14 +58,18 @@ class Deliverer:
         self._was_retyped = self._has_ended = self._holds_back = self._has_read_all = False
         self._emptied_at: int | None = None
 
+    @property
+    def _job(self) -> JobPlan:
+        return self._current()
+
     def open(self, progress: Progress) -> None:
-        """Has each sink prove what it holds."""
+        """Have each sink prove what it holds."""
         job, store = self._job, self._store
         self._is_new = not store.exists
         self.has_shown = has_shown(progress, job.options)
         # A relation gives all its results each time: those that it retains, or else its groups as they stand.
         self._first = self._given = (
-            0 if job.emission.retains else progress.produced if job.relation else progress.delivered
+            0 if job.emission.retains else progress.produced if job.spec.is_relation else progress.delivered
         )
         if job.target:
             is_inside = bool(job.target.path) and store.path == os.path.realpath(job.target.path)
@@ -72,7 +83,7 @@ class Deliverer:
                 self._rejects.verify(self._rejects_delivery(progress))
 
     def start(self) -> Iterator[Results]:
-        """What an earlier run left goes first, in the same deliveries as then."""
+        """Hand over what an earlier run left, in the same deliveries as then."""
         progress = self._store.progress
         if progress.delivery_rows != self._delivery_rows and progress.delivered == progress.produced:
             with self._store.commit():
@@ -99,7 +110,7 @@ class Deliverer:
         return outbox.delivery_end(self._store.progress, self._given) <= self._store.progress.produced
 
     def write_held_back(self) -> None:
-        """For a run that is closed, or fails, before it can `finish`."""
+        """Deliver what waits for a file to fill, when a run is closed or fails before it can `finish`."""
         if self._holds_back:
             for _ in self._hand_over(wait=False):
                 pass
@@ -114,7 +125,7 @@ class Deliverer:
             for key, stream in progress.streams.items()
         )
         # A result with no rows still makes its file or table.
-        if progress.produced == job.identity.sink_from and not may_gain_columns and not self._stop.is_set():
+        if progress.produced == job.record.sink_from and not may_gain_columns and not self._stop.is_set():
             self._deliver_nothing(wait=True)
 
     def _hand_over(self, *, wait: bool, may_hold_back: bool = False) -> Iterator[Results]:
@@ -152,14 +163,14 @@ class Deliverer:
         """
         job, store, places = self._job, self._store, sorted(refused.causes)
         assert self._sink and job.target
-        is_mirror = not job.target.only_appends(job.plan.key_columns)
-        keys = job.plan.key_columns if is_mirror and job.emission.revision is Revision.BY_KEY else None
+        is_mirror = not job.target.only_appends(job.result.key_columns)
+        keys = job.result.key_columns if is_mirror and job.emission.revision is Revision.BY_KEY else None
         numbers, texts = [self._given + place for place in places], None
         withdrawn = outbox.overtaken(store, numbers, keys) if is_mirror else []
         if not withdrawn:
-            rows = page.results.with_op(page.deletes) if job.plan.retracts else page.results
+            rows = page.results.with_op(page.deletes) if job.result.retracts else page.results
             texts = as_texts(replace(rows, table=rows.table.take(integers(places))))
-            if not job.skips and is_mirror and job.plan.changes and not self._has_read_all:
+            if not job.skips and is_mirror and job.emission.changes and not self._has_read_all:
                 return False
             if not job.skips:
                 fix = f"{_WAITS} {refused.hint}".strip() if store.path else refused.hint
@@ -185,11 +196,11 @@ class Deliverer:
 
     def _page(self, progress: Progress, first: int) -> outbox.Page:
         end = min(outbox.delivery_end(progress, first), progress.produced)
-        return outbox.read(self._store, first, end, self._job.plan.names, self._job.plan.types)
+        return outbox.read(self._store, first, end, self._job.result.names, self._job.result.types)
 
     def _delivery(self, progress: Progress, first: int, page: outbox.Page) -> Delivery:
-        """A table and a topic with keys apply deletes. Any other sink gets what a reader does."""
-        job, keys, receipt = self._job, self._job.plan.key_columns, progress.sinks.get("to", {})
+        """Return a page as the sink takes it. A table and a topic with keys apply deletes, and others get what a reader does."""
+        job, keys, receipt = self._job, self._job.result.key_columns, progress.sinks.get("to", {})
         if self._is_new and not receipt:
             receipt = {"new": True}  # which spares a sink the search for earlier deliveries
         has_refused = "has_refused" in receipt
@@ -198,9 +209,9 @@ class Deliverer:
             appended = Delivery(
                 progress.id, first, self._as_read(page), receipt, revision=revision, has_refused=has_refused
             )
-            return appended.counted_from(job.identity.sink_from)
+            return appended.counted_from(job.record.sink_from)
         end = first + len(page.results.table)
-        has_tombstones = job.plan.retracts and not job.emission.into_table and first < end
+        has_tombstones = job.result.retracts and not job.emission.into_table and first < end
         is_by_key = job.emission.revision is Revision.BY_KEY
         return Delivery(
             progress.id,
@@ -215,11 +226,11 @@ class Deliverer:
             deletes=page.deletes,
             has_refused=has_refused,
             superseded=outbox.superseded(self._store, first, end, keys or ()) if has_tombstones else frozenset(),
-        ).counted_from(job.identity.sink_from)
+        ).counted_from(job.record.sink_from)
 
     def _deliver(self, sink: Sink, delivery: Delivery, *, wait: bool) -> bool:
-        """Whether the sink has it now."""
-        types, end = list(delivery.results.types), delivery.end + self._job.identity.sink_from
+        """Offer the sink a delivery, and return whether it has that now."""
+        types, end = list(delivery.results.types), delivery.end + self._job.record.sink_from
 
         def deliver() -> None:
             with reported_as("SINK_ERROR", _SINK_HINT):
@@ -244,17 +255,17 @@ class Deliverer:
                 outbox.clear(self._store)
 
     def all_given(self) -> Results:
-        """For a reader that `acknowledges`."""
-        page = outbox.read(self._store, self._first, self._given, self._job.plan.names, self._job.plan.types)
+        """Return all that the run has given to a reader that `acknowledges`."""
+        page = outbox.read(self._store, self._first, self._given, self._job.result.names, self._job.result.types)
         return self._as_read(page)
 
     def _as_read(self, page: outbox.Page) -> Results:
         job, results = self._job, page.results
         if job.emission.has_op:
             return results.with_op(page.deletes)
-        if not job.plan.retracts:
+        if not job.result.retracts:
             return results
-        if job.relation:  # it ends with the whole result
+        if job.spec.is_relation:  # it ends with the whole result
             return job.emission.heading
         return replace(results, table=rows_where(results.table, numbers(page.deletes) == 0))
 

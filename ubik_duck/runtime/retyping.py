@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..connectors.source import Chunk
 from ..duck import datatypes
 from ..duck.quoting import ident
+from ..duck.typed_table import TypedTable
 from ..errors import UbikError
-from ..planner import usage
+from ..job import drift
+from ..job.fitting import Fit
+from ..job.inputs import Input, labelled
+from ..job.plan import JobPlan
+from ..job.sampling import SHOWN_ROWS
+from ..job.widening import changes, harm, is_widening
 from ..schema.fields import RECORD, Schema
-from . import drift
-from .fitting import Fit
-from .inputs import Input, labelled
-from .job import PlannedJob
-from .sampling import SHOWN_ROWS
-from .widening import changes, harm, is_widening
+from ..syntax import usage
 from .worker import ChunkResult
 
 
@@ -25,24 +27,25 @@ class Replan:
     from_start: bool  # the state is built again; else it is cast
     warning: str = ""
     first_rows_of: Input | None = None  # the stream whose types had been guessed
+    tables: Mapping[str, TypedTable] | None = None  # if it is those that have changed, and no type
     to_double: tuple[tuple[str, str], ...] = ()  # the streams' columns in which integers become DOUBLE
 
 
-def first_types(job: PlannedJob, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | None:
+def first_types(job: JobPlan, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | None:
     """Return a plan with the types of the first rows, if the job was planned before the stream had one."""
     is_first = job.fitter.samplers[stream.key].has_no_sample and result.rows
     fit = job.fitter.afresh(job.schemas, stream.key, chunk.payload) if is_first else None
     return fit and Replan(fit, from_start=False, first_rows_of=stream)
 
 
-def first_epochs(job: PlannedJob, stream: Input) -> Replan | None:
+def first_epochs(job: JobPlan, stream: Input) -> Replan | None:
     """Return a plan with the units of the times whose first numbers have come. No type changes, and no earlier row."""
     timed = job.schemas | {stream.key: drift.with_epochs(job.fitter.samplers[stream.key], job.schemas[stream.key])}
-    return None if timed == job.schemas else Replan((timed, job.emission.waiting), from_start=False)
+    return None if timed == job.schemas else Replan((timed, job.emission.planned), from_start=False)
 
 
 def new_columns(
-    job: PlannedJob, stream: Input, chunk: Chunk, names: list[str], *, can_start_over: bool
+    job: JobPlan, stream: Input, chunk: Chunk, names: list[str], *, can_start_over: bool
 ) -> Replan | UbikError:
     """Return a plan with the columns that a star has yet to take, or the error that says how the job can go on."""
     sampler = job.fitter.samplers[stream.key]
@@ -54,7 +57,7 @@ def new_columns(
     return UbikError("SOURCE_CHANGED", labelled(stream.label, message), f"{_star_advice(job)}.")
 
 
-def _star_advice(job: PlannedJob) -> str:
+def _star_advice(job: JobPlan) -> str:
     if not job.options.checkpoint:
         return "The query takes every column, so name those that it needs, or give the new one in schema"
     return (
@@ -63,9 +66,9 @@ def _star_advice(job: PlannedJob) -> str:
 
 
 def wider_types(
-    job: PlannedJob, stream: Input, chunk: Chunk, wider: Schema, *, has_shown: bool, can_start_over: bool
+    job: JobPlan, stream: Input, chunk: Chunk, wider: Schema, *, has_shown: bool, can_start_over: bool
 ) -> Replan | None:
-    """`has_shown` says that someone may have seen a result or a reject."""
+    """Return a plan with wider types, if one is safe. `has_shown` says that someone may have seen a result or a reject."""
     schema, sampler = job.schemas[stream.key], job.fitter.samplers[stream.key]
     if wider == schema or not (fit := job.fitter.refit(job.schemas, stream.key, wider)):
         return None
@@ -100,20 +103,20 @@ def _changes(old: str, new: str) -> list[tuple[datatypes.Type | None, datatypes.
     return list(changes(datatypes.parse(old), datatypes.parse(new)))
 
 
-def _keeps_results(job: PlannedJob, stream: Input, fit: Fit) -> bool:
-    """Whether the results so far would have had the same values with these types, and the sink can take both."""
+def _keeps_results(job: JobPlan, stream: Input, fit: Fit) -> bool:
+    """Return whether the results so far would have had the same values with these types, and the sink can take both."""
     schemas, plan = fit
     for name in job.plan.programs[stream.key].columns:
         old, new = job.schemas[stream.key][name].type, schemas[stream.key][name].type
         if old != new and harm(old, new, usage.operations(job.query.tree, name), was_closed=True):
             return False
-    if plan.names != job.plan.names:
+    if plan.result.names != job.result.names:
         return False
-    retyped = {i for i, (old, new) in enumerate(zip(job.plan.types, plan.types, strict=True)) if old != new}
-    return not job.target or job.target.can_retype(retyped, plan.key_columns or ())
+    retyped = {i for i, (old, new) in enumerate(zip(job.result.types, plan.result.types, strict=True)) if old != new}
+    return not job.target or job.target.can_retype(retyped, plan.result.key_columns or ())
 
 
-def bad_row_error(job: PlannedJob, stream: Input, result: ChunkResult, wider: Schema) -> UbikError:
+def bad_row_error(job: JobPlan, stream: Input, result: ChunkResult, wider: Schema) -> UbikError:
     assert result.first_bad
     place, row = result.first_bad
     narrow = [
@@ -127,8 +130,8 @@ def bad_row_error(job: PlannedJob, stream: Input, result: ChunkResult, wider: Sc
     return UbikError(row.code, message, f"{fix} on_error='skip' (--on-error skip) to set it aside.")
 
 
-def _advice(job: PlannedJob, stream: Input, name: str, wider: Schema) -> str | None:
-    """The `schema` that takes a column's odd value, and what it costs, if the query can run with it."""
+def _advice(job: JobPlan, stream: Input, name: str, wider: Schema) -> str | None:
+    """Return the `schema` that takes a column's odd value, and what it costs, if the query can run with it."""
     schema, kind = job.schemas[stream.key], wider[name].type
     if job.fitter.samplers[stream.key].observer.columns.member(name).has_long_integers:
         kind = datatypes.map_leaves(

@@ -7,20 +7,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from ..checkpoint import manifest
-from ..checkpoint.progress import REFUSED
+from ..checkpoint import manifest, migrate
+from ..checkpoint.identity import Job
+from ..checkpoint.progress import REFUSED, Progress
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
 from ..duck.results import Results
 from ..errors import UbikError, reported_as
+from ..job import drift, widening
+from ..job.inputs import Input
+from ..job.opening import open_job
+from ..job.plan import JobPlan
 from ..options import Options
-from . import cautions, drift, retyping, widening
+from . import cautions, retyping
 from .counters import RejectCounters
 from .delivery import Deliverer, Reader
-from .evolve.commit import evolve
-from .inputs import Input
-from .job import PlannedJob
-from .resuming import resume
+from .evolving import evolve
 from .retyping import Replan
 from .serving import Server
 from .sieve import Sieve
@@ -34,38 +36,52 @@ T = TypeVar("T")
 class Run:
     counters: RejectCounters
 
-    def __init__(self, job: PlannedJob, reader: Reader, stop: threading.Event, warn: Callable[[str], None]) -> None:
+    def __init__(self, job: JobPlan, reader: Reader, stop: threading.Event, warn: Callable[[str], None]) -> None:
         self.job, self._reader, self.stop, self.warn = job, reader, stop, warn
         self.store = Store(job.options.checkpoint, job.options)
-        self.delivery = Deliverer(job, self.store, reader, stop, warn)
+        self.delivery = Deliverer(lambda: self.job, self.store, reader, stop, warn)
         self.state = _state(self.store, job.options)
         self._server = Server(self.state)
         self.is_open = False
 
     def open(self) -> None:
-        """Everything that can refuse the job does so before the checkpoint is written to."""
-        job, store, said = self.job, self.store, []
+        """Lock the checkpoint and bring it to the job's plan. Whatever can refuse the job does so before a write."""
+        store, said = self.store, list[str]()
         store.lock()
         if store.exists:
-            store.read(verify=True)
+            migrate.read(store, verify=True)
             with reported_as("SOURCE_ERROR"):
-                resume(job, store)
-            self.delivery.open(store.progress)
-            self.state.check(job.plan)
-            if job.evolution and not job.starts_over:
-                said = evolve(job, job.evolution, store, self.stop, self.warn)
-            else:
-                store.reopen_for_writing()
+                self.job = open_job(self.job.spec, store)
+            said = self._migrate()
         else:
-            self.delivery.open(progress := job.new_progress())
-            self.state.check(job.plan)
-            store.create(job.identity, progress, job.plan.manifest)
+            self._check_sinks(progress := self.job.new_progress())
+            store.create(self.job.record, progress, self.job.plan.manifest)
+            self._convert(store.job)
         self.counters = RejectCounters(store.progress)
-        self._fit_checkpoint(from_start=job.starts_over)
         self.is_open = True
         self._server.start(self.warn)
-        for message in [*said, *cautions.about_options(job)]:
+        for message in [*said, *cautions.about_options(self.job)]:
             self.warn(message)
+
+    def _check_sinks(self, progress: Progress) -> None:
+        self.delivery.open(progress)
+        self.state.check(self.job.plan)
+
+    def _migrate(self) -> list[str]:
+        """Carry out the job's migration, and return the warnings."""
+        store, migration, said = self.store, self.job.migration, list[str]()
+        assert migration
+        with store.viewing(migration.progress, migration.tables, self.job.plan.manifest):
+            self._check_sinks(migration.progress)
+        if migration.evolution and not migration.starts_over:
+            self.job, said = evolve(self.job, store, self.stop, self.warn)
+        else:
+            store.reopen_for_writing()
+        if migration.starts_over:
+            self._start_over(migration.progress)
+        else:
+            self._convert(store.job)
+        return said
 
     @property
     def is_over(self) -> bool:
@@ -74,12 +90,12 @@ class Run:
         return self.stop.is_set() or (limit is not None and self.store.progress.produced + refused >= limit)
 
     def attempt(self, action: Callable[[Sieve | None], T]) -> T:
-        """Do it again if a shard is lost, and with a sieve if a row fails. It may commit, once, as its last act."""
+        """Do an action, again if a shard is lost, and with a sieve if a row fails. It may commit, once, as its last act."""
         sieve = Sieve.of(self.job.plan, skips=self.job.skips)
         return sieve.if_needed(lambda used: self.state.retried(lambda: action(used)))
 
     def objection(self, stream: Input, chunk: Chunk, result: ChunkResult) -> Replan | UbikError | None:
-        """Why a chunk's result cannot be committed as it is, if it cannot."""
+        """Return why a chunk's result cannot be committed as it is, if it cannot."""
         job, may_retype = self.job, not self._reader.knows_types
         if may_retype and (replan := retyping.first_types(job, stream, chunk, result)):
             return replan
@@ -110,42 +126,62 @@ class Run:
             for stream, name in replan.to_double:  # the chunk comes again, and its fraction is then a bad row
                 self.job.fitter.samplers[stream].observer.columns.member(name).add_long_integer()
             return
-        self.job.adopt(replan.fit)
-        if replan.first_rows_of:
+        self.job = self.job.with_tables(replan.tables) if replan.tables else self.job.adopting(replan.fit)
+        if replan.from_start:
+            self._start_over(self.store.progress)
+            self.counters = RejectCounters(self.store.progress)
+        else:
             self._check_state_fits(replan.first_rows_of)
-        self.store.job = replace(self.store.job, emit=self.job.identity.emit)  # a type decides whether an OVER is final
-        self._fit_checkpoint(from_start=replan.from_start)
+            self._convert(replace(self.store.job, emit=self.job.record.emit))  # a type decides whether an OVER is final
         if replan.warning:
             self.warn(replan.warning)
 
     def _would_round(self, replan: Replan) -> bool:
-        return widening.would_round(self.store, self.job.emission_of(replan.fit).plan.manifest, self.state.show_shards)
+        wanted = replace(self.job.emission, planned=replan.fit[1]).plan.manifest
+        return widening.would_round(self.store, self.store.manifest, wanted, self.state.show_shards)
 
-    def _check_state_fits(self, stream: Input) -> None:
-        """The other streams' rows were stored under a plan that guessed at this one's types."""
-        progress = self.store.progress
-        cause = manifest.missing_for_rows(self.store.manifest, self.job.plan.manifest, progress.state_rows)
-        if cause and progress.has_rows:
-            message = f"The first rows of the stream {stream.name} need a plan that the state does not fit: {cause}."
+    def _check_state_fits(self, first_rows_of: Input | None) -> None:
+        """Refuse a plan that would lose stored rows, as when those were stored under a guess at another stream's types."""
+        stored, wanted, progress = self.store.manifest, self.job.plan.manifest, self.store.progress
+        if (
+            first_rows_of
+            and progress.has_rows
+            and (cause := manifest.missing_for_rows(stored, wanted, progress.state_rows))
+        ):
+            message = (
+                f"The first rows of the stream {first_rows_of.name} need a plan that the state does not fit: {cause}."
+            )
             raise UbikError("SOURCE_CHANGED", message, "Give that stream a schema, and start over.")
+        if progress.has_rows and (
+            cause := manifest.lost(tuple(each for each in stored if progress.state_rows.get(each.name)), wanted)
+        ):
+            message = f"The source's new types need a plan that the state does not fit: {cause}."
+            raise UbikError("SOURCE_CHANGED", message, "Give the source a schema, and start over.")
 
-    def _fit_checkpoint(self, *, from_start: bool) -> None:
-        self.state.adopt(self.job.plan, lambda: self._convert(from_start=from_start))
-
-    def _convert(self, *, from_start: bool) -> None:
+    def _convert(self, record: Job) -> None:
+        """Bring the checkpoint to the job's plan. Its `record` takes on that plan's tables and steps."""
         job, store = self.job, self.store
-        prepare(store, job.plan)
-        if from_start:
-            progress = replace(job.new_progress(), id=store.progress.id)
-            for key, stream in job.inputs.items():
-                progress.streams[key].position = stream.source.origin(store.progress.streams[key].position) or {}
-            store.start_over(job.identity, progress, job.plan.manifest)
-            self.counters = RejectCounters(store.progress)
-        else:
+
+        def convert() -> None:
             caution = cautions.about_retyped_deletes(job, store)
-            store.convert(job.identity.tables, job.streams_after(store.progress), job.plan.manifest)
+            store.convert(
+                replace(record, tables=job.record.tables, steps=job.record.steps),
+                job.taking_up(store.progress),
+                job.plan.manifest,
+            )
             if caution:
                 self.warn(caution)
+
+        prepare(store, job.plan)
+        self.state.adopt(job.plan, convert)
+
+    def _start_over(self, reached: Progress) -> None:
+        """Drop all state, to read the sources again from where they began."""
+        job, store, progress = self.job, self.store, replace(self.job.new_progress(), id=reached.id)
+        for key, stream in job.inputs.items():
+            progress.streams[key].position = stream.source.origin(reached.streams[key].position) or {}
+        prepare(store, job.plan)
+        self.state.adopt(job.plan, lambda: store.start_over(job.record, progress, job.plan.manifest))
 
     def current_results(self) -> Results:
         sieve = Sieve.of(self.job.plan, skips=self.job.skips)

@@ -13,7 +13,7 @@ from ..checkpoint.progress import StreamProgress
 from ..connectors.source import Chunk, Position, ReadContext
 from ..errors import reported_as
 from ..formats.payloads import Unreadable
-from .inputs import Input, about
+from ..job.inputs import Input, about
 from .watermarks import Task
 
 _QUIET_SECONDS = 0.05  # between two empty batches, however often quiet sources are polled
@@ -39,9 +39,7 @@ class SourceReader:
         self.quiet_since: float | None = None  # None while it gives chunks
         self._heard: dict[int, float] = {}  # when each partition last had a chunk
         self._active: frozenset[int] | None = None  # the partitions that hold windows open
-        self._chunks_ahead: collections.deque[tuple[int, int]] = (
-            collections.deque()
-        )  # each chunk's greatest time, and its rows
+        self._chunks_ahead = collections.deque[tuple[int, int]]()  # each chunk's greatest time, and its rows
         self._rows_ahead = 0
         self._chunks = self._read(dict(progress.position), replace(context, watermark=self._watermark))
 

@@ -62,7 +62,7 @@ class _SharedAnswer:
             self._lock.release()
 
     def close(self) -> None:
-        """Returns once nothing reads the checkpoint."""
+        """Stop answering, and wait until nothing reads the checkpoint."""
         self._is_closed = True
         while not self._lock.acquire(timeout=0.01):
             if self._snapshot:

@@ -21,7 +21,7 @@ from ..operators.columns import NUMBER, TRAIL
 from ..operators.graph import Graph
 from ..operators.program import Program, failing_trails
 from ..operators.screens import Stage
-from ..planner.plan import Plan
+from ..plan.output import Plan
 from .rejects import SOME_EXPRESSION, Bisection, attempt
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from ..checkpoint.store import Store
 from ..checkpoint.transaction import Transaction
 from ..operators.base import Delta
 from ..options import Options
-from ..planner.plan import Plan
+from ..plan.output import Plan
 from .executors import Executor, Threads, WorkerFactory
 from .worker import Worker
 
@@ -30,7 +30,7 @@ class State:
             shard_files.verify(self.store)
 
     def adopt(self, plan: Plan, convert: Callable[[], None]) -> None:
-        """`convert` brings the checkpoint's tables to the plan's manifest."""
+        """Take up a plan. `convert` brings the checkpoint's tables to its manifest."""
         self.plan = plan
         shard_files.gather(self.store)
         convert()
@@ -44,7 +44,7 @@ class State:
         return Cluster(factory, sequential)
 
     def commit(self, parcels: Sequence[Sequence[Any]] = ()) -> contextlib.AbstractContextManager[Progress]:
-        """`parcels` are those that the workers have for the shards."""
+        """Hold one commit of all the state. `parcels` are those that the workers have for the shards."""
         return self.store.commit()
 
     def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Delta:
@@ -62,15 +62,15 @@ class State:
         return bool(behind)
 
     def retried(self, action: Callable[[], T]) -> T:
-        """Does it again if a shard is lost meanwhile. It may commit, once, as its last act."""
+        """Do an action, and again if a shard is lost meanwhile. It may commit, once, as its last act."""
         return action()
 
     def held_still(self) -> contextlib.AbstractContextManager[object]:
-        """For a reader of the state, on any thread."""
+        """Keep the state as it is for a reader, on any thread."""
         return contextlib.nullcontext()
 
     def show_shards(self, store: Store) -> contextlib.AbstractContextManager[None]:
-        """Lets that reader's store read the sharded tables."""
+        """Let a reader's store read the sharded tables."""
         return shard_files.attached(store)
 
     def close(self) -> None:

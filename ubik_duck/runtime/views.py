@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Iterable
 
 import duckdb
 
 from .. import disk
-from ..checkpoint import outbox
+from ..checkpoint import migrate, outbox
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.address import split_scheme
 from ..connectors.duckdb import sink as table_sink
@@ -19,19 +18,19 @@ from ..duck.quoting import ident, unique
 from ..duck.results import Results
 from ..duck.typed_table import as_table
 from ..errors import UbikError, reported_as, unsupported
+from ..job.emission import Emission
+from ..operators.keyed_join import KeyedJoin
 from ..operators.project import Project
-from ..operators.rejoin import Rejoin
 from ..options import Options
-from ..planner.builder import Liveness
-from ..planner.plan import Plan
+from ..plan.output import Plan
+from ..plan.planner import Planner
 from ..schema.fields import types_by_stream
-from .emission import Emission
-from .snapshot import current_results, read_as, stored_query
+from .snapshot import current_results
 from .state import State
 
 
 class Views:
-    """Each method takes the checkpoint as of one commit. Its query is planned again only if it or its types change."""
+    """Reads a checkpoint as of one commit. Its query is planned again only if it or its types change."""
 
     def __init__(self, running: State | None = None) -> None:
         """`running` is given within the job."""
@@ -46,11 +45,11 @@ class Views:
     def state(self, store: Store) -> Results:
         plan = self.plan(store)
         in_driver = (each for each in plan.graph.operators if each.name not in plan.graph.on_workers)
-        if any(isinstance(each, Project | Rejoin) and each.reads_tables for each in in_driver):
+        if any(isinstance(each, Project | KeyedJoin) and each.reads_tables for each in in_driver):
             message = "This job joins its groups with tables, which a checkpoint does not hold."
             raise unsupported(message, "Call snapshot() on the stream, with the same tables.")
-        read_as(store, plan)
-        return current_results(store, plan, self._running)
+        with store.viewing(store.progress, store.manifest, plan.manifest):
+            return current_results(store, plan, self._running)
 
     def rejects(self, store: Store) -> Results:
         return outbox.read_rejects(store, store.progress, 0, store.progress.rejects)
@@ -64,11 +63,11 @@ class Views:
             message = f"The job of the checkpoint {store.path} has no DuckDB sink, and retains no results."
             raise UbikError("USAGE", message, "ubik_state gives its open groups, or all of a changing result.")
         plan = self.plan(store)
-        read_as(store, plan)
-        return outbox.read(store, 0, store.progress.produced, plan.names, plan.types).results
+        with store.viewing(store.progress, store.manifest, plan.manifest):
+            return outbox.read(store, 0, store.progress.produced, plan.result.names, plan.result.types).results
 
     def _sink_table(self, store: Store, target: table_sink.DuckTarget) -> Results | None:
-        """None if there is no such table."""
+        """Return the sink's table, or None if there is none."""
         if os.path.realpath(target.path) == store.path:
             return _table(store.con, f"{DATABASE}.main.{ident(target.table)}")
         if not os.path.exists(target.path):
@@ -81,21 +80,16 @@ class Views:
             message = f"{store.job.to} no longer has the results that this job delivered to it."
             raise UbikError("SINK_ERROR", message, "Restore it.")
         plan = self.plan(store)
-        return Results.none(unique(plan.names), plan.types)
+        return Results.none(unique(plan.result.names), plan.result.types)
 
     def plan(self, store: Store) -> Plan:
-        """Under emit='changes' the rows are in other operators' tables. Any other job has them in its aggregates'."""
-        emission = self._emission(store)
-        is_live = store.job.emit == "changes" and emission.waiting.changes
-        return emission.live(Liveness.ALL) if is_live else emission.waiting
+        return self._emission(store).planned
 
     def _emission(self, store: Store) -> Emission:
+        migrate.describe(store)
         job, columns = store.job, types_by_stream(store.progress.schemas)
-        planned = self._planned
-        if not planned or planned[0] != (job, columns):
-            query = stored_query(store)
-            live = functools.cache(functools.partial(query.plan, columns))
-            emission = Emission(query.plan(columns), live, Options(), job.relation, False, job.emit)
+        if not (planned := self._planned) or planned[0] != (job, columns):
+            emission = Emission(Planner.for_stored(job).plan(columns), Options(), job.relation, False, job.emit)
             planned = self._planned = (job, columns), emission
         return planned[1]
 
@@ -105,7 +99,7 @@ def _read_only(path: str) -> Connection:
 
 
 def _connect(path: str, ways: Iterable[Callable[[str], Connection]]) -> Connection:
-    """In the first way that another connection to the file allows."""
+    """Connect in the first way that another connection to the file allows."""
     for connect in ways:
         try:
             return without_progress_bar(connect(path))

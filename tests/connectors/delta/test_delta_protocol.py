@@ -163,7 +163,8 @@ def test_an_add_and_its_remove_spell_a_zoned_partition_in_utc(tmp_path):
 def test_a_wider_type_rounds_no_stored_number(tmp_path, sql):
     job = DeltaJob(tmp_path, sql)
     stored = job.run(("a", 2**53 + 1), ("b", 1))
-    assert str(2**53 + 1) in refusal("SINK_ERROR", job.run, ("c", 0.5), schema="v DOUBLE").message
+    code, words = ("CHECKPOINT_JOB_MISMATCH", "past 2^53") if "GROUP" in sql else ("SINK_ERROR", str(2**53 + 1))
+    assert words in refusal(code, job.run, ("c", 0.5), schema="v DOUBLE").message
     assert in_any_order(job.table.rows()) == stored
 
 

@@ -230,7 +230,7 @@ def test_odd_names_and_long_keys(job, sink):
 def test_text_with_a_nul_waits_for_a_column_of_bytes(job):
     job = job("SELECT sum(v) AS s, k FROM e GROUP BY k")
     job.run(("\\b", 1))
-    error = refusal("SINK_ERROR", job.run, ("a\0", 2), ("\\b", 2))
+    error = refusal("BAD_ROW", job.run, ("a\0", 2), ("\\b", 2))
     assert '"k" has a NUL' in error.message
     job.execute(error.hint.split(": ")[-1].replace("...", "out"))
     assert job.run() == [(2, b"a\0"), (3, b"\\b")]
@@ -240,7 +240,7 @@ def test_text_with_a_nul_waits_for_a_column_of_bytes(job):
 def test_a_date_out_of_range_waits_for_a_column_of_text(job):
     job = job("SELECT DATE '2026-01-01' - v::INTEGER AS day FROM e")
     job.run(("a", 0))
-    assert "out of range" in refusal("SINK_ERROR", job.run, ("a", 3_000_000)).message
+    assert "out of range" in refusal("BAD_ROW", job.run, ("a", 3_000_000)).message
     job.execute("ALTER TABLE out ALTER day TYPE text")
     assert job.run() == in_any_order(query(oracle(), f"SELECT (DATE '2026-01-01' - v::INT)::TEXT FROM '{job.source}'"))
 

@@ -10,6 +10,8 @@ import pyarrow as pa
 import pytest
 from support import every, oracle, query, refusal, run_rows
 
+from ubik_duck.checkpoint.migrate.connectors import position as upgraded_position
+
 TOTAL = "SELECT sum(v) FROM e"
 EDITS = [
     ("1", "2"),
@@ -66,8 +68,9 @@ def test_the_position_of_an_older_version_is_taken_and_renewed(job):
     run_rows(TOTAL, frame, checkpoint=job)
     with duckdb.connect(job) as con:
         progress = json.loads(query(con, "SELECT progress FROM job.ubik.job")[0][0])
-        progress["streams"][""]["position"] = {"rows": 200, "checksum": zlib.crc32(b'{"v":1,"t":"01:30:00"}' * 128)}
-        con.execute("UPDATE job.ubik.job SET format_version = 2, progress = ?", [json.dumps(progress)]).fetchall()
+        older = {"rows": 200, "checksum": zlib.crc32(b'{"v":1,"t":"01:30:00"}' * 128)}
+        progress["streams"][""]["position"] = upgraded_position("python", older)
+        con.execute("UPDATE job.ubik.job SET progress = ?", [json.dumps(progress)]).fetchall()
     refusal("SOURCE_CHANGED", run_rows, TOTAL, frame.assign(v=2), checkpoint=job)
     assert run_rows(TOTAL, frame, checkpoint=job) == []
     frame.loc[100, "v"] = 2

@@ -160,7 +160,7 @@ def test_many_objects_take_few_commits_and_a_small_position(lake):
     assert [number for batch in batches for number in batch["id"].to_pylist()] == list(range(1100))
     assert len(batches) < 20
     with lake.stream() as again:
-        assert len(again._job.stored.dumps()) < 50 * 1100
+        assert len(again._job.migration.progress.dumps()) < 50 * 1100
         assert again.rows() == []
 
 

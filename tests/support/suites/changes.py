@@ -76,7 +76,7 @@ def check_commits(sql, seed, folder, *, kept="true"):
 
 
 def after_every_commit(case, folder):
-    with mock.patch("ubik_duck.operators.scopes._UNSORTED_ROWS", 6):
+    with mock.patch("ubik_duck.operators.state._UNSORTED_ROWS", 6):
         check_commits(case.text, f"{case.seed} {case.one_line}", folder)
 
 

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from ..records import Record
 
-Json = dict[str, Any]
-
-_LAST_OLD_VERSION = 2
 # The fields of a file's entry that version 1 or 2 may lack, with the values that mean "not known" or "not so".
 _FILE_ENTRY = {"first_line": 0, "gone": False, "partition": None, "gives_path": False, "folder": 0, "copied": False}
 
 
-def position(version: int, source_name: str, stored: Json) -> Json:
+def position(source_name: str, stored: Record) -> Record:
     """Return a source's stored position in the present format."""
-    if version > _LAST_OLD_VERSION or not stored:
+    if not stored:
         return stored
     if source_name.startswith("file://"):
         return {key: _FILE_ENTRY | entry for key, entry in stored.items()}
@@ -25,9 +22,9 @@ def position(version: int, source_name: str, stored: Json) -> Json:
     return stored
 
 
-def receipt(version: int, to: str | None, stored: Json) -> Json:
+def receipt(version: int, to: str | None, stored: Record) -> Record:
     """Return the receipt of the sink `to` in the present format. `stored` is empty if no delivery was acknowledged."""
-    if version > _LAST_OLD_VERSION or not to:
+    if not to:
         return stored
     if to.startswith("kafka://"):
         # A key must keep its partition, also if the only delivery so far has no receipt.

@@ -1,24 +1,17 @@
-"""A stream's clock and schema, from the records of any format version to the present ones.
-
-A job that has opened an older checkpoint publishes present records under that version, so those pass unchanged.
-"""
+"""A stream's clock and schema in format versions 1 and 2, as the present records."""
 
 from __future__ import annotations
 
 import base64
-from typing import Any
 
 import pyarrow as pa
 
 from ...duck.engine import carry, registered, scratch
-
-Record = dict[str, Any]
+from ..records import Record
 
 
 def clock(version: int, stored: Record) -> Record:
     """Return the present record of a clock. Version 1 lacks a partition's `writer`, and 2 may lack its `leap`."""
-    if version > 2:
-        return stored
     tracks = {number: {"writer": "", "leap": None} | track for number, track in stored["tracks"].items()}
     for track in tracks.values():
         if version == 1 and (held := track["held"]):
@@ -26,10 +19,8 @@ def clock(version: int, stored: Record) -> Record:
     return stored | {"tracks": tracks}
 
 
-def schema(version: int, stored: Record) -> Record:
+def schema(stored: Record) -> Record:
     """Return the present record of a schema. A column of version 1 has only `type` and `style`, and 2 adds `key`."""
-    if version > 2:
-        return stored
     return {
         name: {"key": "", "epochs": [], "is_required": False, "marks": {}} | column for name, column in stored.items()
     }

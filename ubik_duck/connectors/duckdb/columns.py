@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,11 +12,12 @@ from ...duck import datatypes
 from ...duck.datatypes import Type, widened
 from ...duck.engine import Connection, run, value
 from ...duck.quoting import all_of, commas, fold, ident, literal, unique
+from ...errors import UbikError
 from ..mirror.columns import exactly, lost_column, rounded_value, unknown_column, would_round
 from ..mirror.commit import Commit, UniqueKey
 from ..sink import Refused
 
-_CONSTRAINT_HINT = "Make the table without that constraint, or have the query leave such rows out."
+CONSTRAINT_HINT = "Make the table without that constraint, or have the query leave such rows out."
 
 
 class Constraint(NamedTuple):
@@ -103,8 +105,9 @@ class TableColumns:
             elif (held := str(self._held[name])) != str(kind) and (
                 were.get(name) == held or (former is None and not were and self._changed_rows(i))
             ):
-                self._retype(column, kind)
-                self._held[name] = kind
+                with contextlib.suppress(duckdb.BinderException, duckdb.CatalogException):  # an index or a CHECK has it
+                    self._retype(column, kind)
+                    self._held[name] = kind
 
     def _add(self, column: str, kind: Type, *, is_ours: bool) -> None:
         if not is_ours:
@@ -127,7 +130,7 @@ class TableColumns:
                 column = ident(self._spelled[i])
                 cause = f"the table has {column} as {held}, which would change"
                 alter = f"ALTER TABLE {ident(self._bare_name)} ALTER {column} TYPE {kind}"
-                hint = f"Run this in the table's file, and then the job again: {alter}"
+                hint = f"Drop any index or CHECK on the column, run this in the table's file, and then the job again: {alter}"
                 raise Refused({place: f"{cause} {text!r:.100}" for place, text in found}, hint)
         for constraint in self._constraints:
             if is_broken := self._breach(constraint):
@@ -158,7 +161,7 @@ class TableColumns:
         if constraint.kind == "NOT NULL":
             return f"{columns[0]} IS NULL"
         if constraint.kind == "CHECK":
-            return f"NOT {constraint.expression}"
+            return f"TRY(NOT {constraint.expression})"
         if (
             constraint.kind != "FOREIGN KEY"
             or not constraint.parent
@@ -168,6 +171,13 @@ class TableColumns:
         same = all_of(f"p.{ident(name)} = {sql}" for name, sql in zip(constraint.parent_columns, columns, strict=True))
         has_no_parent = f"NOT EXISTS (FROM {self._schema}.{ident(constraint.parent)} p WHERE {same})"
         return all_of([*(f"{sql} IS NOT NULL" for sql in columns), has_no_parent])
+
+    def require_defaults(self) -> None:
+        """Raise if a column of the user's own needs a value, which is the table's fault and not a row's."""
+        for name, _, may_be_null, _, default, _ in run(self._con, f"DESCRIBE {self._table}") if self.others else []:
+            if fold(name) in self.others and may_be_null == "NO" and default is None:
+                message = f"{self._title} needs a value for {ident(name)}, which the result lacks."
+                raise UbikError("SINK_ERROR", message, "Give that column a default, or select it in the query.")
 
     def refuse_duplicates(self, new_rows: str, kept_rows: str) -> None:
         """Raise `Refused` for the new rows that repeat a unique key of a row that stays, or of an earlier new one."""
@@ -194,4 +204,4 @@ class TableColumns:
         if places := [number - first for (number,) in run(self._con, numbers) if number >= first]:
             on = f" on {ident(constraint.columns[0])}" if constraint.kind == "NOT NULL" else ""
             cause = f"it breaks the table's constraint {constraint.text}{on}"
-            raise Refused(dict.fromkeys(places, cause), _CONSTRAINT_HINT)
+            raise Refused(dict.fromkeys(places, cause), CONSTRAINT_HINT)

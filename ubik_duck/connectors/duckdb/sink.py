@@ -5,6 +5,7 @@ Those rows include any that are staged, in a table ubik.staged_NAME that exists 
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import fcntl
 import os
@@ -17,19 +18,20 @@ import duckdb
 from ... import disk
 from ...duck.engine import Connection, registered, run, value, without_progress_bar
 from ...duck.quoting import commas, ident, literal, unique
-from ...errors import UbikError
+from ...errors import UbikError, describe
 from ...options import Options
 from ..mirror.changes import TableChanges
 from ..mirror.columns import require_exact_stage
 from ..mirror.commit import Commit, LedgerEntry
 from ..mirror.sink import MirrorSink, TableState, require_same_keys
 from ..retry import Unavailable
-from ..sink import Delivery, OwnFile, Receipt, Revision, Sink, Target
-from .columns import TableColumns, column_types
+from ..sink import Delivery, OwnFile, Receipt, Refused, Revision, Sink, Target
+from .columns import CONSTRAINT_HINT, TableColumns, column_types
 from .ledger import Ledger
 
 _ROWS = "__ubik_delivery"
 _PAIRS = "temp.__ubik_pairs"
+_ROW_ERRORS = (duckdb.IntegrityError, duckdb.DataError, duckdb.InvalidInputException)
 
 
 def connect_shared(path: str) -> Connection:
@@ -165,9 +167,28 @@ class DuckTable(MirrorSink):
                 with self._transaction():
                     self._create(commit.delivery)
                     yield columns, changes
-            except duckdb.ConstraintException:
+            except _ROW_ERRORS:
+                columns.require_defaults()
                 columns.refuse_duplicates(changes.new_rows(), changes.kept_rows())
+                self._refuse_by_trial(commit.delivery, changes)
                 raise
+
+    def _refuse_by_trial(self, delivery: Delivery, changes: TableChanges) -> None:
+        """Raise `Refused` for the first row that fails in any other way, as on a unique index or a generated column."""
+
+        def error_before(end: int) -> duckdb.Error | None:
+            try:
+                run(self._con, "; ".join(["BEGIN", *changes.trial(end)]))
+            except _ROW_ERRORS as error:
+                return error
+            finally:
+                run(self._con, "ROLLBACK")
+            return None
+
+        ends = range(delivery.first, delivery.end + 1)
+        count = bisect.bisect(ends, False, key=lambda end: error_before(end) is not None)
+        if 0 < count < len(ends) and (error := error_before(ends[count])):
+            raise Refused({count - 1: f"DuckDB reports: {describe(error)}"}, CONSTRAINT_HINT)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:

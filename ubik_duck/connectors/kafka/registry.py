@@ -71,6 +71,8 @@ class Registry:
                     add(each.name, found.schema)
             texts[name] = schema.schema_str
 
+        if isinstance(schema_id, int) and schema_id >= 2**31:  # ids are signed, and a registry fails to parse this one
+            return None
         try:
             if isinstance(schema_id, str):
                 schema = self._ask(self._client.get_schema_by_guid, schema_id, self._form)

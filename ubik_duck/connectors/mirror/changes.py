@@ -126,6 +126,11 @@ class TableChanges:
             rows = f"(FROM {rows} QUALIFY step = max(step) OVER (PARTITION BY {self._keys}) ORDER BY number)"
         return f"(FROM {rows} WHERE NOT is_delete)"
 
+    def trial(self, end: int) -> Iterator[str]:
+        """Yield statements that fail if the table cannot take the new rows before a number. They are to be undone."""
+        yield f"DELETE FROM {self._table} WHERE rowid IN (SELECT t.rowid {self._old_rows()})"
+        yield self._insert(f"{self.new_rows()} WHERE number < {end}")
+
     def kept_rows(self) -> str:
         """Return the table's rows that are neither updated nor deleted."""
         return f"(FROM {self._table} WHERE rowid NOT IN (SELECT t.rowid {self._old_rows()}))"

@@ -54,8 +54,8 @@ _HINTS = {
     "23": "Drop or change that constraint, or give the column a default, and run again.",
 }
 _USUAL_HINT = "Fix the table or the server, and run again."
-# SQLSTATEs that one row can cause: a value, a constraint, or a size.
-_OF_A_ROW = ("22", "23", "54000")
+# SQLSTATEs that one row can cause: a value, a constraint, a size, or an exception that a trigger raises.
+_OF_A_ROW = ("22", "23", "54000", "P0001")
 
 
 class Rejection(NamedTuple):

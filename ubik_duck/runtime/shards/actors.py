@@ -18,7 +18,7 @@ class ShardActor:
         self.shard = Shard()
 
     def perform(self, calls: Sequence[tuple[str, int]], *args: Any) -> Any:
-        """Each method takes so many of the arguments, which are in one list because Ray fetches only those."""
+        """Call methods in turn. Each takes so many of the arguments, which are in one list because Ray fetches only those."""
         remaining = iter(args)
         return [getattr(self.shard, method)(*itertools.islice(remaining, count)) for method, count in calls][-1]
 
@@ -44,7 +44,7 @@ class Actors:
         self._told = []
 
     def _send(self, returns: int = 1) -> list[Any]:
-        """Gives references to the last call's answers."""
+        """Send calls to the shards, and return references to the last one's answers."""
         told, self._told = self._told, []
         calls = [(method, len(args) + len(each)) for method, args, each in told]
         return [
@@ -63,7 +63,7 @@ class Actors:
             raise (ShardLostError(cause) if isinstance(cause, _LOSSES) else failure(cause)) from error
 
     def exchange(self, source: str, receiver: str) -> list[list[Any]]:
-        """Each shard's parcels for each shard, as references."""
+        """Return each shard's parcels for each shard, as references."""
         self.tell("send_to_each", source, receiver)
         count = len(self._actors)
         return [sent if count > 1 else [sent] for sent in self._send(returns=count)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -17,11 +17,26 @@ from ..executors import Outcome, WorkerFactory
 from ..on_ray import RETRIES, Cluster, Setup, Steps, get, ray
 from ..watermarks import Task, advance
 from ..worker import ExchangeOutput
+from .actors import Actors
 from .parcels import Parcel, is_routed
+from .placement import Placement
 from .shard import require_engine
 
-if TYPE_CHECKING:
-    from .sharded_state import ShardedState
+T = TypeVar("T")
+
+
+class Shards(Protocol):
+    """What the workers need of a job's shards."""
+
+    placement: Placement
+
+    @property
+    def actors(self) -> Actors: ...
+
+    @property
+    def epoch(self) -> int: ...
+
+    def retried(self, action: Callable[[], T]) -> T: ...
 
 
 def _ship(
@@ -33,7 +48,7 @@ def _ship(
     decoded: Decoded,
     *seen: Mapping[str, pa.Table],
 ) -> list[Any]:
-    """The chunk's result, and a parcel for each shard."""
+    """Return the chunk's result, and a parcel for each shard."""
     require_engine(engine)
     worker = setup.worker(task.stream)
     worker.forget_uncommitted()
@@ -47,7 +62,7 @@ def _ship(
 
 
 def _only_keys(program: Program) -> Program:
-    """One that gives the keys of each deduplication, and nothing else."""
+    """Return a program that gives the keys of each deduplication, and nothing else."""
     needed = {name for name, step in program.steps.items() if step.reads}
     for name, step in reversed(program.steps.items()):
         needed.update(step.inputs if name in needed else ())
@@ -56,9 +71,9 @@ def _only_keys(program: Program) -> Program:
 
 
 class ShardedCluster(Cluster):
-    """A chunk that is to be deduplicated waits until the shards have said which of its keys they have seen."""
+    """Workers that send to shards. A chunk to be deduplicated waits until those have said which keys they have seen."""
 
-    def __init__(self, factory: WorkerFactory, state: ShardedState) -> None:
+    def __init__(self, factory: WorkerFactory, state: Shards) -> None:
         self._state, self._count = state, state.placement.count
         self._programs = {key: state.placement.routing(program) for key, program in factory.programs.items()}
         super().__init__(replace(factory, programs=self._programs), {})

@@ -20,11 +20,11 @@ class Parcel:
     states: dict[str, pa.Table] = field(default_factory=dict)  # partial ones, which stand for the rows
     source: str = ""  # the operator that gave it; a worker's has only states
     rows: Results | None = None
-    retracts: Results | None = None  # any shard may hold rows of a scope, so each gets them all
+    changed_keys: Results | None = None  # any shard may hold rows of a scope, so each gets them all
     watermark: int | None = None
 
     def split(self, count: int) -> list[Parcel]:
-        """Each shard gets a table, if only an empty one, so that all of them take the same steps."""
+        """Split rows by shard. Each gets a table, if only an empty one, so that all of them take the same steps."""
         states = {name: _split(table, count) for name, table in self.states.items()}
         parcels = [replace(self, states={name: states[name][n] for name in states}) for n in range(count)]
         if not (rows := self.rows):

@@ -27,7 +27,7 @@ class Pass:
             self._arrived[name] = self.tx.borrow(table)
 
     def run(self, name: str, parcels: Sequence[Parcel], current: Callable[[], Relation | None] = lambda: None) -> None:
-        """`parcels` have the inputs that were computed elsewhere."""
+        """Run an operator. `parcels` have the inputs that were computed elsewhere."""
         operator = self._placement.operators[name]
         self.take_states(parcels)
         inputs = [
@@ -48,8 +48,8 @@ class Pass:
         if any(parcel.states for parcel in parcels):
             return Delta(Relation(), watermark)  # there were rows, and the states stand for them
         rows = self._borrowed([parcel.rows for parcel in parcels if parcel.rows])
-        retracts = self._borrowed([parcel.retracts for parcel in parcels if parcel.retracts])
-        return Delta(Relation().then(source, rows) if rows else None, watermark, retracts=retracts and f"({retracts})")
+        keys = self._borrowed([parcel.changed_keys for parcel in parcels if parcel.changed_keys])
+        return Delta(Relation().then(source, rows) if rows else None, watermark, changed_keys=keys and f"({keys})")
 
     def _borrowed(self, pieces: Sequence[Results]) -> str | None:
         if not pieces:
@@ -58,11 +58,11 @@ class Pass:
         return f"SELECT {whole.select_list()} FROM {self.tx.borrow(whole.table)}"
 
     def pack(self, source: str, receiver: str) -> Parcel:
-        """Rows are reduced to the receiver's partial states before they travel, if it has any."""
+        """Pack an operator's rows for their receiver, reduced to its partial states if it has any."""
         delta, placement, tx = self.deltas[source], self._placement, self.tx
         parcel = Parcel(source=source, watermark=delta.watermark)
-        if delta.retracts:
-            parcel = replace(parcel, retracts=tx.export(f"FROM {delta.retracts}"))
+        if delta.changed_keys:
+            parcel = replace(parcel, changed_keys=tx.export(f"FROM {delta.changed_keys}"))
         if not delta.rows:
             return parcel
         if queries := self._graph.partial_queries(tx, placement.operators[receiver], delta.rows):

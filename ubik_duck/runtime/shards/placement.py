@@ -7,63 +7,62 @@ from dataclasses import replace
 import duckdb
 
 from ...checkpoint.progress import Layout
-from ...operators.admit import Admit
+from ...operators.arrange import Arrange
 from ...operators.base import Operator, PartialSql, ShardKey
+from ...operators.exchange import Exchange
 from ...operators.graph import Graph
-from ...operators.keep import Keep
+from ...operators.keyed_join import KeyedJoin
 from ...operators.program import Program
 from ...operators.project import Project
-from ...operators.rejoin import Rejoin
-from ...operators.revise import Revise
 
 SHARD = "__ubik_shard"
 
 
 class Placement:
-    """A keyed operator is in every shard, and so is each stateless one after it that needs no other shard's rows."""
+    """Places the operators. A keyed one is in every shard, and so is each stateless one after it that needs no other shard's rows."""
 
     def __init__(self, graph: Graph, count: int) -> None:
         self.graph, self.count = graph, count
         self.operators = {operator.name: operator for operator in graph.operators}
         self.sharded: set[str] = set()
         self._keys = {operator.name: operator.shard_keys() for operator in graph.operators}
-        self._stays: set[str] = set()  # the operators whose rows are already where the next one needs them
+        self._stays: set[tuple[str, str]] = set()  # each operator whose rows are already where another needs them
         for operator in graph.operators:
             if self._keys[operator.name]:
                 self._place_keyed(operator)
             elif operator.inputs and self.sharded.issuperset(operator.inputs) and self._can_follow(operator):
                 self.sharded.add(operator.name)
-                self._stays.update(operator.inputs)
+                self._stays.update((name, operator.name) for name in operator.inputs)
 
     def _place_keyed(self, operator: Operator) -> None:
         self.sharded.add(operator.name)
         for name in operator.inputs:
-            if isinstance(self.operators[name], Admit):  # so the workers send its rows straight to the right shard
+            if isinstance(self.operators[name], Exchange):  # so the workers send its rows straight to the right shard
                 self._keys[name] = {name: self._keys[operator.name][name]}
                 self.sharded.add(name)
-                self._stays.add(name)
+                self._stays.add((name, operator.name))
 
     def _can_follow(self, operator: Operator) -> bool:
         if not isinstance(operator, Project):
-            return isinstance(operator, Revise | Rejoin)
+            return isinstance(operator, KeyedJoin)
         orders_result = operator is [each for each in self.graph.operators if isinstance(each, Project)][-1]
-        has_all_it_compares = not operator.compares or isinstance(self.operators[operator.inputs[0]], Keep)
+        has_all_it_compares = not operator.compares or isinstance(self.operators[operator.inputs[0]], Arrange)
         may_add_collation = "COLLATE" in operator.sql.upper()  # which Arrow would lose
         return has_all_it_compares and not (
             orders_result or may_add_collation or operator.name in self.graph.on_workers
         )
 
     def travels(self, source: str, operator: Operator) -> bool:
-        """Whether an input's rows have to be sent to the operator."""
-        return source not in self._stays and not self.sharded.isdisjoint((source, operator.name))
+        """Return whether an input's rows have to be sent to the operator."""
+        return (source, operator.name) not in self._stays and not self.sharded.isdisjoint((source, operator.name))
 
     def routed(self, operator: str, name: str, rows: str) -> str:
-        """A query for an input's rows or a partial state, with SHARD as its last column if the operator is sharded."""
+        """Return a query for an input's rows or a partial state, with SHARD as its last column if the operator is sharded."""
         key = self._keys[operator].get(name)
         return f"SELECT *, {self._shard(key)} AS {SHARD} FROM ({rows}) {key.alias}" if key else rows
 
     def _shard(self, key: ShardKey) -> str:
-        """DuckDB's hash tables go by the first hash, so a shard's keys must not be alike in that."""
+        """Return SQL for a row's shard. DuckDB's hash tables go by the first hash, so a shard's keys must not share that."""
         return f"(hash(hash({', '.join(key.terms)})) % {self.count})::BIGINT"
 
     @property
@@ -73,7 +72,7 @@ class Placement:
         return Layout(self.count, tables, duckdb.__version__) if tables else None
 
     def routing(self, program: Program) -> Program:
-        """The same, but each partial state of a sharded operator has SHARD."""
+        """Return a program in which each partial state of a sharded operator has SHARD."""
 
         def routed(operator: str, step: PartialSql) -> PartialSql:
             states, ungrouped = (

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
+from ...checkpoint import migrate
 from ...checkpoint.progress import Cursors
 from ...checkpoint.shard_files import Fence, ShardFile
 from ...checkpoint.transaction import Cause, Failed, Transaction
@@ -62,7 +63,7 @@ class Shard:
     def open(self, assignment: Assignment, path: str) -> None:
         self.close(None)
         self._assignment = assignment
-        self._file = ShardFile(path, assignment.options, assignment.epoch, self._require_fence)
+        self._file = ShardFile(path, assignment.options, assignment.epoch, migrate.upgrade, self._require_fence)
         assignment.program.prepare(self._file.con)
 
     def _require_fence(self) -> None:
@@ -83,7 +84,7 @@ class Shard:
             self._commit.enter_context(file.undoable_commit(epoch))
 
     def start(self, cause: Cause | None, batch: int, skips: bool | None, *from_workers: Parcel) -> None:
-        """Without a cause, the pass only looks. It is careful if it is told whether it `skips`."""
+        """Start a pass, which only looks if it has no cause. It is careful if it is told whether it `skips`."""
         with self._working() as file:
             file.progress.batch = batch
             placement = self._assignment.placement
@@ -97,7 +98,7 @@ class Shard:
             self._passes[-1].run(operator, parcels)
 
     def send(self, source: str, receiver: str) -> Parcel:
-        """To the driver."""
+        """Return an operator's rows for the driver."""
         with self._working():
             return self._passes[-1].pack(source, receiver)
 
@@ -117,7 +118,7 @@ class Shard:
             return failed
 
     def commit(self) -> tuple[Cursors, dict[str, int]]:
-        """Gives the cursors, and the number of rows in each table."""
+        """Commit, and return the cursors and the number of rows in each table."""
         with self._working() as file:
             self._require_fence()
             self._commit.close()
@@ -128,7 +129,7 @@ class Shard:
             return self._assignment.placement.operators[operator].closing_times(Transaction(file), wanted)
 
     def seen(self, asked: Parcel, *uncommitted: Parcel) -> dict[str, pa.Table]:
-        """For each deduplication, those of a chunk's keys that an earlier chunk had."""
+        """Return for each deduplication those of a chunk's keys that an earlier chunk had."""
         with self._working() as file:
             tx, more, found = Transaction(file), joined_states(each.states for each in uncommitted), {}
             for table in (table for table in file.manifest if table.name in asked.states):
@@ -146,7 +147,7 @@ class Shard:
             return {table.name: Transaction(file).export(f"FROM {file.table(table.name)}") for table in file.manifest}
 
     def close(self, epoch: int | None) -> None:
-        """`epoch` is the one that the checkpoint names, if that is known."""
+        """Close the shard's file. `epoch` is the one that the checkpoint names, if that is known."""
         file, self._file, self._passes, self._failed = self._file, None, [], []
         if not file:
             return

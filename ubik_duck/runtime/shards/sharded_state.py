@@ -20,7 +20,7 @@ from ...duck.engine import registered
 from ...errors import UbikError, describe, reported_as
 from ...operators.base import Delta, Operator, Relation, latest
 from ...options import Options
-from ...planner.plan import Plan
+from ...plan.output import Plan
 from ..executors import Executor, WorkerFactory
 from ..state import State
 from ..worker import Worker
@@ -51,7 +51,7 @@ class ShardedState(State):
         return self._actors
 
     def _new_fence(self) -> shard_files.Fence:
-        """Shuts earlier actors out, and proves that the present ones see the storage."""
+        """Shut earlier actors out, and prove that the present ones see the storage."""
         with reported_as("USAGE", "The checkpoint needs a folder that can be written to."):
             fence = shard_files.Fence(self.store.shards_folder)
         self.actors.ask("check", fence, self.store.shards_folder, duckdb.__version__)
@@ -153,7 +153,7 @@ class ShardedState(State):
         return delta.rows
 
     def _walk(self, here: Pass, operators: Sequence[Operator]) -> Delta:
-        """Runs each operator where it is placed. The last is in the driver."""
+        """Run each operator where it is placed. The last is in the driver."""
         sharded = self.placement.sharded
         for operator in operators:
             sources = [source for source in operator.inputs if self.placement.travels(source, operator)]
@@ -216,7 +216,7 @@ def _skips(tx: Transaction) -> bool | None:
 
 
 def _greatest(of_shards: Sequence[Cursors]) -> Cursors:
-    """Shards agree on watermarks and batches. Of any other number, the greatest is safe for all of their rows."""
+    """Merge the shards' cursors. They agree on watermarks and batches, and of any other number the greatest is safe."""
     merged: Cursors = {}
     for cursors in of_shards:
         for name, cursor in cursors.items():

@@ -1,0 +1,179 @@
+"""Compares a changed job with its checkpoint's, step by step, and describes the stored state in the new plan's terms."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..checkpoint import manifest
+from ..checkpoint.identity import Job, Refusal, is_same_place
+from ..checkpoint.manifest import Manifest
+from ..checkpoint.progress import Progress
+from ..checkpoint.store import Store
+from ..connectors.files.moving import moved
+from ..connectors.schemes import parse_target
+from ..duck import datatypes
+from ..errors import UbikError
+from ..operators.aggregate import GroupAggregate, Trigger
+from ..operators.base import Operator
+from ..operators.union import Union
+from ..options import Options
+from ..plan.output import Plan
+from ..plan.planner import Planner
+from ..schema.fields import paths, types_by_stream
+from .aggregate_change import AggregateChange
+from .emission import Emission
+from .plan import Evolution, JobPlan, Migration
+from .result_change import ResultChange
+
+
+def with_moved_sources(store: Store, job: Job) -> Progress:
+    """Return the store's progress, with its positions where a job's sources are now."""
+    progress = store.progress.copy()
+    for key, stream in progress.streams.items():
+        old, new = store.job.sources[key], job.sources[key]
+        if is_same_place(old, new) or not stream.position:
+            continue
+        are_files = old.startswith("file://") and new.startswith("file://")
+        position = (
+            moved(stream.position, old.removeprefix("file://"), new.removeprefix("file://")) if are_files else None
+        )
+        if not position:
+            raise Refusal(store.path, f"{new} does not have what was read from {old}")
+        stream.position = position
+    return progress
+
+
+def stored_plan(store: Store, options: Options) -> Plan:
+    """Return the plan that the checkpoint's own job ran."""
+    job = store.job
+    try:
+        planned = Planner.for_stored(job).plan(types_by_stream(store.progress.schemas))
+        into_table = bool(job.to and parse_target(job.to).is_table)
+        return Emission(planned, replace(options, emit=job.emit, follow=False), job.relation, into_table, job.emit).plan
+    except UbikError as error:
+        raise Refusal(store.path, f"its own query can no longer be planned ({error.message})") from error
+
+
+def evolved(job: JobPlan, store: Store, progress: Progress, old: Plan) -> tuple[JobPlan, Migration]:
+    """Return a job, and its migration from the checkpoint of the plan `old`."""
+    new, kept = job.plan, stateful(job.plan)
+    if (
+        cause := _difference(stateful(old), kept)
+        or _held_row_conflict(progress, old, new)
+        or _unread_fields(job, store, old)
+    ):
+        raise Refusal(store.path, cause)
+    others = {name for name, step in kept.items() if not isinstance(step, GroupAggregate)}
+    for name in kept:
+        plan = new if name in others else old  # only an aggregate can make up for state that it lacks
+        stored, wanted = _tables_of(name, store.manifest), _tables_of(name, plan.manifest)
+        if cause := manifest.missing_for_rows(stored, wanted, progress.state_rows):
+            raise Refusal(store.path, f"the step {name} keeps rows, and {cause}")
+    can_read_again = job.can_read_again(progress)
+    aggregates = tuple(
+        AggregateChange.of(store, old, new, name, can_read_again=can_read_again) for name in kept if name not in others
+    )
+    for aggregate in aggregates:
+        if not aggregate.can_replay:
+            aggregate.refuse_partial_numbers(new, store.path)
+    results = ResultChange(old, job.emission, job.target, has_new_sink=not is_same_place(job.record.to, store.job.to))
+    progress = results.carried_progress(store, progress)
+    if results.has_new_sink:
+        job = replace(job, record=replace(job.record, sink_from=progress.delivered))
+    job = job.with_incomplete({each.name: each.incomplete for each in aggregates if each.incomplete})
+    carried = [
+        *(table for table in store.manifest if table.operator in others),
+        *(table for each in aggregates for table in each.carried(job.plan, store.manifest)),
+        *results.carried_tables(store.manifest),
+    ]
+    dropped = (table.unused() for table in store.manifest if table.name not in {each.name for each in carried})
+    return job, Migration(progress, (*carried, *dropped), evolution=Evolution(store.job, aggregates, results))
+
+
+def dropping_all(job: JobPlan, store: Store, migration: Migration) -> Migration:
+    """Return the migration for a checkpoint whose state is empty, or is to be built again."""
+    progress = replace(migration.progress, cursors={})
+    if not is_same_place(job.record.to, store.job.to):
+        progress.sinks = {name: receipt for name, receipt in progress.sinks.items() if name != "to"}
+    return Migration(
+        progress, tuple(table.unused() for table in store.manifest), migration.starts_over, Evolution(store.job)
+    )
+
+
+def describe(job: JobPlan, evolution: Evolution) -> list[str]:
+    """Return what an evolution does, for `explain`."""
+    before = evolution.stored.sources
+    moves = [
+        f"{name} goes on where {before[key]} stood"
+        for key, name in job.record.sources.items()
+        if not is_same_place(name, before[key])
+    ]
+    kept = [f"{name} keeps its state" for name in stateful(job.plan)]
+    calls = [line for aggregate in evolution.aggregates for line in aggregate.describe()]
+    return [*moves, *kept, *calls, *(evolution.results.describe() if evolution.results else ())]
+
+
+def stateful(plan: Plan) -> dict[str, Operator]:
+    """Return the steps that remember what no other does, by name."""
+    working = (each for each in plan.graph.operators if each.name not in plan.idle)
+    return {
+        each.name: each for each in working if each.fingerprint and not (each.is_derived or isinstance(each, Union))
+    }
+
+
+def _difference(before: dict[str, Operator], now: dict[str, Operator]) -> str | None:
+    """Return why some steps' state does not serve others. A step has kept its name if it has kept its fingerprint."""
+    gone, added = (
+        [step for name, step in before.items() if name not in now],
+        [step for name, step in now.items() if name not in before],
+    )
+    if gone and added and _kind(gone[0]) == _kind(added[0]):
+        has_same_input = gone[0].fingerprint.partition(".")[0] == added[0].fingerprint.partition(".")[0]
+        what = "keys or the window" if isinstance(gone[0], GroupAggregate) else "definition"
+        return f"the {what if has_same_input else 'input'} of the step {gone[0].name} changed"
+    if added or gone:
+        return (
+            f"the step {added[0].name} is new, and has missed the rows so far"
+            if added
+            else f"the step {gone[0].name} is gone"
+        )
+    for name, step in now.items():
+        if _forgets(before[name]) != _forgets(step):
+            return f"the step {name} must keep every window for one query, and frees them for the other"
+    return None
+
+
+def _kind(step: Operator) -> str:
+    return step.name.rpartition("_")[0]
+
+
+def _forgets(step: Operator) -> bool:
+    return isinstance(step, GroupAggregate) and step.is_final and step.trigger is not Trigger.NEVER
+
+
+def _tables_of(operator: str, tables: Manifest) -> Manifest:
+    return tuple(table for table in tables if table.operator == operator)
+
+
+def _unread_fields(job: JobPlan, store: Store, old: Plan) -> str | None:
+    """Return a field that the new query reads, and that stored objects have NULL for, as it was not read."""
+    query, progress = Planner.for_stored(store.job).query, store.progress
+    kept = {column.type for table in store.manifest if progress.state_rows.get(table.name) for column in table.columns}
+    for key, program in old.programs.items():
+        kinds = {name: datatypes.parse(kind) for name, kind in program.columns.items()}
+        for name, kind in ((name, kind) for name, kind in kinds.items() if str(kind) in kept):
+            before, now = (
+                dict(paths(datatypes.parse(each.use(key).narrowed(name, kind)))) for each in (query, job.query)
+            )
+            if new := now.keys() - before.keys():
+                return f"the rows that it keeps lack {name}{min(new).replace('/', '.')}, which was not read"
+    return None
+
+
+def _held_row_conflict(progress: Progress, old: Plan, new: Plan) -> str | None:
+    """Return why a row that max_skew holds is of no use. It is stored with just the columns that were read."""
+    for key, stream in progress.streams.items():
+        is_holding = any(track.held for track in stream.clock.partitions.values())
+        if is_holding and old.programs[key].columns != new.programs[key].columns:
+            return "max_skew holds a row back until the next one comes, and the new query reads other columns"
+    return None

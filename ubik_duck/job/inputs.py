@@ -1,0 +1,144 @@
+"""The streams that a job reads: from what the user gives, to an open source for each."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import difflib
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+
+from ..checkpoint.progress import SOURCE
+from ..connectors.schemes import open_source
+from ..connectors.source import STAR, Source
+from ..duck.quoting import commas, fold
+from ..duck.typed_table import collated_columns, collation_refusal
+from ..errors import UbikError
+from ..options import Options, parse_stream_options
+from ..syntax.query import Query
+
+
+@dataclass(frozen=True)
+class Given:
+    """A stream as the user gave it."""
+
+    name: str  # empty for `source`
+    origin: Any = dataclasses.field(repr=False)
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)  # checked options
+
+
+@dataclass(frozen=True)
+class Input:
+    """A stream that the query reads."""
+
+    key: str
+    name: str
+    source: Source
+    options: Options  # the job's, with its own in their place
+    shared_types: Mapping[str, str]  # of a `schema` for several streams, which may name columns that this one lacks
+    delay: int | None  # the watermark's, or None for no watermark
+    label: str  # its name, if messages must tell it from other streams
+
+
+def given_streams(source: Any, streams: Any) -> dict[str, Given]:
+    """Return the streams that the user has given, by key."""
+    if not isinstance(streams, Mapping | None) or not all(name and isinstance(name, str) for name in streams or ()):
+        raise UbikError("USAGE", "streams must be a dict from names to sources.", "As in {'orders': 'orders.csv'}.")
+    given = {} if streams and source is None else {SOURCE: Given("", source)}
+    for name, stream in (streams or {}).items():
+        if twin := given.get(fold(name)):
+            message = f"The streams {twin.name} and {name} have the same name, as SQL ignores case."
+            raise UbikError("USAGE", message, "Give each its own.")
+        with about(name):
+            given[fold(name)] = _with_overrides(name, stream) if isinstance(stream, Mapping) else Given(name, stream)
+    return given
+
+
+def _with_overrides(name: str, stream: Mapping[str, Any]) -> Given:
+    if stream.get("source") is None:
+        hint = "Give {'source': ..., 'watermark_delay': ...}. Columns in a dict must be made a DataFrame first."
+        raise UbikError("USAGE", "Its dict has no source.", hint)
+    overrides = {option: setting for option, setting in stream.items() if option != "source"}
+    return Given(name, stream["source"], parse_stream_options(overrides))
+
+
+@contextlib.contextmanager
+def about(label: str) -> Iterator[None]:
+    """Name the stream in an error, if it has a label."""
+    try:
+        yield
+    except UbikError as error:
+        if not label:
+            raise
+        raise UbikError(error.code, labelled(label, error.message), error.hint) from error
+
+
+def labelled(label: str, message: str) -> str:
+    return f"In the stream {label}: {message}" if label else message
+
+
+def check_names(given: Mapping[str, Given], tables: Collection[str]) -> None:
+    if both := [name for name in tables if name and fold(name) in given]:
+        raise UbikError("USAGE", f"{both[0]} is the name of both a table and a stream.", "Give each its own.")
+
+
+def open_inputs(
+    given: Mapping[str, Given], query: Query, options: Options, own_files: Collection[str], *, relation: bool
+) -> dict[str, Input]:
+    """Open the streams that the query reads, and return them by key. The caller closes their sources."""
+    if SOURCE in query.streams and SOURCE not in given:
+        raise _no_such_stream(query.streams[SOURCE], [each.name for each in given.values()])
+    _refuse_shared_origins([given[key].origin for key in query.streams])
+    inputs, is_one_of_several = {}, len(query.streams) > 1
+    shared_types = (options.schema or {}) if is_one_of_several else {}
+    common = dataclasses.replace(options, schema=None) if is_one_of_several else options
+    with contextlib.ExitStack() as opened:
+        for key, spelling in query.streams.items():
+            name, own = given[key].name or spelling, dataclasses.replace(common, **given[key].overrides)
+            with about(label := name if is_one_of_several else ""):
+                _refuse_collations(given[key].origin, query.mentioned(key))
+                star = {STAR} if query.mentioned(key) is None else set()
+                source = open_source(given[key].origin, own, own_files, query.names | star)
+                opened.callback(source.close)
+                _check_replayable(source, own)
+            inputs[key] = Input(key, name, source, own, shared_types, _delay(source, own, relation), label)
+        opened.pop_all()
+    return inputs
+
+
+def _no_such_stream(name: str, names: list[str]) -> UbikError:
+    by_key = {fold(each): each for each in names}
+    near = difflib.get_close_matches(fold(name), by_key, 1)
+    hint = f"Did you mean {by_key[near[0]]}?" if near else "Add it to streams (--stream NAME=SOURCE), or to tables."
+    return UbikError("BIND_ERROR", f"No stream is named {name}. The streams are: {commas(names)}.", hint)
+
+
+def _refuse_shared_origins(origins: list[Any]) -> None:
+    """Refuse two streams with one origin, as each would get only some of the rows."""
+    hint = "Give it once. A query may name one stream several times."
+    if sum(isinstance(each, str | os.PathLike) and os.fspath(each) == "-" for each in origins) > 1:
+        raise UbikError("USAGE", "Only one stream can read stdin.", hint)
+    iterators = [id(each) for each in origins if isinstance(each, Iterator)]
+    if len(set(iterators)) < len(iterators):
+        raise UbikError("USAGE", "Two streams are the same iterator, which can be read only once.", hint)
+
+
+def _refuse_collations(origin: Any, mentioned: Collection[str] | None) -> None:
+    collated = collated_columns(origin) if isinstance(origin, duckdb.DuckDBPyRelation) else ()
+    if read := [column for column in collated if mentioned is None or column.lower() in mentioned]:
+        raise collation_refusal(read, "the source")
+
+
+def _check_replayable(source: Source, options: Options) -> None:
+    if options.checkpoint and not source.replayable:
+        message = f"A checkpoint needs a source that can be read again after a crash, and {source.name} cannot."
+        raise UbikError("USAGE", message, "Write the rows to a file or Kafka first, or leave checkpoint out.")
+
+
+def _delay(source: Source, options: Options, relation: bool) -> int | None:
+    waits_for_end = source.finite and not options.follow and (options.flush or relation)
+    return options.watermark_delay if options.watermark_delay is not None or waits_for_end else 0

@@ -1,0 +1,226 @@
+"""Plans a job, afresh or to go on from its checkpoint, or refuses it. It changes neither the checkpoint nor its store."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .. import durability
+from ..checkpoint import manifest, shard_files
+from ..checkpoint.identity import Refusal, is_same_place, mismatch
+from ..checkpoint.progress import Progress
+from ..checkpoint.store import Store
+from ..duck import datatypes
+from ..errors import UbikError
+from ..operators.encoders import Changelog, Snapshot
+from ..operators.over import Over
+from ..options import Options
+from ..plan.output import Plan
+from ..plan.planner import Planner
+from ..schema.fields import Schemas
+from ..syntax import usage
+from . import drift, evolution, static_tables, widening
+from .fitting import Fitter
+from .inputs import about
+from .plan import Evolution, JobPlan, Migration, has_values, small_streams
+from .spec import JobSpec
+
+
+def open_job(spec: JobSpec, store: Store | None = None, *, settles_types: bool = False) -> JobPlan:
+    """Return a job's plan, with its migration if a `store` has its earlier runs.
+
+    If it `settles_types`, for a reader that is told them before the first row, a new job reads each small source whole.
+    """
+    job = _Resumption(spec, store).job() if store else _new(spec, small_streams(spec) if settles_types else [])
+    if spec.options.checkpoint:
+        durability.check_determinism(
+            job.query.tree, {name.lower() for schema in job.schemas.values() for name in schema}
+        )
+    return job
+
+
+def _new(spec: JobSpec, surveyed: list[str]) -> JobPlan:
+    job = JobPlan.of(spec, spec.record, surveyed=surveyed)
+    if _orders_by_null(job) or _only_ranks_at_the_end(job):
+        return JobPlan.of(spec, replace(spec.record, overs_by_time=False))
+    return job
+
+
+def _orders_by_null(job: JobPlan) -> bool:
+    """Return whether an OVER's time has only been NULL. Its state would be lost if a first value made it final."""
+    untimed = (program for program in job.plan.programs.values() if not program.time)
+    times = (kind for each in untimed for name, kind in each.columns.items() if name.lower() in job.query.times)
+    return any(map(datatypes.has_unknown, times))
+
+
+def _only_ranks_at_the_end(job: JobPlan) -> bool:
+    """Return whether event time would bring a run nothing sooner, and only cost it the rows whose time is NULL."""
+    options, has_watermark = job.options, any(stream.delay is not None for stream in job.inputs.values())
+    is_one_off = not has_watermark and not (options.checkpoint or options.emit or options.state_ttl is not None)
+    return is_one_off and bool(job.plan.operators(Over)) and usage.only_ranks(job.query.tree)
+
+
+def has_shown(progress: Progress, options: Options) -> bool:
+    """Return whether anyone may have seen a result or a reject of an earlier run."""
+    return bool(progress.produced or progress.sinks or (progress.rejects and options.rejects))
+
+
+class _Resumption:
+    def __init__(self, spec: JobSpec, store: Store) -> None:
+        self._spec, self._store, self._stored, self._path = spec, store, store.job, store.path
+        self._record = replace(spec.record, emit=store.job.emit)  # which the plan is yet to settle
+
+    def job(self) -> JobPlan:
+        difference, progress = self._record.difference(self._stored), self._store.progress
+        if not difference and not (self._spec.options.evolve and self._star_gains_columns(progress)):
+            job, migration = self._unchanged(progress)
+        elif self._spec.options.evolve:
+            job, migration = self._evolved()
+        else:
+            raise mismatch(self._path, difference, self._verdict())
+        if not migration.starts_over and widening.would_round(
+            self._store, migration.tables, job.plan.manifest, shard_files.attached
+        ):
+            message = f"The state in the checkpoint {self._path} holds integers past 2^53, which a DOUBLE would round."
+            raise UbikError("CHECKPOINT_JOB_MISMATCH", message, "Give the column the type DECIMAL(38,9) in schema.")
+        return replace(job, migration=migration)
+
+    def _verdict(self) -> str:
+        try:
+            self._evolved()
+        except UbikError as error:
+            return f"evolve would refuse it too: {error.reason if isinstance(error, Refusal) else error.message}"
+        return "Or add evolve=True (--evolve), which would take this change."
+
+    def _unchanged(self, progress: Progress) -> tuple[JobPlan, Migration]:
+        job, migration = self._take_up(progress)
+        if difference := replace(job.record, sources=self._stored.sources).difference(self._stored):
+            raise mismatch(self._path, difference, "evolve would refuse it too: emit cannot change.")
+        job.emission.check_continues(self._path)
+        if not migration.starts_over and (cause := self._misfit(job, progress)):
+            raise mismatch(self._path, cause)
+        return job, migration
+
+    def _misfit(self, job: JobPlan, progress: Progress) -> str | None:
+        """Return why a plan would not find all its state. The last result may go, for it is then given again."""
+        wanted, rows = job.plan.manifest, progress.state_rows
+        spare = {Changelog.name, Snapshot.name} - {table.operator for table in wanted}
+        stored = tuple(table for table in self._store.manifest if table.operator not in spare)
+        in_use = _schemas_in_use(progress).items()
+        retyped = (
+            old.type for key, schema in in_use for name, old in schema.items() if job.schemas[key].get(name) != old
+        )
+        if not any(rows.values()) or any(map(datatypes.has_unknown, retyped)):
+            # The first value of a column can change the kind of a state that has seen only NULL.
+            return manifest.lost(tuple(table for table in stored if rows.get(table.name)), wanted)
+        if all(stream.has_rows for stream in progress.streams.values()):
+            return manifest.missing(stored, wanted)
+        return manifest.missing_for_rows(stored, wanted, rows)
+
+    def _evolved(self) -> tuple[JobPlan, Migration]:
+        stored, store = self._stored, self._store
+        if cause := self._record.difference(stored, evolves=True):
+            raise Refusal(self._path, cause)
+        progress = evolution.with_moved_sources(store, self._record)
+        is_same = self._record.has_query_of(stored) and is_same_place(self._record.to, stored.to)
+        if is_same and not self._star_gains_columns(progress):
+            job, migration = self._unchanged(progress)
+            return job, replace(migration, evolution=Evolution(stored))
+        old = evolution.stored_plan(store, self._spec.options)
+        job, migration = self._take_up(progress, old)
+        if cause := job.record.difference(stored, evolves=True):
+            raise Refusal(self._path, cause)
+        job.emission.check_continues(self._path)
+        has_heading = "to" in progress.sinks and not job.emission.into_table  # an empty result has made its file
+        if migration.starts_over or not (progress.has_rows or progress.produced or has_heading):
+            return job, evolution.dropping_all(job, store, migration)
+        return evolution.evolved(job, store, progress, old)
+
+    def _take_up(self, progress: Progress, old: Plan | None = None) -> tuple[JobPlan, Migration]:
+        """Plan the job with the checkpoint's types and names for steps. `old` is the checkpoint's plan, if that differs."""
+        spec, stored, migration = self._spec, self._stored, Migration(progress, self._store.manifest)
+        for key, stream in spec.inputs.items():
+            with about(stream.label):
+                stream.source.check(progress.streams[key].position)
+        record = replace(
+            spec.record,
+            overs_by_time=stored.overs_by_time,
+            shares_ctes=stored.shares_ctes,
+            steps=stored.steps,
+            incomplete={} if old else stored.incomplete,
+            sink_from=stored.sink_from,
+        )
+        if not progress.has_rows:
+            return JobPlan.of(spec, record, stored.emit), migration
+        in_use = _schemas_in_use(progress, old)
+        settled = self._with_declared_types(in_use)
+        spec = self._with_conforming_tables(progress, has_changed=bool(old))
+        job = JobPlan.of(
+            spec,
+            record,
+            stored.emit,
+            _with_new_columns(spec, Planner.of(record, spec.query), settled) if old else settled,
+        )
+        if not (harm := job.harm_of_casting(in_use, settled, migration)):
+            return job, migration
+        if has_shown(progress, job.options) or not job.can_read_again(progress):
+            hint = (
+                "Start over with a new checkpoint, and a new sink if there is one. Or keep the old type, "
+                "and use on_error='skip' (--on-error skip) to set aside the rows that do not fit it."
+            )
+            raise UbikError(
+                "CHECKPOINT_JOB_MISMATCH",
+                f"The state in the checkpoint {self._path} cannot take this schema: {harm}.",
+                hint,
+            )
+        return job, replace(migration, starts_over=True)
+
+    def _star_gains_columns(self, progress: Progress) -> bool:
+        spec, in_use = self._spec, _schemas_in_use(progress)
+        starred = [key for key in in_use if spec.query.mentioned(key) is None]
+        now = _with_new_columns(spec, Planner.of(self._record, spec.query), in_use) if starred else {}
+        return any(now[key].keys() != in_use[key].keys() for key in starred)
+
+    def _with_declared_types(self, in_use: Schemas) -> Schemas:
+        settled = {}
+        for key, old in in_use.items():
+            with about(self._spec.inputs[key].label):
+                if isinstance(schema := self._spec.fitter.samplers[key].resumed(old), str):
+                    raise mismatch(self._path, schema)
+            settled[key] = schema
+        return settled
+
+    def _with_conforming_tables(self, progress: Progress, *, has_changed: bool) -> JobSpec:
+        spec, stored = self._spec, self._stored
+        if not spec.query.tables:
+            return spec
+        tree = (Planner.for_stored(stored) if has_changed else spec).query.tree
+        has_results = progress.produced > progress.delivered or bool(spec.is_relation and progress.produced)
+        rests = has_values(progress) or has_results or usage.deduplicates(tree)
+
+        def harm(column: str, old: str, new: str) -> str | None:
+            return widening.harm(old, new, usage.operations(tree, column) if rests else None)
+
+        given = spec.query.tables.items()
+        return spec.with_tables(
+            {
+                name: static_tables.conform(name, each, stored.tables.get(name, each.types), tree, harm)
+                for name, each in given
+            }
+        )
+
+
+def _schemas_in_use(progress: Progress, old: Plan | None = None) -> Schemas:
+    """Return the types that state may rest on: of the streams that have had rows, and the columns that `old` has read."""
+    return {
+        key: {name: column for name, column in stream.schema.items() if not old or name in old.programs[key].columns}
+        for key, stream in progress.streams.items()
+        if stream.has_rows
+    }
+
+
+def _with_new_columns(spec: JobSpec, planner: Planner, settled: Schemas) -> Schemas:
+    """Return the schemas with the columns that the sources have gained."""
+    # The job's own fitter would take a source with no row left for one with open types.
+    fitter = Fitter.of(planner, spec.inputs)
+    schemas, _ = fitter.fit(kept=settled, surveyed=small_streams(spec))
+    return {key: drift.with_epochs(fitter.samplers[key], schemas[key]) for key in settled}

@@ -1,0 +1,129 @@
+"""The operators that encode an output whose rows change. Their state is the result as it was last given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..checkpoint.manifest import StateColumn, StateTable, result_columns
+from ..checkpoint.transaction import Cause, Transaction
+from ..duck.quoting import commas, same_keys
+from .base import Delta, Operator, Partials, Relation, as_rows_of
+from .state import KeyedState
+from .windows import micros
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoder(Operator):
+    types: tuple[str, ...]  # of the result's columns, which are the input's first
+
+    @property
+    def is_derived(self) -> bool:
+        return True
+
+    @property
+    def _result(self) -> str:
+        return commas(column.name for column in result_columns(self.types))
+
+    def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
+        return inputs[0] and inputs[0].then(self.name, f"SELECT {self._result} FROM {self.inputs[0]} t({self._result})")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changelog(Encoder):
+    """Turns changed keys and their new rows into net deletes and inserts.
+
+    A delete is the stored row, never one computed again: a sum of doubles or a joined table may give another by then.
+    """
+
+    name: str = "changes_1"
+    key: tuple[StateColumn, ...]  # the upsert key, which follows the result's columns in the input
+    key_places: tuple[int, ...] = ()  # or else is these of them
+    bound: str | None = None  # a column of the key that is a bound of the row's window
+
+    def tables(self) -> list[StateTable]:
+        columns, key = (*result_columns(self.types), *self.key), tuple(column.name for column in self.key)
+        return [StateTable(f"{self.name}_shown", self.name, ("result",), columns, key)]
+
+    def _state(self, tx: Transaction) -> KeyedState:
+        (shown,) = self.tables()
+        return KeyedState(tx, shown, shown.key, is_looked_up=True)
+
+    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        (given,), state, cursor = inputs, self._state(tx), tx.cursor(self.name)
+        delta = (
+            self._difference(tx, state, given.rows, given.changed_keys)
+            if given.rows and given.changed_keys
+            else Delta()
+        )
+        if self.bound and given.watermark is not None:
+            tx.later(lambda: state.delete(f"{micros(f't.{self.bound}')} < {given.watermark}"))
+        if tx.cause is Cause.RESTATE:
+            delta = Delta(Relation().then(self.name, f"SELECT {self._result} FROM {state.rows}"))
+        elif "started" in cursor or delta.rows is None:
+            return delta
+        cursor["started"] = 1
+        return Delta(delta.rows, replaces=not self.bound)
+
+    def take_all(self, tx: Transaction) -> str | None:
+        """Move the stored result, if it has any rows, to a temporary table, and return that."""
+        state = self._state(tx)
+        taken, count = tx.materialize(f"{self.name}_given", f"SELECT {self._result} FROM {state.rows}")
+        state.delete("true")
+        return taken if count else None
+
+    def _difference(self, tx: Transaction, state: KeyedState, rows: Relation, changed_keys: str) -> Delta:
+        result, keyed = self._result, commas(["*"], (f"#{place + 1}" for place in self.key_places))
+        new, _ = tx.materialize(
+            f"{self.name}_new", as_rows_of(state.table, rows.query(f"SELECT {keyed} FROM {rows.name}"))
+        )
+        old = state.take_out(changed_keys)
+        state.append(f"FROM {new}")
+        net, count = tx.materialize(
+            f"{self.name}_net",
+            f"""SELECT {result}, sum(weight)::BIGINT AS gain, min(number) AS place
+            FROM (
+                SELECT {result}, 1 AS weight, rowid AS number FROM {new}
+                UNION ALL
+                SELECT {result}, -1, NULL FROM {old})
+            GROUP BY {result} HAVING gain <> 0 ORDER BY place""",
+        )
+
+        def each_copy(copies: str) -> Relation:
+            return Relation().then(self.name, f"SELECT {result} FROM (SELECT *, unnest(range({copies})) FROM {net})")
+
+        return Delta(each_copy("gain"), deletes=each_copy("-gain")) if count else Delta()
+
+    def facts(self) -> list[tuple[str, str]]:
+        freed = "each row leaves when its window closes" if self.bound else "as large as the result"
+        return [(self.name, f"changing; keeps the rows that it has emitted, to retract them ({freed})")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot(Encoder):
+    """Gives its input's `current` rows at a flush."""
+
+    name: str = "recompute_1"
+    replaces: bool  # they take the place of the last ones
+    remembers: bool  # it stores them, and gives only those that are new since
+
+    def tables(self) -> list[StateTable]:
+        return [StateTable(f"{self.name}_shown", self.name, ("result",), result_columns(self.types))] * self.remembers
+
+    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        cursor = tx.cursor(self.name)
+        if tx.cause is not Cause.FLUSH or cursor.get("emitted") == tx.progress.batch:
+            return Delta()
+        is_first, cursor["emitted"] = "emitted" not in cursor, tx.progress.batch
+        whole = self.current(tx, [inputs[0].current()], partials)
+        if whole is None or not self.remembers:
+            return Delta(whole, replaces=self.replaces)
+        shown = KeyedState(tx, self.tables()[0])
+        names = [column.name for column in shown.table.columns]
+        table, _ = tx.materialize(f"{self.name}_whole", as_rows_of(shown.table, whole.query()))
+        tx.later(lambda: shown.replace(f"FROM {table}"))
+        copies = f"row_number() OVER (PARTITION BY {commas(names)}) AS copy"
+        new = f"""SELECT {commas(names)} FROM (SELECT *, rowid AS number, {copies} FROM {table}) n
+            ANTI JOIN (SELECT *, {copies} FROM {shown.rows}) o ON {same_keys("n", "o", [*names, "copy"])}
+            ORDER BY number"""
+        return Delta(Relation().then(self.name, f"FROM {table}" if is_first else new))

@@ -1,0 +1,242 @@
+"""Plans the FROM of a SELECT that reads several streams, one join at a time from the left.
+
+What is left of it is a block over the last join's rows, like any block over a single stream.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from sqlglot import exp
+
+from ..duck.quoting import commas, fold
+from ..errors import UbikError, unsupported
+from ..operators.columns import PREFIX
+from ..syntax import explicit_joins, relations, tree
+from ..syntax.bind import bind_in_place
+from ..syntax.describe import Describer
+from ..syntax.scope import Owned, bound_column, is_bound
+from ..syntax.tree import Expr
+from .event_time import Timekeeper
+from .join_sides import Input, Sides
+from .node import Block, Node, attach
+from .rules.join import join_of
+
+# The sides that a term of ON may filter before the join.
+_FILTERED = {"INNER": (0, 1), "LEFT": (1,), "RIGHT": (0,), "SEMI": (0, 1), "ANTI": (1,), "FULL": ()}
+_CLAUSES = ("where", "group", "having", "qualify", "distinct", "order")
+
+
+@dataclass(frozen=True)
+class _Side:
+    """Some of the tables in a FROM. At most one stands for a stream, or for streams that have been joined."""
+
+    first: Expr
+    joins: tuple[exp.Join, ...] = ()
+    node: Node | None = None
+    tables: frozenset[str] = frozenset()  # as the SELECT calls them
+    moved: dict[Owned, Expr] = field(default_factory=dict)  # the columns that have passed a join, as they are after it
+
+    def reading(self, node: Expr) -> Expr:
+        """Return an expression over this side's FROM."""
+
+        def rule(part: Expr) -> Expr | None:
+            if not is_bound(part) or (moved := self.moved.get(_owned(part))) is None:
+                return None
+            moved = moved.copy()
+            moved.meta["is_bare"] = False
+            return moved
+
+        return tree.rewrite(node, rule)
+
+    def block(self, select: exp.Select, describer: Describer) -> Block:
+        """Give a SELECT this side as its FROM, and return its block."""
+        assert self.node
+        select.set("from_", exp.From(this=self.first.copy()))
+        select.set("joins", [join.copy() for join in self.joins])
+        return Block.of(select, self.node, describer)
+
+
+def joined(select: exp.Select, inputs: Sequence[Node], describer: Describer, times: Timekeeper) -> Block:
+    """Return what is left of a SELECT, over the join of its inputs."""
+    select = select.copy()
+    for number, table in relations.inputs_of(select).items():
+        attach(table, inputs[number], describer)
+    bind_in_place(select, describer)
+    side = _Joiner(select, inputs, describer, times).joined()
+    select.set("from_", None)
+    select.set("joins", None)
+    rest = side.reading(select)
+    assert isinstance(rest, exp.Select)
+    return side.block(rest, describer)
+
+
+class _Joiner:
+    """Joins the inputs of a bound SELECT. It takes from the WHERE, in place, what the joins apply."""
+
+    def __init__(self, select: exp.Select, inputs: Sequence[Node], describer: Describer, times: Timekeeper) -> None:
+        self._select, self._inputs, self._describer, self._times = select, inputs, describer, times
+        self._first, self._joins = explicit_joins.of(select, self._describer)
+        self.where = tree.conjuncts(select.args.pop("where", None))
+        # All that is still to read columns, besides the WHERE.
+        self.wanted: list[Expr] = [
+            *select.expressions,
+            *filter(None, map(select.args.get, _CLAUSES)),
+            *self._joins,
+        ]
+
+    def joined(self) -> _Side:
+        side = self._side(self._first, self._joins, takes_where=True)
+        for term in list(self.where):
+            if (test := relations.Test.of(term)) and relations.inputs_of(test.query):
+                self.where.remove(term)
+                side = self._tested(side, test)
+        if self.where:
+            self._select.set("where", exp.Where(this=tree.all_of(self.where)))
+        return side
+
+    def _side(self, first: Expr, written: Sequence[exp.Join], *, takes_where: bool) -> _Side:
+        """Return the join of some tables. If it `takes_where`, its rows are the SELECT's as they are, so WHERE applies at once."""
+        side, later = self._leaf(first), list(written)
+        while later:
+            join = later.pop(self._next(side, later))
+            is_kept = takes_where and not any(each.side in ("RIGHT", "FULL") for each in later)
+            if relations.is_nested_join(join.this):
+                is_inner = _kind(join) == "INNER" and not join.method
+                right = self._side(*relations.sides(join.this), takes_where=is_kept and is_inner)
+            else:
+                right = self._leaf(join.this)
+            self.wanted = [node for node in self.wanted if node is not join]
+            are_streams = side.node and right.node
+            side = self._join(side, right, join, takes_where=is_kept) if are_streams else _with_table(side, right, join)
+        return side
+
+    def _next(self, side: _Side, later: Sequence[exp.Join]) -> int:
+        """Return which join comes next: of streams listed with commas, the first that WHERE ties to those so far."""
+        listed = itertools.takewhile(lambda join: join.kind == "CROSS" and join.this.meta_get("is_input"), later)
+        ties = [{node.text("table") for node in term.walk() if is_bound(node)} for term in self.where]
+        for number, join in enumerate(listed):
+            if any(len(tables) > 1 and tables - side.tables == {join.this.alias} for tables in ties):
+                return number
+        return 0
+
+    def _leaf(self, leaf: Expr) -> _Side:
+        leaf = leaf.copy()
+        leaf.set("joins", None)
+        node = self._inputs[leaf.meta["input"]] if leaf.meta_get("is_input") else None
+        return _Side(leaf, (), node, frozenset([fold(tree.table_name(leaf))]))
+
+    def _tested(self, side: _Side, test: relations.Test) -> _Side:
+        """Return a side after EXISTS or IN as a SEMI join, or NOT EXISTS as an ANTI join."""
+        if test.is_negated and test.value:
+            message = "NOT IN cannot take a stream: one NULL in it, at any time, would void every result."
+            raise unsupported(message, "Use NOT EXISTS.")
+        select = test.query.copy()
+        assert isinstance(select, exp.Select)
+        if not test.value:
+            select.set("expressions", [])
+        if shared := {fold(tree.table_name(leaf)) for leaf in relations.leaves(select)} & side.tables:
+            _rename_tables(select, shared)
+        bind_in_place(select, self._describer)
+        inner = _Joiner(select, self._inputs, self._describer, self._times)
+        terms = [term for term in inner.where if any(node.meta_get("is_correlated") for node in term.walk())]
+        inner.where = [term for term in inner.where if term not in terms]
+        if test.value:
+            terms += _equal_parts(test.value, [item.this for item in select.expressions])
+        inner.wanted += terms
+        right = inner.joined()
+        on = tree.all_of([*terms, *tree.conjuncts(select.args.get("where"))])
+        return self._join(side, right, exp.Join(kind="ANTI" if test.is_negated else "SEMI", on=on), takes_where=True)
+
+    def _join(self, left: _Side, right: _Side, join: exp.Join, *, takes_where: bool) -> _Side:
+        kind, sides, is_asof = _kind(join), (left, right), join.method == "ASOF"
+        if join.args.get("nearest") or kind == "POSITIONAL":
+            raise unsupported("A NEAREST or POSITIONAL JOIN cannot take two streams.", "Join them on a key.")
+        terms = tree.conjuncts(join.args.get("on"))
+        filters: list[list[Expr]] = [[], []]
+        if not is_asof:
+            for side in _FILTERED[kind]:
+                filters[side] += _taken(terms, sides[side].tables)
+        if takes_where and kind in ("INNER", "LEFT", "SEMI", "ANTI"):
+            filters[0] += _taken(self.where, left.tables)
+        if takes_where and kind in ("INNER", "RIGHT") and not is_asof:
+            filters[1] += _taken(self.where, right.tables)
+        if takes_where and kind == "INNER" and not is_asof:
+            terms += _taken(self.where, left.tables | right.tables)
+        nodes = (node for root in (*self.wanted, *self.where, *terms) for node in root.walk())
+        used = list(dict.fromkeys(map(_owned, filter(is_bound, nodes))))
+        inputs = [
+            _as_input(side, conditions, used, self._describer) for side, conditions in zip(sides, filters, strict=True)
+        ]
+        read = [left.reading(right.reading(term)) for term in terms]
+        text = f"the {'ASOF ' if is_asof else ''}{kind} JOIN of {commas(sorted(left.tables))} with {commas(sorted(right.tables))}"
+        both, alias = (
+            Sides(kind, inputs, read, text, is_asof=is_asof),
+            f"{PREFIX}join of {commas(sorted(left.tables | right.tables))}",
+        )
+        block = self._times.note(Block.over(join_of(both, self._times.context), alias, self._describer))
+        moved = {owned: both.after(node, alias) for each in inputs for owned, node in each.columns.items()}
+        return _Side(relations.input_of(block.select), (), block.input, _shown(left, right, join), moved)
+
+
+def _kind(join: exp.Join) -> str:
+    return "INNER" if join.kind == "CROSS" else join.side or join.kind
+
+
+def _shown(left: _Side, right: _Side, join: exp.Join) -> frozenset[str]:
+    return left.tables if join.kind in ("SEMI", "ANTI") else left.tables | right.tables
+
+
+def _owned(column: Expr) -> Owned:
+    return column.text("table"), column.name
+
+
+def _taken(terms: list[Expr], tables: frozenset[str]) -> list[Expr]:
+    """Remove and return the terms that need only these tables."""
+    taken = [
+        term
+        for term in terms
+        if not term.find(exp.Query) and all(node.text("table") in tables for node in term.walk() if is_bound(node))
+    ]
+    terms[:] = [term for term in terms if term not in taken]
+    return taken
+
+
+def _as_input(side: _Side, filters: Sequence[Expr], used: Sequence[Owned], describer: Describer) -> Input:
+    select = exp.Select(where=exp.Where(this=side.reading(tree.all_of(filters))) if filters else None)
+    columns = {owned: side.reading(bound_column(*owned)) for owned in used if owned[0] in side.tables}
+    return Input(side.block(select, describer), columns)
+
+
+def _with_table(left: _Side, right: _Side, join: exp.Join) -> _Side:
+    """Return the join of two sides of which one at most is a stream's."""
+    if left.node or right.node:
+        relations.require_row_wise_join(join, "left" if left.node else "right")
+    both = replace(left, node=left.node or right.node, tables=_shown(left, right, join), moved=left.moved | right.moved)
+    table = right.first.copy()
+    table.set("joins", [each.copy() for each in right.joins])
+    join = join.copy()
+    join.set("this", exp.Subquery(this=table) if right.joins else table)
+    read = both.reading(join)
+    assert isinstance(read, exp.Join)
+    return replace(both, joins=(*left.joins, read))
+
+
+def _equal_parts(value: Expr, items: Sequence[Expr]) -> list[Expr]:
+    values = value.expressions if len(items) > 1 and tree.function_name(value) == "row" else [value]
+    if len(values) != len(items):
+        message = f"IN compares {len(values)} value(s) with a subquery that has {len(items)} column(s)."
+        raise UbikError("BIND_ERROR", message, "Select one column for each.")
+    return [tree.compared("=", *pair) for pair in zip(values, items, strict=True)]
+
+
+def _rename_tables(select: exp.Select, names: set[str]) -> None:
+    """Rename the tables of a subquery that hide some of the outer SELECT's. Its own columns are not bound yet."""
+    for leaf in relations.leaves(select):
+        if (name := fold(tree.table_name(leaf))) in names:
+            leaf.set("alias", tree.table_alias(PREFIX + name, leaf.alias_column_names))
+    for node in list(select.find_all(exp.Column)):
+        if isinstance(node.parent, exp.Dot) and tree.bare_name(node) in names:
+            node.replace(tree.column(PREFIX + tree.bare_name(node)))

@@ -1,0 +1,202 @@
+"""A plan and its outputs. A query has one plan, and an output's `Mode` says only when it is drained and how."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import pyarrow as pa
+
+from ..checkpoint import outbox
+from ..checkpoint.manifest import Manifest
+from ..checkpoint.progress import RESULT
+from ..duck import datatypes
+from ..duck.quoting import commas
+from ..duck.results import Results
+from ..operators.aggregate import GroupAggregate, Trigger
+from ..operators.arrange import Arrange
+from ..operators.base import Operator, Relation, Retention
+from ..operators.columns import PREFIX, key_names
+from ..operators.encoders import Changelog, Snapshot
+from ..operators.graph import Graph
+from ..operators.limit import Limit
+from ..operators.program import Program
+from ..operators.windows import Window
+from .flow import Flow
+from .node import Node, Properties
+from .properties import Column, Key
+from .rules.aggregate import Aggregate
+from .rules.arrange import key_column
+
+Op = TypeVar("Op", bound=Operator)
+
+
+class Pace(enum.Enum):
+    """When the results that later rows can revise are given."""
+
+    WHOLE = enum.auto()  # at a flush, computed all at once. Until then each step holds what it has.
+    FLUSH = enum.auto()  # at a flush, the groups that have changed
+    BATCH = enum.auto()  # after each batch, whatever has changed. A window counts once it closes.
+    EARLY = enum.auto()  # the same for a query that is one GROUP BY, whose open windows count too
+
+
+class Encoding(enum.Enum):
+    ROWS = enum.auto()  # as they are, each in the place of any earlier one with its key
+    CHANGELOG = enum.auto()  # net deletes and inserts
+    REPLACEMENT = enum.auto()  # the whole result, in the place of the last
+    NEW_ROWS = enum.auto()  # the rows of the whole result that the last did not have
+
+
+@dataclass(frozen=True)
+class Mode:
+    pace: Pace = Pace.FLUSH
+    encoding: Encoding = Encoding.ROWS
+
+
+@dataclass(frozen=True)
+class Output:
+    node: Node
+    operator: str  # that gives the node's rows
+    names: tuple[str, ...]
+    types: tuple[str, ...]
+    upsert_key: tuple[Column, ...]  # the hidden columns that follow the result's
+    mode: Mode = Mode()
+
+    @staticmethod
+    def of(node: Node, flow: Flow, programs: Iterable[Program]) -> Output:
+        columns = [(name, kind) for name, kind in flow.columns if not name.startswith(PREFIX)]
+        # A column that has only been NULL will get values, and until then it is text.
+        is_pending = any(datatypes.has_unknown(kind) for each in programs for kind in each.columns.values())
+        types = tuple(datatypes.storable(kind) if is_pending else str(kind) for _, kind in columns)
+        key = tuple(Column(name, flow.types[name], lineage) for name, lineage in flow.key.items())
+        return Output(node, flow.name, tuple(name for name, _ in columns), types, key)
+
+    @property
+    def properties(self) -> Properties:
+        return self.node.properties
+
+    @property
+    def retracts(self) -> bool:
+        """Whether it gives deletes."""
+        return self.mode.encoding is Encoding.CHANGELOG
+
+    @functools.cached_property
+    def key_columns(self) -> tuple[int, ...] | None:
+        """The columns by which a result takes the place of earlier ones, if it selects them all."""
+        is_unique = self.retracts or self.mode.pace is Pace.BATCH
+        return self.places(self.properties.unique_key if is_unique else self.properties.group_key)
+
+    def places(self, key: Key | None) -> tuple[int, ...] | None:
+        return key.places(self.properties.columns) if key else None
+
+    @property
+    def stored_types(self) -> tuple[str, ...]:
+        return tuple(datatypes.storable(datatypes.parse(kind)) for kind in self.types)
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        return Results.none(self.names, self.types).arrow().schema
+
+    def query(self, rows: Relation) -> str:
+        """Return a query for the result's columns, of the rows that the last operator gives."""
+        columns = commas(f"#{number + 1}" for number in range(len(self.names)))
+        return rows.query(f"SELECT {columns} FROM {rows.name}" if self.upsert_key else "")
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    programs: Mapping[str, Program]  # what the workers run, by stream
+    outputs: Mapping[str, Output]
+
+    @property
+    def result(self) -> Output:
+        return self.outputs[RESULT]
+
+    def operators(self, kind: type[Op]) -> list[Op]:
+        return [operator for operator in self.graph.operators if isinstance(operator, kind)]
+
+    @property
+    def aggregate(self) -> GroupAggregate | None:
+        """The aggregate that takes the rows of the source, or of the last join or union."""
+        return next((each for each in self.graph.trunk if isinstance(each, GroupAggregate)), None)
+
+    @property
+    def window(self) -> Window | None:
+        """The window that a row can be late for."""
+        return self.aggregate.windowed_by if self.aggregate else None
+
+    @functools.cached_property
+    def idle(self) -> set[str]:
+        """The operators that no row reaches, as those before them hold all that they have until it is asked for."""
+        silent, idle = set[str](), set[str]()
+        for each in self.graph.operators:
+            if each.inputs and silent.issuperset(each.inputs) and not isinstance(each, Snapshot):
+                idle.add(each.name)
+            if each.name in idle or each.holds:
+                silent.add(each.name)
+        return idle
+
+    @property
+    def limit(self) -> int | None:
+        """The number of results after which the job ends."""
+        return next((each.limit for each in self.operators(Limit)), None)
+
+    @property
+    def steps(self) -> dict[str, str]:
+        """The fingerprint of each operator that has state, by name."""
+        return {each.name: each.fingerprint for each in self.graph.operators if each.fingerprint}
+
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        return (*self.graph.tables(), *outbox.tables(self.result.stored_types))
+
+    def emitting(self, mode: Mode) -> Plan:
+        """Return the same operators and state, with the result drained and encoded in this way."""
+        output = replace(self.result, mode=mode)
+        paced = [self._paced(operator, mode) for operator in self.graph.operators]
+        return replace(self, graph=Graph((*paced, *self._encoder(output))), outputs={**self.outputs, RESULT: output})
+
+    def _paced(self, operator: Operator, mode: Mode) -> Operator:
+        if isinstance(operator, Arrange):
+            return replace(operator, is_asked_whole=mode.pace is Pace.WHOLE)
+        if not isinstance(operator, GroupAggregate):
+            return operator
+        if mode.pace is Pace.WHOLE:
+            held = Retention.UNBOUNDED if operator.is_final else operator.retention
+            return replace(operator, trigger=Trigger.NEVER, retention=held) if operator.can_hold else operator
+        if operator.is_final:
+            if mode.pace is not Pace.EARLY or operator is not self.aggregate:
+                return operator
+            return replace(
+                operator,
+                trigger=Trigger.ON_CHANGE,
+                retracts=mode.encoding is Encoding.CHANGELOG,
+                upsert_key=tuple(self._selected_key()),
+            )
+        if operator.groups.keeps_rows:
+            return replace(operator, trigger=Trigger.AT_ONCE, retention=Retention.NONE)
+        trigger = Trigger.ON_CLOSE if mode.pace is Pace.FLUSH else Trigger.ON_CHANGE
+        return replace(operator, trigger=trigger, retracts=mode.encoding is Encoding.CHANGELOG)
+
+    def _selected_key(self) -> dict[str, int]:
+        """Return the result's column for each part of the key of its open windows that it selects."""
+        aggregate = next(node for node in reversed(self.result.node.upstream()) if isinstance(node, Aggregate))
+        places = {column.lineage: number for number, column in enumerate(self.result.properties.columns)}
+        return {name: places[lineage] for name, lineage in aggregate.group_columns.items() if lineage in places}
+
+    def _encoder(self, output: Output) -> list[Operator]:
+        types, inputs, encoding = output.stored_types, (output.operator,), output.mode.encoding
+        if output.mode.pace is Pace.WHOLE:
+            replaces, remembers = encoding is Encoding.REPLACEMENT, encoding is Encoding.NEW_ROWS
+            return [Snapshot(inputs=inputs, types=types, replaces=replaces, remembers=remembers)]
+        if not output.retracts:
+            return []
+        places = () if output.properties.upsert else tuple(self._selected_key().values())
+        key = [output.properties.columns[place] for place in places] or output.upsert_key
+        stored = tuple(map(key_column, key_names(len(key)), key))
+        bound = next((name.name for name, column in zip(stored, key, strict=True) if column.bound), None)
+        return [Changelog(inputs=inputs, types=types, key=stored, key_places=places, bound=bound)]

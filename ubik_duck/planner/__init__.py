@@ -1,1 +1,0 @@
-"""From SQL text to a graph of operators: parse, rewrite, bind, lower."""

@@ -1,1 +1,0 @@
-"""Lets a checkpoint take a changed job: `change` decides, `replay` reads the source again, and `commit` writes."""

@@ -1,0 +1,141 @@
+"""A parsed query, and what it takes of each stream as far as its names tell."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+
+from sqlglot import exp
+
+from ..duck.quoting import fold
+from ..duck.typed_table import TypedTable
+from ..schema.fields import ColumnUsage
+from . import calls, desugar, relations, sources, tree, windows
+from .clauses import needs_many_rows
+from .parse import parse
+from .sources import Source
+
+_ORDERING = (
+    "COMPARE_BETWEEN",
+    *(f"COMPARE_{way}THAN{equal}" for way in ("LESS", "GREATER") for equal in ("", "OREQUALTO")),
+)
+
+
+class Query:
+    def __init__(self, sql: str, tables: Mapping[str, TypedTable], named: Collection[str] = ()) -> None:
+        """`named` are the keys of the streams that have a name."""
+        self.tables = tables
+        self.tree = sources.without_pivots(desugar.simplified(parse(sql)), tables)
+        self.paths = [tree.path(node) for node in self.tree.walk() if tree.is_reference(node)]
+        self.names = {word.lower() for path in (*self.paths, self._listed()) for word in path}
+        self.sources = sources.split(self.tree, tables, named)
+        self.streams = self.sources.streams  # what the query calls each stream that it reads, by key
+        self.aliases: dict[str, set[str]] = {key: set() for key in self.streams}  # under which each is read
+        self._later_aliases: dict[str, set[str]] = {key: set() for key in self.streams}  # with those of subqueries
+        self._taken_whole = self._trace_streams()
+        self.times = {path[-1].lower() for path in map(tree.path, self._times()) if path}
+
+    def _trace_streams(self) -> set[str]:
+        """Note the aliases of each stream, and return the streams of which the query may take every column."""
+        carried: dict[Source, set[str]] = {}  # the streams whose rows a source has, since the last set operation
+        starred: dict[Source, set[str]] = {}  # those of them whose columns it has by stars alone
+        whole: set[str] = set()
+        for source in self.sources.all:
+            own = {source.key} if isinstance(source, sources.Stream) else set()
+            carried[source], starred[source] = own, set(own)
+            if not isinstance(source, sources.Select):
+                whole.update(*(starred[each] for each in source.inputs))
+                continue
+            for number, table in relations.inputs_of(source.select).items():
+                below = source.inputs[number]
+                if isinstance(below, sources.Stream):
+                    self.aliases[below.key].add(table.alias)
+                for key in carried[below]:
+                    self._later_aliases[key].add(table.alias)
+                carried[source] |= carried[below]
+                if _takes_unnamed_columns(table):
+                    whole |= starred[below]
+                elif _stars(table):
+                    starred[source] |= starred[below]
+        return whole | starred[self.sources.all[-1]]
+
+    def _times(self) -> Iterator[tree.Expr]:
+        """Yield each expression that may be an event time."""
+        streamed = (
+            [each for each in source.inputs if not isinstance(each, sources.Tables)] for source in self.sources.all
+        )
+        combines = any(len(inputs) > 1 for inputs in streamed)
+        for node in self.tree.walk():
+            if windows.is_call(node):
+                yield from node.expressions[:1]
+            elif isinstance(node, exp.Window):
+                yield from (term.this for term in tree.orders(node)[:1] if not term.args.get("desc"))
+            elif tree.kind(node) in _ORDERING and combines:
+                columns = [each for each in node.walk() if tree.is_reference(each)]
+                if len({tree.path(each)[0] for each in columns}) > 1:
+                    yield from columns
+            elif isinstance(node, exp.Join) and node.method == "ASOF":
+                yield from (tree.column(name.name) for name in (node.args.get("using") or [])[-1:])
+
+    def _listed(self) -> Iterator[str]:
+        """Yield the names that are in no expression."""
+        yield from (name.name for join in self.tree.find_all(exp.Join) for name in join.args.get("using") or [])
+        for star in self.tree.find_all(exp.Star):
+            details = star.meta["details"]
+            yield from (details.table, *details.replaced, *(name for _, name in details.excluded))
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """The version of each user's aggregate that it calls."""
+        bases = [chain.base for node in self.tree.find_all(tree.Call) if (chain := calls.chain_of(node))]
+        return {base.name: base.version for base in bases if base.version is not None}
+
+    def mentioned(self, stream: str) -> set[str] | None:
+        """Return every name that may be a stream's column, in lower case, or None if the query may take them all."""
+        if stream in self._taken_whole:
+            return None
+        return self.names if len(self.streams) == 1 else self._names_for(stream)
+
+    def use(self, stream: str) -> ColumnUsage:
+        """Return what the query takes of a stream's records."""
+        whole = {path[-1].lower() for path in self.paths} | {name.lower() for name in self._listed() if name}
+        fields = collections.defaultdict[str, dict[str, str]](dict)
+        for outer, inner in (pair for path in self.paths for pair in itertools.pairwise(path)):
+            fields[outer.lower()].setdefault(inner.lower(), inner)
+        picked = {name: tuple(inner.values()) for name, inner in fields.items()}
+        return ColumnUsage(frozenset(self.names), frozenset(whole), self.mentioned(stream) is None, picked)
+
+    def _names_for(self, stream: str) -> set[str]:
+        """Return the query's names, less those that only ever follow the name of another stream."""
+        others = {alias for key, aliases in self.aliases.items() if key != stream for alias in aliases}
+        others -= self._later_aliases[stream] | {
+            fold(each.alias) for each in self.tree.find_all(exp.Subquery, exp.Alias)
+        }
+        foreign = {word.lower() for path in self.paths if fold(path[0]) in others for word in path[1:]}
+        shared = {word.lower() for path in self.paths if fold(path[0]) not in others for word in path}
+        return self.names - (foreign - shared - {word.lower() for word in self._listed()})
+
+
+def _own_nodes(table: exp.Table) -> list[tree.Expr]:
+    """Return the nodes that can take columns from a table, in the SELECT that reads it."""
+    select = table.parent_select
+    assert select
+    is_only_tested = select.parent is not None and select.parent.name.startswith("EXISTS")
+    clauses = [] if is_only_tested else tree.after_grouping(select)
+    return list(tree.local(*clauses, select.args.get("where"), select.args.get("group")))
+
+
+def _stars(table: exp.Table) -> list[tree.StarDetails]:
+    return [node.meta["details"] for node in _own_nodes(table) if tree.is_expanding_star(node)]
+
+
+def _takes_unnamed_columns(table: exp.Table) -> bool:
+    """Return whether the SELECT that reads a table depends on columns that it does not name, and does not just pass on."""
+    select, own, stars = table.parent_select, _own_nodes(table), _stars(table)
+    assert select
+    is_by_place = table.alias_column_names or any(tree.kind(node) == "POSITIONAL_REFERENCE" for node in own)
+    is_whole_row = any(tree.bare_name(node) == table.alias and tree.is_reference(node) for node in own)
+    is_natural = any(join.method == "NATURAL" for join in select.find_all(exp.Join))
+    is_by_star = any(star.is_columns or star.renames for star in stars) or (stars and needs_many_rows(select))
+    return bool(is_by_place or is_whole_row or is_natural or is_by_star)
