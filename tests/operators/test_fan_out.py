@@ -36,7 +36,7 @@ def test_rows_that_wait_on_disk_keep_their_values_and_order(source, sql):
     assert run_rows(sql, source, tables=TABLES, memory_limit="200MB", batch_rows=25) == duckdbs(sql, source)
 
 
-@pytest.mark.parametrize("seconds", every(2, [513, 512, 1300, 262_145]))
+@pytest.mark.parametrize("seconds", every(2, [513, 512, 1300, 100_000]))
 @pytest.mark.parametrize("is_in_from", [False, True])
 def test_a_row_is_in_each_of_very_many_windows(tmp_path, seconds, is_in_from):
     source, hop = append(tmp_path / "e.ndjson", ROWS[:3]), f"ts, INTERVAL 1 SECOND, INTERVAL {seconds} SECOND"

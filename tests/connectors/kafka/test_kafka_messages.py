@@ -78,7 +78,7 @@ def test_a_first_delivery_with_no_receipt_tells_how_keys_were_placed(cluster, mo
         with opened(cluster, topic, {"partitioner": "consistent_random"} if is_stored else {}) as sink:
             sink.deliver(Delivery(job, 0, results(KEYS), NEW, (0,)))
     with opened(cluster, topic) as sink:
-        receipt = migrated(2 if is_stored else 3, "kafka://", {})
+        receipt = migrated(2, "kafka://", {}) if is_stored else {}
         receipt = sink.deliver(Delivery(job, 0, results(KEYS), receipt, (0,)))
         sink.deliver(Delivery(job, 20, results(KEYS), receipt, (0,)))
     messages = placed(cluster, topic)
