@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import difflib
+import enum
 import json
 import os
 import re
@@ -99,6 +100,14 @@ def _size(given: Any) -> str:
     if not re.fullmatch(r"\d+(\.\d+)?\s*[KMGT]i?B", str(given), re.IGNORECASE):
         raise ValueError("expected a size such as '512MB'")
     return str(given)
+
+
+class Ending(enum.Enum):
+    """What becomes of the open results when a run reaches the end of its sources."""
+
+    FINAL = enum.auto()  # a flush closes them for good
+    PROVISIONAL = enum.auto()  # they are given as they stand, and a later run amends them
+    HELD = enum.auto()
 
 
 class Address(NamedTuple):
@@ -213,7 +222,8 @@ def _names(given: Any) -> tuple[str, ...]:
 
 
 def _option(convert: Callable[[Any], Any], summary: str, default: Any = None, *, secret: bool = False) -> Any:
-    return field(default=default, repr=not secret, metadata={"convert": convert, "help": summary})
+    metadata = {"convert": convert, "help": summary, "is_flag": convert is _flag}
+    return field(default=default, repr=not secret, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -233,14 +243,14 @@ class Options:
     roll_rows: int | None = _option(_count, "how many results make a file of a Parquet or Delta sink")
     roll_age: int | None = _option(duration, "how long fewer results than that may wait for their file")
     follow: bool = _option(_flag, "at the end of the source, wait for more", False)
-    flush: bool = _option(_flag, "at the end of the source, emit the open groups", True)
+    flush: bool | None = _option(_flag, "the source has ended for good, so open results are final; or hold them back")
     watermark_delay: int | None = _option(duration, "how far out of order rows may come, as in '5 seconds'")
     max_skew: int | None = _option(duration, "reject a row this far ahead of the rows around it")
     idle_timeout: int | None = _option(duration, "a partition silent this long stops holding windows open")
     on_idle: str = _option(
-        _one_of("close", "advance"),
-        "after idle_timeout, close all windows, or advance event time with the clock",
-        "close",
+        _one_of("advance", "close"),
+        "after idle_timeout, advance event time with the clock, or close all windows",
+        "advance",
     )
     state_ttl: int | None = _option(duration, "an OVER forgets a key that has had no row for this much event time")
     watermark_per: str = _option(
@@ -263,7 +273,9 @@ class Options:
     on_error: str = _option(_one_of("fail", "skip"), "fail on a bad row, or skip it", "fail")
     rejects: str | None = _option(_own_file, "an NDJSON file for the rows left out")
     keep_rejects: int | None = _option(_count_or_zero, "how many of the newest rejects the checkpoint keeps")
-    escape_formulas: bool = _option(_flag, "put a ' before CSV text that a spreadsheet would run", False)
+    escape_formulas: bool | None = _option(
+        _flag, "put a ' before all CSV text that starts like a formula; or before none"
+    )
     metrics: Address | None = _option(_address, "serve Prometheus metrics at PORT on loopback, or at HOST:PORT")
     batch_rows: int | None = _option(_count, "the most rows in a micro-batch")
     memory_limit: str | None = _option(_size, "state past this size spills to disk, as in '512MB'")
@@ -280,6 +292,12 @@ class Options:
     def shard_count(self) -> int:
         """The number of shards, or 0 if the state is not split."""
         return (self.shards or 0) if self.executor == "ray" else 0
+
+    @property
+    def ending(self) -> Ending:
+        if self.flush is None:
+            return Ending.PROVISIONAL if self.checkpoint else Ending.FINAL
+        return Ending.FINAL if self.flush else Ending.HELD
 
     @property
     def encoding(self) -> str | None:

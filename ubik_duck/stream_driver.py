@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from time import monotonic
 
-from .checkpoint import outbox
+from .checkpoint import outbox, provisional
 from .checkpoint.progress import Progress
 from .checkpoint.transaction import Cause, Transaction
 from .duck.results import Results
-from .errors import RowFailure, UbikError, row_failures
+from .errors import RowFailure, UbikError
+from .options import Ending
 from .runtime.batches import Batch, Batcher
 from .runtime.retyping import Replan
 from .runtime.run import Run
 from .runtime.schedule import Pause
-from .runtime.sieve import Sieve, record
+from .runtime.sieve import Sieve
+from .runtime.stepping import results_commit, step
 
 
 def drive(run: Run) -> Generator[Results | None, None, None]:
@@ -43,19 +45,22 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
                 batcher.restart(batch.ending)
             if batch.ending is Pause.END:
                 break
-    if options.flush and not run.is_over:
+    if options.ending is Ending.FINAL and not run.is_over:
         run.attempt(lambda sieve: _flush(run, sieve, "flush"))
+    elif options.ending is Ending.PROVISIONAL and not run.is_over:
+        run.attempt(lambda sieve: _give_open(run, sieve))
     yield from delivery.finish()
     yield None
 
 
 def _restate(run: Run, sieve: Sieve | None) -> None:
     """Emit the whole result. For a job that turns to changes, that takes the place of all that it gave before."""
-    with run.state.commit() as progress:
+    with results_commit(run, sieve) as progress:
         if run.job.emission.turns_to_changes:
             progress.replaces_from = progress.produced
+            provisional.forget(Transaction(run.store))
             run.store.record_emit("changes")
-        _step(run, sieve, Cause.RESTATE, {})
+        step(run, sieve, Cause.RESTATE, {})
 
 
 def _commit(run: Run, batch: Batch) -> None:
@@ -71,7 +76,7 @@ def _commit(run: Run, batch: Batch) -> None:
 
 def _write(run: Run, sieve: Sieve | None, batch: Batch) -> Progress:
     """Commit a batch: each stream's position and clock, the state, and the results that they gave."""
-    with batch.partials(run.store) as partials, run.state.commit(batch.parcels) as progress:
+    with batch.partials(run.store) as partials, results_commit(run, sieve, parcels=batch.parcels) as progress:
         for key, share in batch.parts.items():
             stream, source = progress.streams[key], run.job.inputs[key].source
             share.add_to(stream)
@@ -80,29 +85,23 @@ def _write(run: Run, sieve: Sieve | None, batch: Batch) -> Progress:
                 outbox.append_rejects(run.store, stream.name, share.rejects.rows)
         if any(share.has_state for share in batch.parts.values()):
             progress.batch += 1
-        _step(run, sieve, Cause.BATCH, partials)
+        step(run, sieve, Cause.BATCH, partials)
     return progress
 
 
 def _flush(run: Run, sieve: Sieve | None, reason: str) -> None:
     """Move the watermarks past every open window. The results may open coarser ones, so it repeats."""
-    with run.state.commit():
+    with results_commit(run, sieve, Ending.FINAL):
         # A join must give all its rows before a later step stops waiting. Without one, a single step keeps their order.
         while run.state.pass_open_windows(reason) and run.job.plan.graph.combines:
-            _step(run, sieve, Cause.BATCH, {})
-        _step(run, sieve, Cause.DRAIN, {})
+            step(run, sieve, Cause.BATCH, {})
+        step(run, sieve, Cause.DRAIN, {})
         while run.state.pass_open_windows(reason):
-            _step(run, sieve, Cause.BATCH, {})
-        _step(run, sieve, Cause.FLUSH, {})
+            step(run, sieve, Cause.BATCH, {})
+        step(run, sieve, Cause.FLUSH, {})
 
 
-def _step(run: Run, sieve: Sieve | None, cause: Cause, partials: Mapping[str, str]) -> None:
-    tx = Transaction(run.store, cause, sieve)
-    with row_failures():
-        delta = run.state.step(tx, partials)
-        if delta.rows:
-            deletes = delta.deletes.query() if delta.deletes else None
-            outbox.append(run.store, run.job.result.query(delta.rows), deletes, replaces=delta.replaces)
-        tx.settle()
-    record(run.store, tx)
-    outbox.trim_rejects(run.store, run.job.options)
+def _give_open(run: Run, sieve: Sieve | None) -> None:
+    """Give what a flush would, but close nothing."""
+    with results_commit(run, sieve, Ending.PROVISIONAL):
+        step(run, sieve, Cause.FLUSH, {})

@@ -35,7 +35,7 @@ def test_other_outputs(source, output, text):
 
 
 @pytest.mark.parametrize(
-    "flag", [*(f"--{name.replace('_', '-')}" for name, each in DECLARED.items() if not isinstance(each.default, bool)),
+    "flag", [*(f"--{name.replace('_', '-')}" for name, each in DECLARED.items() if not each.metadata["is_flag"]),
     "--from", "--stream", "-f", "--job", "--output", "--stats-every"]
 )  # fmt: skip
 def test_a_flag_that_takes_one_value_is_not_repeated(flag):

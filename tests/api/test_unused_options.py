@@ -26,13 +26,13 @@ def test_each_is_named(source):
         "kafka_config": {"client.id": "a"}, "table_refresh": "1s", "escape_formulas": True,
     }  # fmt: skip
     assert unused("FROM e", source, **options) == list(options)
-    assert unused("FROM e", pa.table({"v": [1]}), on_idle="advance", format="csv") == ["on_idle", "format"]
+    assert unused("FROM e", pa.table({"v": [1]}), on_idle="close", format="csv") == ["on_idle", "format"]
 
 
 def test_none_that_applies_is_named(source):
     options = {
         "checkpoint": "job.duckdb", "evolve": True, "keep_rejects": 0, "watermark_delay": "0s", "max_skew": "1h",
-        "idle_timeout": "1s", "on_idle": "advance", "format": "ndjson", "csv": {"encoding": "utf-8"},
+        "idle_timeout": "1s", "on_idle": "close", "format": "ndjson", "csv": {"encoding": "utf-8"},
         "tables": {"t": source}, "table_refresh": "1s", "to": "out.csv", "escape_formulas": True,
     }  # fmt: skip
     assert unused(TENS, source, **options) == []

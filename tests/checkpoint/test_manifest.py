@@ -6,7 +6,7 @@ import sys
 
 import duckdb
 import pytest
-from support import ROOT, append, assert_close, every, query, refusal, run_rows
+from support import ROOT, append, assert_close, every, flags, query, refusal, run_rows
 from support.thaw import expected, finish, thaw
 
 import ubik_duck
@@ -81,12 +81,7 @@ def test_reading_or_refusing_an_older_version_leaves_it_as_it_is(old, name, tmp_
 def test_a_kill_during_the_migration_loses_nothing(old, tmp_path, monkeypatch):
     job, right = thaw(f"v{old}", "hop", tmp_path), expected(f"v{old}", "hop")
     monkeypatch.chdir(tmp_path)
-    flags = [
-        part
-        for name, value in job.items()
-        if name not in ("sql", "source")
-        for part in (f"--{name.replace('_', '-')}", value)
-    ]
+    options = list(flags({name: value for name, value in job.items() if name not in ("sql", "source")}))
     versions = []
     for step in (5, 6):  # just before the migration's commit, and just after
         command = [
@@ -96,7 +91,7 @@ def test_a_kill_during_the_migration_loses_nothing(old, tmp_path, monkeypatch):
             "--from",
             job["source"],
             job["sql"],
-            *flags,
+            *options,
         ]
         assert subprocess.run(command).returncode == -9
         versions.append(version("job.duckdb"))

@@ -16,6 +16,7 @@ CLOCK = {
             "greatest": 2,
             "watermark": 3,
             "held": {"row": "", "position": 4, "place": "e, line 5", "raw": "{}"},
+            "ahead": 10,
             "writer": "a",
             "leap": {"place": "e, line 2", "time": 5, "before": 6},
         }
@@ -29,7 +30,7 @@ COLUMN = {"type": "DATE", "style": "dmy", "key": "D", "epochs": [["", 3]], "is_r
 
 def test_records_keep_their_keys():
     clock = WatermarkState(
-        {7: PartitionState(1, 2, 3, HeldRow("", 4, "e, line 5", "{}"), "a", TimeJump("e, line 2", 5, 6))},
+        {7: PartitionState(1, 2, 3, HeldRow("", 4, "e, line 5", "{}"), 10, "a", TimeJump("e, line 2", 5, 6))},
         {"e": 8},
         9,
         "flush",

@@ -64,6 +64,21 @@ def test_a_backfilled_table_can_be_followed(name, tmp_path, monkeypatch, server)
     assert_close(finish(job, server), right["outcome"])
 
 
+def is_one_result(name):
+    """Return whether a job's sink has just its result, however its runs end."""
+    job = arguments("v2", name)
+    return (
+        "emit" not in job and job.get("to", "").endswith(("/results", ".csv", ".ndjson")) and "GROUP BY" in job["sql"]
+    )
+
+
+@pytest.mark.parametrize("name", every(22, filter(is_one_result, names("v2"))))
+def test_a_released_job_goes_on_with_provisional_results(name, tmp_path, monkeypatch, server):
+    job, right = thaw("v2", name, tmp_path, server), expected("v2", name)
+    monkeypatch.chdir(tmp_path)
+    assert_close(finish(job | {"flush": None}, server), right["outcome"])
+
+
 @pytest.mark.parametrize(("version", "name"), every(5, (job for job in itertools.chain(*JOBS) if "sharded" in job[1])))
 @pytest.mark.usefixtures("inline_ray")
 def test_shards_resume_as_shards(version, name, tmp_path, monkeypatch):

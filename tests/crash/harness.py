@@ -130,7 +130,7 @@ def torture(sink, name, seed, plans, rows=600):
     with tempfile.TemporaryDirectory() as temporary:
         source = append(Path(temporary, "e.ndjson"), events(rows, rng))
         args = ["--from", source, QUERIES[name], "--checkpoint", "job.duckdb", "--to", SINKS[sink]]
-        args += ["--watermark-delay", "2s", "--on-error", "skip", "--rejects", "rejects.ndjson"]
+        args += ["--flush", "--watermark-delay", "2s", "--on-error", "skip", "--rejects", "rejects.ndjson"]
         args += ["--roll-rows", "7"] if sink == "parquet" else []
         whole, broken = Path(temporary, "whole"), Path(temporary, "broken")
         whole.mkdir(), broken.mkdir()

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from support import append, assert_close, read_ndjson
 
+from . import provisional
 from .harness import QUERIES, SINKS, contents, events, run
 
 IMAGE_BYTES = 128 * 2**20
@@ -86,7 +87,7 @@ def torture(sink, name, seed, most):
     with tempfile.TemporaryDirectory() as temporary, Disk(home := Path(temporary)) as disk:
         source = append(home / "e.ndjson", events(ROWS, rng))
         args = ["--from", source, QUERIES[name], "--checkpoint", "job.duckdb", "--to", SINKS[sink]]
-        args += ["--watermark-delay", "2s", "--on-error", "skip", "--rejects", "rejects.ndjson"]
+        args += ["--flush", "--watermark-delay", "2s", "--on-error", "skip", "--rejects", "rejects.ndjson"]
         (whole := home / "whole").mkdir()
         run(args, whole)
         expected, cuts = contents(whole, sink), 0
@@ -135,6 +136,12 @@ def main():
         cuts += torture(sink, name, rng.getrandbits(32), min(MOST_CUTS_PER_JOB, args.cuts - cuts))
         jobs += 1
         print(f"{name} into {sink}: {cuts} cuts so far", flush=True)
+    for name, sink in itertools.product(provisional.QUERIES, args.sinks):
+        plans = [{"step": rng.randrange(1, 30)} for _ in range(MOST_CUTS_PER_JOB)]
+        with tempfile.TemporaryDirectory() as temporary, Disk(Path(temporary)) as disk:
+            cuts += provisional.torture(sink, name, rng.getrandbits(32), plans, disk.folder, disk.cut_power)
+        jobs += 1
+        print(f"provisional {name} into {sink}: {cuts} cuts so far", flush=True)
     seconds = time.monotonic() - began
     print(f"{cuts} power cuts under {jobs} jobs, and one after each, lost and repeated nothing ({seconds:.0f} s)")
 

@@ -12,7 +12,9 @@ import threading
 
 from ubik_duck.api import cli
 from ubik_duck.checkpoint import outbox, store
+from ubik_duck.connectors import storage
 from ubik_duck.connectors.duckdb import sink as table_sink
+from ubik_duck.connectors.files import text_sink
 from ubik_duck.runtime import delivery
 
 left = int(sys.argv[1])
@@ -65,6 +67,8 @@ def in_halves(descriptor, data, offset, write=os.pwrite):
 os.pwrite = in_halves
 delivery.Deliverer._deliver = arming
 around(os, "replace")
+around(text_sink.TextFile, "write", lambda sink, delivery: delivery.cut)
+around(storage.LocalStorage, "remove")
 around(delivery.Deliverer, "_acknowledge")
 for module in (store, table_sink):
     around(module, "run", lambda con, sql: sql.endswith("COMMIT") or "DETACH" in sql)

@@ -95,7 +95,9 @@ def test_a_cut_file_gives_its_whole_blocks_and_one_bad_row(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     assert f"row {kept + 1}: the file is cut short" in refusal("BAD_ROW", values, path).message
     options = {"on_error": "skip", "rejects": tmp_path / "bad.ndjson", "checkpoint": tmp_path / "job.duckdb"}
-    assert (values(path, **options), values(path, **options)) == (list(range(kept)), [])
+    with pytest.warns(UserWarning, match="unfinished"):  # its writer may yet go on
+        assert values(path, **options) == list(range(kept))
+    assert values(path, flush=True, **options) == values(path, flush=True, **options) == []
     assert len(read_ndjson(tmp_path / "bad.ndjson")) == 1
 
 

@@ -81,9 +81,9 @@ def test_collecting_delivers_all_or_nothing(source, job):
 
 
 def test_flushed_windows_stay_closed(source, job):
-    assert len(run_rows(SECONDS, source, checkpoint=job)) == 6
+    assert len(run_rows(SECONDS, source, checkpoint=job, flush=True)) == 6
     append(source, [at(5), at(6)])
-    with pytest.warns(UserWarning, match="1 late row.*--no-flush"):
+    with pytest.warns(UserWarning, match="1 late row.*--flush"):
         assert run_rows(SECONDS, source, checkpoint=job) == [(6, 1)]
 
 

@@ -180,7 +180,7 @@ def test_rows_that_a_flush_made_late_stay_late(job):
 @pytest.mark.parametrize("lists_late_rows", every(2, [True, False]))
 def test_a_session_is_read_again_only_without_the_rows_that_a_flush_made_late(job, lists_late_rows):
     sql = "SELECT k, {} FROM e GROUP BY k, SESSION(ts, INTERVAL 30 SECOND)".format
-    job.run(sql("min(v)"))
+    job.run(sql("min(v)"), flush=True)
     job.grow()
     job.run(sql("min(v)"), flush=False)
     if lists_late_rows:

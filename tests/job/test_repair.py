@@ -44,7 +44,7 @@ REWOUND = {
 @pytest.mark.parametrize("name", every(4, REWOUND))
 def test_a_rewind_takes_back_all_that_no_result_needs(name, tmp_path):
     sql, oracle_sql, second = REWOUND[name]
-    before, after = [at(0, id=0), at(50, id=1), at(70, id=2), STRAY], [at(s, id=s) for s in range(61, 200, 5)]
+    before, after = [at(0, id=0), at(50, id=1), at(70, id=2), STRAY, STRAY], [at(s, id=s) for s in range(61, 200, 5)]
     after = [row for row in after if name != "hop" or not 90 <= row["id"] < 120]  # these would miss only one window
     source = append(tmp_path / "e.ndjson", before)
     options = {"checkpoint": tmp_path / "job.duckdb", "watermark_delay": "0s", "rejects": tmp_path / "late.ndjson"}
@@ -61,7 +61,7 @@ def test_a_rewind_takes_back_all_that_no_result_needs(name, tmp_path):
 
 
 def test_a_stray_row_in_the_past_is_named_by_the_rows_that_it_makes_late(tmp_path):
-    rows = [{"ts": f"{year}-01-01 00:00:00"} for year in (2001, 2011, 2001)]
+    rows = [{"ts": f"{year}-01-01 00:00:00"} for year in (2001, 2011, 2011, 2001)]
     with pytest.warns(UserWarning, match=r"e.ndjson, line 2 is dated 2011") as said:
         run_rows(MINUTES, append(tmp_path / "e.ndjson", rows), watermark_delay="0s")
     assert "watermark_delay" not in str(said[0].message)
@@ -69,14 +69,20 @@ def test_a_stray_row_in_the_past_is_named_by_the_rows_that_it_makes_late(tmp_pat
 
 def test_a_rewind_says_when_the_stray_window_has_been_emitted(tmp_path):
     with pytest.warns(UserWarning, match="ubik rewind"):
-        run_rows(MINUTES, append(tmp_path / "e", [at(0), STRAY]), watermark_delay="0s", checkpoint=tmp_path / "job")
+        run_rows(
+            MINUTES,
+            append(tmp_path / "e", [at(0), STRAY, STRAY]),
+            watermark_delay="0s",
+            checkpoint=tmp_path / "job",
+            flush=True,
+        )
     assert "still in the future" in rewind(str(tmp_path / "job"))["warning"]
 
 
 @pytest.mark.filterwarnings("ignore:.*ubik rewind")
 def test_an_idle_stream_does_not_follow_a_stray_row(tmp_path):
     sql = "SELECT id FROM o ANTI JOIN p ON o.id = p.id AND p.ts BETWEEN o.ts AND o.ts + INTERVAL 10 MINUTE"
-    streams = {"o": append(tmp_path / "o", [at(0, id=1), STRAY]), "p": append(tmp_path / "p", [at(0, id=0)])}
+    streams = {"o": append(tmp_path / "o", [at(0, id=1), STRAY, STRAY]), "p": append(tmp_path / "p", [at(0, id=0)])}
     options = {"follow": True, "idle_timeout": "10ms", "on_idle": "advance", "checkpoint": tmp_path / "job"}
     with ubik_duck.stream(sql, streams=streams, **options) as stream:
         assert not any(itertools.islice(results_within(stream, 60), 20))

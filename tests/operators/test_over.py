@@ -122,10 +122,10 @@ def test_without_a_delay_nothing_is_late_and_rows_keep_their_order(tmp_path):
 def test_a_flush_closes_for_good(tmp_path):
     sql, source = "SELECT v, lag(v) OVER w, lead(v) OVER w FROM e WINDOW w AS (ORDER BY ts)", tmp_path / "e.ndjson"
     checkpoint = tmp_path / "job.duckdb"
-    assert run_rows(sql, append(source, [at(5, v=1)]), checkpoint=checkpoint) == [(1, None, None)]
+    assert run_rows(sql, append(source, [at(5, v=1)]), checkpoint=checkpoint, flush=True) == [(1, None, None)]
     stream = ubik_duck.stream(sql, append(source, [at(5, v=2), at(6, v=3), {"v": 4}]), checkpoint=checkpoint)
-    assert rows_of(stream.arrow()) == [(3, 1, None)]
-    assert (stream.stats.late, stream.stats.no_time) == (1, 1)
+    assert rows_of(stream.arrow()) == [(3, 1, 4), (4, 3, None)]
+    assert (stream.stats.late, stream.stats.no_time) == (1, 0)
 
 
 @pytest.mark.parametrize(

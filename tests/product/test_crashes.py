@@ -2,7 +2,7 @@ import itertools
 import random
 
 import pytest
-from crash import changing
+from crash import changing, provisional
 from crash.harness import QUERIES, SINKS, at_random, torture
 from support import every
 
@@ -22,6 +22,12 @@ def test_kills_at_random(name, sink):
 @pytest.mark.long
 def test_changes_arrive_once(name, sink):
     assert changing.torture(sink, name, 3, ({"step": step} for step in (9, 14, 19))) == 3
+
+
+@pytest.mark.parametrize(("name", "sink"), list(zip(itertools.cycle(provisional.QUERIES), SINKS)))
+@pytest.mark.long
+def test_provisional_results_are_replaced_once(name, sink):
+    assert provisional.torture(sink, name, 4, ({"step": step} for step in (3, 4, 7, 10))) == 4
 
 
 @pytest.mark.long

@@ -199,14 +199,15 @@ def test_truncation_under_a_running_job(tmp_path):
 
 def test_idle_timeout_closes_windows_for_good(tmp_path):
     source, job = append(tmp_path / "e.ndjson", [at(1)]), tmp_path / "job.duckdb"
-    assert run_rows(TENS + " LIMIT 1", source, follow=True, idle_timeout="100ms") == [(0, 1)]
-    with ubik_duck.stream(TENS, source, follow=True, idle_timeout="100ms", checkpoint=job) as stream:
+    closing = {"idle_timeout": "100ms", "on_idle": "close"}
+    assert run_rows(TENS + " LIMIT 1", source, follow=True, **closing) == [(0, 1)]
+    with ubik_duck.stream(TENS, source, follow=True, checkpoint=job, **closing) as stream:
         assert take(batches := iter(stream), 1) == [{"s": 0, "n": 1}]
         append(source, [at(11)])
         assert take(batches, 1) == [{"s": 10, "n": 1}]
     append(source, [at(12), at(21)])
     with pytest.warns(UserWarning, match="idle_timeout"):
-        assert run_rows(TENS, source, checkpoint=job) == [(10, 1), (20, 1)]
+        assert run_rows(TENS, source, checkpoint=job, **closing) == [(10, 1), (20, 1)]
 
 
 def test_close_from_another_thread_ends_a_run(tmp_path):

@@ -234,11 +234,11 @@ def test_a_running_job_and_a_stopped_one_are_read(job):
 def test_rewind(tmp_path):
     source, sql = tmp_path / "e.ndjson", "SELECT k, count(*) FROM e GROUP BY k, TUMBLE(ts, INTERVAL 1 MINUTE)"
     options = {"checkpoint": tmp_path / "job.duckdb", "watermark_delay": "0s", **on(2)}
-    append(source, [*(at(1, k=k) for k in range(6)), {"ts": "2036-01-01 00:00:00", "k": 9}])
+    append(source, [*(at(1, k=k) for k in range(6)), *[{"ts": "2036-01-01 00:00:00", "k": 9}] * 2])
     assert run_rows(sql, source, flush=False, **options) == [(k, 1) for k in range(6)]
     rewind(str(options["checkpoint"]))
     append(source, [at(second, k=k) for second in (2, 61) for k in range(6)])
-    assert run_rows(sql, source, **options) == [*((k, 1) for k in range(6)), (9, 1)]
+    assert run_rows(sql, source, **options) == [*((k, 1) for k in range(6)), (9, 2)]
 
 
 def test_explain_and_a_warning_say_what_is_not_split(job):

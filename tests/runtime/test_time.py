@@ -18,7 +18,7 @@ def test_a_finite_source_has_no_watermark_and_an_iterable_has(tmp_path):
     rows = [at(1, v=1), at(25, v=2), at(2, v=3)]
     assert run_rows(TENS, append(tmp_path / "e.ndjson", rows)) == [(0, [1, 3]), (20, [2])]
     with pytest.warns(UserWarning, match="watermark_delay='16 seconds'"):
-        assert run_rows(TENS, rows) == [(0, [1]), (20, [2])]
+        assert run_rows(TENS, rows, watermark_delay="0s") == [(0, [1]), (20, [2])]
     assert run_rows(TENS, rows, watermark_delay=datetime.timedelta(seconds=16))[0] == (0, [1, 3])
     assert run_rows(TENS, rows, watermark_delay="15s")[0] == (0, [1])
 

@@ -29,7 +29,7 @@ def source(tmp_path):
 
 @contextlib.contextmanager
 def following(source, **options):
-    stream = ubik_duck.stream(TENS, source, follow=True, **options)
+    stream = ubik_duck.stream(TENS, source, follow=True, watermark_delay="0s", **options)
     thread = threading.Thread(target=list, args=(stream,))
     thread.start()
     try:
@@ -78,7 +78,7 @@ def test_a_taken_port_or_a_missing_extra_stops_the_job_before_it_writes(source, 
 
 def test_a_stopped_job_has_a_backlog(source, tmp_path):
     own = {"checkpoint": tmp_path / "job.duckdb", "to": tmp_path / "out.ndjson", "rejects": tmp_path / "late.ndjson"}
-    stats = ubik_duck.stream(TENS, tmp_path, flush=False, **own).run()
+    stats = ubik_duck.stream(TENS, tmp_path, flush=False, watermark_delay="0s", **own).run()
     size = os.path.getsize(source)
     append(source, [at(30)])
     described = describe_job(str(own["checkpoint"]))
@@ -105,7 +105,7 @@ def test_late_rows_are_warned_of_again_only_if_there_are_more(source, more, coun
 
 
 def test_stats_are_reported_while_the_job_runs(source):
-    command = [*UBIK, "--from", source, TENS, "--follow", "--stats-every", "50ms"]
+    command = [*UBIK, "--from", source, TENS, "--follow", "--watermark-delay", "0s", "--stats-every", "50ms"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         try:
             assert any(json.loads(line).get("rows_in") == 3 for line in process.stderr)

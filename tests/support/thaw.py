@@ -37,8 +37,9 @@ def server_for(name):
 
 
 def arguments(version, name):
+    """Return a job's arguments. It flushes unless it says otherwise, as was the default up to version 2."""
     stored = json.loads((FORMATS / version / name / "job.json").read_text())
-    return {"source": "e.ndjson", "checkpoint": "job.duckdb"} | stored
+    return {"source": "e.ndjson", "checkpoint": "job.duckdb", "flush": True} | stored
 
 
 def expected(version, name):

@@ -96,7 +96,7 @@ def _parser() -> _Parser:
         flag, summary = "--" + name.replace("_", "-"), option.metadata["help"]
         if name == "tables":
             parser.add_argument("--table", "--tables", dest=name, action="append", metavar="NAME=PATH", help=summary)
-        elif isinstance(option.default, bool):
+        elif option.metadata["is_flag"]:
             parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=summary)
         else:
             parser.add_argument(flag, help=summary)
@@ -210,7 +210,7 @@ def _reporting_stats(planned: Stream, seconds: float | None) -> Iterator[None]:
         reporter.join()
 
 
-def _print_results(planned: Stream, output: str, *, escape_formulas: bool) -> None:
+def _print_results(planned: Stream, output: str, *, escape_formulas: bool | None) -> None:
     job = planned._job
     will_end = all(source.finite for source in job.sources) and not job.options.follow
     if job.target:
@@ -225,7 +225,7 @@ def _print_results(planned: Stream, output: str, *, escape_formulas: bool) -> No
                 _write(results.box() if output == "table" else results.ndjson())
 
 
-def _print_csv(planned: Stream, *, escape_formulas: bool) -> None:
+def _print_csv(planned: Stream, *, escape_formulas: bool | None) -> None:
     """Print the results as CSV. The header waits for the first rows, which may settle the columns."""
     has_header = False
     with contextlib.closing(planned._live()) as deliveries:
@@ -297,7 +297,7 @@ def _run_job(argv: Sequence[str], signals: _Signals, secrets: Secrets) -> None:
     options = parse_options({name: settings.get(name) for name in DECLARED})
     escape_formulas = options.escape_formulas
     if settings["output"] == "csv" and not options.to:  # it applies to stdout, so the job must not call it unused
-        options = dataclasses.replace(options, escape_formulas=False)
+        options = dataclasses.replace(options, escape_formulas=None)
     job = plan_job(_query(settings, parser), settings.get("source"), settings["streams"], options)
     if caution := cautions.about_appending(job):
         warn(caution)

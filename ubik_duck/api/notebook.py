@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from ..checkpoint.progress import Stats
+from ..connectors.sink import Revision
 from ..duck.results import Results
 from ..errors import missing_extra
 from ..job.plan import JobPlan
@@ -78,7 +79,8 @@ class _Latest:
     def add(self, results: Results | None) -> None:
         if not results:
             return
-        keys = self._job.emission.replacement_keys
+        is_by_key = self._job.emission.revision(has_deletes=False) is Revision.BY_KEY
+        keys = self._job.result.key_columns if is_by_key else None
         without_op = results.arrow().columns[-len(self._job.result.names) :]
         for row in _tuples(column[-self._most :] for column in without_op):
             self._rows[object() if keys is None else repr([row[i] for i in keys])] = row

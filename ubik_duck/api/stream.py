@@ -178,7 +178,7 @@ class Stream:
 
     def run(self) -> Stats:
         """Drive the job into its sink, to the end of the source or until `close`."""
-        if not self._job.target and self._job.options.flush and self._job.options.checkpoint:
+        if not self._job.target and self._job.options.flush is not False and self._job.options.checkpoint:
             raise UbikError("USAGE", "run() has no sink, so the results would be lost.", "Give to=, or use arrow().")
         self._claim()
         try:

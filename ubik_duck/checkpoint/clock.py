@@ -12,6 +12,10 @@ DAY = 86_400_000_000  # microseconds, as are all times here
 Record = dict[str, Any]  # JSON, as a checkpoint stores it
 
 
+def wall_clock() -> int:
+    return int(now() * 1e6)
+
+
 def as_datetime(micros: int) -> datetime:
     """Return a time as a datetime, clamped to the years that Python has."""
     return datetime(1970, 1, 1) + timedelta(microseconds=min(max(micros, -62 * 10**15), 253_402_300_799 * 10**6))
@@ -45,7 +49,7 @@ class TimeJump:
     @property
     def is_into_future(self) -> bool:
         """Whether the row is more than a day ahead of the wall clock, and the rows before it were not."""
-        return NO_TIME < self.before < now() * 1e6 + DAY < self.time
+        return NO_TIME < self.before < wall_clock() + DAY < self.time
 
     def to_record(self) -> Record:
         return {"place": self.place, "time": self.time, "before": self.before}
@@ -63,6 +67,7 @@ class PartitionState:
     greatest: int = NO_TIME
     watermark: int = NO_TIME
     held: HeldRow | None = None
+    ahead: int = NO_TIME  # the last row's time, if that is so far ahead that it counts only once the next row is too
     writer: str = ""  # of the chunk that had the greatest time
     jump: TimeJump | None = None  # the last
 
@@ -79,6 +84,7 @@ class PartitionState:
             "greatest": self.greatest,
             "watermark": self.watermark,
             "held": self.held and self.held.to_record(),
+            "ahead": self.ahead,
             "writer": self.writer,
             "leap": self.jump and self.jump.to_record(),
         }
@@ -90,6 +96,7 @@ class PartitionState:
             greatest=record["greatest"],
             watermark=record["watermark"],
             held=record["held"] and HeldRow.from_record(record["held"]),
+            ahead=record["ahead"],
             writer=record["writer"],
             jump=record["leap"] and TimeJump.from_record(record["leap"]),
         )

@@ -13,7 +13,7 @@ from .records import Record, fields_of, record_of
 _WAY_OUT = "Run the job as it was, or give this one its own checkpoint."
 _KEYS = (
     *("sql", "sources", "to", "emit", "emit_given", "relation", "aggregates", "tables", "state_ttl", "sink_from"),
-    *("overs_by_time", "shares_ctes", "steps", "incomplete"),
+    *("overs_by_time", "shares_ctes", "provisional", "steps", "incomplete"),
 )
 
 
@@ -34,6 +34,7 @@ class Job:
     # How it was planned. A job keeps the plan that its state was made by.
     overs_by_time: bool = True
     shares_ctes: bool = True
+    provisional: bool = False  # some run was to end with provisional results
     steps: dict[str, str] = field(default_factory=dict)  # the fingerprint of each operator that has state, by its id
     incomplete: dict[str, list[str]] = field(default_factory=dict)  # by aggregate, calls that missed some groups' rows
 

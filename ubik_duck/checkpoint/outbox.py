@@ -15,7 +15,7 @@ from ..duck.results import Results
 from ..duck.spool import Rows
 from ..options import Options
 from .manifest import Manifest, StateColumn, StateTable, result_columns
-from .progress import Progress
+from .progress import Progress, Span
 from .store import Store
 
 # Part of the checkpoint's format: a delivery that is made again must have the same rows.
@@ -41,7 +41,7 @@ def stored_types(manifest: Manifest) -> list[str]:
     return [column.type for column in table.columns[len(_OWN) :]]
 
 
-def append(store: Store, inserts: str, deletes: str | None, *, replaces: bool) -> None:
+def append(store: Store, inserts: str | None, deletes: str | None, *, replaces: bool = False) -> None:
     """Add the rows of two queries as one step, deletes first."""
     progress, step = store.progress, store.progress.produced
     if replaces:
@@ -82,11 +82,27 @@ def withdraw(store: Store, withdrawn: Sequence[int]) -> None:
         gaps = "(SELECT seq AS gap, row_number() OVER (ORDER BY seq) AS lost FROM __ubik_withdrawn)"
         run(con, f"DELETE FROM {table} WHERE seq IN (FROM __ubik_withdrawn)")
         for column in ("step", "seq"):
-            moved = f"SELECT o.rowid AS id, lost FROM {table} o ASOF JOIN {gaps} ON {column} > gap"
-            run(con, f"UPDATE {table} t SET {column} = {column} - lost FROM ({moved}) WHERE t.rowid = id")
+            shifts = f"SELECT o.rowid AS id, lost FROM {table} o ASOF JOIN {gaps} ON {column} > gap"
+            run(con, f"UPDATE {table} t SET {column} = {column} - lost FROM ({shifts}) WHERE t.rowid = id")
     progress.produced -= len(withdrawn)
-    if (start := progress.replaces_from) is not None:
-        progress.replaces_from = start - sum(number < start for number in withdrawn)
+
+    def moved(place: int) -> int:
+        return place - sum(number < place for number in withdrawn)
+
+    progress.replaces_from = progress.replaces_from and moved(progress.replaces_from)
+    progress.provisional_from = progress.provisional_from and moved(progress.provisional_from)
+    progress.cuts = [Span(*map(moved, span)) for span in progress.cuts]
+
+
+def truncate(store: Store, first: int) -> None:
+    """Take out the results from number `first` on, which this commit has produced."""
+    run(store.con, f"DELETE FROM {store.table('outbox')} WHERE seq >= {first}")
+    store.progress.produced = first
+
+
+def has_deletes(store: Store) -> bool:
+    with store.writing():
+        return bool(value(store.con, f"SELECT EXISTS (FROM {store.table('outbox')} WHERE is_delete)"))
 
 
 def rejects_sink(file: str | None) -> str:
@@ -121,7 +137,7 @@ def clear(store: Store) -> None:
 def delivery_end(progress: Progress, first: int) -> int:
     """Return where the next delivery ends, if that many results have been produced."""
     end: int = progress.sinks.get("to", {}).get("put_off_end", first + (progress.delivery_rows or DELIVERY_ROWS))
-    return end
+    return min([end, *(number for span in progress.provisional for number in span if number > first)])
 
 
 def takes_several_deliveries(store: Store) -> bool:

@@ -7,7 +7,7 @@ import json
 import uuid
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..schema.fields import Field, Schema, Schemas
 from .clock import WatermarkState
@@ -20,7 +20,7 @@ FAILED, REFUSED = "failed", "refused"  # by an expression after the workers, and
 
 _KEYS = ("id", "batch", "cursors", "state_rows", "rejects", "committed_at", "commit_seconds", "sinks")
 _STREAM_KEYS = ("name", "position", "counts", "backlog")
-_OUTPUT_KEYS = ("produced", "delivered", "delivery_rows", "replaces_from")
+_OUTPUT_KEYS = ("produced", "delivered", "delivery_rows", "replaces_from", "provisional_from", "cuts", "final_receipt")
 _LAYOUT_KEYS = ("count", "tables", "engine", "folder", "epoch")
 
 
@@ -110,6 +110,13 @@ class Layout:
     epoch: int = field(default=0, compare=False)  # of the shards' last commit that counts
 
 
+class Span(NamedTuple):
+    """The results from number `start` up to `end`."""
+
+    start: int
+    end: int
+
+
 @dataclass
 class Progress:
     """How far a job has come. Its results and its rejects are each numbered from 0 over its life."""
@@ -124,6 +131,9 @@ class Progress:
     delivered: int = 0
     delivery_rows: int | None = None  # the most in the next delivery, if the job sets that
     replaces_from: int | None = None  # this result and those after it take the place of all before
+    provisional_from: int | None = None  # this result and those after it are provisional, in a sink that can be cut
+    cuts: list[Span] = field(default_factory=list)  # void results, to be cut off the sink before it takes the next
+    final_receipt: dict[str, Any] = field(default_factory=dict)  # the sink's, from before its provisional results
     rejects: int = 0
     committed_at: float | None = None  # in seconds since 1970
     commit_seconds: float | None = None  # how long the last batch took to commit
@@ -158,6 +168,11 @@ class Progress:
             commit_seconds=self.commit_seconds,
         )
 
+    @property
+    def provisional(self) -> list[Span]:
+        """The results that a sink may have to cut off. A delivery has all of one span's kind, or none."""
+        return self.cuts if self.provisional_from is None else [*self.cuts, Span(self.provisional_from, self.produced)]
+
     def copy(self) -> Progress:
         """Return one that does not change with this. A clock, a schema and a position's entries are only ever replaced."""
         shared: dict[int, Any] = {}
@@ -175,9 +190,11 @@ class Progress:
 
     @staticmethod
     def from_record(record: Record) -> Progress:
+        output = fields_of(record["outputs"][RESULT], _OUTPUT_KEYS)
+        output["cuts"] = [Span(*each) for each in output["cuts"]]
         return Progress(
             streams={key: StreamProgress.from_record(stream) for key, stream in record["streams"].items()},
             shards=record["shards"] and Layout(**fields_of(record["shards"], _LAYOUT_KEYS)),
             **fields_of(record, _KEYS),
-            **fields_of(record["outputs"][RESULT], _OUTPUT_KEYS),
+            **output,
         )

@@ -7,7 +7,7 @@ import enum
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from ..options import Options
 
 Receipt = dict[str, Any]  # JSON that a sink gives for a delivery, and that the checkpoint keeps for it
 OwnFile = Callable[[], tuple[Connection, str]]  # gives the checkpoint's connection and database
+PROVISIONAL_FILE = ".provisional.parquet"  # how the name of a file ends that a later run may replace
 RESULTS_KEPT = "With a checkpoint, no result is lost."  # for the end of a hint
 
 
@@ -27,6 +28,13 @@ class Revision(enum.Enum):
     NONE = enum.auto()
     BY_KEY = enum.auto()  # a step's inserts take the place of all that their key had, and a delete alone leaves none
     BY_ROW = enum.auto()  # a delete takes away one copy of its row
+
+
+class Cut(NamedTuple):
+    """The sink is to lose its last results."""
+
+    start: int  # the number of the first
+    receipt: Receipt  # for those that stay
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class Delivery:
     deletes: pa.ChunkedArray | None = None  # for each row, 1 if it retracts an earlier one and else 0
     has_refused: bool = False  # whether an earlier result was `Refused`, so that a change may find no row to change
     superseded: frozenset[int] = frozenset()  # for a topic: the numbers of deletes whose key gets a row in their step
+    is_provisional: bool = False  # a later cut may take its results away
+    cut: Cut | None = None  # only in a delivery with no results
 
     @property
     def end(self) -> int:
@@ -60,6 +70,7 @@ class Delivery:
             job=uuid.uuid5(uuid.NAMESPACE_OID, f"{self.job} {start}").hex,
             first=self.first - start,
             replaces_from=None if replaces_from is None or replaces_from < start else replaces_from - start,
+            cut=self.cut and Cut(self.cut.start - start, self.cut.receipt),
             superseded=frozenset(number - start for number in self.superseded),
         )
 
@@ -147,7 +158,7 @@ class Sink:
         return "start over with a new checkpoint and an empty sink."
 
     def write(self, delivery: Delivery) -> None:
-        """Add the delivery. An empty one still creates the file or table."""
+        """Add the delivery, or make its cut. An empty one still creates the file or table."""
         raise NotImplementedError
 
     def receipt(self, delivery: Delivery) -> Receipt:
@@ -164,6 +175,7 @@ class Target:
 
     kind: ClassVar[str]
     is_table: ClassVar[bool] = False  # it mirrors the result, and shows whole commits only
+    can_cut: ClassVar[bool] = False  # its sink takes a delivery's `cut`
     makes_files: ClassVar[bool] = False  # each delivery adds files, so it rolls and can be partitioned
 
     name: str  # part of the job's identity; never holds a secret
@@ -183,3 +195,10 @@ class Target:
     def open(self, options: Options, own: OwnFile | None) -> Sink:
         """Return the sink. `own` is given if it is in the checkpoint's file."""
         raise NotImplementedError
+
+
+def replaced_provisional(path: str) -> UbikError:
+    """Return the error for a job that has read a provisional file of another's, which is now gone."""
+    message = f"{path} had provisional results, and the job that wrote it has replaced them since they were read."
+    hint = "Run that job with flush=False (--no-flush) or follow, so that it writes only final ones. Then start this one over."
+    return UbikError("SOURCE_CHANGED", message, hint)

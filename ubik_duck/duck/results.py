@@ -17,7 +17,8 @@ from .engine import Connection, Prepared, Slot, fetch, scratch, strings
 from .quoting import commas, ident, literal, unique
 
 OP = "_op"  # the column that says whether a row is an insert or a delete
-_FORMULA = r"^( *[-=+@]|[\t\r\n])"  # how a cell starts if a spreadsheet may run it
+# How the text starts that gets a quote, by `escape_formulas`: what a spreadsheet would run, or all that it might.
+FORMULAS = {None: r"^([=@]|[-+][\s\S]*[(!|=])", True: r"^( *[-=+@]|[\t\r\n])", False: ""}
 _ESCAPED = r"'\1"
 _NEVER_FORMULAS = datatypes.NUMBERS | datatypes.TIMES | {"bignum"}
 
@@ -80,17 +81,18 @@ class Results:
     def ndjson(self) -> bytes:
         return self.lines(self.json_objects())
 
-    def csv(self, *, escape_formulas: bool = False) -> bytes:
+    def csv(self, *, escape_formulas: bool | None) -> bytes:
         cells = []
         for sql, kind in self.columns():
             text = f"({sql})::VARCHAR"
-            if escape_formulas and kind.id not in _NEVER_FORMULAS:
-                text = f"regexp_replace({text}, {literal(_FORMULA)}, {literal(_ESCAPED)})"
+            if FORMULAS[escape_formulas] and kind.id not in _NEVER_FORMULAS:
+                text = f"regexp_replace({text}, {literal(FORMULAS[escape_formulas])}, {literal(_ESCAPED)})"
             cells.append(_cell(text))
         return self.lines(" || ',' || ".join(cells))
 
-    def csv_header(self, *, escape_formulas: bool = False) -> bytes:
-        names = (re.sub(_FORMULA, _ESCAPED, name) if escape_formulas else name for name in self.names)
+    def csv_header(self, *, escape_formulas: bool | None) -> bytes:
+        formula = FORMULAS[escape_formulas]
+        names = (re.sub(formula, _ESCAPED, name) if formula else name for name in self.names)
         quoted = (ident(name) if set(name) & set(',"\r\n') else name for name in names)
         return (",".join(quoted) + "\n").encode()
 

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .. import durability
 from ..checkpoint.progress import Progress
-from ..connectors.sink import Revision
+from ..connectors.sink import Revision, Target
 from ..duck.engine import integers
 from ..duck.quoting import fold
 from ..duck.results import OP, Results
 from ..errors import UbikError
-from ..operators.encoders import Changelog
+from ..operators.changelog import Changelog
 from ..options import Options
 from ..plan.node import Properties
-from ..plan.output import Encoding, Mode, Pace, Plan
+from ..plan.output import Amendment, Mode, Pace, Plan
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,18 @@ class Emission:
     planned: Plan  # the query's one plan
     options: Options
     is_relation: bool  # a ubik_stream with a checkpoint
-    into_table: bool
+    target: Target | None
     stored_emit: str | None  # of the job's earlier runs
+    is_provisional: bool  # this run or an earlier one ends with provisional results
+
+    @property
+    def into_table(self) -> bool:
+        return bool(self.target and self.target.is_table)
+
+    @property
+    def _is_mirrored(self) -> bool:
+        """Whether the sink can take a row back: a table, or a topic if the result has a key."""
+        return bool(self.target and not self.target.only_appends(self.planned.result.places(self._result.unique_key)))
 
     @property
     def _result(self) -> Properties:
@@ -41,7 +51,15 @@ class Emission:
             return self.options.emit or "changes"
         if not (self.options.follow and self.changes):
             return "final"
-        return "changes" if self._objection_to_updates else "updates"
+        # A job that has begun without changes keeps its layout, unless its readers would then miss a group's end.
+        keeps_layout = self.stored_emit == "updates" or (self.stored_emit and self._is_mirrored)
+        needs_deletes = self._result.loses_groups and not keeps_layout
+        return "changes" if needs_deletes or self._objection_to_updates else "updates"
+
+    @property
+    def keeps_default(self) -> bool:
+        """Whether emit='updates' only overrules the `changes` that following would choose for a stored job."""
+        return bool(self.stored_emit == "final" and self.options.follow and self.updates and self._result.loses_groups)
 
     @property
     def _objection_to_updates(self) -> Exception | None:
@@ -61,22 +79,55 @@ class Emission:
         return plan
 
     def _mode(self) -> Mode:
-        result, options, planned = self._result, self.options, self.planned
+        mode = Mode(pace := self._pace(), self._retracts(pace))
+        return replace(mode, amendment=self._amendment(mode))
+
+    def _pace(self) -> Pace:
         if self.emit == "changes":
-            if result.flush_only:
-                raise result.flush_only
-            return Mode(Pace.BATCH, Encoding.CHANGELOG if result.upsert else Encoding.ROWS) if self.changes else Mode()
+            if self._result.flush_only:
+                raise self._result.flush_only
+            return Pace.BATCH if self.changes else Pace.FLUSH
         if self.updates and (objection := self._objection_to_updates):
             raise objection
-        if options.follow:
-            durability.check_following(planned)
+        if self.options.follow:
+            durability.check_following(self.planned)
         if self.emits_whole:
-            remembers = Encoding.NEW_ROWS if options.checkpoint else Encoding.ROWS
-            return Mode(Pace.WHOLE, Encoding.REPLACEMENT if self.into_table else remembers)
-        # A table must lose a group that stops passing HAVING.
-        may_retract = result.upsert or (self.updates and planned.result.places(result.unique_key) is not None)
-        encoding = Encoding.CHANGELOG if self.into_table and result.drops_groups and may_retract else Encoding.ROWS
-        return Mode(Pace.EARLY if self.updates and (options.follow or not self.is_relation) else Pace.FLUSH, encoding)
+            return Pace.WHOLE
+        return Pace.EARLY if self.updates and (self.options.follow or not self.is_relation) else Pace.FLUSH
+
+    def _retracts(self, pace: Pace) -> bool:
+        result, planned = self._result, self.planned
+        if pace in (Pace.WHOLE, Pace.BATCH):
+            return pace is Pace.BATCH and bool(result.upsert)
+        if not (result.upsert or (self.updates and planned.result.places(result.unique_key) is not None)):
+            return False
+        wants_tombstones = self._is_mirrored and result.loses_groups and self.options.emit != "updates"
+        mirrors_having = result.drops_groups if self.into_table else wants_tombstones and self.options.checkpoint
+        return bool(mirrors_having or (self.is_provisional and self._has_waiting_input))
+
+    @property
+    def _has_waiting_input(self) -> bool:
+        """Whether rows wait for a watermark on their way to the result's aggregate, which so has provisional input."""
+        return any(each.waits for each in self.planned.graph.operators if each is not self.planned.aggregate)
+
+    def _amendment(self, mode: Mode) -> Amendment:
+        if mode.pace is Pace.WHOLE and self.into_table:
+            return Amendment.REPLACE
+        if not (self.options.checkpoint if mode.pace is Pace.WHOLE else self._leaves_results_open(mode)):
+            return Amendment.NONE
+        if self._cuts:
+            return Amendment.CUT
+        return Amendment.RETRACT if self._is_mirrored or self.has_op or mode.retracts else Amendment.ADD
+
+    def _leaves_results_open(self, mode: Mode) -> bool:
+        """Return whether a run's end finds results that wait. Updates with no key to retract by cannot be given early."""
+        waits = any(each.waits for each in self.planned.emitting(mode).graph.operators)
+        return self.is_provisional and waits and (mode.retracts or not self.updates)
+
+    @property
+    def _cuts(self) -> bool:
+        """Whether the sink is a file or a folder that is to have each result once, in its latest form."""
+        return bool(self.is_provisional and self.target and self.target.can_cut and not (self.has_op or self.updates))
 
     @property
     def updates(self) -> bool:
@@ -103,19 +154,15 @@ class Emission:
         plan = self.planned
         has_subtotals = plan.aggregate and len(plan.aggregate.groups.sets) > 1
         is_unkeyed = plan.aggregate and not plan.window and (plan.result.key_columns is None or has_subtotals)
-        return self.emit != "changes" and bool(self._result.blocking or (is_unkeyed and self.into_table))
+        is_replaced = (is_unkeyed and self.into_table) or (self.changes and self._cuts)
+        return self.emit != "changes" and bool(self._result.blocking or is_replaced)
 
-    @property
-    def replacement_keys(self) -> tuple[int, ...] | None:
-        """The columns by which a result takes the place of an earlier one, if it may."""
-        is_revised = self.revises or not (self.plan.window or self.emits_whole)
-        return self.plan.result.key_columns if is_revised else None
-
-    @property
-    def revision(self) -> Revision:
-        if self.replacement_keys is not None:
+    def revision(self, *, has_deletes: bool) -> Revision:
+        """Return what some results do to earlier ones. They may have deletes just to amend provisional ones."""
+        is_revised = self.revises or has_deletes or not (self.plan.window or self.emits_whole)
+        if is_revised and self.plan.result.key_columns is not None:
             return Revision.BY_KEY
-        return Revision.BY_ROW if self.plan.result.retracts else Revision.NONE
+        return Revision.BY_ROW if has_deletes else Revision.NONE
 
     @property
     def has_op(self) -> bool:
@@ -151,4 +198,6 @@ class Emission:
                 "Start over with a new checkpoint and sink, and give emit='changes' (--emit changes) from the first "
                 "run on. Or send the results to a table."
             )
+            if not self._objection_to_updates:
+                hint += " With emit='updates' it goes on, and says nothing of a group that stops passing HAVING."
             raise UbikError("CHECKPOINT_JOB_MISMATCH", message, hint)

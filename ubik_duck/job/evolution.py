@@ -48,8 +48,9 @@ def stored_plan(store: Store, options: Options) -> Plan:
     job = store.job
     try:
         planned = Planner.for_stored(job).plan(types_by_stream(store.progress.schemas))
-        into_table = bool(job.to and parse_target(job.to).is_table)
-        return Emission(planned, replace(options, emit=job.emit, follow=False), job.relation, into_table, job.emit).plan
+        options = replace(options, emit=job.emit if job.emit_given else None, follow=job.emit == "updates")
+        target = parse_target(job.to) if job.to else None
+        return Emission(planned, options, job.relation, target, job.emit, job.provisional).plan
     except UbikError as error:
         raise Refusal(store.path, f"its own query can no longer be planned ({error.message})") from error
 

@@ -140,5 +140,5 @@ def _check_replayable(source: Source, options: Options) -> None:
 
 
 def _delay(source: Source, options: Options, relation: bool) -> int | None:
-    waits_for_end = source.finite and not options.follow and (options.flush or relation)
+    waits_for_end = source.finite and not options.follow and (options.flush is not False or relation)
     return options.watermark_delay if options.watermark_delay is not None or waits_for_end else 0

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .. import durability
-from ..checkpoint import manifest, shard_files
+from ..checkpoint import manifest, provisional, shard_files
 from ..checkpoint.identity import Refusal, is_same_place, mismatch
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
 from ..duck import datatypes
 from ..errors import UbikError
-from ..operators.encoders import Changelog, Snapshot
+from ..operators.changelog import Changelog
 from ..operators.over import Over
 from ..options import Options
 from ..plan.output import Plan
@@ -53,7 +53,7 @@ def _orders_by_null(job: JobPlan) -> bool:
 
 
 def _only_ranks_at_the_end(job: JobPlan) -> bool:
-    """Return whether event time would bring a run nothing sooner, and only cost it the rows whose time is NULL."""
+    """Return whether event time would bring a run nothing sooner, and only make it keep the rows that a rank prunes."""
     options, has_watermark = job.options, any(stream.delay is not None for stream in job.inputs.values())
     is_one_off = not has_watermark and not (options.checkpoint or options.emit or options.state_ttl is not None)
     return is_one_off and bool(job.plan.operators(Over)) and usage.only_ranks(job.query.tree)
@@ -103,7 +103,7 @@ class _Resumption:
     def _misfit(self, job: JobPlan, progress: Progress) -> str | None:
         """Return why a plan would not find all its state. The last result may go, for it is then given again."""
         wanted, rows = job.plan.manifest, progress.state_rows
-        spare = {Changelog.name, Snapshot.name} - {table.operator for table in wanted}
+        spare = {Changelog.name, provisional.NAME} - {table.operator for table in wanted}
         stored = tuple(table for table in self._store.manifest if table.operator not in spare)
         in_use = _schemas_in_use(progress).items()
         retyped = (
@@ -145,6 +145,7 @@ class _Resumption:
             spec.record,
             overs_by_time=stored.overs_by_time,
             shares_ctes=stored.shares_ctes,
+            provisional=stored.provisional or spec.record.provisional,
             steps=stored.steps,
             incomplete={} if old else stored.incomplete,
             sink_from=stored.sink_from,

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from .. import durability
+from ..checkpoint import provisional
 from ..checkpoint.identity import Job
 from ..checkpoint.manifest import Manifest
 from ..checkpoint.progress import Progress, StreamProgress
@@ -69,9 +70,7 @@ class JobPlan:
         """Plan a job by the rules in its record. The `settled` streams keep their types, and `surveyed` ones are read whole."""
         fitter = spec.fitter.using(Planner.of(record, spec.query))
         schemas, plan = fit = fitter.fit(settled, surveyed=surveyed)
-        emission = Emission(
-            plan, spec.options, spec.is_relation, bool(spec.target and spec.target.is_table), stored_emit
-        )
+        emission = Emission(plan, spec.options, spec.is_relation, spec.target, stored_emit, record.provisional)
         return JobPlan(spec, record, fitter, schemas, emission).adopting(fit)
 
     def adopting(self, fit: Fit) -> JobPlan:
@@ -83,6 +82,7 @@ class JobPlan:
             self.target.check(plan.result.names, plan.result.types, options)
         emission = replace(self.emission, planned=plan)
         record = replace(self.record, emit=emission.emit, steps=emission.plan.steps, tables=self.spec.record.tables)
+        record = replace(record, emit_given=record.emit_given and not emission.keeps_default)
         fitter = self.fitter.using(Planner.of(record, self.query))
         return replace(self, record=record, fitter=fitter, schemas=schemas, emission=emission)
 
@@ -199,5 +199,7 @@ def small_streams(spec: JobSpec) -> list[str]:
 
 
 def has_values(progress: Progress) -> bool:
-    """Return whether any state rests on the rows' values, beyond the keys that were seen and the last whole result."""
-    return any(rows for name, rows in progress.state_rows.items() if not name.startswith(("deduplicate", "recompute")))
+    """Return whether any state rests on the rows' values, beyond the keys that were seen and the provisional results."""
+    return any(
+        rows for name, rows in progress.state_rows.items() if not name.startswith(("deduplicate", provisional.NAME))
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..checkpoint import manifest, outbox
+from ..checkpoint import manifest, outbox, provisional
 from ..checkpoint.identity import Refusal
 from ..checkpoint.manifest import Manifest, StateTable
 from ..checkpoint.progress import Progress
@@ -13,7 +13,7 @@ from ..checkpoint.store import Store
 from ..connectors.sink import Target
 from ..duck.datatypes import has_unknown
 from ..duck.quoting import fold, unique
-from ..operators.encoders import Encoder
+from ..operators.changelog import Changelog
 from ..plan.output import Output, Plan
 from .emission import Emission
 from .widening import is_widening
@@ -50,6 +50,7 @@ class ResultChange:
             progress.delivered = progress.produced  # the whole result comes again, so what waits is out of date
         if self.has_new_sink:
             progress.sinks.pop("to", None)
+            progress.provisional_from, progress.cuts = None, []
         elif self.target and (progress.produced > store.job.sink_from or "to" in progress.sinks):
             self._check_sink(self.target, store)
         if progress.produced > (0 if self.emission.retains else progress.delivered) and not self.has_same_columns:
@@ -95,12 +96,12 @@ class ResultChange:
         results = {f"c{i}": before.get(column) for i, column in enumerate(_columns(self.new).items())}
         pairs = {name: origin for name, origin in results.items() if origin}
         old = {table.name: table for table in self.before.manifest}
-        encoders = {each.name for each in self.emission.plan.operators(Encoder)}
         for table in self.emission.plan.manifest:
-            if table.operator == "outbox":
+            is_kept = table.name in old and not self.starts_anew
+            if table.operator == "outbox" or (table.operator == provisional.NAME and is_kept):
                 own = {column.name: column.name for column in table.columns if column.name not in results}
                 yield from manifest.relabelled(stored, old[table.name], table, own | pairs)
-            elif table.operator in encoders and table.name in old and not self.starts_anew:
+            elif table.operator == Changelog.name and is_kept:
                 yield from manifest.relabelled(stored, old[table.name], table, pairs)
 
     def describe(self) -> Iterator[str]:

@@ -13,7 +13,7 @@ from ..connectors.schemes import parse_target
 from ..connectors.sink import Target
 from ..duck.typed_table import TypedTable, collation_refusal
 from ..errors import UbikError
-from ..options import Options
+from ..options import Ending, Options
 from ..plan.planner import Planner
 from ..syntax import usage
 from ..syntax.query import Query
@@ -74,6 +74,7 @@ class JobSpec:
             aggregates=self.query.versions,
             tables={name: table.types for name, table in self.query.tables.items()},
             state_ttl=self.options.state_ttl,
+            provisional=self.options.ending is Ending.PROVISIONAL and not self.options.follow,
         )
 
     def with_tables(self, tables: Mapping[str, TypedTable]) -> JobSpec:

@@ -24,7 +24,7 @@ class Trigger(enum.Enum):
     ON_CLOSE = enum.auto()  # when its window closes; without a window, at a flush
     ON_CHANGE = enum.auto()  # after each batch that touches it
     AT_ONCE = enum.auto()  # and it is dropped, for a later operator keeps the rows
-    NEVER = enum.auto()  # and it is never dropped, for a later operator asks for `current`
+    NEVER = enum.auto()  # and it is never dropped, for the whole result is asked of `current`
 
 
 @dataclass(frozen=True, kw_only=True)

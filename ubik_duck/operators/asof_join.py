@@ -45,6 +45,10 @@ class AsOfJoin(StoredJoin):
     same_keys: str  # the condition, without its times
 
     @property
+    def waits(self) -> bool:
+        return True
+
+    @property
     def _keyword(self) -> str:
         return f"ASOF {self.kind} JOIN"
 
@@ -56,7 +60,7 @@ class AsOfJoin(StoredJoin):
             tx.later(lambda: self._prune(tx, least))
         if not any(new) and watermarks == before:
             return Delta()
-        is_ready = f"{TIME} < {watermarks[RIGHT]}"
+        is_ready = f"coalesce({TIME} < {watermarks[RIGHT]}, true)"
         tx.later(lambda: self._store(tx, new, is_ready, least))
         ready = self._ready(tx, new, is_ready)
         needed = f"SELECT max({TIME}) + 1 FROM {ready}" if ready else "SELECT NULL"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..checkpoint.clock import NO_TIME
@@ -78,7 +78,6 @@ class Delta:
     replaces: bool = False  # the rows take the place of all that came before
     changed_keys: str | None = None  # a table of upsert keys: `rows` take the place of all that these had
     deletes: Relation | None = None  # from the last operator only: earlier results that are void
-    current: Callable[[], Relation | None] = lambda: None  # the graph sets it, to the operator's `current`
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,12 @@ class Operator:
 
     @property
     def holds(self) -> bool:
-        """Whether it gives no rows in a step, for a later operator asks for `current`."""
+        """Whether it gives no rows in a step, as all are asked of `current` when the result is due."""
+        return False
+
+    @property
+    def waits(self) -> bool:
+        """Whether some of its results wait for a watermark."""
         return False
 
     @property

@@ -18,7 +18,7 @@ class Deduplicate(Operator):
     """Passes on the first arrival of each key, and remembers every key that it has seen."""
 
     keys: tuple[StateColumn, ...]  # hidden columns of the input
-    is_timely: str = "true"  # a row that a window is about to reject passes, and shadows no later row
+    is_timely: str = "true"  # a row that is about to be late passes, and shadows no later row
 
     def tables(self) -> list[StateTable]:
         names = tuple(key.name for key in self.keys)

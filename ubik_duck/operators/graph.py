@@ -87,28 +87,20 @@ class Graph:
         deltas: dict[str, Delta] = {}
         for operator in self.operators:
             inputs = [deltas[name] for name in operator.inputs]
-            delta = operator.step(tx, inputs, self.partials(tx, operator, [each.rows for each in inputs], arrived))
-            deltas[operator.name] = replace(delta, current=functools.partial(self.current, tx, operator.name))
+            partials = self.partials(tx, operator, [each.rows for each in inputs], arrived)
+            deltas[operator.name] = operator.step(tx, inputs, partials)
         return deltas[self.operators[-1].name]
 
-    def current(self, tx: Transaction, name: str = "") -> Relation | None:
-        """Return the unfinished results of one operator, by default the last."""
+    def current(self, tx: Transaction) -> Relation | None:
+        """Return the last operator's unfinished results."""
         found: dict[str, Relation | None] = {}
-        for operator in self.leading_to(name or self.operators[-1].name):
+        for operator in self.operators:
             inputs = [found[each] for each in operator.inputs]
             found[operator.name] = rows = operator.current(tx, inputs, self.partials(tx, operator, inputs, {}))
         return rows
 
     def named(self, name: str) -> Operator:
         return next(operator for operator in self.operators if operator.name == name)
-
-    def leading_to(self, name: str) -> list[Operator]:
-        """Return an operator, after all that it takes rows from."""
-        needed = {name}
-        for operator in reversed(self.operators):
-            if operator.name in needed:
-                needed.update(operator.inputs)
-        return [operator for operator in self.operators if operator.name in needed]
 
     def partials(
         self, tx: Transaction, operator: Operator, inputs: Sequence[Relation | None], arrived: Mapping[str, str]

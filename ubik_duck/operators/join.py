@@ -95,6 +95,10 @@ class Join(StoredJoin):
     guard: Guard | None = None
 
     @property
+    def waits(self) -> bool:
+        return self.kind not in ("INNER", "SEMI")
+
+    @property
     def _tracked(self) -> tuple[int, ...]:
         """The sides of which it must know whether a row has a match."""
         return _TRACKED.get(self.kind, (LEFT,))

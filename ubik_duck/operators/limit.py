@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..checkpoint.progress import Cursors
 from ..checkpoint.transaction import Transaction
 from .base import Delta, Operator, Partials, Relation
 
@@ -15,6 +16,9 @@ class Limit(Operator):
 
     limit: int | None
     offset: int
+
+    def is_reached(self, cursors: Cursors) -> bool:
+        return self.limit is not None and max(0, cursors.get(self.name, {}).get("seen", 0) - self.offset) >= self.limit
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
         if inputs[0].rows is None:

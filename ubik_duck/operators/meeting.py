@@ -53,9 +53,9 @@ class Meeting:
         left, right = self.sides
         if left.count * right.count < _MANY_PAIRS:
             return self
-        reaches = [tx.value(f"SELECT max({UNTIL} - {TIME}) FROM {rows.all}") for rows in self.sides]
+        reaches = [tx.value(f"SELECT coalesce(max({UNTIL} - {TIME}), 0) FROM {rows.all}") for rows in self.sides]
         size = _BANDS_IN_BUCKET * max(sum(reaches), 1)
-        if min(reaches) < -FAR or tx.value(f"SELECT max({TIME}) - min({TIME}) FROM {left.new}") < 2 * size:
+        if min(reaches) < -FAR or (tx.value(f"SELECT max({TIME}) - min({TIME}) FROM {left.new}") or 0) < 2 * size:
             return self
         smaller = LEFT if left.count < right.count else RIGHT
         reached = f"unnest(range(({TIME} - {literal(reaches[1 - smaller])}) // {size}, {UNTIL} // {size} + 1))"

@@ -14,7 +14,8 @@ from . import settled
 from .base import Delta, Operator, Partials, PartialSql, Relation, ShardKey, latest
 from .columns import FUTURE, NEVER_LATE, POSITION, ROW, TIME
 from .state import KeyedState
-from .timeliness import BY_ROW
+from .timeliness import Timeliness
+from .windows import FAR
 
 PART = "__part"  # numbers the stretches of a key's rows that state_ttl keeps apart
 _UNTIL = StateColumn("__until", "BIGINT")  # the last watermark that a row is kept for
@@ -34,9 +35,15 @@ class Over(Operator):
     arrival: str
     results: tuple[str, ...]  # the columns that it adds
     text: str  # the calls, in words
+    timeliness: Timeliness
+    takes_arrivals: bool  # and not windows' results, of which more may come while a flush drains
     ttl: int | None = None
     is_sorted: bool = False  # the input brings a key's rows in order and peers together, so none need be buffered
     orders_fan_out: bool = False  # later steps number the rows that one source row has given as they leave this one
+
+    @property
+    def waits(self) -> bool:
+        return True
 
     @property
     def looks_ahead(self) -> bool:
@@ -81,8 +88,8 @@ class Over(Operator):
 
     def partial(self) -> PartialSql:
         names = commas(column.name for column in self.columns)
-        timely = f"SELECT {names} FROM {self.inputs[0]} WHERE {BY_ROW.is_timely}"
-        return PartialSql(states={self._buffer.name: timely}, left_out=BY_ROW.left_out(self.inputs[0]))
+        timely = f"SELECT {names} FROM {self.inputs[0]} WHERE {self.timeliness.is_timely}"
+        return PartialSql(states={self._buffer.name: timely}, left_out=self.timeliness.left_out(self.inputs[0]))
 
     def shard_keys(self) -> dict[str, ShardKey]:
         return {} if self.orders_fan_out else ShardKey.of_tables(self.tables(), self.keys)
@@ -91,7 +98,7 @@ class Over(Operator):
         cursor, given = tx.cursor(self.name), inputs[0].watermark
         before = cursor.get("watermark", NO_TIME)
         cursor["watermark"] = watermark = before if given is None else max(before, given)
-        drains = tx.cause is Cause.DRAIN and self.looks_ahead
+        drains = tx.cause is Cause.DRAIN and (self.looks_ahead or self.takes_arrivals)
         is_ready = self.is_ready(watermark, drains=drains)
         tx.later(lambda: self._store_buffer(tx, partials, is_ready))
         if not (watermark > before or drains or (partials and self.is_sorted)):
@@ -176,8 +183,8 @@ class Over(Operator):
         return latest(wanted, self._completed_by(tx))
 
     def _completed_by(self, tx: Transaction) -> int | None:
-        """Return the watermark that proves all its rows complete."""
-        time: int | None = tx.value(f"SELECT max({TIME}) + 1 FROM {tx.table(self._buffer.name)}")
+        """Return the watermark that proves all its rows complete, but for those after all times, which only drain."""
+        time: int | None = tx.value(f"SELECT max({TIME}) + 1 FROM {tx.table(self._buffer.name)} WHERE {TIME} < {FAR}")
         return time
 
     def facts(self) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from ..udaf import oneoff
 from ..udaf.python import Functions
 from .base import PartialSql, Relation
 from .columns import TRAIL
+from .timeliness import Timeliness
 
 
 def failing_trails(rows: str, number: str) -> str:
@@ -37,7 +38,7 @@ class Program:
     tables: tuple[tuple[str, TypedTable], ...]
     functions: tuple[Functions, ...]
     has_one_offs: bool  # whether some SQL of the plan evaluates a chain in one pass
-    rejects_at_once: bool  # a row before its watermark is left out before the first step, whichever would take it
+    gate: Timeliness | None  # where the steps' rules for lateness differ, one that is applied before them all
 
     @property
     def is_sequential(self) -> bool:

@@ -10,6 +10,7 @@ from ..checkpoint.transaction import Transaction
 from ..duck.quoting import commas, same_keys
 from .columns import FUTURE, ROW, TIME
 from .over import PART, Over
+from .windows import FAR
 
 _EMITTED = StateColumn("__emitted", "BOOLEAN")
 _IS_DONE = StateColumn("__is_done", "BOOLEAN")  # whether its part has given a row
@@ -131,7 +132,8 @@ class RangeFrames(Frames):
             FROM (
                 SELECT {TIME} FROM {tx.table(self._buffer.name)}
                 UNION ALL
-                SELECT {TIME} FROM {tx.table(self._tail.name)} WHERE NOT __emitted)"""
+                SELECT {TIME} FROM {tx.table(self._tail.name)} WHERE NOT __emitted)
+            WHERE {TIME} < {FAR}"""
         )
         return time
 

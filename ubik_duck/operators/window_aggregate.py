@@ -28,6 +28,10 @@ class WindowAggregate(GroupAggregate):
     def windowed_by(self) -> Window | None:
         return self.window
 
+    @property
+    def waits(self) -> bool:
+        return self.is_final and self.trigger is Trigger.ON_CLOSE
+
     def _in_panes(self) -> str:
         first, last = span(self.window, is_labelled=self.is_labelled)
         counts = self._timeliness.is_timely if self.rejects or first != last else "true"

@@ -27,6 +27,12 @@ def usable(time: str) -> str:
     return f"CASE WHEN abs({time}) < {FAR} THEN {time} END"
 
 
+def placed(timestamp: str, null: int | None = None) -> str:
+    """Return SQL for a timestamp's place in the order of time. An infinite one is at -FAR or FAR, and NULL at `null`."""
+    far = f"CASE WHEN {timestamp} > TIMESTAMP '1970-01-01' THEN {FAR} WHEN {timestamp} IS NOT NULL THEN {-FAR} END"
+    return f"coalesce({usable(micros(timestamp))}, {far}, {literal(null)})"
+
+
 def at(function: Callable[[str], str], number: int) -> int:
     """Evaluate one of a window's functions for one time or window. It costs a statement."""
     return int(value(scratch(), f"SELECT {function(f'({number})::BIGINT')}"))

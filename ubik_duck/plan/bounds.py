@@ -10,7 +10,7 @@ from sqlglot import exp
 from ..checkpoint.clock import DAY
 from ..duck import datatypes
 from ..operators.columns import LEFT, RIGHT
-from ..operators.windows import FAR, Window, micros
+from ..operators.windows import FAR, Window, micros, placed, usable
 from ..syntax import tree, windows
 from ..syntax.clauses import can_try
 from ..syntax.scope import is_bound
@@ -35,8 +35,7 @@ class Bound:
     def last_time(self) -> Expr:
         """Return the bound for a row of the other side, or NULL if nothing can match it."""
         limit = tree.hole()
-        endless = f"CASE WHEN {limit} > TIMESTAMP '1970-01-01' THEN {FAR} END"
-        return tree.scalar(f"coalesce({micros(limit)} + {self.slack}, {endless})", self.limit.copy())
+        return tree.scalar(f"coalesce({usable(micros(limit))} + {self.slack}, {placed(limit)})", self.limit.copy())
 
 
 class Condition:

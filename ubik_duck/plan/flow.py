@@ -49,6 +49,7 @@ class Lowering:
     names: Names
     incomplete: Mapping[str, Collection[str]]  # by aggregate, the calls that some groups have no state for
     lateness: Timeliness | None = None  # which of the node's rows come too late for the nodes after it
+    needs_time: bool = False  # a window follows, so a row with no time is a reject
     is_blocked: bool = False  # all that is made of its rows needs the whole result
 
     def flow(self, operator: Operator, columns: Columns, *inputs: Flow) -> Flow:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..operators.columns import TIME, WINDOW
-from ..operators.timeliness import BY_ROW, Timeliness
-from ..operators.windows import Window, micros, usable
+from ..operators.timeliness import Timeliness
+from ..operators.windows import Window, micros, placed
 from ..syntax import tree
 from ..syntax.tree import Expr
 from . import exchange
@@ -55,28 +55,28 @@ class SideTime:
         """Its place among several: first a bound that tells windows apart, and then a start, which no end is before."""
         return not self.identifies_window, self.bound != "start"
 
-    def timeliness(self, *, is_labelled: bool = False) -> Timeliness:
-        return (
-            Timeliness.for_window(self.window, is_labelled=is_labelled) if self.window and self.is_by_from else BY_ROW
-        )
+    def timeliness(self, *, needs_time: bool, is_labelled: bool = False) -> Timeliness:
+        if self.window and self.is_by_from:
+            return Timeliness.for_window(self.window, is_labelled=is_labelled)
+        return Timeliness.by_row(needs_time=needs_time)
 
-    def feed(self, flow: Flow, lowering: Lowering, block: Block, hidden: Sequence[Expr] = ()) -> Flow:
+    def feed(
+        self, flow: Flow, lowering: Lowering, block: Block, timeliness: Timeliness, hidden: Sequence[Expr]
+    ) -> Flow:
         """Return the side's flow in the driver, with its TIME and without its late rows."""
-        own = tree.named(tree.scalar(f"{usable(micros(tree.hole()))} - {self.lead}", self.expression.copy()), TIME)
+        own = tree.named(tree.scalar(f"{placed(tree.hole())} - {self.lead}", self.expression.copy()), TIME)
         number = [tree.column(WINDOW)] if self.is_by_from else []
         flow = exchange.feed(flow, lowering, block, exchange.order_of(flow, block), [own, *hidden, *number])
-        return exchange.to_driver(
-            flow, lowering, self.timeliness(is_labelled=True), self.window if self.is_by_from else None
-        )
+        return exchange.to_driver(flow, lowering, timeliness, self.window if self.is_by_from else None)
 
 
 class OutputTimes:
     """Those of the sides' times that the join's watermark holds for."""
 
     def __init__(self, sides: Sides, times: Sequence[SideTime]) -> None:
-        self._sides, self._times = sides, times[: 1 if sides.is_asof else len(sides.shown)]
+        self._sides, self.times = sides, times[: 1 if sides.is_asof else len(sides.shown)]
         # The time of a side whose window every row of the result is in.
-        self._windowed = next((t for t in self._times if t.identifies_window and sides.is_always_there(t.side)), None)
+        self._windowed = next((t for t in self.times if t.identifies_window and sides.is_always_there(t.side)), None)
 
     def selected(self) -> list[str]:
         """Return the hidden column for the number of that window, if there is one."""
@@ -97,16 +97,14 @@ class OutputTimes:
         """The sides whose bounds are those of that window: its own, and the other if an inner join makes them equal."""
         if not (own := self._windowed):
             return set()
-        pair = tuple(time.expression for time in self._times)
+        pair = tuple(time.expression for time in self.times)
         is_shared = self._sides.kind == "INNER" and pair in self._sides.condition.equalities().values()
-        return {own.side} | {
-            t.side for t in self._times if is_shared and (t.window, t.bound) == (own.window, own.bound)
-        }
+        return {own.side} | {t.side for t in self.times if is_shared and (t.window, t.bound) == (own.window, own.bound)}
 
     @property
     def event_time(self) -> EventTime:
         sides, owners = self._sides, dict[Lineage, int]()
-        for time in self._times:
+        for time in self.times:
             ends = (node for node, column in sides.fed[time.side].items() if time.window and column.bound == "end")
             owners |= dict.fromkeys(map(sides.lineage, (time.expression, *ends)), time.side)
         never_null = frozenset(time for time, side in owners.items() if sides.is_always_there(side))

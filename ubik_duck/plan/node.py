@@ -27,6 +27,7 @@ from . import lineage
 from .flow import Flow, Lowering
 from .lineage import Lineage
 from .properties import Column, EventTime, Key, Upsert
+from .trends import Trend
 
 _numbers = itertools.count()
 
@@ -61,10 +62,12 @@ class Properties:
     window: Window | None = None  # that each row is a result of
     group_key: Key | None = None  # of the group that each row comes of
     unique_key: Key | None = None
-    # These three look back only as far as the last join or union.
+    # These look back only as far as the last join or union.
     blocking: str = ""  # in words, the first clause that needs the whole result
     compares: str = ""  # the first that looks at several results at once
     drops_groups: bool = False  # a group may have no row, as under HAVING
+    loses_groups: bool = False  # and one that has had a row may lose it
+    trends: Mapping[Lineage, Trend] = field(default_factory=dict)  # of the results of the last aggregate's calls
     flush_only: UbikError | None = None  # why the rows cannot be kept up to date batch by batch
 
     @property

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from ..checkpoint import outbox
+from ..checkpoint import outbox, provisional
 from ..checkpoint.manifest import Manifest
 from ..checkpoint.progress import RESULT
 from ..duck import datatypes
@@ -19,8 +19,8 @@ from ..duck.results import Results
 from ..operators.aggregate import GroupAggregate, Trigger
 from ..operators.arrange import Arrange
 from ..operators.base import Operator, Relation, Retention
+from ..operators.changelog import Changelog
 from ..operators.columns import PREFIX, key_names
-from ..operators.encoders import Changelog, Snapshot
 from ..operators.graph import Graph
 from ..operators.limit import Limit
 from ..operators.program import Program
@@ -43,17 +43,23 @@ class Pace(enum.Enum):
     EARLY = enum.auto()  # the same for a query that is one GROUP BY, whose open windows count too
 
 
-class Encoding(enum.Enum):
-    ROWS = enum.auto()  # as they are, each in the place of any earlier one with its key
-    CHANGELOG = enum.auto()  # net deletes and inserts
-    REPLACEMENT = enum.auto()  # the whole result, in the place of the last
-    NEW_ROWS = enum.auto()  # the rows of the whole result that the last did not have
+class Amendment(enum.Enum):
+    """How the results that were open at the end of one run give way to those of the next."""
+
+    NONE = enum.auto()  # none are given, or no run follows
+    ADD = enum.auto()  # they stay, and only the rows that differ from them are given
+    RETRACT = enum.auto()  # the same, with a delete for each that no longer holds
+    CUT = enum.auto()  # they are cut off the sink's end, and all that is open is given again
+    REPLACE = enum.auto()  # the whole result takes the place of the last
 
 
 @dataclass(frozen=True)
 class Mode:
     pace: Pace = Pace.FLUSH
-    encoding: Encoding = Encoding.ROWS
+    retracts: bool = (
+        False  # a `Changelog` gives net deletes and inserts; else a row takes the place of any with its key
+    )
+    amendment: Amendment = Amendment.NONE
 
 
 @dataclass(frozen=True)
@@ -80,13 +86,12 @@ class Output:
 
     @property
     def retracts(self) -> bool:
-        """Whether it gives deletes."""
-        return self.mode.encoding is Encoding.CHANGELOG
+        return self.mode.retracts
 
     @functools.cached_property
     def key_columns(self) -> tuple[int, ...] | None:
         """The columns by which a result takes the place of earlier ones, if it selects them all."""
-        is_unique = self.retracts or self.mode.pace is Pace.BATCH
+        is_unique = self.retracts or self.mode.pace is Pace.BATCH or self.mode.amendment is Amendment.RETRACT
         return self.places(self.properties.unique_key if is_unique else self.properties.group_key)
 
     def places(self, key: Key | None) -> tuple[int, ...] | None:
@@ -134,7 +139,7 @@ class Plan:
         """The operators that no row reaches, as those before them hold all that they have until it is asked for."""
         silent, idle = set[str](), set[str]()
         for each in self.graph.operators:
-            if each.inputs and silent.issuperset(each.inputs) and not isinstance(each, Snapshot):
+            if each.inputs and silent.issuperset(each.inputs):
                 idle.add(each.name)
             if each.name in idle or each.holds:
                 silent.add(each.name)
@@ -152,13 +157,14 @@ class Plan:
 
     @functools.cached_property
     def manifest(self) -> Manifest:
-        return (*self.graph.tables(), *outbox.tables(self.result.stored_types))
+        types, is_compared = self.result.stored_types, self.result.mode.amendment in (Amendment.ADD, Amendment.RETRACT)
+        return (*self.graph.tables(), *[provisional.table(types)] * is_compared, *outbox.tables(types))
 
     def emitting(self, mode: Mode) -> Plan:
         """Return the same operators and state, with the result drained and encoded in this way."""
         output = replace(self.result, mode=mode)
         paced = [self._paced(operator, mode) for operator in self.graph.operators]
-        return replace(self, graph=Graph((*paced, *self._encoder(output))), outputs={**self.outputs, RESULT: output})
+        return replace(self, graph=Graph((*paced, *self._changelog(output))), outputs={**self.outputs, RESULT: output})
 
     def _paced(self, operator: Operator, mode: Mode) -> Operator:
         if isinstance(operator, Arrange):
@@ -174,13 +180,13 @@ class Plan:
             return replace(
                 operator,
                 trigger=Trigger.ON_CHANGE,
-                retracts=mode.encoding is Encoding.CHANGELOG,
+                retracts=mode.retracts,
                 upsert_key=tuple(self._selected_key()),
             )
         if operator.groups.keeps_rows:
             return replace(operator, trigger=Trigger.AT_ONCE, retention=Retention.NONE)
         trigger = Trigger.ON_CLOSE if mode.pace is Pace.FLUSH else Trigger.ON_CHANGE
-        return replace(operator, trigger=trigger, retracts=mode.encoding is Encoding.CHANGELOG)
+        return replace(operator, trigger=trigger, retracts=mode.retracts)
 
     def _selected_key(self) -> dict[str, int]:
         """Return the result's column for each part of the key of its open windows that it selects."""
@@ -188,15 +194,13 @@ class Plan:
         places = {column.lineage: number for number, column in enumerate(self.result.properties.columns)}
         return {name: places[lineage] for name, lineage in aggregate.group_columns.items() if lineage in places}
 
-    def _encoder(self, output: Output) -> list[Operator]:
-        types, inputs, encoding = output.stored_types, (output.operator,), output.mode.encoding
-        if output.mode.pace is Pace.WHOLE:
-            replaces, remembers = encoding is Encoding.REPLACEMENT, encoding is Encoding.NEW_ROWS
-            return [Snapshot(inputs=inputs, types=types, replaces=replaces, remembers=remembers)]
+    def _changelog(self, output: Output) -> list[Operator]:
         if not output.retracts:
             return []
         places = () if output.properties.upsert else tuple(self._selected_key().values())
         key = [output.properties.columns[place] for place in places] or output.upsert_key
         stored = tuple(map(key_column, key_names(len(key)), key))
         bound = next((name.name for name, column in zip(stored, key, strict=True) if column.bound), None)
-        return [Changelog(inputs=inputs, types=types, key=stored, key_places=places, bound=bound)]
+        return [
+            Changelog(inputs=(output.operator,), types=output.stored_types, key=stored, key_places=places, bound=bound)
+        ]

@@ -16,7 +16,7 @@ from ..duck.quoting import commas
 from ..duck.typed_table import TypedTable
 from ..operators.graph import Graph
 from ..operators.program import Program
-from ..operators.timeliness import Timeliness
+from ..operators.timeliness import Timeliness, need_time
 from ..syntax import relations
 from ..syntax.describe import Describer, bind_error
 from ..syntax.query import Query
@@ -76,11 +76,13 @@ class Planner:
         for node in nodes:
             lateness = {each for later in demands[node].lateness for each in node.lateness(later)[:1]}
             agreed = lateness.pop() if len(lateness) == 1 else None
-            lowering = Lowering(describer, names, self.incomplete, agreed, demands[node].is_blocked)
+            lowering = Lowering(
+                describer, names, self.incomplete, agreed, need_time(demands[node].lateness), demands[node].is_blocked
+            )
             flows[node] = node.lower([flows[block.input] for block in node.reads], lowering)
         graph, programs = Graph(flows[result].operators), {}
         for scan in (node for node in nodes if isinstance(node, Scan)):
-            name, claim = flows[scan].name, context.times.get(scan.stream)
+            name, claim, rules = flows[scan].name, context.times.get(scan.stream), demands[scan].lateness
             programs[scan.stream] = Program(
                 scan=name,
                 columns={column.name: str(column.type) for column in scan.properties.columns},
@@ -90,7 +92,7 @@ class Planner:
                 tables=tuple((relations.registered_name(name), table) for name, table in self.query.tables.items()),
                 functions=tuple(describer.functions.values()),
                 has_one_offs=describer.has_one_offs,
-                rejects_at_once=bool(claim) and len(demands[scan].lateness) > 1,
+                gate=Timeliness.by_row(needs_time=need_time(rules)) if claim and len(rules) > 1 else None,
             )
         programs = {key: programs[key] for key in self.query.streams}
         return Plan(graph, programs, {RESULT: Output.of(result, flows[result], programs.values())})

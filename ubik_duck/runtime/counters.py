@@ -7,8 +7,10 @@ from collections.abc import Iterable
 
 from ..checkpoint.clock import DAY, TimeJump, WatermarkState, as_datetime
 from ..checkpoint.progress import FAILED, REFUSED, Progress, StreamProgress
+from ..errors import UbikError
 from ..job.inputs import Input, labelled
 from ..job.plan import JobPlan
+from ..operators.windows import FAR
 from .worker import ChunkResult
 
 _REASONS = {
@@ -20,9 +22,36 @@ _REASONS = {
 }
 _FORCED_BY = {
     "rewind": "results that were emitted before the rewind",
-    "flush": "a flush; run with --no-flush (flush=False) while more rows are to come",
+    "flush": "a flush; leave out flush=True (--flush) while more rows are to come",
     "idle_timeout": "idle_timeout; a longer one would have kept them",
 }
+_PER_FILE = "If each file is in order by itself, use watermark_per='file' (--watermark-per file)."
+
+
+def late_row_error(stream: Input, clock: WatermarkState, result: ChunkResult) -> UbikError | None:
+    """Return the error for a chunk that has a late row, unless an option says that such a row may be left out."""
+    options, lateness = stream.options, result.lateness
+    was_closed_by_user = clock.forced_by != "idle_timeout" or options.idle_timeout is not None
+    late = result.counts.get("late", 0) - (lateness.forced if was_closed_by_user else 0)
+    if options.watermark_delay is not None or not late:
+        return None
+    assert result.rejects
+    place = result.rejects["position"][result.rejects["reason"].to_pylist().index("late")].as_py()
+    hints = [f"The rows so far need {_keeping(stream, lateness.needed_delay)}."] if lateness.needed_delay else []
+    if lateness.foreign and options.watermark_per != "file":
+        hints.append(_PER_FILE)
+    if lateness.settled and options.checkpoint:
+        hints.append("Results that it belongs in are final, so to count it, start over with a new checkpoint and sink.")
+    hints.append("With watermark_delay='0s' (--watermark-delay 0s), the job goes on and leaves late rows out.")
+    message = f"{place}: the row is out of order, and would be left out as late."
+    return UbikError("LATE_ROW", labelled(stream.label, message), " ".join(hints))
+
+
+def _keeping(stream: Input, more_delay: int) -> str:
+    """Return what keeps rows that lack so much delay."""
+    if more_delay > FAR // 2:
+        return "a run with no watermark (-infinity and NULLS FIRST come before every time)"
+    return f"watermark_delay='{math.ceil(((stream.delay or 0) + more_delay) / 1e6)} seconds'"
 
 
 class RejectCounters:
@@ -75,14 +104,10 @@ class StreamCounters:
                 f"row before that late. {_remedy(stream)}"
             )
         if late:
-            seconds = math.ceil(((stream.delay or 0) + self._needed_delay) / 1e6)
-            advice = "" if jump else f"; watermark_delay='{seconds} seconds' would have kept them"
+            advice = "" if jump else f"; {_keeping(stream, self._needed_delay)} would have kept them"
             said.append(f"{late:,} late row(s) missed {missed}{advice}.")
         if self._foreign_late and stream.options.watermark_per != "file":
-            said.append(
-                f"{self._foreign_late:,} of them came from another file than the watermark did. "
-                "If each file is in order by itself, use watermark_per='file' (--watermark-per file)."
-            )
+            said.append(f"{self._foreign_late:,} of them came from another file than the watermark did. {_PER_FILE}")
         if self._forced_late:
             said.append(
                 f"{self._forced_late:,} late row(s) missed {missed} that was closed by {self._closed_by(stream)}."

@@ -14,12 +14,13 @@ from ..checkpoint.progress import REFUSED, Progress
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.files.text_sink import TextFile
 from ..connectors.retry import SINK_RETRIES, Outage
-from ..connectors.sink import Delivery, Receipt, Refused, Revision, Sink
+from ..connectors.sink import Cut, Delivery, Receipt, Refused, Revision, Sink
 from ..duck.engine import integers, numbers, rows_where
 from ..duck.results import Results
 from ..errors import reported_as
 from ..job.opening import has_shown
 from ..job.plan import JobPlan
+from ..plan.output import Amendment
 from .rolling import Rolling
 from .sieve import as_texts, bad_row
 
@@ -75,7 +76,8 @@ class Deliverer:
             is_inside = bool(job.target.path) and store.path == os.path.realpath(job.target.path)
             self._sink = sink = job.target.open(job.options, (lambda: (store.con, DATABASE)) if is_inside else None)
             self._outage = Outage(SINK_RETRIES, self._warn, math.inf if job.options.follow else sink.patience)
-            delivery = self._delivery(progress, progress.delivered, self._page(progress, progress.delivered))
+            first = progress.delivered
+            delivery = self._cut(progress) or self._delivery(progress, first, self._page(progress, first))
             with reported_as("SINK_ERROR", _SINK_HINT), contextlib.suppress(Refused):  # as its delivery will be
                 self._outage.attempt(lambda: sink.verify(delivery), self._stop, wait=True)
         if self._rejects:
@@ -134,6 +136,8 @@ class Deliverer:
             if may_hold_back and not self._fills_delivery:
                 self._holds_back = True
                 return
+            if not self._make_cut(wait=wait):
+                return
             page = self._page(progress, self._given)
             self.has_shown = True
             try:
@@ -149,12 +153,30 @@ class Deliverer:
             self._given += len(page.results.table)
             if not self._reader.acknowledges and self._given > self._store.progress.delivered:
                 self._acknowledge(self._given)
+        if not self._make_cut(wait=wait):
+            return
         is_replaced_by_nothing = progress.produced and progress.replaces_from == progress.produced
-        # Where all the rest of a commit was refused, a table still has to show the part that it has staged.
+        # A table still has to show what it has staged if the rest was refused, and a file that was cut needs its header.
         is_owed = "offers_again" in progress.sinks.get("to", {})
         is_due = is_owed or (is_replaced_by_nothing and self._emptied_at != progress.produced)
         if is_due and self._deliver_nothing(wait=wait):
             self._emptied_at = progress.produced
+
+    def _cut(self, progress: Progress) -> Delivery | None:
+        """Return the cut that the sink is to make before it takes more, if there is one."""
+        if not progress.cuts or progress.cuts[0].end != progress.delivered:
+            return None
+        (start, end), sink_from = progress.cuts[0], self._job.record.sink_from
+        cut = Cut(start, progress.final_receipt if start > sink_from else {})
+        nothing = self._job.emission.heading
+        return Delivery(progress.id, end, nothing, progress.sinks.get("to", {}), cut=cut).counted_from(sink_from)
+
+    def _make_cut(self, *, wait: bool) -> bool:
+        """Cut void results off the sink, and return whether none is left at its end."""
+        while self._sink and (delivery := self._cut(self._store.progress)):
+            if not self._deliver(self._sink, delivery, wait=wait):
+                return False
+        return True
 
     def _withdraw(self, page: outbox.Page, refused: Refused) -> bool:
         """Take out the results that the sink has refused, and return whether the rest can be offered again.
@@ -164,11 +186,11 @@ class Deliverer:
         job, store, places = self._job, self._store, sorted(refused.causes)
         assert self._sink and job.target
         is_mirror = not job.target.only_appends(job.result.key_columns)
-        keys = job.result.key_columns if is_mirror and job.emission.revision is Revision.BY_KEY else None
+        keys = job.result.key_columns if is_mirror and self._revision is Revision.BY_KEY else None
         numbers, texts = [self._given + place for place in places], None
         withdrawn = outbox.overtaken(store, numbers, keys) if is_mirror else []
         if not withdrawn:
-            rows = page.results.with_op(page.deletes) if job.result.retracts else page.results
+            rows = page.results.with_op(page.deletes) if self._has_deletes else page.results
             texts = as_texts(replace(rows, table=rows.table.take(integers(places))))
             if not job.skips and is_mirror and job.emission.changes and not self._has_read_all:
                 return False
@@ -198,28 +220,39 @@ class Deliverer:
         end = min(outbox.delivery_end(progress, first), progress.produced)
         return outbox.read(self._store, first, end, self._job.result.names, self._job.result.types)
 
+    @property
+    def _has_deletes(self) -> bool:
+        """Whether the results that wait may have deletes. While they have none, a table is only appended to."""
+        result = self._job.result
+        may_amend = result.mode.amendment is Amendment.RETRACT and not self._is_new
+        return result.retracts or (may_amend and outbox.has_deletes(self._store))
+
+    @property
+    def _revision(self) -> Revision:
+        return self._job.emission.revision(has_deletes=self._has_deletes)
+
     def _delivery(self, progress: Progress, first: int, page: outbox.Page) -> Delivery:
         """Return a page as the sink takes it. A table and a topic with keys apply deletes, and others get what a reader does."""
         job, keys, receipt = self._job, self._job.result.key_columns, progress.sinks.get("to", {})
         if self._is_new and not receipt:
             receipt = {"new": True}  # which spares a sink the search for earlier deliveries
-        has_refused = "has_refused" in receipt
+        has_refused, revision = "has_refused" in receipt, self._revision
         if not job.target or job.target.only_appends(keys):
-            revision = job.emission.revision
             appended = Delivery(
                 progress.id, first, self._as_read(page), receipt, revision=revision, has_refused=has_refused
             )
-            return appended.counted_from(job.record.sink_from)
+            is_provisional = any(span.start <= first < span.end for span in progress.provisional)
+            return replace(appended, is_provisional=is_provisional).counted_from(job.record.sink_from)
         end = first + len(page.results.table)
-        has_tombstones = job.result.retracts and not job.emission.into_table and first < end
-        is_by_key = job.emission.revision is Revision.BY_KEY
+        has_tombstones = not job.emission.into_table and first < end and self._has_deletes
+        is_by_key = revision is Revision.BY_KEY
         return Delivery(
             progress.id,
             first,
             page.with_bare_deletes(keys or ()) if has_refused and is_by_key else page.results,
             receipt,
             keys,
-            revision=job.emission.revision,
+            revision=revision,
             replaces_from=progress.replaces_from,
             ends_commit=end == progress.produced,
             steps=page.steps,
@@ -235,6 +268,8 @@ class Deliverer:
         def deliver() -> None:
             with reported_as("SINK_ERROR", _SINK_HINT):
                 receipt = sink.deliver(delivery)
+            if delivery.cut:
+                return self._acknowledge_cut(receipt)
             self._was_retyped |= bool(delivery.first) and delivery.receipt.get("types", types) != types
             self._acknowledge(end, receipt | {"types": types} | ({"has_refused": True} if delivery.has_refused else {}))
 
@@ -245,8 +280,15 @@ class Deliverer:
                 progress.sinks.setdefault("to", {})["put_off_end"] = end
         return False
 
+    def _acknowledge_cut(self, receipt: Receipt) -> None:
+        with self._store.commit() as progress:
+            del progress.cuts[0]
+            progress.sinks["to"] = progress.sinks.get("to", {}) | receipt | {"offers_again": True}
+
     def _acknowledge(self, end: int, receipt: Receipt | None = None) -> None:
         with self._store.commit() as progress:
+            if receipt is not None and any(span.start == progress.delivered for span in progress.provisional):
+                progress.final_receipt = progress.sinks.get("to", {})
             progress.delivered, progress.delivery_rows = end, self._delivery_rows
             if receipt is not None:
                 progress.sinks["to"] = receipt
@@ -263,7 +305,7 @@ class Deliverer:
         job, results = self._job, page.results
         if job.emission.has_op:
             return results.with_op(page.deletes)
-        if not job.result.retracts:
+        if not (job.result.retracts or job.result.mode.amendment is Amendment.RETRACT):
             return results
         if job.spec.is_relation:  # it ends with the whole result
             return job.emission.heading

@@ -6,16 +6,15 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..checkpoint import manifest, outbox, shard_files
+from ..checkpoint import manifest, outbox, provisional, shard_files
 from ..checkpoint.store import DRAFT, Store
 from ..checkpoint.transaction import Cause, Transaction
 from ..duck.quoting import commas
 from ..errors import UbikError
 from ..job.aggregate_change import AggregateChange
 from ..job.plan import JobPlan
-from ..job.result_change import ResultChange
 from ..operators.aggregate import GroupAggregate, Trigger
-from ..operators.encoders import Changelog, Snapshot
+from ..operators.changelog import Changelog
 from .replay import Replay, can_go_by_rejects
 from .sieve import Sieve, record
 from .snapshot import prepare
@@ -28,7 +27,7 @@ def evolve(job: JobPlan, store: Store, stop: threading.Event, warn: Callable[[st
     """
     migration, drafts = job.migration, job.plan.manifest
     assert migration and migration.evolution
-    changes = migration.evolution.aggregates
+    changes, results = migration.evolution.aggregates, migration.evolution.results
     with store.viewing(migration.progress, migration.tables, drafts), shard_files.attached(store):
         replayed = _replayed(job, store, [each for each in changes if each.can_replay], stop, warn)
     lacking = [each for each in changes if each.lacking and each.name not in replayed]
@@ -40,13 +39,16 @@ def evolve(job: JobPlan, store: Store, stop: threading.Event, warn: Callable[[st
     shard_files.gather(store)
     with store.commit():
         progress = job.taking_up(replace(migration.progress.copy(), shards=None))
+        if results and results.has_new_sink and store.job.provisional and not job.emission.changes:
+            provisional.withdraw_waiting(store)
+            progress.produced = store.progress.produced
         store.reshape(job.record, progress, migration.tables, job.plan.manifest)
         for table in job.plan.manifest:
             if table.operator in replayed:
                 rows = manifest.select_from(drafts, table, lambda name: f"{DRAFT}.{name}")
                 Transaction(store).rewrite(table.name, f"SELECT * REPLACE (0::BIGINT AS __batch) FROM ({rows})")
-        if migration.evolution.results:
-            _renew_results(job, store, migration.evolution.results)
+        if results:
+            _renew_results(job, store)
     store.drop_draft()
     return job, list(map(_warning, lacking))
 
@@ -83,17 +85,16 @@ def _warning(change: AggregateChange) -> str:
     return f"{commas(change.texts(change.lacking))} is NULL for the groups that are open now, as the source {cause}. {later} have it."
 
 
-def _renew_results(job: JobPlan, store: Store, change: ResultChange) -> None:
+def _renew_results(job: JobPlan, store: Store) -> None:
     """Have a result that changes given again: at once if it is live or in a table, and else at the next flush."""
     plan, emission, progress = job.plan, job.emission, store.progress
     tx = Transaction(store, Cause.RESTATE, Sieve.of(plan, skips=True) if job.skips else None)
     is_live = any(each.trigger is Trigger.ON_CHANGE for each in plan.operators(GroupAggregate))
     is_mirrored = emission.into_table and emission.changes
+    tx.cursor(provisional.NAME).clear()
     if emission.emits_whole:
-        for operator in plan.operators(Snapshot):
-            if tx.cursor(operator.name).pop("emitted", None) is not None and not change.starts_anew:
-                tx.cursor(operator.name)["emitted"] = -1  # no batch has that number
-    elif is_live or job.result.retracts or (is_mirrored and progress.produced > job.record.sink_from):
+        return
+    if is_live or job.result.retracts or (is_mirrored and progress.produced > job.record.sink_from):
         if job.target and progress.produced > progress.delivered:
             # The sink may already have the delivery that waits, so the new results must not join that one.
             end = min(progress.produced, outbox.delivery_end(progress, progress.delivered))
@@ -111,6 +112,8 @@ def _restate(job: JobPlan, store: Store, tx: Transaction, *, replaces: bool) -> 
     rows = job.plan.graph.step(tx, {}).rows
     if rows and not job.spec.is_relation:  # a relation gives its whole result in any case
         whole = job.result.query(rows)
+        if replaces:
+            provisional.forget(tx)
         if replaces or not given:
             outbox.append(store, whole, None, replaces=replaces)
         else:

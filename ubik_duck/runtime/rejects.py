@@ -28,7 +28,8 @@ _COUNTED = """
     SELECT reason, count(*) AS rows,
         coalesce(max(watermark - deadline + 1) FILTER (watermark <> forced_to), 0) AS needed_delay,
         count(*) FILTER (watermark = forced_to) AS forced,
-        count(*) FILTER (watermark <> forced_to AND watermark = others_set) AS "foreign"
+        count(*) FILTER (watermark <> forced_to AND watermark = others_set) AS "foreign",
+        count(*) FILTER (deadline <= settled) AS settled
     FROM __ubik_left_out GROUP BY reason"""
 T = TypeVar("T")
 SOME_EXPRESSION = "an expression of the query fails on it"
@@ -41,6 +42,7 @@ class Lateness:
     needed_delay: int = 0  # how much more delay would have kept every late row
     forced: int = 0  # rows that only a forced closing made late
     foreign: int = 0  # rows late by a watermark that another writer set
+    settled: int = 0  # rows that were late before the chunk began, so that no delay could keep them now
 
 
 class Rejects:
@@ -79,6 +81,7 @@ class Rejects:
         stretches = timed.origins.stretch_of(numbers(left_out[POSITION]) - timed.base)
         floor = np.full(len(left_out), NO_TIME if timed.floor is None else timed.floor)
         rows = left_out.append_column("forced_to", integers(floor))
+        rows = rows.append_column("settled", integers(np.full(len(left_out), timed.settled)))
         rows = rows.append_column("others_set", integers(np.array(timed.foreign)[stretches]))
         found = {row.pop("reason"): row for row in self._query(_COUNTED, left_out=rows).to_pylist()}
         return {reason: row.pop("rows") for reason, row in found.items()}, Lateness(**found.get("late", {}))

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ..checkpoint import manifest, migrate
 from ..checkpoint.identity import Job
-from ..checkpoint.progress import REFUSED, Progress
+from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
 from ..duck.results import Results
@@ -18,9 +18,10 @@ from ..job import drift, widening
 from ..job.inputs import Input
 from ..job.opening import open_job
 from ..job.plan import JobPlan
+from ..operators.limit import Limit
 from ..options import Options
 from . import cautions, retyping
-from .counters import RejectCounters
+from .counters import RejectCounters, late_row_error
 from .delivery import Deliverer, Reader
 from .evolving import evolve
 from .retyping import Replan
@@ -85,9 +86,8 @@ class Run:
 
     @property
     def is_over(self) -> bool:
-        limit = self.job.plan.limit
-        refused = sum(stream.counts.get(REFUSED, 0) for stream in self.store.progress.streams.values())
-        return self.stop.is_set() or (limit is not None and self.store.progress.produced + refused >= limit)
+        limits = self.job.plan.operators(Limit)
+        return self.stop.is_set() or any(each.is_reached(self.store.progress.cursors) for each in limits)
 
     def attempt(self, action: Callable[[Sieve | None], T]) -> T:
         """Do an action, again if a shard is lost, and with a sieve if a row fails. It may commit, once, as its last act."""
@@ -114,8 +114,9 @@ class Run:
             )
             if replan:
                 return replan
-        fails = result.first_bad and stream.options.on_error == "fail"
-        return retyping.bad_row_error(job, stream, result, wider) if fails else None
+        if result.first_bad and stream.options.on_error == "fail":
+            return retyping.bad_row_error(job, stream, result, wider)
+        return late_row_error(stream, self.store.progress.streams[stream.key].clock, result)
 
     @property
     def _can_start_over(self) -> bool:
@@ -165,7 +166,7 @@ class Run:
         def convert() -> None:
             caution = cautions.about_retyped_deletes(job, store)
             store.convert(
-                replace(record, tables=job.record.tables, steps=job.record.steps),
+                replace(record, tables=job.record.tables, provisional=job.record.provisional, steps=job.record.steps),
                 job.taking_up(store.progress),
                 job.plan.manifest,
             )

@@ -14,6 +14,7 @@ from ..connectors.source import Chunk, Position, ReadContext
 from ..errors import reported_as
 from ..formats.payloads import Unreadable
 from ..job.inputs import Input, about
+from ..options import Ending
 from .watermarks import Task
 
 _QUIET_SECONDS = 0.05  # between two empty batches, however often quiet sources are polled
@@ -84,7 +85,7 @@ class SourceReader:
 
     def _last_tasks(self) -> list[Task]:
         """Return the tasks that accept, before a flush, the rows that max_skew still holds."""
-        if self.pending or not self.stream.options.flush:
+        if self.pending or self.stream.options.ending is not Ending.FINAL:
             return []
         holding = [number for number, state in self.clock.partitions.items() if state.held]
         return [self._task(Chunk(Unreadable(), partition=number), is_last=True) for number in holding]
@@ -119,7 +120,7 @@ class SourceReader:
         """Why the stream no longer holds the others' watermarks back, or None if it does."""
         if self.pending:
             return None
-        if self.has_ended and self.stream.options.flush:
+        if self.has_ended and self.stream.options.ending is Ending.FINAL:
             return "flush"
         return "idle_timeout" if self.is_idle else None
 
@@ -241,10 +242,8 @@ class Schedule:
     def forced_clocks(self) -> dict[str, WatermarkState]:
         """Return a new clock for each idle or flushed stream, which keeps up with the least watermark of the others."""
         causes = {reader: reader.release_cause for reader in self._readers if reader.is_timed}
-        if any(
-            reader.clock.has_future_jump for reader in causes
-        ):  # to go on from there would close what a rewind can save
-            return {}
+        if any(reader.clock.has_future_jump for reader in causes):
+            return {}  # to go on from there would close what a rewind can save
         least = min((reader.clock.closed for reader, cause in causes.items() if not cause), default=None)
         least = self._by_wall_clock(causes) if least is None else least
         return {

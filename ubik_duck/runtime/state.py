@@ -10,7 +10,7 @@ from ..checkpoint import shard_files
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
 from ..checkpoint.transaction import Transaction
-from ..operators.base import Delta
+from ..operators.base import Delta, Relation
 from ..options import Options
 from ..plan.output import Plan
 from .executors import Executor, Threads, WorkerFactory
@@ -49,6 +49,10 @@ class State:
 
     def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Delta:
         return self.plan.graph.step(tx, arrived)
+
+    def current(self, tx: Transaction) -> Relation | None:
+        """Within a commit, return the results that are open after its steps."""
+        return self.plan.graph.current(tx)
 
     def closing_times(self) -> dict[str, int]:
         return self.plan.graph.closing_times(Transaction(self.store))

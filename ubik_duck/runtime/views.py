@@ -89,7 +89,7 @@ class Views:
         migrate.describe(store)
         job, columns = store.job, types_by_stream(store.progress.schemas)
         if not (planned := self._planned) or planned[0] != (job, columns):
-            emission = Emission(Planner.for_stored(job).plan(columns), Options(), job.relation, False, job.emit)
+            emission = Emission(Planner.for_stored(job).plan(columns), Options(), job.relation, None, job.emit, False)
             planned = self._planned = (job, columns), emission
         return planned[1]
 

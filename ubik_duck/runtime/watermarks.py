@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from ..checkpoint.clock import DAY, NO_TIME, HeldRow, PartitionState, TimeJump, WatermarkState
+from ..checkpoint.clock import DAY, NO_TIME, HeldRow, PartitionState, TimeJump, WatermarkState, wall_clock
 from ..connectors.source import Chunk, Stretch
 from ..duck.engine import integers, numbers, strings
 from ..formats.decoder import Decoded
@@ -77,6 +77,7 @@ class TimedRows:
     origins: LineOrigins
     released: HeldRow | None
     floor: int | None  # the watermark of rows that only a forced closing makes late
+    settled: int = NO_TIME  # the stream's watermark before the chunk, up to which results may be final
     foreign: Sequence[int] = ()  # for each stretch, the watermark that it starts with if another writer set that
 
 
@@ -110,7 +111,9 @@ def _assign_watermarks(timed: TimedRows, state: PartitionState, task: Task, clos
             timed.positions, times = np.delete(timed.positions, waiting), np.delete(times, waiting)
         times = times.copy()
         times[future] = NO_TIME
-    greatest = np.concatenate([[state.greatest], times])  # before each row, and after the last
+    greatest = np.concatenate([[state.ahead], times])  # before each row, and after the last
+    ahead = _drop_strays(greatest, max(state.greatest, closed))
+    greatest[0] = max(greatest[0], state.greatest)
     np.maximum.accumulate(greatest, out=greatest)
 
     def own(rows: int | slice) -> np.ndarray:
@@ -124,12 +127,37 @@ def _assign_watermarks(timed: TimedRows, state: PartitionState, task: Task, clos
         return found
 
     first = int(own(0))
-    timed.floor = closed if closed > first or (closed == first > NO_TIME and task.delay is None) else None
+    timed.floor, timed.settled = closed if closed > first else None, closed
     timed.all_timely = _are_timely(times, greatest, max(state.watermark, closed), task.delay)
     timed.watermarks = watermarks
     timed.foreign, writer = _foreign_watermarks(timed, task.chunk, state.writer, greatest, own)
-    jump = (task.delay is not None and _last_jump(timed, greatest)) or state.jump
-    return replace(state, greatest=int(greatest[-1]), watermark=int(own(-1)), held=held, writer=writer, jump=jump)
+    jump = (task.delay is not None and _last_jump(timed, state.greatest, greatest)) or state.jump
+    return PartitionState(state.lines, int(greatest[-1]), int(own(-1)), held, ahead, writer, jump)
+
+
+def _drop_strays(times: np.ndarray, reached: int) -> int:
+    """Blank, in place, each time that is over a day ahead of those before it, unless the next one is too.
+
+    Return the last time if only the next can tell. The wall clock stands in for the rows before a partition's first.
+    """
+    if times.max() <= max(reached + DAY, NO_TIME):
+        return NO_TIME
+    rows = np.flatnonzero(times > NO_TIME)
+    known, nexts = times[rows], np.append(times[rows[1:]], NO_TIME)
+
+    def greatest_before(counted: np.ndarray) -> np.ndarray:
+        return np.maximum.accumulate(np.concatenate([[reached], np.where(counted, known, NO_TIME)]))[:-1]
+
+    is_doubtful = (known > nexts) & (known > greatest_before(known <= nexts) + DAY)
+    doubtful = (each[is_doubtful].tolist() for each in (rows, known, nexts, greatest_before(~is_doubtful)))
+    for row, time, following, before in zip(*doubtful, strict=True):
+        reached = max(reached, before)
+        limit = (reached if reached > NO_TIME else wall_clock()) + DAY
+        if time <= limit or following > max(limit, time - DAY - 1):
+            reached = max(reached, time)
+        else:
+            times[row] = NO_TIME
+    return int(known[-1]) if times[rows[-1]] == NO_TIME else NO_TIME
 
 
 def _are_timely(times: np.ndarray, greatest: np.ndarray, floor: int, delay: int | None) -> bool:
@@ -151,12 +179,15 @@ def _foreign_watermarks(
     return foreign, writer
 
 
-def _last_jump(timed: TimedRows, greatest: np.ndarray) -> TimeJump | None:
+def _last_jump(timed: TimedRows, before: int, greatest: np.ndarray) -> TimeJump | None:
     """Return the last row that moved the greatest time on by a day or more.
 
-    `greatest` has the greatest time before each row, and after the last.
+    `greatest` has the greatest time before each row, and after the last. `before` is that of the chunk before.
     """
-    if greatest[-1] - greatest[0] < DAY or not len(jumps := np.flatnonzero(np.diff(greatest) >= DAY)):
+    if greatest[-1] - before < DAY:
+        return None
+    greatest = np.concatenate([[before], greatest[1:]])
+    if not len(jumps := np.flatnonzero(np.diff(greatest) >= DAY)):
         return None
     row = int(jumps[-1])
     line = int(timed.positions[row]) - timed.base

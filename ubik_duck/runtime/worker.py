@@ -24,7 +24,6 @@ from ..operators import windows
 from ..operators.base import PartialSql, Relation
 from ..operators.columns import POSITION, TIME, WATERMARK
 from ..operators.program import Program
-from ..operators.timeliness import BY_ROW
 from ..schema.fields import ReadSchema
 from .rejects import Bisection, Lateness, Rejects, attempt
 from .watermarks import TimedRows
@@ -171,9 +170,9 @@ class Worker:
         scanned, count = self._scan(batch), len(batch)
         partials, left_out = dict[str, Rows](), list[pa.Table]()
         ((scan, chunk),) = scanned.steps
-        if checks and self._program.rejects_at_once:
-            left_out.append(self._prepared.carry(scanned.query(BY_ROW.left_out(scan))))
-            scanned = Relation().then(scan, f"FROM ({chunk}) WHERE {BY_ROW.is_timely}")
+        if checks and (gate := self._program.gate):
+            left_out.append(self._prepared.carry(scanned.query(gate.left_out(scan))))
+            scanned = Relation().then(scan, f"FROM ({chunk}) WHERE {gate.is_timely}")
         given = {scan: (scanned, True)}  # each operator's rows, and whether they are cheap to read again
         for name, step in self._program.steps.items():
             rows = Relation.merged(given[each][0] for each in step.inputs)

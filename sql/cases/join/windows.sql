@@ -35,4 +35,4 @@ ON v = most AND ts >= window_start AND ts < window_end
 SELECT b.id, e FROM b LEFT JOIN (SELECT window_end AS e FROM a WHERE id < 9 GROUP BY SESSION(ts, INTERVAL 1 SECOND))
 ON b.id < 0 AND b.ts BETWEEN e AND e + INTERVAL 1 HOUR
 -- same as:
-SELECT id, NULL AS e FROM b
+SELECT id, NULL::TIMESTAMP AS e FROM b

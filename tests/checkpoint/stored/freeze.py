@@ -66,6 +66,7 @@ class Scene:
 
     stop: str = "undelivered"
     flushed: bool = False
+    provisional: bool = False
     revised: bool = False
     relation: bool = False
     one_run: bool = False
@@ -105,6 +106,7 @@ def jobs():
     for name, entry in tomllib.loads((FORMATS / "jobs.toml").read_text()).items():
         scene = Scene(**{each.name: entry.pop(each.name) for each in fields(Scene) if each.name in entry})
         job = DEFAULTS | entry
+        job |= {"flush": None} if scene.provisional else {}
         job["sql"] = job["sql"].format(**lists)
         yield name, job, scene
         if scene.twin:
@@ -158,6 +160,7 @@ def interrupt(job, scene, server):
         finish(job, server, relation=scene.relation)
         return
     step = "_deliver" if scene.stop in ("undelivered", "staged") and job.get("to") else "_acknowledge"
+    step += "_cut" if scene.stop == "cut" else ""
     passing = [getattr(Deliverer, step)] if scene.stop == "staged" else []
 
     def stop_or_pass(*args, **kwargs):
@@ -178,7 +181,7 @@ def interrupt(job, scene, server):
 
 def write_job(version, name, job, scene, server):
     """Gives the number of rows that have been handed to a caller for good."""
-    live = on_server(job, server) | ({} if scene.relation else {"flush": scene.flushed})
+    live = on_server(job, server) | ({} if scene.relation or scene.provisional else {"flush": scene.flushed})
     if scene.shards:
         live |= {"executor": "ray", "shards": scene.shards}
     first, given, start = live, [], 0

@@ -11,7 +11,6 @@ from support.thaw import thaw
 import ubik_duck
 from ubik_duck.connectors.duckdb.sink import DuckTable
 from ubik_duck.job.emission import Emission
-from ubik_duck.plan.output import Encoding
 
 MINUTES = "(SELECT TUMBLE(ts, INTERVAL 1 MINUTE) AS w, k, sum(v) AS s FROM e GROUP BY ALL)"
 
@@ -116,9 +115,7 @@ def test_a_followed_backfill_that_is_now_empty_empties_the_table(tmp_path):
 def test_a_job_that_did_not_retract_loses_its_stale_groups(tmp_path, monkeypatch, emit):
     job = TableJob(tmp_path, UNPAID, emit=emit)
     with monkeypatch.context() as as_version_1:
-        as_version_1.setattr(
-            Emission, "_mode", lambda self, mode=Emission._mode: replace(mode(self), encoding=Encoding.ROWS)
-        )
+        as_version_1.setattr(Emission, "_mode", lambda self, mode=Emission._mode: replace(mode(self), retracts=False))
         job.run(("a", 1), ("b", 2), ("c", 3))
         assert ("a", 1) in job.run(("a", -1))
     assert job.run(("b", 1)) == [("b", 3), ("c", 3)]
@@ -128,9 +125,7 @@ def test_a_job_that_did_not_retract_loses_its_stale_groups(tmp_path, monkeypatch
 def test_an_open_window_from_before_a_job_retracted_loses_its_group(tmp_path, monkeypatch):
     job = TableJob(tmp_path, f"FROM {MINUTES} WHERE s > 0", emit="updates", flush=False)
     with monkeypatch.context() as as_version_1:
-        as_version_1.setattr(
-            Emission, "_mode", lambda self, mode=Emission._mode: replace(mode(self), encoding=Encoding.ROWS)
-        )
+        as_version_1.setattr(Emission, "_mode", lambda self, mode=Emission._mode: replace(mode(self), retracts=False))
         job.run(("a", 1), ("b", 2), ("c", 3), ("a", 4))
     assert job.run(("a", -4)) == job.answer()
 

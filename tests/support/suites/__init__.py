@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import changes, events, joins, over, recorded, small
+from . import changes, cron, events, joins, over, recorded, small
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,8 @@ def _has_error(case):
     return bool(case.get("error"))
 
 
-_JOINS = [Check(joins.across_restarts, 20), Check(joins.in_one_run, 20), Check(joins.refused, 1, _has_error)]
+_CRON = Check(cron.run_again_and_again, 30, cron.can_check)
+_JOINS = [Check(joins.across_restarts, 20), Check(joins.in_one_run, 20), Check(joins.refused, 1, _has_error), _CRON]
 SUITES = {
     "events": [
         Check(events.whole_and_across_a_restart, 8),
@@ -26,11 +27,11 @@ SUITES = {
     ],
     "small": [Check(small.streamed, 2)],
     "one-off": [Check(small.one_off, 1)],
-    "flushed": [Check(changes.at_the_flush_and_live, 15)],
-    "changes": [Check(changes.after_every_commit, 32)],
-    "closed windows": [Check(changes.as_windows_close, 5)],
-    "over": [Check(over.each_row_once, 16)],
-    "over, then changing": [Check(over.then_changing, 14)],
+    "flushed": [Check(changes.at_the_flush_and_live, 15), _CRON],
+    "changes": [Check(changes.after_every_commit, 32), _CRON],
+    "closed windows": [Check(changes.as_windows_close, 5), _CRON],
+    "over": [Check(over.each_row_once, 16), _CRON],
+    "over, then changing": [Check(over.then_changing, 14), _CRON],
     "final": _JOINS,
     "changing": _JOINS,
     "command": [Check(recorded.printed, 10), Check(recorded.printed_error, 5, _has_error)],

@@ -9,6 +9,7 @@ from ..records import FileTables, Record, Records
 from . import connectors, streams
 
 _OUTPUT = ("produced", "delivered", "delivery_rows", "replaces_from")
+_NO_PROVISIONAL: Record = {"provisional_from": None, "cuts": [], "final_receipt": {}}
 # What version 1 lacks. Its OVERs did not go by event time, and its jobs keep the plans that their state was made by.
 _JOB: Record = {"state_ttl": None, "has_final_over": False, "incomplete": {}, "sink_from": 0}
 _PROGRESS = dict.fromkeys(("shards", "delivery_rows", "replaces_from", "committed_at", "commit_seconds"))
@@ -17,7 +18,7 @@ _PROGRESS = dict.fromkeys(("shards", "delivery_rows", "replaces_from", "committe
 def upgrade(version: int, records: Records, tables: FileTables) -> Records:
     job, progress, manifest = _from_version_1(records, tables) if version == 1 else records
     job = _JOB | job
-    job |= {"overs_by_time": job["has_final_over"], "shares_ctes": True, "steps": {}}
+    job |= {"overs_by_time": job["has_final_over"], "shares_ctes": True, "steps": {}, "provisional": False}
     return Records(job, _progress(version, job, _PROGRESS | progress), list(map(_table, manifest)))
 
 
@@ -50,7 +51,7 @@ def _from_version_1(records: Records, tables: FileTables) -> Records:
 
 def _progress(version: int, job: Record, stored: Record) -> Record:
     progress = stored | {
-        "outputs": {"result": {key: stored[key] for key in _OUTPUT}},
+        "outputs": {"result": {key: stored[key] for key in _OUTPUT} | _NO_PROVISIONAL},
         "cursors": _cursors(stored["cursors"]),
     }
     progress["streams"] = {

@@ -16,11 +16,12 @@ from ...operators.arrange import Arrange
 from ...operators.base import Operator
 from ...operators.columns import ORDER
 from ...plan.node import Context
-from ...plan.output import Encoding, Mode, Pace, Plan
+from ...plan.output import Mode, Pace, Plan
 from ...plan.planner import Planner
 from ...plan.rules.aggregate import Aggregate, is_coarser
 from ...schema.fields import types_by_stream
 from ...syntax import sources
+from .. import provisional
 from ..identity import Job, mismatch
 from ..manifest import Manifest, StateTable
 from ..store import Store
@@ -95,10 +96,10 @@ def _call_ids(aggregate: Operator, texts: list[str]) -> list[str]:
 def _encoder_tables(plan: Plan, *, was_live: bool) -> list[StateTable]:
     """Return the table of the last result. For open windows it had all of their key, and not only what is selected."""
     if not was_live:
-        return plan.emitting(Mode(Pace.WHOLE, Encoding.NEW_ROWS)).graph.operators[-1].tables()
+        return [provisional.table(plan.result.stored_types)]
     if plan.result.properties.upsert:
-        return plan.emitting(Mode(Pace.BATCH, Encoding.CHANGELOG)).graph.operators[-1].tables()
-    (table,) = plan.emitting(Mode(Pace.EARLY, Encoding.CHANGELOG)).graph.operators[-1].tables()
+        return plan.emitting(Mode(Pace.BATCH, retracts=True)).graph.operators[-1].tables()
+    (table,) = plan.emitting(Mode(Pace.EARLY, retracts=True)).graph.operators[-1].tables()
     aggregate = next(node for node in reversed(plan.result.node.upstream()) if isinstance(node, Aggregate))
     count, key = len(plan.result.names), enumerate(aggregate.group_columns.values())
     whole = (replace(table.columns[-1], name=f"__ubik_scope_{number}", id=f"key {each.digest}") for number, each in key)
@@ -111,6 +112,9 @@ def _with_ids(stored: StateTable, wanted: StateTable | None, rows: int) -> State
     def names(table: StateTable) -> list[str]:  # a join's key is named for its text
         return [column.name.partition(":")[0] for column in table.columns]
 
+    if wanted and wanted.operator == provisional.NAME:  # it had no deletes
+        inserts = replace(wanted.columns[-1], name="false", id=wanted.columns[-1].name)
+        return replace(wanted, columns=(*stored.columns, inserts))
     if not wanted or names(stored) != names(wanted):
         return None if rows else stored.unused()
     columns = []

@@ -7,12 +7,14 @@ import base64
 import pyarrow as pa
 
 from ...duck.engine import carry, registered, scratch
+from ..clock import NO_TIME
 from ..records import Record
 
 
 def clock(version: int, stored: Record) -> Record:
     """Return the present record of a clock. Version 1 lacks a partition's `writer`, and 2 may lack its `leap`."""
-    tracks = {number: {"writer": "", "leap": None} | track for number, track in stored["tracks"].items()}
+    lacking = {"writer": "", "leap": None, "ahead": NO_TIME}
+    tracks = {number: lacking | track for number, track in stored["tracks"].items()}
     for track in tracks.values():
         if version == 1 and (held := track["held"]):
             track["held"] = held | {"row": _with_text_for_intervals(held["row"])}

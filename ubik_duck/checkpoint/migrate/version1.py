@@ -15,7 +15,7 @@ from ...duck.quoting import fold
 from ...operators.groups import Groups, Measure
 from ...plan.grouping import Grouping
 from ...plan.node import Block
-from ...plan.output import Encoding, Mode, Pace, Plan
+from ...plan.output import Amendment, Mode, Pace, Plan
 from ...plan.rules.aggregate import Aggregate
 from ...syntax import calls, tree
 from ...syntax.scope import bound_column
@@ -29,7 +29,7 @@ _ADDED = {"step": "0", "is_delete": "false", "stream": "NULL"}  # the outbox's c
 def tables(plan: Plan, stored: Manifest) -> list[StateTable | None]:
     """Return the file's tables with their ids. One is None where version 1 planned the query wrongly."""
     found = {table.name: {column.name: column.type for column in table.columns} for table in stored}
-    planned = plan.emitting(Mode(Pace.WHOLE, Encoding.NEW_ROWS)).manifest
+    planned = plan.emitting(Mode(Pace.WHOLE, amendment=Amendment.ADD)).manifest
     expected = [replace(table, name=_NAMES[table.name]) for table in planned if table.name in _NAMES]
     expected += (replace(table, name=f"state_{number}") for number, table in enumerate(_aggregate_tables(plan)))
     described = {table.name: _as_found(table, found.get(table.name, {})) for table in expected}

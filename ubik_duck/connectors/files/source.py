@@ -18,7 +18,7 @@ from ...formats import text
 from ...formats.compression import Seekable, Sequential, file_stream
 from ...formats.grammar import Delimited, Lines, Objects
 from ...formats.payloads import Payload, Unfinished, Unreadable
-from ...options import Options
+from ...options import Ending, Options
 from ..source import Chunk, Position, ReadContext, Stretch
 from . import contents, path_columns
 from .bundling import bundled
@@ -96,7 +96,7 @@ class Files(path_columns.NamedFiles):
         """Return what to do with a last line that has no line break."""
         if self._options.follow:
             return "if whole" if superseded else "wait"
-        return "take" if self._options.flush else "if whole"
+        return "take" if self._options.ending is Ending.FINAL else "if whole"
 
     def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
         with (
@@ -162,7 +162,7 @@ class Files(path_columns.NamedFiles):
             return {0: quiet}
         options, is_fresh = self._options, time.monotonic() - self._scanned_at < _FRESH_SECONDS
         # Where a flush is to follow, a file that has been read has no more to say, unless max_skew holds its last row.
-        is_last_scan = options.flush and not options.follow and options.max_skew is None
+        is_last_scan = options.ending is Ending.FINAL and not options.follow and options.max_skew is None
         numbers = self._unread.keys() | (set() if is_last_scan else self._partitions)
         return {number: is_fresh and number not in self._unread for number in numbers} or {0: quiet}
 
@@ -219,11 +219,13 @@ class Files(path_columns.NamedFiles):
         most_rows: int | None,
     ) -> Iterator[tuple[Payload, int]]:
         offset = max(entry.offset, layout.start)
-        # Only JSON shows whether a line is whole. Other text is taken once its file is superseded or compressed.
-        is_finished = self._options.follow or isinstance(stream, Sequential)
+        edge = stream.peek(offset - 1, 3) if entry.offset else b""
+        # Only JSON shows whether a line is whole. Other text waits if more is to come, or has come after a line break.
+        is_growing = self._options.ending is Ending.HELD or edge[:1] == b"\n"
+        is_finished = self._options.follow or isinstance(stream, Sequential) or not is_growing
         if ending == "if whole" and (layout.dialect or layout.is_plain) and is_finished:
             ending = "take"
-        if entry.offset and (edge := stream.peek(offset - 1, 3))[:1] != b"\n":
+        if entry.offset and edge[:1] != b"\n":
             # The last row was taken without its line break. That must come next, and is no line of its own.
             if isinstance(layout.grammar, Delimited) and edge[1:2] not in b"\r\n":
                 raise changed(entry.path)

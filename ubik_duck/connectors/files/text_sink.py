@@ -1,4 +1,4 @@
-"""An NDJSON or CSV file. It is only ever appended to, and its receipt is its size and a checksum of its end."""
+"""An NDJSON or CSV file. It is appended to, or cut back to an earlier receipt. That is its size and a checksum of its end."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ... import disk
+from ...duck.results import FORMULAS
 from ...errors import UbikError
 from ...options import Options
 from ..sink import Delivery, Holding, OwnFile, Receipt, Sink, Target
@@ -19,7 +20,7 @@ _CHECKED_BYTES = 4096
 
 
 class TextFile(Sink):
-    def __init__(self, path: str, kind: str, *, escape_formulas: bool = False) -> None:
+    def __init__(self, path: str, kind: str, *, escape_formulas: bool | None = None) -> None:
         self.name, self._kind, self._escapes = path, kind, escape_formulas
         self._file: int | None = None  # a descriptor, while it is claimed
 
@@ -37,13 +38,24 @@ class TextFile(Sink):
     def holding(self, delivery: Delivery) -> Holding:
         size = 0 if self._file is None else os.fstat(self._file).st_size
         start = delivery.receipt.get("size", 0)
+        if delivery.cut and self._is_being_cut(delivery.cut.receipt, start, size):
+            return Holding.ALL_BEFORE
         if size < start:
             return Holding.LESS
-        if start and self._checksum(start) != delivery.receipt["checksum"]:
+        if not self._begins_as(delivery.receipt) or (delivery.cut and not self._begins_as(delivery.cut.receipt)):
             return Holding.FOREIGN
-        if size == start or self._text(delivery) is not None:
+        if size == start or (not delivery.cut and self._text(delivery) is not None):
             return Holding.ALL_BEFORE
         return Holding.MORE if start else Holding.FOREIGN
+
+    def _begins_as(self, receipt: Receipt) -> bool:
+        return not receipt.get("size") or self._checksum(receipt["size"]) == receipt["checksum"]
+
+    def _is_being_cut(self, kept: Receipt, whole: int, size: int) -> bool:
+        """Return whether a cut was made before a crash. After a power cut, the file may have zeros there instead."""
+        end = kept.get("size", 0)
+        has_zeros = end < size == whole and self._read(end, end + 1) == b"\0"
+        return (size == end or has_zeros) and self._begins_as(kept)
 
     def _is_torn(self, text: bytes, start: int, size: int) -> bool:
         """Return whether the file ends in some or all of the text. After a power cut, any page of it can read as zeros."""
@@ -60,6 +72,9 @@ class TextFile(Sink):
 
     def write(self, delivery: Delivery) -> None:
         assert self._file is not None
+        if delivery.cut:
+            os.ftruncate(self._file, delivery.cut.receipt.get("size", 0))
+            return
         text, start, done = memoryview(self._text(delivery) or b""), delivery.receipt.get("size", 0), 0
         while done < len(text):
             done += os.pwrite(self._file, text[done:], start + done)
@@ -75,14 +90,14 @@ class TextFile(Sink):
     def _text(self, delivery: Delivery) -> bytes | None:
         """Return the bytes to write, or None if the file ends in something else.
 
-        A run with the other setting of escape_formulas may have begun the delivery, which is then finished that way.
+        A run with another setting of escape_formulas may have begun the delivery, which is then finished that way.
         """
         assert self._file is not None
         start, size = delivery.receipt.get("size", 0), os.fstat(self._file).st_size
-        texts = (self._rendered(delivery, escapes) for escapes in (self._escapes, not self._escapes))
+        texts = (self._rendered(delivery, escapes) for escapes in dict.fromkeys((self._escapes, *FORMULAS)))
         return next((text for text in texts if self._is_torn(text, start, size)), None)
 
-    def _rendered(self, delivery: Delivery, escapes: bool) -> bytes:
+    def _rendered(self, delivery: Delivery, escapes: bool | None) -> bytes:
         results = delivery.results
         if self._kind == "ndjson":
             return results.ndjson()
@@ -99,6 +114,7 @@ class TextFile(Sink):
 
 class _NdjsonTarget(Target):
     kind = "ndjson"
+    can_cut = True
 
     def open(self, options: Options, own: OwnFile | None) -> Sink:
         return TextFile(self.path, self.kind, escape_formulas=options.escape_formulas)

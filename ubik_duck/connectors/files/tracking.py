@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from ...errors import UbikError
 from ...formats.compression import COMPRESSED, Seekable
+from ..sink import PROVISIONAL_FILE, replaced_provisional
 from ..source import MOST_PARTITIONS
 from . import copies
 from .entry import Entry, beside, changed, folder_of, inode_of, rotated_since
@@ -146,6 +147,8 @@ class Tracker:
     def _record(self, new: list[str]) -> None:
         """Add what a scan has found to the history, and stop watching the files that have gone."""
         for key, entry in list(self._watched.items()):
+            if entry.gone and entry.mark and entry.name.endswith(PROVISIONAL_FILE):
+                raise replaced_provisional(entry.path)
             if self._per_file and entry.partition is None:
                 entry.partition = self._history.partition_for(entry)
             self._history.record(key, entry)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from ...duck.results import Results
 from ...errors import UbikError, unsupported
 from ...options import Options
 from ..address import folder_location
-from ..sink import Delivery, Holding, OwnFile, Receipt, Refused, Sink, Target
+from ..sink import PROVISIONAL_FILE, Delivery, Holding, OwnFile, Receipt, Refused, Sink, Target
 from ..storage import Storage, open_storage
 from . import limits, partitions
 from .partitions import partition_columns
@@ -43,7 +43,12 @@ def _stored_type(kind: Type) -> str:
 
 
 def _file_name(delivery: Delivery) -> str:
-    return f"part-{delivery.first:015}-{delivery.job[:12]}.parquet"
+    return f"part-{delivery.first:015}-{delivery.job[:12]}{PROVISIONAL_FILE if delivery.is_provisional else '.parquet'}"
+
+
+def _measured(deliveries: Iterable[dict[str, int]]) -> dict[str, int]:
+    sizes = [size for files in deliveries for size in files.values()]
+    return {"files": len(sizes), "bytes": sum(sizes)}
 
 
 class ParquetFiles(Sink):
@@ -56,23 +61,26 @@ class ParquetFiles(Sink):
         self.name, self._storage, self._partition_by = storage.url, storage, partition_by
         self._before = {"files": 0, "bytes": 0}  # of the files before the delivery in hand
         self._sizes: dict[str, int] = {}  # of those of its own files that are there
+        self._void: list[str] = []  # the files that it cuts
         self._left_as: tuple[str, object] | None = None  # the newest file and the signature, after a whole delivery
 
     def claimed(self, *, to_write: bool) -> contextlib.AbstractContextManager[object]:
         return self._storage.locked(to_write=True) if to_write else contextlib.nullcontext()
 
     def holding(self, delivery: Delivery) -> Holding:
-        left_as, self._left_as, self._sizes = self._left_as, None, {}
-        if left_as and left_as[1] == self._signature(left_as[0]):
+        left_as, self._left_as, self._sizes, self._void = self._left_as, None, {}, []
+        if not delivery.cut and left_as and left_as[1] == self._signature(left_as[0]):
             return Holding.ALL_BEFORE  # a long run would spend its time listing the folder
         found = self._list(delivery.job)
         if found is None:
             return Holding.FOREIGN
-        before = [size for first, sizes in found.items() if first < delivery.first for size in sizes.values()]
-        self._before = {"files": len(before), "bytes": sum(before)}
-        is_intact = all(delivery.receipt.get(name) in (None, count) for name, count in self._before.items())
-        if not is_intact or (delivery.first and 0 not in found):
+        start, receipt = delivery.cut or (delivery.first, delivery.receipt)
+        self._before = _measured(sizes for first, sizes in found.items() if first < start)
+        is_intact = all(receipt.get(name) in (None, count) for name, count in self._before.items())
+        if not is_intact or (start and receipt.get("files") is None and 0 not in found):
             return Holding.LESS
+        if delivery.cut:
+            return self._holding_for_cut(delivery, start, found)
         if any(first > delivery.first for first in found):
             return Holding.MORE
         self._sizes = found.get(delivery.first, {})
@@ -82,6 +90,14 @@ class ParquetFiles(Sink):
         if any(file not in due or self._count_rows(file) != len(due[file]) for file in self._sizes):
             return Holding.MORE
         return Holding.THIS_TOO if len(self._sizes) == len(due) else Holding.ALL_BEFORE
+
+    def _holding_for_cut(self, delivery: Delivery, start: int, found: dict[int, dict[str, int]]) -> Holding:
+        """Note the files that are to go. A crash may have come after only some had."""
+        self._void = [file for first, sizes in found.items() if first >= start for file in sizes]
+        held = _measured(found.values())
+        files, size = (delivery.receipt.get(name) or count for name, count in held.items())
+        is_own = held["files"] < files or (held["files"], held["bytes"]) == (files, size)
+        return Holding.ALL_BEFORE if is_own and all(first < delivery.first for first in found) else Holding.MORE
 
     def _signature(self, newest: str) -> object:
         """Return a sign of change that costs the same however many files there are. `newest` was written last."""
@@ -95,7 +111,7 @@ class ParquetFiles(Sink):
         """Return the sizes of the job's files, by their deliveries' first results, or None if the folder has other data."""
         found: dict[int, dict[str, int]] = {}
         for file, size in self._storage.files():
-            if not (own := re.fullmatch(rf"(?:[^/]+=[^/]*/)*part-(\d+)-{job[:12]}\.parquet", file)):
+            if not (own := re.fullmatch(rf"(?:[^/]+=[^/]*/)*part-(\d+)-{job[:12]}(\.provisional)?\.parquet", file)):
                 return None
             self._require_layout(partitions.columns_of(file))
             found.setdefault(int(own[1]), {})[file] = size
@@ -130,6 +146,8 @@ class ParquetFiles(Sink):
         return f"delete the files from {_file_name(delivery)} on{where}, and the job goes on from there."
 
     def write(self, delivery: Delivery) -> None:
+        for file in self._void:
+            self._storage.remove(file)
         results, files = delivery.results, self._files(delivery)
         if not files:
             return
@@ -154,7 +172,7 @@ class ParquetFiles(Sink):
         self._sizes[file] = len(data)
 
     def receipt(self, delivery: Delivery) -> Receipt:
-        self._storage.sync({"", *map(os.path.dirname, self._sizes)})
+        self._storage.sync({"", *map(os.path.dirname, [*self._sizes, *self._void])})
         if sizes := self._sizes:
             files, size = self._before["files"] + len(sizes), self._before["bytes"] + sum(sizes.values())
             self._before, newest = {"files": files, "bytes": size}, next(reversed(sizes))
@@ -164,7 +182,7 @@ class ParquetFiles(Sink):
 
 class _ParquetTarget(Target):
     kind = "parquet"
-    makes_files = True
+    can_cut = makes_files = True
 
     def check(self, names: Sequence[str], types: Sequence[str], options: Options) -> None:
         for name, kind in zip(names, types, strict=True):

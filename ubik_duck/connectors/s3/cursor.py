@@ -10,6 +10,7 @@ import hashlib
 import re
 from typing import NamedTuple
 
+from ..sink import PROVISIONAL_FILE
 from ..source import Position
 from .client import ObjectVersion
 from .object_file import ObjectBytes
@@ -41,6 +42,7 @@ class Cursor:
         self.bytes: int = position.get("bytes", 0)  # in those
         self.last: Position = position.get("last", {})  # the path of the object that was read last, and the offset
         self.offset: int = position.get("offset", 0)  # in the first unfinished one, in decoded bytes or in rows
+        self.provisional: list[str] = position.get("provisional", [])  # the objects read that another job may replace
         self._extent: int = position.get("extent", 0)  # how many bytes of that one its `content` covers
 
     def __len__(self) -> int:
@@ -49,7 +51,7 @@ class Cursor:
     @staticmethod
     def rewound(position: Position) -> Position:
         """Return the position for reading the same objects again, in the same order."""
-        return position | {"finished": 0, "bytes": 0, "offset": 0, "extent": 0}
+        return position | {"finished": 0, "bytes": 0, "offset": 0, "extent": 0, "provisional": []}
 
     def number_of(self, listed: ObjectVersion) -> int | None:
         return self._numbers.get(_digest(listed.path, 12))
@@ -82,6 +84,8 @@ class Cursor:
         etag = raw.version.etag if raw else listed.etag
         self._store(self.finished, _Entry(_digest(listed.path, 12), content, _digest(etag, 6)))
         self.last, self.offset = {"path": listed.url, "offset": offset}, offset
+        if is_last and listed.url.endswith(PROVISIONAL_FILE):
+            self.provisional = [*self.provisional, listed.url]
         if is_last:
             self.finished, self.bytes, self.offset, self._extent = self.finished + 1, self.bytes + listed.size, 0, 0
 
@@ -94,7 +98,7 @@ class Cursor:
         pages = {str(page): self._page(page) for page in self._changed_pages}
         self._changed_pages.clear()
         counts = {"finished": self.finished, "bytes": self.bytes, "offset": self.offset, "extent": self._extent}
-        return pages | counts | {"last": self.last}
+        return pages | counts | {"last": self.last, "provisional": self.provisional}
 
     def _store(self, number: int, entry: _Entry) -> None:
         self._entries[number : number + 1] = [entry]

@@ -25,6 +25,7 @@ from ..files.bundling import bundled
 from ..files.contents import Request
 from ..files.pattern import ASIDE, DELTA_LOG, refused_as_delta
 from ..retry import Outage, RetryPolicy, Unavailable
+from ..sink import replaced_provisional
 from ..source import Chunk, Position, ReadContext, Stretch
 from .client import Client, ObjectVersion
 from .cursor import Cursor
@@ -123,6 +124,8 @@ class S3Source(path_columns.NamedFiles):
     def _list_due(self, cursor: Cursor) -> list[ObjectVersion]:
         """List the objects, and return those to read, in order. Objects that were begun must be as they were."""
         self._listed = self._prefix.objects()
+        if cursor.provisional and (gone := set(cursor.provisional) - {listed.url for listed in self._listed}):
+            raise replaced_provisional(min(gone))
         retagged = [listed for listed in self._listed if not cursor.has_version(listed)]
         for listed, raw in opened_ahead(self._client, retagged):
             with contextlib.suppress(Superseded):

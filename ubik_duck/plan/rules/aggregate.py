@@ -23,6 +23,7 @@ from ..lineage import Lineage
 from ..node import Block, Claim, Context, Node, Properties, Reconsider
 from ..projection import project
 from ..properties import Column, Key, Upsert
+from ..trends import Trend
 from .arrange import Arrange
 
 _BOUNDS = {"__start": "start", "__end": "end"}
@@ -218,8 +219,10 @@ def _built(
     values = frozenset(each.lineage for each in columns[: len(keys)] if not (window and each.bound))
     key = None if grouping.keeps_rows else Key(values, window)
     bounds = frozenset(each.lineage for each in columns if each.bound and window)
+    measured = zip(reversed(columns), reversed(grouping.measures.bound), strict=False)
     properties = given.derived(
         columns=columns,
+        trends={column.lineage: Trend.of_call(measure.name) for column, measure in measured},
         rows=rows,
         upsert=upsert,
         time=replace(given.time, usable=bounds, sides={}, stages=given.time.stages + is_stored),

@@ -10,7 +10,7 @@ from ...duck import datatypes
 from ...errors import unsupported
 from ...operators import deduplicate
 from ...operators.base import Retention
-from ...operators.columns import PREFIX
+from ...operators.columns import PREFIX, TIME
 from ...syntax import tree, windows
 from ...syntax.clauses import has_collation, refuse_collation
 from ...syntax.tree import Expr
@@ -66,7 +66,7 @@ class Deduplicate(Node):
             fingerprint=identity,
             retention=self.properties.retention,
             keys=tuple(keys),
-            is_timely=lowering.lateness.is_timely if lowering.lateness else "true",
+            is_timely=f"({lowering.lateness.is_timely} OR {TIME} IS NULL)" if lowering.lateness else "true",
         )
         return replace(lowering.flow(operator, flow.columns, flow), is_in_order=flow.is_in_order)
 

@@ -17,8 +17,9 @@ from ...errors import UbikError, unsupported
 from ...operators import arrange, asof_join, join, keyed_join
 from ...operators.asof_join import Versions
 from ...operators.base import Retention
-from ...operators.columns import FUTURE, LEFT, ORDER, RIGHT, SIDES, TIME, UNTIL, key_names
-from ...operators.timeliness import Timeliness
+from ...operators.columns import LEFT, ORDER, RIGHT, SIDES, TIME, UNTIL, key_names
+from ...operators.timeliness import Timeliness, need_time
+from ...operators.windows import FAR
 from ...syntax import tree
 from ...syntax.clauses import has_collation, refuse_collation
 from ...syntax.tree import Expr
@@ -69,7 +70,16 @@ class FinalJoin(Node):
         return FinalJoin(reads=reads, properties=properties, claims=claims, sides=sides, times=times)
 
     def lateness(self, later: Timeliness | None) -> Sequence[Timeliness | None]:
-        return [time.timeliness() for time in self.times] or [None, None]
+        needs_time = need_time([later])
+        return [time.timeliness(needs_time=needs_time and self._shows(time)) for time in self.times] or [None, None]
+
+    def _shows(self, time: SideTime) -> bool:
+        """Return whether a later node can go by a side's time."""
+        return time in OutputTimes(self.sides, self.times).times
+
+    def _feed(self, time: SideTime, inputs: Sequence[Flow], lowering: Lowering, *hidden: Expr) -> Flow:
+        timeliness = time.timeliness(needs_time=lowering.needs_time and self._shows(time), is_labelled=True)
+        return time.feed(inputs[time.side], lowering, self.reads[time.side], timeliness, hidden)
 
     def lower(self, inputs: Sequence[Flow], lowering: Lowering) -> Flow:
         sides, times = self.sides, self.times
@@ -78,11 +88,11 @@ class FinalJoin(Node):
                 _fed(self, inputs, lowering), lowering, join.Join, [], is_bounded=False, guard=guard(sides)
             )
         if found := _versions(sides):
-            flows = [time.feed(inputs[time.side], lowering, self.reads[time.side]) for time in times]
+            flows = [self._feed(time, inputs, lowering) for time in times]
             same_keys = sides.sql(*sides.condition.equalities())
             return self._operator(flows, lowering, asof_join.AsOfJoin, [TIME], versions=found[2], same_keys=same_keys)
         flows = [
-            time.feed(inputs[time.side], lowering, self.reads[time.side], [_until(sides, other)])
+            self._feed(time, inputs, lowering, _until(sides, other))
             for time, other in zip(times, reversed(times), strict=True)
         ]
         return self._operator(flows, lowering, join.Join, [TIME, UNTIL], is_bounded=True, guard=guard(sides))
@@ -223,7 +233,7 @@ def _until(sides: Sides, other: SideTime) -> Expr:
     lasts = [
         bound.last_time() for bound in _bounds(sides) if (bound.side, bound.time) == (other.side, other.expression)
     ]
-    until = f"coalesce(least({commas(map(tree.hole, range(len(lasts))))}) - {other.lead}, {-FUTURE})"
+    until = f"coalesce(least({commas(map(tree.hole, range(len(lasts))))}) - {other.lead}, {-FAR})"
     return tree.named(tree.scalar(until, *lasts), UNTIL)
 
 

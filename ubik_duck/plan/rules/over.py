@@ -16,7 +16,8 @@ from ...operators.base import Retention
 from ...operators.columns import NEVER_LATE, ORDER, POSITION, TIME, WATERMARK
 from ...operators.over import PART
 from ...operators.tails import Carry, FirstOfKey, RangeFrames, RowsFrames, Running
-from ...operators.timeliness import BY_ROW, Timeliness
+from ...operators.timeliness import Timeliness, need_time
+from ...operators.windows import FAR, placed
 from ...syntax import tree, windows
 from ...syntax.clauses import refuse_collation
 from ...syntax.describe import Describer
@@ -42,19 +43,19 @@ class _Buffering(Node):
     ttl: int | None
 
     def lateness(self, later: Timeliness | None) -> Sequence[Timeliness | None]:
-        return [BY_ROW]
+        return [Timeliness.by_row(needs_time=need_time([later]))]
 
     def _feed(self, flow: Flow, lowering: Lowering) -> tuple[Flow, str]:
         """Return the flow of the operands, and its column for the order of arrival."""
         block, arrival = self.reads[0], self.split.block.arrival
         if not block.given.arrivals:
-            return project(
-                flow, lowering, block, [self.time, *map(tree.scalar, (ORDER, NEVER_LATE))], compares=True
-            ), ORDER
-        hidden = [POSITION, WATERMARK, *([] if arrival == POSITION else [f"{arrival} AS {ORDER}"])]
-        return project(
-            flow, lowering, block, [self.time, *map(tree.scalar, hidden)]
-        ), POSITION if arrival == POSITION else ORDER
+            hidden, arrival = [ORDER, NEVER_LATE], ORDER
+        elif arrival == POSITION:
+            hidden = [POSITION, WATERMARK]
+        else:
+            hidden, arrival = [POSITION, WATERMARK, f"{arrival} AS {ORDER}"], ORDER
+        items = [self.time, *map(tree.scalar, hidden)]
+        return project(flow, lowering, block, items, compares=not block.given.arrivals), arrival
 
     def _add(
         self,
@@ -74,6 +75,8 @@ class _Buffering(Node):
             columns=stored,
             results=tuple(results),
             ttl=self.ttl,
+            timeliness=Timeliness.by_row(needs_time=lowering.needs_time),
+            takes_arrivals=arrivals is not None,
             orders_fan_out=fields["arrival"] == ORDER and arrivals is not None and arrivals.stream is not None,
             **fields,
         )
@@ -121,7 +124,7 @@ class Over(_Buffering):
             properties=own,
             claims=claims,
             split=split,
-            time=windows.as_event_time(time),
+            time=_place_in_order(block, time),
             ttl=context.ttl,
             steps=tuple(zip(steps, in_order, strict=True)),
         )
@@ -177,8 +180,9 @@ class FirstArrivals(_Buffering):
             split.input(key)
         own = _buffered(split, Retention.WATERMARK, looks_ahead=False)
         own = replace(own, rows=Lineage.of("deduplicate", own.rows, *map(block.lineage, keys)))
+        time = tree.scalar(f"coalesce({TIME}, {FAR}) AS {TIME}")
         node = FirstArrivals(
-            reads=(split.operands(),), properties=own, split=split, time=tree.column(TIME), ttl=ttl, keys=tuple(keys)
+            reads=(split.operands(),), properties=own, split=split, time=time, ttl=ttl, keys=tuple(keys)
         )
         return Block.over(node, ROWS, block.describer, split.rest)
 
@@ -252,6 +256,12 @@ def _time_of(block: Block) -> Expr | None:
     if len(times) != 1 or (time := times.pop()) is None or not time.find(exp.Column) or not can_split(block):
         return None
     return time if block.types([time])[0].id in datatypes.TIMESTAMPS | {"date"} else None
+
+
+def _place_in_order(block: Block, time: Expr) -> Expr:
+    """Return the item that selects TIME. A NULL comes before all times or after them, as the ORDER BY has it."""
+    is_first = any(tree.orders(over)[0].args.get("nulls_first") for over in block.analytics)
+    return tree.named(tree.scalar(placed(tree.hole(), -FAR if is_first else FAR), time.copy()), TIME)
 
 
 def _comes_in_order(block: Block, time: Expr, keys: Sequence[Expr]) -> bool:

@@ -11,11 +11,12 @@ from ...operators.columns import CARRIED, ORDER, WINDOW
 from ...operators.windows import micros, usable
 from ...syntax import tree, windows
 from ...syntax.tree import Expr
-from .. import ordering
+from .. import ordering, trends
 from ..flow import Flow, Lowering
 from ..grouping import windowing_of
 from ..node import Arrivals, Block, Node, Properties, Windowing
 from ..projection import project, run_select
+from ..trends import Trend
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,6 +93,7 @@ class SelectResults(Node):
             blocking=given.blocking or reach.blocking,
             compares=given.compares or reach.compares,
             drops_groups=given.drops_groups or block.fans_out or bool(block.select.args.get("where")),
+            loses_groups=given.loses_groups or trends.may_fall(block.rows, {**given.trends, given.rows: Trend.STEADY}),
         )
         return SelectResults(reads=(block,), properties=properties, is_last=is_last, compares=bool(reach.compares))
 

@@ -11,7 +11,7 @@ from ...duck import datatypes
 from ...duck.quoting import commas, fold, ident, unique
 from ...operators import union
 from ...operators.columns import ORDER, key_names
-from ...operators.timeliness import BY_ROW, Timeliness
+from ...operators.timeliness import Timeliness
 from ...syntax import relations, tree
 from ...syntax.clauses import refuse_collation
 from ...syntax.describe import Columns, Describer
@@ -82,7 +82,8 @@ class Union(Node):
         arrivals = self.properties.arrivals
         if not (later and arrivals):
             return [None] * len(self.reads)
-        return [later if arrivals.on_workers else BY_ROW] * len(self.reads)  # the driver knows no row's watermark
+        by_row = Timeliness.by_row(needs_time=later.needs_time)  # the driver knows no row's watermark
+        return [later if arrivals.on_workers else by_row] * len(self.reads)
 
     def lower(self, inputs: Sequence[Flow], lowering: Lowering) -> Flow:
         orders = list(map(exchange.order_of, inputs, self.reads))

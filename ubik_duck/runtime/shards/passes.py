@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -26,7 +26,7 @@ class Pass:
         for name, table in joined_states(parcel.states for parcel in parcels).items():
             self._arrived[name] = self.tx.borrow(table)
 
-    def run(self, name: str, parcels: Sequence[Parcel], current: Callable[[], Relation | None] = lambda: None) -> None:
+    def run(self, name: str, parcels: Sequence[Parcel]) -> None:
         """Run an operator. `parcels` have the inputs that were computed elsewhere."""
         operator = self._placement.operators[name]
         self.take_states(parcels)
@@ -38,7 +38,7 @@ class Pass:
         if self._only_looks:
             self.deltas[name] = Delta(operator.current(self.tx, rows, partials))
         else:
-            self.deltas[name] = operator.step(self.tx, [replace(each, current=current) for each in inputs], partials)
+            self.deltas[name] = operator.step(self.tx, inputs, partials)
 
     def _input(self, source: str, parcels: Sequence[Parcel]) -> Delta:
         if not parcels:

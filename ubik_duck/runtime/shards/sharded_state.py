@@ -139,22 +139,23 @@ class ShardedState(State):
             return super().step(tx, arrived)
         self.actors.tell("start", tx.cause, tx.progress.batch, _skips(tx), each=self._from_workers)
         tx.later(lambda: self._settle(tx))
-        return self._walk(Pass(self.placement, tx, arrived, only_looks=False), self.plan.graph.operators)
+        return self._walk(Pass(self.placement, tx, arrived, only_looks=False))
 
     def _settle(self, tx: Transaction) -> None:
         self.actors.tell("settle")
         if tx.sieve:
             tx.failed += (failed for own in self.actors.ask("take_failed") for failed in own)
 
-    def _current(self, tx: Transaction, name: str) -> Relation | None:
+    def current(self, tx: Transaction) -> Relation | None:
+        if not tx.progress.shards:
+            return super().current(tx)
         self.actors.tell("start", None, tx.progress.batch, _skips(tx))
-        delta = self._walk(Pass(self.placement, tx, {}, only_looks=True), self.plan.graph.leading_to(name))
-        self.actors.tell("settle")
-        return delta.rows
+        tx.later(lambda: self._settle(tx))
+        return self._walk(Pass(self.placement, tx, {}, only_looks=True)).rows
 
-    def _walk(self, here: Pass, operators: Sequence[Operator]) -> Delta:
+    def _walk(self, here: Pass) -> Delta:
         """Run each operator where it is placed. The last is in the driver."""
-        sharded = self.placement.sharded
+        sharded, operators = self.placement.sharded, self.plan.graph.operators
         for operator in operators:
             sources = [source for source in operator.inputs if self.placement.travels(source, operator)]
             if operator.name in sharded:
@@ -162,7 +163,7 @@ class ShardedState(State):
                 self.actors.tell("run", operator.name, each=sent)
             else:
                 parcels = [own for source in sources for own in self.actors.ask("send", source, operator.name)]
-                here.run(operator.name, parcels, lambda: self._current(here.tx, operator.inputs[0]))  # noqa: B023
+                here.run(operator.name, parcels)
         return here.deltas[operators[-1].name]
 
     def _for_shards(self, here: Pass, source: str, receiver: str) -> list[list[Any]]:

@@ -1,4 +1,4 @@
-"""The operators that encode an output whose rows change. Their state is the result as it was last given."""
+"""Encodes an output whose rows change as deletes and inserts. Its state is the result as it was last given."""
 
 from __future__ import annotations
 
@@ -14,8 +14,17 @@ from .windows import micros
 
 
 @dataclass(frozen=True, kw_only=True)
-class Encoder(Operator):
+class Changelog(Operator):
+    """Turns changed keys and their new rows into net deletes and inserts.
+
+    A delete is the stored row, never one computed again: a sum of doubles or a joined table may give another by then.
+    """
+
+    name: str = "changes_1"
     types: tuple[str, ...]  # of the result's columns, which are the input's first
+    key: tuple[StateColumn, ...]  # the upsert key, which follows the result's columns in the input
+    key_places: tuple[int, ...] = ()  # or else is these of them
+    bound: str | None = None  # a column of the key that is a bound of the row's window
 
     @property
     def is_derived(self) -> bool:
@@ -27,19 +36,6 @@ class Encoder(Operator):
 
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
         return inputs[0] and inputs[0].then(self.name, f"SELECT {self._result} FROM {self.inputs[0]} t({self._result})")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Changelog(Encoder):
-    """Turns changed keys and their new rows into net deletes and inserts.
-
-    A delete is the stored row, never one computed again: a sum of doubles or a joined table may give another by then.
-    """
-
-    name: str = "changes_1"
-    key: tuple[StateColumn, ...]  # the upsert key, which follows the result's columns in the input
-    key_places: tuple[int, ...] = ()  # or else is these of them
-    bound: str | None = None  # a column of the key that is a bound of the row's window
 
     def tables(self) -> list[StateTable]:
         columns, key = (*result_columns(self.types), *self.key), tuple(column.name for column in self.key)
@@ -72,6 +68,17 @@ class Changelog(Encoder):
         state.delete("true")
         return taken if count else None
 
+    def changes_to(self, tx: Transaction, rows: str) -> str:
+        """Return the rows that would take the stored result to those of a query, each with whether it is a delete."""
+        shown, result = self._state(tx), self._result
+        new, _ = tx.materialize(f"{self.name}_current", f"FROM ({rows}) t({result})")
+        old = shown.rows
+        if self.key_places:  # some stored rows are of closed windows, which the query does not have
+            is_open = same_keys("t", "n", (f"c{place}" for place in self.key_places))
+            old = f"{old} t SEMI JOIN {new} n ON {is_open}"
+        old = f"SELECT {result} FROM {old}"
+        return f"(SELECT *, true FROM ({old} EXCEPT ALL FROM {new}) UNION ALL SELECT *, false FROM (FROM {new} EXCEPT ALL {old}))"
+
     def _difference(self, tx: Transaction, state: KeyedState, rows: Relation, changed_keys: str) -> Delta:
         result, keyed = self._result, commas(["*"], (f"#{place + 1}" for place in self.key_places))
         new, _ = tx.materialize(
@@ -97,33 +104,3 @@ class Changelog(Encoder):
     def facts(self) -> list[tuple[str, str]]:
         freed = "each row leaves when its window closes" if self.bound else "as large as the result"
         return [(self.name, f"changing; keeps the rows that it has emitted, to retract them ({freed})")]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Snapshot(Encoder):
-    """Gives its input's `current` rows at a flush."""
-
-    name: str = "recompute_1"
-    replaces: bool  # they take the place of the last ones
-    remembers: bool  # it stores them, and gives only those that are new since
-
-    def tables(self) -> list[StateTable]:
-        return [StateTable(f"{self.name}_shown", self.name, ("result",), result_columns(self.types))] * self.remembers
-
-    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
-        cursor = tx.cursor(self.name)
-        if tx.cause is not Cause.FLUSH or cursor.get("emitted") == tx.progress.batch:
-            return Delta()
-        is_first, cursor["emitted"] = "emitted" not in cursor, tx.progress.batch
-        whole = self.current(tx, [inputs[0].current()], partials)
-        if whole is None or not self.remembers:
-            return Delta(whole, replaces=self.replaces)
-        shown = KeyedState(tx, self.tables()[0])
-        names = [column.name for column in shown.table.columns]
-        table, _ = tx.materialize(f"{self.name}_whole", as_rows_of(shown.table, whole.query()))
-        tx.later(lambda: shown.replace(f"FROM {table}"))
-        copies = f"row_number() OVER (PARTITION BY {commas(names)}) AS copy"
-        new = f"""SELECT {commas(names)} FROM (SELECT *, rowid AS number, {copies} FROM {table}) n
-            ANTI JOIN (SELECT *, {copies} FROM {shown.rows}) o ON {same_keys("n", "o", [*names, "copy"])}
-            ORDER BY number"""
-        return Delta(Relation().then(self.name, f"FROM {table}" if is_first else new))
