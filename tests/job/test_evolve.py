@@ -430,3 +430,26 @@ def test_a_kill_at_any_step_loses_nothing(tmp_path, old, new, emit, steps):
         if status != -9:
             assert not status and not steps
             break
+
+
+def test_steps_with_one_fingerprint_find_their_own_state(job, monkeypatch):
+    sums, maxima = plain("'sum' AS f, sum(v) AS x"), plain("'max' AS f, max(v) AS x")
+    job.run(f"{sums} UNION ALL {maxima}", to=job.to)
+    job.grow()
+    monkeypatch.setattr("ubik_duck.job.plan.JobPlan.can_read_again", lambda *_: False)
+    job.run(swapped := f"{maxima} UNION ALL {sums}", to=job.to, evolve=True)
+    assert job.table() == job.duckdb(swapped)
+
+
+def test_equal_subqueries_can_become_one_cte(job):
+    sums = plain("sum(v) AS s")
+    job.run(f"SELECT k, b.s FROM ({sums}) a JOIN ({sums}) b USING (k)", to=job.to)
+    job.grow()
+    job.run(factored := f"WITH c AS ({sums}) SELECT k, b.s FROM c a JOIN c b USING (k)", to=job.to, evolve=True)
+    assert job.run(factored, to=job.to) == [] and job.table() == job.duckdb(factored)
+
+
+def test_a_join_with_a_table_knows_which_name_is_which_column(job):
+    sql = "SELECT k, sum(v) FROM (SELECT k, v, {} FROM e) JOIN (VALUES (1), (2)) t(n) ON p = n AND q < 5 GROUP BY k".format
+    job.run(sql("v AS p, id AS q"))
+    refusal("CHECKPOINT_JOB_MISMATCH", job.run, sql("id AS p, v AS q"), evolve=True)

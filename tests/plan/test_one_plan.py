@@ -12,6 +12,7 @@ RANKED = "(FROM e QUALIFY rank() OVER (PARTITION BY k ORDER BY v) = 1)"
 CHANGING = [
     f"SELECT k, a.v, b.v AS other FROM {RANKED} a LEFT JOIN e b USING (k)",
     SUMS,
+    "FROM e a LEFT JOIN (SELECT b.ts, b.v AS x, c.k AS y FROM e b LEFT JOIN e c USING (ts)) USING (ts)",
     UNPAID,
     TOP_TWO,
     LAST,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..duck.tokens import normalized
 from ..errors import UbikError
@@ -15,6 +16,16 @@ _KEYS = (
     *("sql", "sources", "to", "emit", "emit_given", "relation", "aggregates", "tables", "state_ttl", "sink_from"),
     *("overs_by_time", "shares_ctes", "provisional", "steps", "incomplete"),
 )
+
+
+class Step(NamedTuple):
+    """An operator that has state."""
+
+    fingerprint: str
+    columns: tuple[str, ...]  # the ids of those that it stores, which tell apart steps with one fingerprint
+
+
+Steps = Mapping[str, Step]  # by the operator's id
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ class Job:
     overs_by_time: bool = True
     shares_ctes: bool = True
     provisional: bool = False  # some run was to end with provisional results
-    steps: dict[str, str] = field(default_factory=dict)  # the fingerprint of each operator that has state, by its id
+    steps: Steps = field(default_factory=dict)
     incomplete: dict[str, list[str]] = field(default_factory=dict)  # by aggregate, calls that missed some groups' rows
 
     def to_record(self) -> Record:
@@ -43,7 +54,9 @@ class Job:
 
     @staticmethod
     def from_record(record: Record) -> Job:
-        return Job(**fields_of(record, _KEYS))
+        fields = fields_of(record, _KEYS)
+        fields["steps"] = {name: Step(own, tuple(columns)) for name, (own, columns) in fields["steps"].items()}
+        return Job(**fields)
 
     def has_query_of(self, other: Job) -> bool:
         return other.sql == self.sql or normalized(other.sql) == normalized(self.sql)

@@ -124,11 +124,9 @@ def stateful(plan: Plan) -> dict[str, Operator]:
 
 def _difference(before: dict[str, Operator], now: dict[str, Operator]) -> str | None:
     """Return why some steps' state does not serve others. A step has kept its name if it has kept its fingerprint."""
-    gone, added = (
-        [step for name, step in before.items() if name not in now],
-        [step for name, step in now.items() if name not in before],
-    )
-    if gone and added and _kind(gone[0]) == _kind(added[0]):
+    gone = [step for name, step in before.items() if name not in now]
+    added = [step for name, step in now.items() if name not in before]
+    if gone and added and isinstance(added[0], GroupAggregate) == isinstance(gone[0], GroupAggregate):
         has_same_input = gone[0].fingerprint.partition(".")[0] == added[0].fingerprint.partition(".")[0]
         what = "keys or the window" if isinstance(gone[0], GroupAggregate) else "definition"
         return f"the {what if has_same_input else 'input'} of the step {gone[0].name} changed"
@@ -142,10 +140,6 @@ def _difference(before: dict[str, Operator], now: dict[str, Operator]) -> str | 
         if _forgets(before[name]) != _forgets(step):
             return f"the step {name} must keep every window for one query, and frees them for the other"
     return None
-
-
-def _kind(step: Operator) -> str:
-    return step.name.rpartition("_")[0]
 
 
 def _forgets(step: Operator) -> bool:

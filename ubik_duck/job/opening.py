@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
 from .. import durability
@@ -14,6 +15,7 @@ from ..errors import UbikError
 from ..operators.changelog import Changelog
 from ..operators.over import Over
 from ..options import Options
+from ..plan import names
 from ..plan.output import Plan
 from ..plan.planner import Planner
 from ..schema.fields import Schemas
@@ -92,7 +94,7 @@ class _Resumption:
         return "Or add evolve=True (--evolve), which would take this change."
 
     def _unchanged(self, progress: Progress) -> tuple[JobPlan, Migration]:
-        job, migration = self._take_up(progress)
+        job, migration = self._take_up(progress, None, shares_ctes=self._stored.shares_ctes)
         if difference := replace(job.record, sources=self._stored.sources).difference(self._stored):
             raise mismatch(self._path, difference, "evolve would refuse it too: emit cannot change.")
         job.emission.check_continues(self._path)
@@ -126,7 +128,17 @@ class _Resumption:
             job, migration = self._unchanged(progress)
             return job, replace(migration, evolution=Evolution(stored))
         old = evolution.stored_plan(store, self._spec.options)
-        job, migration = self._take_up(progress, old)
+        try:
+            return self._with_new_query(progress, old, shares_ctes=stored.shares_ctes)
+        except Refusal:
+            if names.has_twins(stored.steps):  # equal subqueries may have become one CTE, and each has its state
+                with contextlib.suppress(Refusal):
+                    return self._with_new_query(progress, old, shares_ctes=False)
+            raise
+
+    def _with_new_query(self, progress: Progress, old: Plan, *, shares_ctes: bool) -> tuple[JobPlan, Migration]:
+        stored, store = self._stored, self._store
+        job, migration = self._take_up(progress, old, shares_ctes=shares_ctes)
         if cause := job.record.difference(stored, evolves=True):
             raise Refusal(self._path, cause)
         job.emission.check_continues(self._path)
@@ -135,7 +147,7 @@ class _Resumption:
             return job, evolution.dropping_all(job, store, migration)
         return evolution.evolved(job, store, progress, old)
 
-    def _take_up(self, progress: Progress, old: Plan | None = None) -> tuple[JobPlan, Migration]:
+    def _take_up(self, progress: Progress, old: Plan | None, *, shares_ctes: bool) -> tuple[JobPlan, Migration]:
         """Plan the job with the checkpoint's types and names for steps. `old` is the checkpoint's plan, if that differs."""
         spec, stored, migration = self._spec, self._stored, Migration(progress, self._store.manifest)
         for key, stream in spec.inputs.items():
@@ -144,7 +156,7 @@ class _Resumption:
         record = replace(
             spec.record,
             overs_by_time=stored.overs_by_time,
-            shares_ctes=stored.shares_ctes,
+            shares_ctes=shares_ctes,
             provisional=stored.provisional or spec.record.provisional,
             steps=stored.steps,
             incomplete={} if old else stored.incomplete,

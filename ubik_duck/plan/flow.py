@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import collections
-import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..duck.datatypes import Type
@@ -16,29 +14,7 @@ from ..syntax import tree
 from ..syntax.describe import Columns, Describer
 from ..syntax.tree import Expr
 from .lineage import Lineage
-
-
-class Names:
-    """Gives each operator its name. One that has state keeps the name under which a checkpoint has its fingerprint."""
-
-    def __init__(self, stored: Mapping[str, str]) -> None:
-        """`stored` has fingerprints by name."""
-        self._taken = set(stored)
-        self._waiting = collections.defaultdict[str, list[str]](list)
-        for name, fingerprint in stored.items():
-            self._waiting[fingerprint].append(name)
-
-    def new(self, kind: str, fingerprint: str = "") -> str:
-        if waiting := self._waiting.get(fingerprint):
-            return waiting.pop(0)
-        name = next(name for number in itertools.count(1) if (name := f"{kind}_{number}") not in self._taken)
-        self._taken.add(name)
-        return name
-
-
-def fingerprint(inputs: Sequence[Lineage], definition: Lineage) -> str:
-    """Return what identifies an operator's state: the rows that it takes, and what it makes of them."""
-    return f"{Lineage.of('inputs', *inputs).digest}.{definition.digest}"
+from .names import Names
 
 
 @dataclass(frozen=True)

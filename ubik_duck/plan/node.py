@@ -278,7 +278,7 @@ class Block:
             names = {fold(name.name) for name in joined.find_all(exp.Identifier)}
             is_natural = any(join.method == "NATURAL" for join in joined.find_all(exp.Join))
             named = zip(self.columns, self.given.columns, strict=True)
-            used = (column.lineage for name, column in named if is_natural or fold(name) in names)
+            used = (Lineage.of(fold(name), each.lineage) for name, each in named if is_natural or fold(name) in names)
             rows = Lineage.of("join tables", rows, self.lineage(joined), *sorted(used, key=lambda each: each.digest))
         terms = tree.conjuncts(self.select.args.get("where"))
         return Lineage.of("filter", rows, *map(self.lineage, terms)) if terms else rows

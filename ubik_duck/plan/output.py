@@ -11,6 +11,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from ..checkpoint import outbox, provisional
+from ..checkpoint.identity import Steps
 from ..checkpoint.manifest import Manifest
 from ..checkpoint.progress import RESULT
 from ..duck import datatypes
@@ -26,6 +27,7 @@ from ..operators.limit import Limit
 from ..operators.program import Program
 from ..operators.windows import Window
 from .flow import Flow
+from .names import step_of
 from .node import Node, Properties
 from .properties import Column, Key
 from .rules.aggregate import Aggregate
@@ -151,9 +153,8 @@ class Plan:
         return next((each.limit for each in self.operators(Limit)), None)
 
     @property
-    def steps(self) -> dict[str, str]:
-        """The fingerprint of each operator that has state, by name."""
-        return {each.name: each.fingerprint for each in self.graph.operators if each.fingerprint}
+    def steps(self) -> Steps:
+        return {each.name: step_of(each) for each in self.graph.operators if each.fingerprint}
 
     @functools.cached_property
     def manifest(self) -> Manifest:

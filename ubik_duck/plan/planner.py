@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import duckdb
 
-from ..checkpoint.identity import Job
+from ..checkpoint.identity import Job, Steps
 from ..checkpoint.progress import RESULT, SOURCE
 from ..duck.engine import scratch
 from ..duck.quoting import commas
@@ -20,9 +20,9 @@ from ..operators.timeliness import Timeliness, need_time
 from ..syntax import relations
 from ..syntax.describe import Describer, bind_error
 from ..syntax.query import Query
-from . import tracing
+from . import names, tracing
 from .bind import Types, bind
-from .flow import Flow, Lowering, Names
+from .flow import Flow, Lowering
 from .node import Block, Context, Node
 from .output import Output, Plan
 from .rules.scan import Scan
@@ -36,7 +36,7 @@ class Planner:
     ttl: int | None = None  # state_ttl
     overs_by_time: bool = True  # whether an OVER that ascends in time is final
     shares_ctes: bool = True
-    steps: Mapping[str, str] = field(default_factory=dict)  # the fingerprints of a checkpoint's operators, by name
+    steps: Steps = field(default_factory=dict)  # a checkpoint's
     incomplete: Mapping[str, Collection[str]] = field(default_factory=dict)  # by aggregate, calls that some groups lack
 
     @staticmethod
@@ -54,9 +54,16 @@ class Planner:
         with self.planning(types) as plan:
             return plan
 
+    def planning(self, types: Types) -> contextlib.AbstractContextManager[Plan]:
+        """Return a context with the plan, whose blocks can meanwhile still ask DuckDB for types."""
+        steps = names.by_number(self.steps)
+        if names.has_twins(steps):
+            with self._planning(types, steps) as trial:
+                steps = names.rematched(steps, trial.steps)
+        return self._planning(types, steps)
+
     @contextlib.contextmanager
-    def planning(self, types: Types) -> Iterator[Plan]:
-        """Yield the plan, whose blocks can meanwhile still ask DuckDB for types."""
+    def _planning(self, types: Types, steps: Steps) -> Iterator[Plan]:
         read = {key: self._read(key, types[key]) for key in self.query.streams}
         context = Context(ttl=self.ttl, overs_by_time=self.overs_by_time, results_by_time=self.overs_by_time)
         with scratch().cursor() as con:
@@ -65,19 +72,19 @@ class Planner:
                 for name, table in self.query.tables.items():
                     table.register(con, relations.registered_name(name))
                 result, context = bind(self.query.sources.all[-1], read, describer, context, shares=self.shares_ctes)
-                yield self._lower(result, context, describer)
+                yield self._lower(result, context, describer, names.Names(steps))
             except duckdb.Error as error:
                 listed = " ".join(self._listing(key, types[key]) for key in self.query.streams)
                 raise bind_error(error, f"{listed} The schema option sets types.") from error
 
-    def _lower(self, result: Node, context: Context, describer: Describer) -> Plan:
-        nodes, names, flows = result.upstream(), Names(self.steps), dict[Node, Flow]()
+    def _lower(self, result: Node, context: Context, describer: Describer, ids: names.Names) -> Plan:
+        nodes, flows = result.upstream(), dict[Node, Flow]()
         demands = _demands(nodes)
         for node in nodes:
             lateness = {each for later in demands[node].lateness for each in node.lateness(later)[:1]}
             agreed = lateness.pop() if len(lateness) == 1 else None
             lowering = Lowering(
-                describer, names, self.incomplete, agreed, need_time(demands[node].lateness), demands[node].is_blocked
+                describer, ids, self.incomplete, agreed, need_time(demands[node].lateness), demands[node].is_blocked
             )
             flows[node] = node.lower([flows[block.input] for block in node.reads], lowering)
         graph, programs = Graph(flows[result].operators), {}

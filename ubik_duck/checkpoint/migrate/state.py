@@ -15,6 +15,7 @@ from ...operators.aggregate import GroupAggregate
 from ...operators.arrange import Arrange
 from ...operators.base import Operator
 from ...operators.columns import ORDER
+from ...plan.names import step_of
 from ...plan.node import Context
 from ...plan.output import Mode, Pace, Plan
 from ...plan.planner import Planner
@@ -39,7 +40,7 @@ def described(store: Store) -> tuple[Job, Manifest]:
         raise mismatch(store.path, f"its own query can no longer be planned ({error.message})") from error
     was_live = any(table.operator == "changes_1" for table in store.manifest)
     named = dict(_stored_names(plan, job, was_live=was_live))
-    steps = {name: operator.fingerprint for name, operator in named.items()}
+    steps = {name: step_of(operator) for name, operator in named.items()}
     job = replace(
         job, steps=steps, incomplete={name: _call_ids(named[name], calls) for name, calls in job.incomplete.items()}
     )

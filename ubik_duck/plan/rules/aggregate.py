@@ -17,9 +17,10 @@ from ...operators.window_aggregate import WindowAggregate
 from ...syntax import tree, windows
 from ...syntax.clauses import has_collation, refuse_collation
 from .. import event_time, ordering
-from ..flow import Flow, Lowering, fingerprint
+from ..flow import Flow, Lowering
 from ..grouping import GROUPS, Grouping
 from ..lineage import Lineage
+from ..names import fingerprint
 from ..node import Block, Claim, Context, Node, Properties, Reconsider
 from ..projection import project
 from ..properties import Column, Key, Upsert

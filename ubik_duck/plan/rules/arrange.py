@@ -17,8 +17,9 @@ from ...syntax.clauses import can_try, has_collation, plain_limit
 from ...syntax.scope import is_bound
 from ...syntax.tree import Expr
 from .. import ordering
-from ..flow import Flow, Lowering, fingerprint
+from ..flow import Flow, Lowering
 from ..lineage import Lineage
+from ..names import fingerprint
 from ..node import Block, Node
 from ..properties import Column, Key, Upsert
 from ..reader import Reader

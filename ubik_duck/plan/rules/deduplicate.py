@@ -14,8 +14,9 @@ from ...operators.columns import PREFIX, TIME
 from ...syntax import tree, windows
 from ...syntax.clauses import has_collation, refuse_collation
 from ...syntax.tree import Expr
-from ..flow import Flow, Lowering, fingerprint
+from ..flow import Flow, Lowering
 from ..lineage import Lineage
+from ..names import fingerprint
 from ..node import Block, Context, Node
 from ..projection import project
 from ..reader import Reader

@@ -25,11 +25,12 @@ from ...syntax.clauses import has_collation, refuse_collation
 from ...syntax.tree import Expr
 from .. import event_time, exchange
 from ..bounds import Bound
-from ..flow import Flow, Lowering, fingerprint
+from ..flow import Flow, Lowering
 from ..guards import guard
 from ..join_sides import Sides
 from ..join_times import OutputTimes, SideTime
 from ..lineage import Lineage
+from ..names import fingerprint
 from ..node import Arrivals, Claim, Context, Node, Properties
 from ..properties import Column, Upsert
 from .arrange import Arrangement

@@ -23,9 +23,10 @@ from ...syntax.clauses import refuse_collation
 from ...syntax.describe import Describer
 from ...syntax.tree import Expr
 from .. import carries, event_time, frames, ordering
-from ..flow import Flow, Lowering, fingerprint
+from ..flow import Flow, Lowering
 from ..frames import Step, Unit
 from ..lineage import Lineage
+from ..names import fingerprint
 from ..node import Block, Context, Node, Properties, Time
 from ..projection import project
 from ..properties import Column

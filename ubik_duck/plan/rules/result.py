@@ -11,8 +11,9 @@ from ...operators import exchange, limit
 from ...operators.columns import POSITION
 from ...operators.project import Project
 from ...syntax.clauses import Cut
-from ..flow import Flow, Lowering, fingerprint
+from ..flow import Flow, Lowering
 from ..lineage import Lineage
+from ..names import fingerprint
 from ..node import Block, Node
 
 

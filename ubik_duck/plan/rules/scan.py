@@ -14,8 +14,9 @@ from ...operators.columns import CARRIED, ORDER
 from ...syntax import tree
 from ...syntax.describe import Describer
 from .. import lineage
-from ..flow import Flow, Lowering, fingerprint
+from ..flow import Flow, Lowering
 from ..lineage import Lineage
+from ..names import fingerprint
 from ..node import Arrivals, Node, Properties
 from ..properties import Column, EventTime
 

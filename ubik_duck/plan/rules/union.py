@@ -19,8 +19,9 @@ from ...syntax.parse import parse
 from ...syntax.scope import bound_column
 from ...syntax.tree import Expr
 from .. import exchange
-from ..flow import Flow, Lowering, fingerprint
+from ..flow import Flow, Lowering
 from ..lineage import Lineage
+from ..names import fingerprint
 from ..node import Arrivals, Block, Node, Properties
 from ..properties import Column, EventTime, Upsert
 from .arrange import Arrangement
