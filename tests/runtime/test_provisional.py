@@ -250,3 +250,10 @@ def test_a_line_that_is_half_written_waits(name, pieces, tmp_path):
             file.write(piece)
         sums += ubik_duck.stream("SELECT sum(v) AS s FROM e", source, checkpoint=tmp_path / "job.duckdb").rows()
     assert sums == [{"s": 1}, {"s": 21}]
+
+
+def test_a_table_in_memory_ends_though_it_is_followed(tmp_path):
+    rows = duckdb.sql("SELECT TIMESTAMP '2026-01-01' AS ts").to_arrow_table()
+    stream = ubik_duck.stream(MINUTES, rows, follow=True, checkpoint=tmp_path / "job.duckdb")
+    assert "are provisional" in stream.explain()
+    assert [batch.to_pylist() for batch in stream] == [[{"m": 0, "n": 1}]]

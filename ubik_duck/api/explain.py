@@ -12,10 +12,18 @@ from ..job import evolution
 from ..job.inputs import Input
 from ..job.plan import JobPlan
 from ..operators.base import Operator, Retention
+from ..options import Ending
+from ..plan.output import Amendment
 from ..runtime.shards.placement import Placement
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _QUOTED_OR_LINE = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\n])+""")
+_AMENDMENTS = {
+    Amendment.ADD: "are provisional; the next run gives those that are new or have changed",
+    Amendment.RETRACT: "are provisional; the next run updates or deletes them",
+    Amendment.CUT: "are provisional; the next run cuts them off the sink, and writes them anew",
+    Amendment.REPLACE: "are provisional; the next run replaces them all",
+}
 
 
 def _escaped(text: str) -> str:
@@ -39,6 +47,7 @@ def facts(job: JobPlan) -> list[tuple[str, str]]:
         ("state", _state(job, working)),
         *_shards(job),
         ("emits", _emits(job)),
+        *([("open results", _AMENDMENTS[job.result.mode.amendment])] if _gives_open(job) else []),
         ("result", _columns(zip(job.result.names, job.result.types, strict=True))),
         ("checkpoint", job.options.checkpoint or "none"),
         ("to", job.target.name if job.target else "the caller"),
@@ -81,7 +90,8 @@ def _state(job: JobPlan, operators: list[Operator]) -> str:
     if growing := [each.name for each in operators if each.retention is Retention.UNBOUNDED]:
         return f"unbounded, in {commas(growing)}"
     if delays := [stream.delay for stream in _timed(job)]:
-        return "unbounded until the flush" if None in delays else "bounded: it is freed as the watermark moves"
+        until = "until the flush" if job.options.ending is Ending.FINAL else "without a watermark_delay"
+        return f"unbounded {until}" if None in delays else "bounded: it is freed as the watermark moves"
     return "bounded" if job.plan.graph.tables() else "none"
 
 
@@ -94,6 +104,10 @@ def _shards(job: JobPlan) -> list[tuple[str, str]]:
     whole = [each.name for each in graph.operators if each.tables() and each.name not in sharded]
     text = f"{count}, for {commas(split) or 'nothing'}"
     return [("shards", f"{text}; not split: {commas(whole)}" if whole else text)]
+
+
+def _gives_open(job: JobPlan) -> bool:
+    return job.spec.ends_provisionally and job.result.mode.amendment is not Amendment.NONE
 
 
 def _emits(job: JobPlan) -> str:

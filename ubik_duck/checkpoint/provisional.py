@@ -12,7 +12,7 @@ from ..duck.engine import run
 from ..duck.quoting import commas, same_keys
 from . import outbox
 from .manifest import StateColumn, StateTable, result_columns
-from .progress import Progress, Span
+from .progress import Progress
 from .store import Store
 from .transaction import Transaction
 
@@ -35,13 +35,6 @@ def forget(tx: Transaction) -> None:
     tx.cursor(NAME).clear()
     if tx.count(_TABLE):
         tx.delete(_TABLE, "true")
-
-
-def cut(progress: Progress, start: int | None, end: int) -> None:
-    """Have the sink cut some results off its end, before it takes the next."""
-    if start is not None and start < end:
-        progress.cuts.append(Span(start, end))
-    progress.provisional_from = None
 
 
 def exchange(store: Store, tx: Transaction, first: int, changes: str | None, *, retracts: bool) -> None:
@@ -92,10 +85,8 @@ def withdraw_waiting(store: Store) -> None:
     if progress.state_rows.get(_TABLE):
         is_same = same_keys("o", "p", (column.name for column in _stored(store).columns))
         is_void.append(f"EXISTS (FROM {store.table(_TABLE)} p WHERE {is_same})")
-    waiting = (
-        f"SELECT seq FROM {store.table('outbox')} o WHERE seq >= {progress.delivered} AND ({' OR '.join(is_void)})"
-    )
-    outbox.withdraw(store, [number for (number,) in run(store.con, waiting)])
+    waiting = f"SELECT seq FROM {store.table('outbox')} o WHERE seq >= {progress.delivered}"
+    outbox.withdraw(store, [number for (number,) in run(store.con, f"{waiting} AND ({' OR '.join(is_void)})")])
 
 
 def _stored(store: Store) -> StateTable:

@@ -24,7 +24,7 @@ class Cause(enum.Enum):
 
     BATCH = enum.auto()  # there are new rows, or a watermark has moved
     DRAIN = enum.auto()  # a flush has begun, so no row is to wait for later ones
-    FLUSH = enum.auto()  # and it has passed all that was open
+    FLUSH = enum.auto()  # the run ends: a flush has passed all that was open, or that stays provisional
     RESTATE = enum.auto()  # a new reader wants every group as it stands, and not only the changes
 
 

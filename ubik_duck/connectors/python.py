@@ -37,6 +37,7 @@ class TableSource(Source):
     """
 
     name = "a table in memory"
+    can_grow = False
 
     def __init__(self, rows: TypedTable, options: Options) -> None:
         self._table, self._types = rows.table, rows.types

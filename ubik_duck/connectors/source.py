@@ -59,6 +59,7 @@ class Source:
 
     name: str  # part of the job's identity; never holds a secret
     replayable = True
+    can_grow = True  # while it is read, so that `follow` waits for more
     finite = True  # it has an end that a run can wait for
     is_remote = False  # only the job can ask it, so each commit records `remaining`, which must then be quick
 

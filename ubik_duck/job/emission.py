@@ -51,7 +51,7 @@ class Emission:
             return self.options.emit or "changes"
         if not (self.options.follow and self.changes):
             return "final"
-        # A job that has begun without changes keeps its layout, unless its readers would then miss a group's end.
+        # A job that began with updates goes on with them, and a mirror gets its deletes under either `emit`.
         keeps_layout = self.stored_emit == "updates" or (self.stored_emit and self._is_mirrored)
         needs_deletes = self._result.loses_groups and not keeps_layout
         return "changes" if needs_deletes or self._objection_to_updates else "updates"
@@ -73,7 +73,8 @@ class Emission:
         if self.has_op and OP in names:
             message = f"The result has a column {OP}, and emit='changes' puts its own first."
             raise UbikError("BIND_ERROR", message, f"Give yours another name, or leave it out with * EXCLUDE ({OP}).")
-        if self.into_table and plan.result.retracts and plan.result.key_columns is None and "rowid" in names:
+        deletes = plan.result.retracts or plan.result.mode.amendment is Amendment.RETRACT
+        if self.into_table and deletes and plan.result.key_columns is None and "rowid" in names:
             message = "The result has a column rowid, which hides the one by which a table's rows are deleted."
             raise UbikError("BIND_ERROR", message, "Give it another name.")
         return plan
@@ -150,7 +151,7 @@ class Emission:
 
     @property
     def emits_whole(self) -> bool:
-        """Whether the result is computed all at once, at a flush."""
+        """Whether the result is computed all at once, at the end of a run."""
         plan = self.planned
         has_subtotals = plan.aggregate and len(plan.aggregate.groups.sets) > 1
         is_unkeyed = plan.aggregate and not plan.window and (plan.result.key_columns is None or has_subtotals)

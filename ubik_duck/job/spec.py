@@ -62,6 +62,12 @@ class JobSpec:
         )
 
     @property
+    def ends_provisionally(self) -> bool:
+        """Whether the run comes to an end by itself, and then gives provisional results."""
+        is_endless = self.options.follow and any(stream.source.can_grow for stream in self.inputs.values())
+        return self.options.ending is Ending.PROVISIONAL and not is_endless
+
+    @property
     def record(self) -> Job:
         """What a checkpoint is to record of it, before it is planned."""
         return Job(
@@ -74,7 +80,7 @@ class JobSpec:
             aggregates=self.query.versions,
             tables={name: table.types for name, table in self.query.tables.items()},
             state_ttl=self.options.state_ttl,
-            provisional=self.options.ending is Ending.PROVISIONAL and not self.options.follow,
+            provisional=self.ends_provisionally,
         )
 
     def with_tables(self, tables: Mapping[str, TypedTable]) -> JobSpec:

@@ -39,8 +39,8 @@ Op = TypeVar("Op", bound=Operator)
 class Pace(enum.Enum):
     """When the results that later rows can revise are given."""
 
-    WHOLE = enum.auto()  # at a flush, computed all at once. Until then each step holds what it has.
-    FLUSH = enum.auto()  # at a flush, the groups that have changed
+    WHOLE = enum.auto()  # at the end of a run, all at once. Until then each step holds what it has.
+    FLUSH = enum.auto()  # at the end of a run, the groups that have changed
     BATCH = enum.auto()  # after each batch, whatever has changed. A window counts once it closes.
     EARLY = enum.auto()  # the same for a query that is one GROUP BY, whose open windows count too
 
@@ -58,9 +58,7 @@ class Amendment(enum.Enum):
 @dataclass(frozen=True)
 class Mode:
     pace: Pace = Pace.FLUSH
-    retracts: bool = (
-        False  # a `Changelog` gives net deletes and inserts; else a row takes the place of any with its key
-    )
+    retracts: bool = False  # a `Changelog` gives net deletes and inserts
     amendment: Amendment = Amendment.NONE
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..checkpoint import outbox, provisional
+from ..checkpoint.progress import Span
 from ..checkpoint.transaction import Transaction
 from ..errors import row_failures
 from ..operators.changelog import Changelog
@@ -17,45 +18,46 @@ def amend(run: Run, sieve: Sieve | None, first: int, ending: Ending | None = Non
 
     Provisional results give way no later than final ones come, so a sink never has a row in both forms.
     """
-    store, mode = run.store, run.job.result.mode
-    progress, is_whole = store.progress, mode.pace is Pace.WHOLE
+    mode, tx = run.job.result.mode, Transaction(run.store, sieve=sieve)
+    progress, is_whole, has_final = tx.progress, mode.pace is Pace.WHOLE, tx.progress.produced > first
     if mode.amendment is Amendment.NONE and not is_whole:
-        progress.provisional_from = None  # a file that has turned from a result to its updates keeps that
-        return
-    tx, has_final = Transaction(store, sieve=sieve), progress.produced > first
-    gives_open = ending is Ending.PROVISIONAL or (is_whole and ending is Ending.FINAL)
-    will_give = run.job.options.ending is Ending.PROVISIONAL and not run.job.options.follow
-    if gives_open:
-        is_due = has_final or tx.cursor(provisional.NAME).get("emitted") != progress.batch
-    else:
-        is_due = provisional.are_out(progress) and not is_whole and bool(has_final or ending or not will_give)
-    if not is_due:
-        return
-    # A sink that can delete is kept up to date until the run ends, so that it does not lose rows and get them back.
-    gives_open |= will_give and not ending and mode.amendment is Amendment.RETRACT
-    with row_failures():
-        _give(run, tx, first, gives_open=gives_open)
-        tx.settle()
-    tx.cursor(provisional.NAME)["emitted"] = progress.batch if gives_open else -1
-    record(store, tx)
+        progress.provisional_from = None  # a file that turns from a result to its updates keeps that
+    elif ending is Ending.PROVISIONAL or (ending and is_whole):
+        if has_final or tx.cursor(provisional.NAME).get("emitted") != progress.batch:
+            _replace(run, tx, first, gives_open=True)
+    elif provisional.are_out(progress) and not is_whole:
+        if ending or not run.job.spec.ends_provisionally:
+            _replace(run, tx, first, gives_open=False)
+        elif has_final:  # a sink that can delete is kept up to date, so that it does not lose rows and get them back
+            _replace(run, tx, first, gives_open=mode.amendment is Amendment.RETRACT)
 
 
-def _give(run: Run, tx: Transaction, first: int, *, gives_open: bool) -> None:
+def _replace(run: Run, tx: Transaction, first: int, *, gives_open: bool) -> None:
     """Put the open results, or none, in the place of the provisional ones."""
-    store, result, progress = run.store, run.job.result, tx.progress
-    amendment, current = result.mode.amendment, run.state.current(tx) if gives_open else None
-    rows = result.query(current) if current else None
-    if amendment is Amendment.ADD and not gives_open:
-        provisional.confirm(store, tx, first)
-    elif amendment in (Amendment.ADD, Amendment.RETRACT):
+    with row_failures():
+        current = run.state.current(tx) if gives_open else None
+        if run.job.result.mode.amendment is Amendment.ADD and not gives_open:
+            provisional.confirm(run.store, tx, first)
+        else:
+            _give(run, tx, first, run.job.result.query(current) if current else None)
+        tx.settle()
+    tx.cursor(provisional.NAME)["emitted"] = tx.progress.batch if gives_open else -1
+    record(run.store, tx)
+
+
+def _give(run: Run, tx: Transaction, first: int, rows: str | None) -> None:
+    mode, progress = run.job.result.mode, tx.progress
+    if mode.amendment in (Amendment.ADD, Amendment.RETRACT):
         changes = rows and _as_changes(run, tx, rows)
-        provisional.exchange(store, tx, first, changes, retracts=amendment is Amendment.RETRACT)
-    else:
-        if amendment is Amendment.CUT:
-            start = run.job.record.sink_from if result.mode.pace is Pace.WHOLE else progress.provisional_from
-            provisional.cut(progress, start, first)
-            progress.provisional_from = progress.produced if rows else None
-        outbox.append(store, rows, None, replaces=amendment is Amendment.REPLACE)
+        provisional.exchange(run.store, tx, first, changes, retracts=mode.amendment is Amendment.RETRACT)
+        return
+    final_end = progress.produced
+    outbox.append(run.store, rows, None, replaces=mode.amendment is Amendment.REPLACE)
+    if mode.amendment is Amendment.CUT:
+        start = run.job.record.sink_from if mode.pace is Pace.WHOLE else progress.provisional_from
+        if start is not None and start < first:
+            progress.cuts.append(Span(start, first))
+        progress.provisional_from = final_end if progress.produced > final_end else None
 
 
 def _as_changes(run: Run, tx: Transaction, rows: str) -> str:
