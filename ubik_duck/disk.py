@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
+import signal
+import sys
 from collections.abc import Iterator
 
 from .errors import UbikError
@@ -70,3 +73,16 @@ def is_in_use(error: Exception) -> bool:
 
 def absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
+
+
+def is_being_written(file: int) -> bool:
+    """Return whether some process has a file open for writing. Only Linux tells, and only the file's owner or root."""
+    if sys.platform != "linux":
+        return False
+    try:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which a writer's arrival sends, and which ends no process
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN
+    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False

@@ -264,7 +264,7 @@ def test_what_arrow_casts_the_sql_reads_alike(kind, monkeypatch):
     assert {cells[line]: expected.get(line) for line in got} == {cells[line]: value for line, value in got.items()}
 
 
-@pytest.mark.parametrize("module", {None, compiled}, ids=bool)
+@pytest.mark.parametrize("module", dict.fromkeys([None, compiled]), ids=bool)
 @pytest.mark.parametrize("spacing", [1, 30, 64, 200])
 def test_line_breaks_are_found_at_any_spacing(spacing, module, monkeypatch):
     monkeypatch.setattr(grammar, "compiled", module)

@@ -6,7 +6,7 @@ import random
 import duckdb
 import pytest
 from support import append, at, every, read_ndjson, refusal, run_rows, sinks
-from support.jobs import LAST, SUMS, TOP_TWO, UNPAID, Job, TableJob, follow_until
+from support.jobs import LAST, SUMS, TOP_TWO, UNPAID, Job, OutTable, TableJob, follow_until
 from support.postgres import PostgresTable
 from support.suites import cron
 from support.suites.changes import LAYERS
@@ -257,3 +257,64 @@ def test_a_table_in_memory_ends_though_it_is_followed(tmp_path):
     stream = ubik_duck.stream(MINUTES, rows, follow=True, checkpoint=tmp_path / "job.duckdb")
     assert "are provisional" in stream.explain()
     assert [batch.to_pylist() for batch in stream] == [[{"m": 0, "n": 1}]]
+
+
+@pytest.mark.filterwarnings("ignore:The end of")
+def test_a_last_line_is_taken_once_its_writer_is_done(tmp_path):
+    source = tmp_path / "e.csv"
+
+    def total():
+        return run_rows("SELECT sum(v) FROM e", source, checkpoint=tmp_path / "job.duckdb")
+
+    with open(source, "w") as file:
+        print("v\n1\n2", end="", file=file, flush=True)
+        assert total() == [(1,)]
+        file.write("0")
+    assert total() == []
+    os.utime(source, (0, 0))
+    assert total() == [(21,)]
+
+
+@pytest.mark.parametrize("on_error", ["fail", "skip"])
+def test_a_window_that_is_partly_read_may_fail(on_error, tmp_path):
+    sql = "SELECT (1 / (count(*) - 1))::INT AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)"
+    job = Minutes(tmp_path, sql, to=(table := OutTable(tmp_path / "out.duckdb")).to, on_error=on_error)
+    job.run(0, 1)
+    job.run(60, 61, batch_rows=1)
+    assert table.rows() == [(1,), (1,)] and job.stream().stats.bad_row == 0
+
+
+@pytest.mark.parametrize("kind", ["parquet", "table"])
+def test_a_provisional_row_that_the_sink_refuses_gives_way_to_a_later_one(kind, tmp_path):
+    sink, sql = sinks.DuckTable(tmp_path), MINUTES.replace(" AS n", " AS n, repeat('x', 300 * (n % 2))||'y' AS p")
+    if kind == "parquet":
+        sink.options = sinks.Parquet(tmp_path).options | {"partition_by": "p"}
+    else:
+        OutTable(sink.path).run("CREATE TABLE out (m BIGINT, n BIGINT, p VARCHAR CHECK (p = 'y'))")
+    job = Minutes(tmp_path, sql, **sink.options)
+    job.run(0, 1, 60, 61)
+    refusal("BAD_ROW", job.run, 62)
+    job.run(63)
+    held = f"FROM '{tmp_path}/out/*/*.parquet'"
+    rows = duckdb.sql(held).fetchall() if kind == "parquet" else OutTable(sink.path).rows()
+    assert sorted(rows) == [(0, 2, "y"), (1, 4, "y")]
+
+
+@pytest.mark.filterwarnings("ignore:.*only appends")
+def test_following_adds_only_the_groups_that_change_to_a_whole_result(tmp_path):
+    job = Job(tmp_path, SUMS, to=tmp_path / "totals.csv")
+    append(job.source, [{"k": "a", "v": 1}, {"k": "b", "v": 1}])
+    job.stream().run()
+    append(job.source, [{"k": "a", "v": 5}])
+    with job.stream(follow=True) as stream:
+        follow_until(stream, 3)
+    assert (tmp_path / "totals.csv").read_text().split() == ["k,s", "a,1", "b,1", "a,6"]
+
+
+@pytest.mark.filterwarnings("ignore:The column v")
+def test_a_folder_that_is_written_anew_takes_wider_types(tmp_path):
+    job = Job(tmp_path, SUMS, to=f"parquet://{tmp_path}/out")
+    for value in (1, 1.5):
+        append(job.source, [{"k": "a", "v": value}])
+        job.stream().run()
+    assert duckdb.sql(f"FROM '{tmp_path}/out/*.parquet'").fetchall() == [("a", 2.5)]

@@ -91,7 +91,7 @@ def withdraw(store: Store, withdrawn: Sequence[int]) -> None:
 
     progress.replaces_from = progress.replaces_from and moved(progress.replaces_from)
     progress.provisional_from = progress.provisional_from and moved(progress.provisional_from)
-    progress.cuts = [Span(*map(moved, span)) for span in progress.cuts]
+    progress.cuts = [Span(moved(start), moved(end)) for start, end in progress.cuts if moved(start) < moved(end)]
 
 
 def truncate(store: Store, first: int) -> None:

@@ -16,7 +16,7 @@ from .progress import Progress
 from .store import Store
 from .transaction import Transaction
 
-NAME = "recompute_1"  # of the cursor, which has the batch as of which they were `emitted`
+NAME = "recompute_1"  # their id in the stored format. Its cursor has the batch as of which they were `emitted`.
 _TABLE = f"{NAME}_shown"
 
 

@@ -97,14 +97,19 @@ class Emission:
         return Pace.EARLY if self.updates and (self.options.follow or not self.is_relation) else Pace.FLUSH
 
     def _retracts(self, pace: Pace) -> bool:
-        result, planned = self._result, self.planned
+        result = self._result
         if pace in (Pace.WHOLE, Pace.BATCH):
             return pace is Pace.BATCH and bool(result.upsert)
-        if not (result.upsert or (self.updates and planned.result.places(result.unique_key) is not None)):
-            return False
-        wants_tombstones = self._is_mirrored and result.loses_groups and self.options.emit != "updates"
-        mirrors_having = result.drops_groups if self.into_table else wants_tombstones and self.options.checkpoint
-        return bool(mirrors_having or (self.is_provisional and self._has_waiting_input))
+        has_key = result.upsert or (self.updates and self.planned.result.places(result.unique_key) is not None)
+        return bool(has_key) and (self._mirrors_having or (self.is_provisional and self._has_waiting_input))
+
+    @property
+    def _mirrors_having(self) -> bool:
+        """Whether the sink must lose a group that stops passing HAVING. A topic does unless the user asks for updates."""
+        if self.into_table:
+            return self._result.drops_groups
+        may_send_tombstones = bool(self.options.checkpoint) and self.options.emit != "updates"
+        return self._is_mirrored and self._result.loses_groups and may_send_tombstones
 
     @property
     def _has_waiting_input(self) -> bool:
@@ -157,6 +162,11 @@ class Emission:
         is_unkeyed = plan.aggregate and not plan.window and (plan.result.key_columns is None or has_subtotals)
         is_replaced = (is_unkeyed and self.into_table) or (self.changes and self._cuts)
         return self.emit != "changes" and bool(self._result.blocking or is_replaced)
+
+    @property
+    def rewrites_all(self) -> bool:
+        """Whether each run writes its file or its folder anew."""
+        return self.emits_whole and self._cuts
 
     def revision(self, *, has_deletes: bool) -> Revision:
         """Return what some results do to earlier ones. They may have deletes just to amend provisional ones."""

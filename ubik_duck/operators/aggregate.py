@@ -113,6 +113,8 @@ class GroupAggregate(Operator):
     def _merge_and_emit(self, tx: Transaction, given: Delta, partials: Partials) -> Delta:
         self._count_batch(tx, given)
         tx.later(lambda: self._store(tx, partials))
+        if self.holds and tx.cause is Cause.FLUSH:  # the whole result is given, so later updates go on from here
+            tx.cursor(self.name)["emitted"] = self._batch(tx)
         is_asked = tx.cause in (Cause.FLUSH, Cause.RESTATE) and self.trigger is not Trigger.NEVER
         is_due = is_asked or (self.trigger is Trigger.ON_CHANGE and partials)
         return Delta(self._changed(tx, self._state(tx, partials)) if is_due else None)

@@ -28,8 +28,10 @@ def amend(run: Run, sieve: Sieve | None, first: int, ending: Ending | None = Non
     elif provisional.are_out(progress) and not is_whole:
         if ending or not run.job.spec.ends_provisionally:
             _replace(run, tx, first, gives_open=False)
-        elif has_final:  # a sink that can delete is kept up to date, so that it does not lose rows and get them back
-            _replace(run, tx, first, gives_open=mode.amendment is Amendment.RETRACT)
+        elif has_final:
+            # A sink that can delete is kept up to date, so that it does not lose rows and get them back. But not
+            # once a row has failed, as one of a window that is only partly read may.
+            _replace(run, tx, first, gives_open=mode.amendment is Amendment.RETRACT and not sieve)
 
 
 def _replace(run: Run, tx: Transaction, first: int, *, gives_open: bool) -> None:

@@ -22,7 +22,7 @@ _REASONS = {
 }
 _FORCED_BY = {
     "rewind": "results that were emitted before the rewind",
-    "flush": "a flush; leave out flush=True (--flush) while more rows are to come",
+    "flush": "a flush, as by --flush or at the end of any run of an earlier release",
     "idle_timeout": "idle_timeout; a longer one would have kept them",
 }
 _PER_FILE = "If each file is in order by itself, use watermark_per='file' (--watermark-per file)."

@@ -6,11 +6,11 @@ import contextlib
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..checkpoint import outbox
-from ..checkpoint.progress import REFUSED, Progress
+from ..checkpoint.progress import REFUSED, Progress, Span
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.files.text_sink import TextFile
 from ..connectors.retry import SINK_RETRIES, Outage
@@ -188,11 +188,13 @@ class Deliverer:
         is_mirror = not job.target.only_appends(job.result.key_columns)
         keys = job.result.key_columns if is_mirror and self._revision is Revision.BY_KEY else None
         numbers, texts = [self._given + place for place in places], None
-        withdrawn = outbox.overtaken(store, numbers, keys) if is_mirror else []
+        withdrawn = outbox.overtaken(store, numbers, keys) if is_mirror else _among(numbers, store.progress.cuts)
         if not withdrawn:
             rows = page.results.with_op(page.deletes) if self._has_deletes else page.results
             texts = as_texts(replace(rows, table=rows.table.take(integers(places))))
-            if not job.skips and is_mirror and job.emission.changes and not self._has_read_all:
+            is_revised = is_mirror and (job.emission.changes or job.result.mode.amendment is Amendment.RETRACT)
+            may_be_mended = is_revised or _among(numbers, store.progress.provisional)
+            if not job.skips and may_be_mended and not self._has_read_all:
                 return False
             if not job.skips:
                 fix = f"{_WAITS} {refused.hint}".strip() if store.path else refused.hint
@@ -241,7 +243,7 @@ class Deliverer:
             appended = Delivery(
                 progress.id, first, self._as_read(page), receipt, revision=revision, has_refused=has_refused
             )
-            is_provisional = any(span.start <= first < span.end for span in progress.provisional)
+            is_provisional = bool(_among([first], progress.provisional))
             return replace(appended, is_provisional=is_provisional).counted_from(job.record.sink_from)
         end = first + len(page.results.table)
         has_tombstones = not job.emission.into_table and first < end and self._has_deletes
@@ -334,7 +336,7 @@ class Deliverer:
 
     def warnings(self) -> list[str]:
         said, progress, target = [], self._store.progress, self._job.target
-        if self._was_retyped and target and target.kind == "parquet":
+        if self._was_retyped and target and target.kind == "parquet" and not self._job.emission.rewrites_all:
             said.append("A result's type has changed, and earlier files keep the old: read them with union_by_name.")
         is_over = self._has_ended or self._stop.is_set()
         if is_over and self._sink and not self._store.path and (lost := progress.produced - progress.delivered):
@@ -344,3 +346,7 @@ class Deliverer:
     def close(self) -> None:
         if self._sink:
             self._sink.close()
+
+
+def _among(numbers: Iterable[int], spans: Sequence[Span]) -> list[int]:
+    return [number for number in numbers if any(start <= number < end for start, end in spans)]

@@ -92,9 +92,8 @@ def _renew_results(job: JobPlan, store: Store) -> None:
     is_live = any(each.trigger is Trigger.ON_CHANGE for each in plan.operators(GroupAggregate))
     is_mirrored = emission.into_table and emission.changes
     tx.cursor(provisional.NAME).clear()
-    if emission.emits_whole:
-        return
-    if is_live or job.result.retracts or (is_mirrored and progress.produced > job.record.sink_from):
+    is_shown = is_mirrored and progress.produced > job.record.sink_from
+    if not emission.emits_whole and (is_live or job.result.retracts or is_shown):
         if job.target and progress.produced > progress.delivered:
             # The sink may already have the delivery that waits, so the new results must not join that one.
             end = min(progress.produced, outbox.delivery_end(progress, progress.delivered))

@@ -113,7 +113,7 @@ def _keeps_results(job: JobPlan, stream: Input, fit: Fit) -> bool:
     if plan.result.names != job.result.names:
         return False
     retyped = {i for i, (old, new) in enumerate(zip(job.result.types, plan.result.types, strict=True)) if old != new}
-    return not job.target or job.target.can_retype(retyped, plan.result.key_columns or ())
+    return not job.target or job.emission.rewrites_all or job.target.can_retype(retyped, plan.result.key_columns or ())
 
 
 def bad_row_error(job: JobPlan, stream: Input, result: ChunkResult, wider: Schema) -> UbikError:

@@ -148,6 +148,7 @@ def _drop_strays(times: np.ndarray, reached: int) -> int:
     def greatest_before(counted: np.ndarray) -> np.ndarray:
         return np.maximum.accumulate(np.concatenate([[reached], np.where(counted, known, NO_TIME)]))[:-1]
 
+    # A time that the next one reaches always counts, and so does one within a day of such a time. Few are left to try.
     is_doubtful = (known > nexts) & (known > greatest_before(known <= nexts) + DAY)
     doubtful = (each[is_doubtful].tolist() for each in (rows, known, nexts, greatest_before(~is_doubtful)))
     for row, time, following, before in zip(*doubtful, strict=True):

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from ... import disk
 from ...errors import UbikError
 from ...formats import text
 from ...formats.compression import Seekable, Sequential, file_stream
@@ -32,6 +33,7 @@ from .watching import Watcher
 _PAUSE_FACTOR = 50  # a pause is so many times as long as the listing before it, which matters in a large folder
 _RANGES = (3,)  # how many chunks long the stretches are that workers read for themselves
 _RANGES_FOR_SHARDS = (12, 3, 1)  # longer first, as each costs the driver some messages
+_SETTLING_SECONDS = 60  # after which a last line that has not grown counts as whole
 _FRESH_SECONDS = 1.0  # for so long after a scan, a file that had nothing new counts as read to its end
 
 
@@ -59,8 +61,10 @@ class Files(path_columns.NamedFiles):
         for path, rows in contents.to_sample(files).items():
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
                 try:
-                    raw = Seekable(file.fileno())
-                    payloads = self._reader.samples(file, raw, log_of(path), self._ending(False), rows=rows)
+                    raw, ending = Seekable(file.fileno()), self._ending(False)
+                    if ending == "if whole" and not self._may_go_on(file, raw, Entry(path, 0)):
+                        ending = "take"
+                    payloads = self._reader.samples(file, raw, log_of(path), ending, rows=rows)
                     yield from ((payload, path) for payload in payloads)
                 except (pa.ArrowException, OSError) as error:
                     self._unreadable(path, error)
@@ -198,6 +202,13 @@ class Files(path_columns.NamedFiles):
                 label, first_line, seeks = layout.label(entry.path), layout.first_line, isinstance(stream, Seekable)
                 if tracker and not seeks and not entry.offset:
                     entry.offset = tracker.already_read(entry, raw)
+                # Only JSON shows whether a line is whole.
+                if (
+                    ending == "if whole"
+                    and (layout.dialect or layout.is_plain)
+                    and not self._may_go_on(file, stream, entry)
+                ):
+                    ending = "take"
                 pieces = self._text(stream, layout, entry, ending, most_rows)
             for payload, offset in pieces:
                 is_first = not entry.offset
@@ -210,6 +221,19 @@ class Files(path_columns.NamedFiles):
         except (pa.ArrowException, OSError, UnicodeError) as error:
             self._unreadable(entry.path, error)
 
+    def _may_go_on(self, file: BinaryIO, stream: Seekable | Sequential, entry: Entry) -> bool:
+        """Return whether a last line with no line break may be half written. A superseded or compressed file is finished."""
+        if self._options.follow or isinstance(stream, Sequential):
+            return False
+        if self._options.ending is Ending.HELD:
+            return True
+        if stream.peek(stream.size() - 1, 1) == b"\n":
+            return False
+        has_just_grown = entry.offset and time.time() - stream.modified() / 1e9 < _SETTLING_SECONDS
+        return bool(has_just_grown and stream.peek(entry.offset - 1, 1) == b"\n") or disk.is_being_written(
+            file.fileno()
+        )
+
     def _text(
         self,
         stream: Seekable | Sequential,
@@ -219,13 +243,7 @@ class Files(path_columns.NamedFiles):
         most_rows: int | None,
     ) -> Iterator[tuple[Payload, int]]:
         offset = max(entry.offset, layout.start)
-        edge = stream.peek(offset - 1, 3) if entry.offset else b""
-        # Only JSON shows whether a line is whole. Other text waits if more is to come, or has come after a line break.
-        is_growing = self._options.ending is Ending.HELD or edge[:1] == b"\n"
-        is_finished = self._options.follow or isinstance(stream, Sequential) or not is_growing
-        if ending == "if whole" and (layout.dialect or layout.is_plain) and is_finished:
-            ending = "take"
-        if entry.offset and edge[:1] != b"\n":
+        if entry.offset and (edge := stream.peek(offset - 1, 3))[:1] != b"\n":
             # The last row was taken without its line break. That must come next, and is no line of its own.
             if isinstance(layout.grammar, Delimited) and edge[1:2] not in b"\r\n":
                 raise changed(entry.path)

@@ -95,7 +95,7 @@ class ParquetFiles(Sink):
         """Note the files that are to go. A crash may have come after only some had."""
         self._void = [file for first, sizes in found.items() if first >= start for file in sizes]
         held = _measured(found.values())
-        files, size = (delivery.receipt.get(name) or count for name, count in held.items())
+        files, size = (delivery.receipt.get(name) or count for name, count in held.items())  # if they were counted
         is_own = held["files"] < files or (held["files"], held["bytes"]) == (files, size)
         return Holding.ALL_BEFORE if is_own and all(first < delivery.first for first in found) else Holding.MORE
 
