@@ -9,8 +9,8 @@ PARTS = {
     part.__name__: part
     for part in (
         *(speed.speed, speed.dirty, speed.suffix, costs.startup, costs.latency),
-        *(costs.memory, costs.windows, costs.state, live.live, live.updates, kafka.kafka, kafka.avro, on_ray.ray),
-        *(join.join, postgres.postgres, readers.readers, race.nexmark),
+        *(costs.memory, costs.windows, costs.state, live.live, live.updates, live.again, kafka.kafka, kafka.avro),
+        *(on_ray.ray, join.join, postgres.postgres, readers.readers, race.nexmark),
     )
 }
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 import statistics
 import tempfile
@@ -35,6 +36,30 @@ def updates(args):
     for name in (*CHANGING, FINAL[0]):
         few, many = (_seconds_for_ten_rows(data.workloads()[name][0], keys) for keys in (10_000, args.rows))
         print(f"| {name} | {few * 1000:.0f} ms | {many * 1000:.0f} ms | {many / few:.1f}x |", flush=True)
+
+
+def again(args):
+    """A run from cron that finds 1,000 new rows, each of which is a result of its own."""
+    few, many = 10_000, args.rows // 5
+    print(f"| Sink | watermark_delay | {few:,} results so far | {many:,} |\n|---|---|---|---|")
+    for to, delay in itertools.product(("{}/out.csv", "parquet://{}/out", "duckdb://{}/out.duckdb/out"), ("5s", None)):
+        times = (f"{_seconds_for_next_run(to, delay, results):.2f} s" for results in (few, many))
+        print(f"| {to.format('.')} | {delay or 'none'} | {' | '.join(times)} |", flush=True)
+
+
+def _seconds_for_next_run(to, delay, results):
+    sql = "SELECT window_start, k, count(*) AS n FROM e GROUP BY k, TUMBLE(ts, INTERVAL 1 MINUTE)"
+    rows = "SELECT TIMESTAMP '2026-01-01' + to_milliseconds(100 * i) AS ts, i % 600 AS k FROM range({}, {}) r(i)".format
+    with tempfile.TemporaryDirectory(dir=data.CACHE) as folder:
+        os.mkdir(source := f"{folder}/rows")
+        options = {"checkpoint": f"{folder}/job.duckdb", "to": to.format(folder), "watermark_delay": delay}
+
+        def run(start, end):
+            generated(f"{source}/{start:09}.ndjson", rows(start, end))
+            return clocked(lambda: ubik_duck.stream(sql, source, **options).run())
+
+        run(0, results)
+        return statistics.median(run(start, start + 1000) for start in range(results, results + 3000, 1000))
 
 
 def _seconds_for_ten_rows(sql, keys):

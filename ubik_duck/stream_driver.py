@@ -55,8 +55,9 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
 
 def _restate(run: Run, sieve: Sieve | None) -> None:
     """Emit the whole result. For a job that turns to changes, that takes the place of all that it gave before."""
-    with results_commit(run, sieve) as progress:
-        if run.job.emission.turns_to_changes:
+    turns = run.job.emission.turns_to_changes  # and then the open results stay until the next commit
+    with results_commit(run, sieve, Ending.PROVISIONAL if turns else None) as progress:
+        if turns:
             progress.replaces_from = progress.produced
             provisional.forget(Transaction(run.store))
             run.store.record_emit("changes")

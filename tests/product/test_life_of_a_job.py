@@ -66,7 +66,7 @@ def test_the_sink_is_duckdbs_answer_over_the_rows_that_were_not_late(tmp_path):
     (tmp_path / "query.sql").write_text(MINUTES.format(window=TUMBLE, more=", max(v) AS most"))
     assert "--evolve" in ubik("--job", tmp_path / "job.toml").stderr
     with running(tmp_path, "--evolve", ending=signal.SIGTERM):
-        send([*events(91, 150), {"ts": "2136-01-01 00:00:00", "id": -1, "k": 0, "v": 1}])
+        send([*events(91, 150), *[{"ts": "2136-01-01 00:00:00", "id": -1, "k": 0, "v": 1}] * 2])
         wait_until(lambda: "ubik rewind" in (tmp_path / "stderr").read_text())
         send(late := events(154, 200))
         wait_for_all()

@@ -318,3 +318,18 @@ def test_a_folder_that_is_written_anew_takes_wider_types(tmp_path):
         append(job.source, [{"k": "a", "v": value}])
         job.stream().run()
     assert duckdb.sql(f"FROM '{tmp_path}/out/*.parquet'").fetchall() == [("a", 2.5)]
+
+
+@pytest.mark.parametrize("sql", [MINUTES, f"{MINUTES} ORDER BY n, m LIMIT 5"])
+def test_following_a_backfill_keeps_the_windows_that_all_partitions_have_passed(sql, tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    for name in "ab":
+        append(logs / f"{name}.ndjson", map(at, [0, 60, 120]))
+    table = OutTable(tmp_path / "out.duckdb")
+    options = {"checkpoint": tmp_path / "job.duckdb", "to": table.to, "watermark_per": "file"}
+    ubik_duck.stream(sql, logs, **options).run()
+    with ubik_duck.stream(sql, logs, follow=True, **options) as stream:
+        for _ in stream._live():
+            assert table.current()[:2] == [(0, 2), (1, 2)]
+            if len(table.current()) == 2:
+                break

@@ -71,6 +71,10 @@ class PartitionState:
     writer: str = ""  # of the chunk that had the greatest time
     jump: TimeJump | None = None  # the last
 
+    def passed(self, delay: int | None) -> int:
+        """Return its watermark under a delay, which the run that read its last row may not have had."""
+        return self.watermark if delay is None else max(self.watermark, self.greatest - delay)
+
     def rewound(self, time: int) -> PartitionState:
         if self.watermark <= time:
             return self

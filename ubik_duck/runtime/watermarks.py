@@ -92,7 +92,9 @@ def advance(clock: WatermarkState, task: Task, decoded: Decoded) -> tuple[Waterm
     if TIME in decoded.table.column_names:
         state = _assign_watermarks(timed, state, task, clock.closed)
     partitions = clock.partitions | {chunk.partition: state}
-    passed = min((partitions.get(number, PartitionState()).watermark for number in task.active), default=NO_TIME)
+    passed = min(
+        (partitions.get(number, PartitionState()).passed(task.delay) for number in task.active), default=NO_TIME
+    )
     return replace(clock, partitions=partitions, next_lines=next_lines, closed=max(clock.closed, passed)), timed
 
 

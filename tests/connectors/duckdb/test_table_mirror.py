@@ -98,7 +98,7 @@ def test_a_backfill_can_be_followed(tmp_path, sql):
 @pytest.mark.long
 def test_a_backfill_over_windows_can_be_followed(tmp_path, cut):
     job = TableJob(tmp_path, f"FROM {MINUTES} ORDER BY s DESC {cut}")
-    before = job.run(("a", 1), ("b", 2), ("c", 3))
+    before = job.run(("a", 1), ("b", 2), ("c", 3), flush=True)
     assert job.follow() == before == job.answer()
     assert job.run(("a", 6), ("b", -2)) == job.answer()
 
