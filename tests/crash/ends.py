@@ -103,7 +103,7 @@ class AvroSink:
     def __init__(self, cluster, registry):
         self._topic = Topic(cluster, registry)
         self.servers = [cluster.broker, registry]
-        self.args = ["--to", self._topic.url, "--schema-registry", registry.url]
+        self.args = ["--to", self._topic.url]  # its source gives the registry
 
     def rows(self):
         time.sleep(0.3)  # the broker writes a transaction's marker after it has answered
