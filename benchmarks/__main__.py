@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import compare, costs, data, join, kafka, live, on_ray, postgres, readers, speed
+from . import compare, costs, data, join, kafka, live, on_ray, postgres, readers, speed, tpc
 from .nexmark import race
 
 PARTS = {
@@ -10,7 +10,7 @@ PARTS = {
     for part in (
         *(speed.speed, speed.dirty, speed.suffix, costs.startup, costs.latency),
         *(costs.memory, costs.windows, costs.state, live.live, live.updates, live.again, kafka.kafka, kafka.avro),
-        *(on_ray.ray, join.join, postgres.postgres, readers.readers, race.nexmark),
+        *(on_ray.ray, join.join, postgres.postgres, readers.readers, race.nexmark, tpc.tpch, tpc.tpcds),
     )
 }
 
@@ -20,6 +20,7 @@ parser.add_argument(
 )
 parser.add_argument("--rows", type=int, help="by default 10 million, and 5 million for nexmark")
 parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--queries", nargs="+", metavar="qN", help="of nexmark, tpch or tpcds; by default all")
 nexmark = parser.add_argument_group("nexmark", "What is not measured is shown as it was last measured with these rows.")
 nexmark.add_argument(
     "--engines",
@@ -28,7 +29,6 @@ nexmark.add_argument(
     default=race.USUAL_ENGINES,
     help=f"by default {', '.join(race.USUAL_ENGINES)}; with none, only the table is printed",
 )
-nexmark.add_argument("--queries", nargs="+", choices=race.QUERIES, default=list(race.QUERIES), metavar="qN")
 args = parser.parse_args()
 data.CACHE.mkdir(parents=True, exist_ok=True)
 if args.parts[:1] == ["compare"]:

@@ -6,7 +6,7 @@ from .duck import catalog
 from .errors import UbikError, unsupported
 from .operators.window_aggregate import WindowAggregate
 from .plan.output import Plan
-from .syntax import calls, tree
+from .syntax import calls, clock, tree
 from .syntax.parse import expression
 from .syntax.tree import Expr
 from .udaf import registry
@@ -47,11 +47,11 @@ def check_overlap(plan: Plan) -> None:
 def check_determinism(query: Expr, columns: set[str]) -> None:
     """Refuse what would differ on replay. `columns` are names that mean a column, not a keyword."""
     for node in query.walk():
-        if name := _differs(node, columns):
+        if not clock.is_in_condition(node) and (name := _differs(node, columns)):
             raise UbikError(
                 "DETERMINISM_NOT_SUPPORTED",
                 f"{name} would give another result when rows are replayed after a crash.",
-                "Use a value from the rows or a literal, or run without a checkpoint.",
+                "Use a value from the rows or a literal, or run without a checkpoint. now() may stand in a WHERE.",
             )
 
 

@@ -42,6 +42,13 @@ class RowFailure(UbikError):
         return RowFailure("RUNTIME_ERROR", message, hint)
 
 
+class NoRule(UbikError):
+    """No incremental rule takes a step. Users see this only if DuckDB cannot run the step either, as it has a window."""
+
+    def __init__(self, message: str, hint: str = "Compute the window in a subquery of its own.") -> None:
+        super().__init__("NOT_SUPPORTED", message, hint)
+
+
 def describe(error: BaseException) -> str:
     """Return an error's text on one line, without DuckDB's excerpt of SQL that the user never wrote."""
     text = str(error).split("\n\nLINE ")[0]

@@ -260,6 +260,7 @@ class Options:
         _one_of("final", "updates", "changes"),
         "final, updates for each changed group, or changes for inserts and deletes",
     )
+    early: bool = _option(_flag, "count open windows as they stand, and correct them until they close", False)
     schema: dict[str, str] | None = _option(_schema, "types of some or all columns: 'amount DOUBLE, ts TIMESTAMP'")
     format: str | None = _option(
         _one_of("ndjson", "json", "csv", "parquet", "lines", "avro", "protobuf"),
@@ -307,7 +308,7 @@ class Options:
 DECLARED = {option.name: option for option in dataclasses.fields(Options)}
 OF_A_STREAM = (
     "format", "csv", "schema", "watermark_delay", "max_skew", "idle_timeout", "watermark_per", "start", "kafka_config",
-    "schema_registry", "on_error", "batch_rows",
+    "schema_registry", "on_error", "batch_rows", "follow",
 )  # fmt: skip
 
 

@@ -31,7 +31,8 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
         while not run.is_over:
             batch = batcher.next_batch()
             try:
-                _commit(run, batch)
+                if batcher.needs_commit(batch):
+                    _commit(run, batch)
             except RowFailure as failure:
                 batcher.hold(batch, failure)
             if batch.ending is Pause.IDLE:
@@ -65,8 +66,6 @@ def _restate(run: Run, sieve: Sieve | None) -> None:
 
 
 def _commit(run: Run, batch: Batch) -> None:
-    if not batch.parts:
-        return
     began = monotonic()
     progress = run.attempt(lambda sieve: _write(run, sieve, batch))
     progress.commit_seconds = monotonic() - began  # the next commit stores it

@@ -20,7 +20,7 @@ FLINK_CHECK_ROWS = 200_000
 def nexmark(args):
     for engine in args.engines:
         runs = {"ubik-duck": _ours, "duckdb": _one_shot}.get(engine, _flink)
-        for name, timing in runs(engine, args.queries, args.rows, args.repeats):
+        for name, timing in runs(engine, args.queries or list(QUERIES), args.rows, args.repeats):
             timings.save(args.rows, engine, name, timing)
             print(engine, name, timing, file=sys.stderr, flush=True)
     timings.print_table(args.rows, QUERIES)

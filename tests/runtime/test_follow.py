@@ -249,3 +249,23 @@ def test_stdin_is_live_and_a_closed_stdout_is_quiet():
         process.stdout.close()
         process.stdin.write('{"v": 2}\n')
         assert (process.wait(20), process.stderr.read()) == (0, "")
+
+
+def test_history_holds_no_watermark_back_once_it_is_read(tmp_path):
+    history, live = (
+        append(tmp_path / "old.ndjson", [at(12), at(1), at(3)]),
+        append(tmp_path / "new.ndjson", [at(15), at(21)]),
+    )
+    sql = TENS.replace("FROM e", "FROM (FROM history UNION ALL FROM live)")
+    options = {"streams": {"history": {"source": history, "follow": False}, "live": live}, "follow": True}
+    with ubik_duck.stream(sql, checkpoint=tmp_path / "job.duckdb", **options) as stream:
+        assert take(batches := iter(stream), 2) == [{"s": 0, "n": 2}, {"s": 10, "n": 2}]
+        append(live, [at(30)])
+        assert take(batches, 1) == [{"s": 20, "n": 1}]
+    append(history, [at(4)])
+    refusal("LATE_ROW", list, ubik_duck.stream(sql, checkpoint=tmp_path / "job.duckdb", **options))
+
+
+def test_a_stream_follows_only_if_its_job_does(tmp_path):
+    streams = {"e": {"source": append(tmp_path / "e.ndjson", values(1)), "follow": True}}
+    assert "follow=True" in refusal("USAGE", ubik_duck.stream, VALUES, streams=streams).hint

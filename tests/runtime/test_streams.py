@@ -128,7 +128,7 @@ def test_the_plugin_takes_streams(streams):
         ("USAGE", "same name", {"pay": [], "PAY": []}, {}),
         ("USAGE", "must be a dict", ["pay"], {}),
         ("USAGE", "pay: Its dict has no source", {"pay": {"k": [1]}}, {}),
-        ("USAGE", "follow is an option of the whole job", {"pay": {"source": [], "follow": True}}, {}),
+        ("USAGE", "early is an option of the whole job", {"pay": {"source": [], "early": True}}, {}),
         ("USAGE", "Did you mean max_skew?", {"pay": {"source": [], "maxskew": "1s"}}, {}),
         ("USAGE", "pay: Invalid kafka_config: ", {"pay": {"source": [], "kafka_config": "password=hunter2"}}, {}),
         ("USAGE", "Only one stream can read stdin", {"orders": "-", "pay": "-"}, {}),

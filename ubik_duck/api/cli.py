@@ -138,8 +138,6 @@ def _settings(args: argparse.Namespace, parser: _Parser, secrets: Secrets) -> di
         from .job_file import read_job
 
         settings = read_job(args.job, settings, secrets)
-    if "source" not in settings and not settings["streams"]:
-        parser.error("the job needs a source" if args.job else "the following arguments are required: --from")
     if ("query" in settings) == ("query_file" in settings):
         parser.error("give the query, or -f FILE, but not both")
     if settings.setdefault("output", _OUTPUTS[0]) not in _OUTPUTS:
@@ -299,7 +297,7 @@ def _run_job(argv: Sequence[str], signals: _Signals, secrets: Secrets) -> None:
     if settings["output"] == "csv" and not options.to:  # it applies to stdout, so the job must not call it unused
         options = dataclasses.replace(options, escape_formulas=None)
     job = plan_job(_query(settings, parser), settings.get("source"), settings["streams"], options)
-    if caution := cautions.about_appending(job):
+    for caution in cautions.about_plan(job):
         warn(caution)
     with Stream(job) as planned:
         if args.explain:

@@ -47,7 +47,7 @@ def facts(job: JobPlan) -> list[tuple[str, str]]:
         ("state", _state(job, working)),
         *_shards(job),
         ("emits", _emits(job)),
-        *([("open results", _AMENDMENTS[job.result.mode.amendment])] if _gives_open(job) else []),
+        *_open_results(job),
         ("result", _columns(zip(job.result.names, job.result.types, strict=True))),
         ("checkpoint", job.options.checkpoint or "none"),
         ("to", job.target.name if job.target else "the caller"),
@@ -89,6 +89,8 @@ def _timed(job: JobPlan) -> list[Input]:
 def _state(job: JobPlan, operators: list[Operator]) -> str:
     if growing := [each.name for each in operators if each.retention is Retention.UNBOUNDED]:
         return f"unbounded, in {commas(growing)}"
+    if job.plan.graph.reads_clock:
+        return "bounded: it is freed as time passes"
     if delays := [stream.delay for stream in _timed(job)]:
         until = "until the flush" if job.options.ending is Ending.FINAL else "without a watermark_delay"
         return f"unbounded {until}" if None in delays else "bounded: it is freed as the watermark moves"
@@ -106,8 +108,12 @@ def _shards(job: JobPlan) -> list[tuple[str, str]]:
     return [("shards", f"{text}; not split: {commas(whole)}" if whole else text)]
 
 
-def _gives_open(job: JobPlan) -> bool:
-    return job.spec.ends_provisionally and job.result.mode.amendment is not Amendment.NONE
+def _open_results(job: JobPlan) -> list[tuple[str, str]]:
+    if (amendment := job.result.mode.amendment) is Amendment.RETRACT and job.options.early:
+        return [("open results", "are given after each batch as they stand, and corrected until they are final")]
+    return (
+        [("open results", _AMENDMENTS[amendment])] if job.spec.ends_provisionally and amendment in _AMENDMENTS else []
+    )
 
 
 def _emits(job: JobPlan) -> str:

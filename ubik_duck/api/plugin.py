@@ -159,7 +159,7 @@ def _plan_stream(number: int, arguments: str) -> str:
     with _checkpoint_lock:
         unread = [job := plan()]
     weakref.finalize(read, job.spec.close)
-    if caution := cautions.about_appending(job):
+    for caution in cautions.about_plan(job):
         warnings.warn(caution, stacklevel=2)
     return session.publish(_Rows(job.emission.heading, read, waits=options.follow))
 

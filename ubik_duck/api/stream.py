@@ -40,7 +40,7 @@ _NUMBER = re.compile(r"\d[\d,.]*")
 def stream(sql: str, source: Any = None, *, streams: Mapping[str, Any] | None = None, **options: Any) -> Stream:
     """Plan `sql` over `source` and the named `streams`. Nothing runs until the stream is read."""
     job = plan_job(sql, source, streams, parse_options(options))
-    if caution := cautions.about_appending(job):
+    for caution in cautions.about_plan(job):
         warnings.warn(caution, stacklevel=2)
     return Stream(job)
 

@@ -16,6 +16,7 @@ from ..duck.spool import LONG_LIST, Rows, spooled
 from .store import Store
 
 _MANY_ROWS = 10_000
+_CLOCK = "clock"  # the cursor's name
 _numbers = itertools.count()
 
 
@@ -69,6 +70,14 @@ class Transaction:
 
     def watermark(self, stream: str) -> int:
         return self.progress.streams[stream].clock.closed
+
+    @property
+    def time(self) -> int:
+        """The time of the commit, in microseconds. Only a job that compares rows with now() keeps it."""
+        return self.progress.cursors.get(_CLOCK, {}).get("time", 0)
+
+    def set_time(self, time: int) -> None:
+        self.cursor(_CLOCK)["time"] = max(time, self.time)
 
     def count(self, table: str) -> int:
         return self.progress.state_rows.get(table, 0)

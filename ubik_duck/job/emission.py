@@ -49,6 +49,8 @@ class Emission:
     def emit(self) -> str:
         if self.options.emit or self.stored_emit == "changes":
             return self.options.emit or "changes"
+        if self.options.early and not self.into_table:
+            return "changes"
         if not (self.options.follow and self.changes):
             return "final"
         # A job that began with updates goes on with them, and a mirror gets its deletes under either `emit`.
@@ -84,6 +86,9 @@ class Emission:
         return replace(mode, amendment=self._amendment(mode))
 
     def _pace(self) -> Pace:
+        if self.options.early and self.emit != "changes" and not self.into_table:
+            message = f"early corrects what it has given, and emit='{self.emit}' takes nothing back."
+            raise UbikError("USAGE", message, "Use emit='changes', or send the results to a table.")
         if self.emit == "changes":
             if self._result.flush_only:
                 raise self._result.flush_only

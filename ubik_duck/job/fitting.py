@@ -162,6 +162,9 @@ class _Guesser:
         self._query, self._samplers = query, samplers
         self._known = list(next(iter(settled.values()), ()))
         self._tried: set[Column] = set()
+        for key, sampler in samplers.items():
+            for name in query.columns_of(key) if sampler.is_blank else ():
+                sampler.assume(name)
 
     def learns_from(self, error: UbikError) -> bool:
         """Return whether the columns may be different now."""

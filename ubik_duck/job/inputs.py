@@ -14,11 +14,14 @@ import duckdb
 
 from ..checkpoint.progress import SOURCE
 from ..connectors.schemes import open_source
+from ..connectors.secrets import may_hold_password
 from ..connectors.source import STAR, Source
 from ..duck.quoting import commas, fold
 from ..duck.typed_table import collated_columns, collation_refusal
 from ..errors import UbikError
 from ..options import Options, parse_stream_options
+from ..syntax import addresses
+from ..syntax.parse import parse
 from ..syntax.query import Query
 
 
@@ -42,13 +45,14 @@ class Input:
     shared_types: Mapping[str, str]  # of a `schema` for several streams, which may name columns that this one lacks
     delay: int | None  # the watermark's, or None for no watermark
     label: str  # its name, if messages must tell it from other streams
+    is_history: bool  # it is read to its end once, in a job that follows
 
 
 def given_streams(source: Any, streams: Any) -> dict[str, Given]:
     """Return the streams that the user has given, by key."""
     if not isinstance(streams, Mapping | None) or not all(name and isinstance(name, str) for name in streams or ()):
         raise UbikError("USAGE", "streams must be a dict from names to sources.", "As in {'orders': 'orders.csv'}.")
-    given = {} if streams and source is None else {SOURCE: Given("", source)}
+    given = {} if source is None else {SOURCE: Given("", source)}
     for name, stream in (streams or {}).items():
         if twin := given.get(fold(name)):
             message = f"The streams {twin.name} and {name} have the same name, as SQL ignores case."
@@ -56,6 +60,20 @@ def given_streams(source: Any, streams: Any) -> dict[str, Given]:
         with about(name):
             given[fold(name)] = _with_overrides(name, stream) if isinstance(stream, Mapping) else Given(name, stream)
     return given
+
+
+def with_addresses(given: Mapping[str, Given], sql: str, tables: Collection[str]) -> dict[str, Given]:
+    """Return the streams with one for each path or address in the query, unless that only names the source."""
+    source, found = given[SOURCE].origin if SOURCE in given else None, dict(given)
+    for address in addresses.in_query(parse(sql), [*given, *tables]):
+        if "://" in address.path and may_hold_password(address.path):
+            message = "An address in FROM has a password, and a query's text is stored and shown."
+            raise UbikError("USAGE", message, "Write a plain name in FROM, and give the address in streams.")
+        is_source = isinstance(source, str | os.PathLike) and address.is_bare and os.fspath(source) == address.path
+        if not is_source:
+            with about(address.path):
+                found[address.key] = Given(address.path, address.path, parse_stream_options(address.options))
+    return found
 
 
 def _with_overrides(name: str, stream: Mapping[str, Any]) -> Given:
@@ -101,16 +119,24 @@ def open_inputs(
             name, own = given[key].name or spelling, dataclasses.replace(common, **given[key].overrides)
             with about(label := name if is_one_of_several else ""):
                 _refuse_collations(given[key].origin, query.mentioned(key))
+                if own.follow and not options.follow:
+                    hint = "Give the job follow=True (--follow), and follow false to each stream that is only history."
+                    raise UbikError("USAGE", "A stream cannot follow unless its job does.", hint)
                 star = {STAR} if query.mentioned(key) is None else set()
                 source = open_source(given[key].origin, own, own_files, query.names | star)
                 opened.callback(source.close)
                 _check_replayable(source, own)
-            inputs[key] = Input(key, name, source, own, shared_types, _delay(source, own, relation), label)
+            is_history = options.follow and not own.follow
+            delay = _delay(source, own, waits=relation or is_history)
+            inputs[key] = Input(key, name, source, own, shared_types, delay, label, is_history)
         opened.pop_all()
     return inputs
 
 
 def _no_such_stream(name: str, names: list[str]) -> UbikError:
+    if not names:
+        hint = f"Give one (--from SOURCE), or write a path in FROM, as in FROM '{name}.ndjson'."
+        return UbikError("USAGE", f"The query reads {name}, and no source is given.", hint)
     by_key = {fold(each): each for each in names}
     near = difflib.get_close_matches(fold(name), by_key, 1)
     hint = f"Did you mean {by_key[near[0]]}?" if near else "Add it to streams (--stream NAME=SOURCE), or to tables."
@@ -139,6 +165,6 @@ def _check_replayable(source: Source, options: Options) -> None:
         raise UbikError("USAGE", message, "Write the rows to a file or Kafka first, or leave checkpoint out.")
 
 
-def _delay(source: Source, options: Options, relation: bool) -> int | None:
-    waits_for_end = source.finite and not options.follow and (options.flush is not False or relation)
+def _delay(source: Source, options: Options, *, waits: bool) -> int | None:
+    waits_for_end = source.finite and not options.follow and (options.flush is not False or waits)
     return options.watermark_delay if options.watermark_delay is not None or waits_for_end else 0

@@ -18,7 +18,7 @@ from ..plan.planner import Planner
 from ..syntax import usage
 from ..syntax.query import Query
 from .fitting import Fitter
-from .inputs import Given, Input, check_names, open_inputs
+from .inputs import Given, Input, check_names, open_inputs, with_addresses
 from .refreshing import TableWatch
 
 
@@ -50,7 +50,11 @@ class JobSpec:
         if is_relation and options.to:
             message = "With a checkpoint, ubik_stream is a relation and takes no sink."
             raise UbikError("USAGE", message, "Use INSERT or COPY, or stream().")
+        if is_relation and options.early:
+            message = "With a checkpoint, ubik_stream gives each window once, and takes no early."
+            raise UbikError("USAGE", message, "ubik_state gives the open windows.")
         check_names(given, tables)
+        given = with_addresses(given, sql, tables)
         query = Query(sql, tables, given.keys() - {SOURCE})
         durability.check_aggregates(query.tree)
         target = parse_target(options.to) if options.to else None
@@ -64,7 +68,7 @@ class JobSpec:
     @property
     def ends_provisionally(self) -> bool:
         """Whether the run comes to an end by itself, and then gives provisional results."""
-        is_endless = self.options.follow and any(stream.source.can_grow for stream in self.inputs.values())
+        is_endless = any(stream.options.follow and stream.source.can_grow for stream in self.inputs.values())
         return self.options.ending is Ending.PROVISIONAL and not is_endless
 
     @property
@@ -80,7 +84,7 @@ class JobSpec:
             aggregates=self.query.versions,
             tables={name: table.types for name, table in self.query.tables.items()},
             state_ttl=self.options.state_ttl,
-            provisional=self.ends_provisionally,
+            provisional=self.ends_provisionally or self.options.early,
         )
 
     def with_tables(self, tables: Mapping[str, TypedTable]) -> JobSpec:

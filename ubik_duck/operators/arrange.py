@@ -32,6 +32,7 @@ class Arrange(Operator):
     alias: str
     input_key: tuple[tuple[str, StateColumn], ...] | None  # likewise the input's upsert key; None if it only appends
     pruning: Pruning | None = None
+    may_be_split: bool = True  # among shards; not if its reader needs another input whole
     is_asked_whole: bool = False
 
     @property
@@ -67,7 +68,11 @@ class Arrange(Operator):
 
     def shard_keys(self) -> dict[str, ShardKey]:
         given = ShardKey(tuple(f"({sql})::{column.type}" for sql, column in self.key), ident(self.alias))
-        return ShardKey.of_tables(self.tables(), self._key) | {self.inputs[0]: given} if self.key else {}
+        return (
+            ShardKey.of_tables(self.tables(), self._key) | {self.inputs[0]: given}
+            if self.key and self.may_be_split
+            else {}
+        )
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
         (given,), state, cursor = inputs, self._state(tx), tx.cursor(self.name)
@@ -77,7 +82,7 @@ class Arrange(Operator):
         # An aggregate with no keys has its row even for no input.
         is_first, cursor["started"] = "started" not in cursor and not self.key, 1
         if is_first or tx.cause is Cause.RESTATE:
-            return Delta(self._given(state.rows), changed_keys=self._keys_of(state.rows))
+            return Delta(self.all_rows(tx), changed_keys=self.all_keys(tx))
         return touched or Delta()
 
     def _store(self, tx: Transaction, state: KeyedState, given: Delta) -> Delta | None:
@@ -117,6 +122,12 @@ class Arrange(Operator):
         """Return the stored rows of some keys."""
         return self._given(self._state(tx).matching(keys))
 
+    def all_rows(self, tx: Transaction) -> Relation:
+        return self._given(self._state(tx).rows)
+
+    def all_keys(self, tx: Transaction) -> str:
+        return self._keys_of(self._state(tx).rows)
+
     def _keys_of(self, rows: str) -> str:
         return f"(SELECT {commas(self._key)} FROM {rows})" if self.key else "(SELECT 0)"
 
@@ -149,8 +160,12 @@ class Arrange(Operator):
             self.name, rows if self.is_derived or not state.count else f"{self._as_given(state.rows)} UNION ALL {rows}"
         )
 
+    @property
+    def key_text(self) -> str:
+        return commas(column.label for _, column in self.key)
+
     def facts(self) -> list[tuple[str, str]]:
-        keys = commas(column.label for _, column in self.key)
+        keys = self.key_text
         if self.pruning:
             kept = f"{self.pruning.keeps} for each {keys}" if keys else self.pruning.keeps
         else:

@@ -138,6 +138,15 @@ class Operator:
         """Whether its state can be computed again from that of the operators before it."""
         return False
 
+    @property
+    def reads_clock(self) -> bool:
+        """Whether its rows depend on the time of the commit."""
+        return False
+
+    def is_moved_by(self, tx: Transaction, time: int) -> bool:
+        """Return whether a commit at a later time may change its rows, with no new input."""
+        return False
+
     def tables(self) -> list[StateTable]:
         return []
 

@@ -18,7 +18,12 @@ LEFT, RIGHT = 0, 1
 SIDES = ("__ubik_left", "__ubik_right")  # what a join's SQL calls its inputs
 
 NEVER_LATE = f"NULL::BIGINT AS {WATERMARK}"  # to select in place of WATERMARK
+NOW = "to_timestamp(0 /* __ubik_now */)"  # stands for the time of the commit, until `at_time` fills that in
 FUTURE = 2**62  # the watermark of a row that max_skew rejects
+
+
+def at_time(sql: str, micros: int) -> str:
+    return sql.replace(NOW, f"(make_timestamp({micros}) AT TIME ZONE 'UTC')")
 
 
 def key_names(count: int) -> list[str]:

@@ -79,6 +79,10 @@ class Graph:
         """Whether it has a join or a union."""
         return len(self.trunk[0].inputs) > 1
 
+    @functools.cached_property
+    def reads_clock(self) -> bool:
+        return any(operator.reads_clock for operator in self.operators)
+
     def tables(self) -> list[StateTable]:
         return [table for operator in self.operators for table in operator.tables()]
 

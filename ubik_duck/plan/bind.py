@@ -6,82 +6,154 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import duckdb
 from sqlglot import exp
 
-from ..syntax import sources, tree, windows
+from ..errors import NoRule, UbikError
+from ..syntax import relations, sources, tree, windows
+from ..syntax.bind import bind_in_place
 from ..syntax.clauses import plain_limit, without_limit
 from ..syntax.describe import Describer
-from ..syntax.sources import Source
+from ..syntax.query import Query
+from ..syntax.sources import Derived, Source
 from . import from_clause, ordering, tracing
 from .event_time import Timekeeper
+from .inputs import Inputs, has_window
 from .node import Block, Context, Node, Reconsider
 from .reader import Reader
 from .rules.aggregate import Aggregate
+from .rules.aging import Aging
 from .rules.arrange import Arrange
 from .rules.deduplicate import Deduplicate
 from .rules.over import FirstArrivals, Over
+from .rules.recompute import Recompute
 from .rules.result import Gather, Limit
 from .rules.scan import Constant, Scan
 from .rules.select import SelectResults, SelectRows, labelled
-from .rules.union import Union, finishing_selects
+from .rules.union import Union, finishing_selects, sides_of
 
 Types = Mapping[str, Mapping[str, str]]  # of each stream's columns
 
 
-def bind(source: Source, types: Types, describer: Describer, context: Context, *, shares: bool) -> tuple[Node, Context]:
+def bind(query: Query, types: Types, describer: Describer, context: Context, *, shares: bool) -> tuple[Node, Context]:
     """Return the node for a query's result, and the context with each stream's event time.
 
     Unless it `shares`, a CTE has nodes of its own for each use.
     """
-    binder = _Binder(types, describer, context, shares=shares)
+    binder = _Binder(query, types, describer, context, shares=shares)
     try:
-        result = binder.node(source, Reader(is_caller=True, keeps_state=False))
-        binder.check_times(result)
+        result = binder.node(query.sources.all[-1], Reader(is_caller=True, keeps_state=False))
+        context = binder.times.granted_to(result)
+        _check_times(result, context)
     except Reconsider as other:
-        return bind(source, types, describer, other.context, shares=shares)
-    return result, binder.times.context
+        return bind(query, types, describer, other.context, shares=shares)
+    return result, context
 
 
 class _Binder:
-    def __init__(self, types: Types, describer: Describer, context: Context, *, shares: bool) -> None:
-        self.times, self._describer = Timekeeper(context), describer
+    def __init__(self, query: Query, types: Types, describer: Describer, context: Context, *, shares: bool) -> None:
+        self.times, self._describer, self._sources, self._shares = Timekeeper(context), describer, query.sources, shares
+        columns = (*types.values(), *(table.types for table in query.tables.values()))
+        self._inputs = Inputs(query.sources, describer, {name.lower() for each in columns for name in each})
         self._scan = functools.cache(lambda stream: Scan.of(stream, types[stream]))
-        self.node = functools.cache(self._node) if shares else self._node
+        self._outcomes: dict[tuple[Source, Reader], Node | Exception] = {}
 
-    def _node(self, source: Source, reader: Reader) -> Node:
-        match source:
-            case sources.Stream(key=key):
-                return self._scan(key)
-            case sources.Tables(query=query):
-                return Constant.of(query, self._describer)
-            case sources.SetOperation(operation=operation):
-                union = Union.of(operation, [self.node(side, Reader()) for side in source.inputs], self._describer)
-                return self._selects(union, finishing_selects(operation, union.names), reader)
-            case sources.Select(inputs=(below,), select=select):
-                inner = below.select if isinstance(below, sources.Select) else None
-                node = self.node(below, reader.through(select, inner))
-                return self._block(Block.bind(select, node, self._describer), reader)
-        assert isinstance(source, sources.Select)
-        inputs = [self.node(each, Reader()) for each in source.inputs]
-        return self._block(from_clause.joined(source.select, inputs, self._describer, self.times), reader)
+    def node(self, source: Source, reader: Reader = Reader()) -> Node:  # noqa: B008 (it is frozen)
+        if isinstance(source, sources.Stream):
+            return self._scan(source.key)
+        assert isinstance(source, Derived)
+        if not (self._shares and (source, reader) in self._outcomes):
+            try:
+                self._outcomes[source, reader] = self._derived(source.query, reader)
+            except (duckdb.Error, UbikError) as error:
+                self._outcomes[source, reader] = error
+        if isinstance(outcome := self._outcomes[source, reader], Exception):
+            raise outcome
+        return outcome
+
+    def _derived(self, query: exp.Query, reader: Reader) -> Node:
+        """Return a query's node. If no rule can even bind it, DuckDB runs all of it, or says what is wrong."""
+        try:
+            return (
+                self._set_operation(query, reader)
+                if isinstance(query, exp.SetOperation)
+                else self._select(query, reader)
+            )
+        except (duckdb.Error, UbikError) as error:
+            if isinstance(error, UbikError) and not (isinstance(error, NoRule) or error.code == "BIND_ERROR"):
+                raise
+            whole = self._inputs.cut(query, self._unless_collated)
+            if has_window(whole):
+                raise
+            try:
+                return self._block(Recompute.of_query(whole, self._inputs, "the query as it is written"), reader)
+            except duckdb.Error:
+                if isinstance(error, NoRule | duckdb.Error):
+                    raise
+                raise error from None
+
+    def _unless_collated(self, source: Source) -> Node | None:
+        node = self.node(source)
+        return None if node.properties.is_collated else node
+
+    def _set_operation(self, operation: exp.SetOperation, reader: Reader) -> Node:
+        sides = [
+            self.node(self._sources.of(side))
+            if sources.is_source(side)
+            else Constant.of(side.parent or side, self._describer)
+            for side in sides_of(operation)
+        ]
+        union = Union.of(operation, sides, self._describer)
+        return self._selects(union, finishing_selects(operation, union.names), reader)
 
     def _selects(self, node: Node, selects: Sequence[exp.Select], reader: Reader) -> Node:
         *inner, last = selects
-        below = self._selects(node, inner, reader.through(last, None)) if inner else node
+        if any(sources.parts(last)):
+            raise NoRule("ORDER BY or LIMIT of a set operation reads a stream.")
+        below = self._selects(node, inner, reader.through(last, relations.input_of(last), None)) if inner else node
         return self._block(Block.bind(last, below, self._describer), reader)
+
+    def _select(self, written: exp.Query, reader: Reader) -> Node:
+        if written.args.get("sample") or not written.args.get("from_"):
+            raise NoRule("A SELECT has a sample, or no FROM.")
+        below = self._reader_below(written, reader)
+        select = self._inputs.cut(written, lambda source: self.node(source, below or Reader()))
+        assert isinstance(select, exp.Select)
+        Aging.under_tables(select, self._inputs)
+        if below and (table := next((each for each in relations.leaves(select) if each.meta_get("is_input")), None)):
+            return self._block(Block.bind(select, self._inputs.node(table), self._describer), reader)
+        bind_in_place(select, self._describer)
+        try:
+            block = from_clause.joined(select, self._inputs, self.times)
+        except NoRule:
+            block = Recompute.of_rows(select, self._inputs, "a join that has no incremental rule")
+        return self._block(block, reader)
+
+    def _reader_below(self, select: exp.Query, reader: Reader) -> Reader | None:
+        """Return the reader of a SELECT's input, if it has just one, and that is joined with tables a row at a time."""
+        first, *others = list(sources.parts(select)) or [select]
+        if others or not (leaf := relations.leaf_for(first, select)) or not relations.is_row_wise(select, leaf):
+            return None
+        assert isinstance(select, exp.Select)
+        source = self._sources.of(first)
+        return reader.through(select, leaf, source.query if isinstance(source, Derived) else None)
 
     def _block(self, block: Block, reader: Reader) -> Node:
         """Return a block's node. A rule that takes only a part of it leaves the rest as a block over its own node."""
-        times = self.times
+        times, block = self.times, Recompute.under(block, self._inputs)
         if block.given.arrivals:
-            block = times.note(Over.of(block, times.context))
-            if node := self._row_wise(block, reader):
-                return node
-            block = times.note(Aggregate.of_arrivals(block, times.context))
+            try:
+                block = times.note(Over.of(block, times.context))
+                if node := self._row_wise(block, reader):
+                    return node
+                block = times.note(Aggregate.of_arrivals(block, times.context))
+            except NoRule:  # the rules for results keep rows, and so take more
+                return self._block(Recompute.under(block, self._inputs, "a step that has no incremental rule"), reader)
         elif block.select.args.get("labels"):
             block, _, _ = labelled(block)
         elif block.groups:
             block = Aggregate.of_results(block, times.context)
+        block = Recompute.under(Aging.under(block, self._inputs), self._inputs)
         return self._over_results(Over.of(block, times.context), reader)
 
     def _row_wise(self, block: Block, reader: Reader) -> Node | None:
@@ -104,11 +176,11 @@ class _Binder:
         node = SelectResults.of(Arrange.if_compared(uncut if cut else block, reader), is_last=reader.is_caller)
         return Limit.of(Block.over(node, "", self._describer), cut) if cut else node
 
-    def check_times(self, result: Node) -> None:
-        """Raise `Reconsider` if a deduplication goes by an event time that its stream's rows turn out not to have."""
-        context = self.times.context
-        for node in result.upstream():
-            if isinstance(node, FirstArrivals) and node.properties.arrivals:
-                claim = context.times.get(node.properties.arrivals.stream or "")
-                if claim is None or tracing.fans_out(claim):
-                    raise Reconsider(replace(context, ttl_frees_keys=False))
+
+def _check_times(result: Node, context: Context) -> None:
+    """Raise `Reconsider` if a deduplication goes by an event time that its stream's rows turn out not to have."""
+    for node in result.upstream():
+        if isinstance(node, FirstArrivals) and node.properties.arrivals:
+            claim = context.times.get(node.properties.arrivals.stream or "")
+            if claim is None or tracing.fans_out(claim):
+                raise Reconsider(replace(context, ttl_frees_keys=False))

@@ -65,13 +65,7 @@ class Condition:
     def inequalities(self) -> Iterator[tuple[Expr, Expr, bool]]:
         """Yield the lesser and the greater of each comparison, and whether they must differ."""
         for term in self.terms:
-            if tree.kind(term) == "COMPARE_BETWEEN":
-                value, lower, upper = term.expressions
-                yield from ((lower, value, False), (value, upper, False))
-            elif tree.kind(term) in _LESS:
-                yield term.expressions[0], term.expressions[1], _LESS[tree.kind(term)]
-            elif tree.kind(term) in _GREATER:
-                yield term.expressions[1], term.expressions[0], _GREATER[tree.kind(term)]
+            yield from inequalities(term)
 
     def is_time(self, node: Expr) -> bool:
         side = self.side_of(node)
@@ -114,6 +108,17 @@ class Condition:
         elif is_strict:
             slack -= 1
         return Bound(self.side_of(time) or LEFT, time, limit, slack) if abs(slack) < FAR else None
+
+
+def inequalities(term: Expr) -> list[tuple[Expr, Expr, bool]]:
+    """Return the lesser and the greater of each comparison that a term is, and whether they must differ."""
+    kind, operands = tree.kind(term), term.expressions
+    if kind == "COMPARE_BETWEEN":
+        value, lower, upper = operands
+        return [(lower, value, False), (value, upper, False)]
+    if kind in _LESS:
+        return [(operands[0], operands[1], _LESS[kind])]
+    return [(operands[1], operands[0], _GREATER[kind])] if kind in _GREATER else []
 
 
 def _is_difference(node: Expr) -> bool:

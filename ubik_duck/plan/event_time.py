@@ -35,6 +35,11 @@ class Timekeeper:
         self.context = replace(self.context, times=claims | dict(self.context.times))
         return block
 
+    def granted_to(self, result: Node) -> Context:
+        """Return the context without the claims of nodes that were tried and are not in the plan."""
+        claimed = {each.stream for node in result.upstream() for each in node.claims}
+        return replace(self.context, times={key: each for key, each in self.context.times.items() if key in claimed})
+
 
 def _of_streams(wanted: Claim, seen: set[tuple[Node, Lineage]]) -> list[Claim] | None:
     """Follow a claim from the start of its path down to the scans."""

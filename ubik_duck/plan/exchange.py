@@ -13,7 +13,7 @@ from ..operators.windows import Window
 from ..syntax import tree
 from ..syntax.tree import Expr
 from .flow import Flow, Lowering
-from .node import Block
+from .node import Block, Node
 from .projection import project
 
 # CARRIED, for rows that come from no single row of a source.
@@ -33,6 +33,12 @@ def feed(flow: Flow, lowering: Lowering, block: Block, order: str, hidden: Seque
     kept = [node for name, node in zip(CARRIED, carried, strict=True) if name not in {each.alias for each in hidden}]
     fed = project(flow, lowering, block, [*kept, tree.scalar(f"{order} AS {ORDER}"), *hidden, *flow.key_items])
     return fed.keyed(flow.key.values())
+
+
+def untimed(node: Node, inputs: Sequence[Flow], lowering: Lowering) -> list[Flow]:
+    """Return the flow of each of a node's inputs in the driver, if it goes by no time."""
+    paired = zip(inputs, node.reads, strict=True)
+    return [to_driver(feed(flow, lowering, block, order_of(flow, block)), lowering) for flow, block in paired]
 
 
 def to_driver(

@@ -12,16 +12,18 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from ..duck.quoting import commas, fold
-from ..errors import UbikError, unsupported
+from ..errors import NoRule, UbikError
 from ..operators.columns import PREFIX
 from ..syntax import explicit_joins, relations, tree
 from ..syntax.bind import bind_in_place
+from ..syntax.clauses import needs_many_rows
 from ..syntax.describe import Describer
 from ..syntax.scope import Owned, bound_column, is_bound
 from ..syntax.tree import Expr
 from .event_time import Timekeeper
+from .inputs import Inputs
 from .join_sides import Input, Sides
-from .node import Block, Node, attach
+from .node import Block, Node
 from .rules.join import join_of
 
 # The sides that a term of ON may filter before the join.
@@ -59,13 +61,10 @@ class _Side:
         return Block.of(select, self.node, describer)
 
 
-def joined(select: exp.Select, inputs: Sequence[Node], describer: Describer, times: Timekeeper) -> Block:
-    """Return what is left of a SELECT, over the join of its inputs."""
-    select = select.copy()
-    for number, table in relations.inputs_of(select).items():
-        attach(table, inputs[number], describer)
-    bind_in_place(select, describer)
-    side = _Joiner(select, inputs, describer, times).joined()
+def joined(select: exp.Select, inputs: Inputs, times: Timekeeper) -> Block:
+    """Return what is left of a bound SELECT, over the join of its inputs."""
+    select, describer = select.copy(), inputs.describer
+    side = _Joiner(select, inputs, times).joined()
     select.set("from_", None)
     select.set("joins", None)
     rest = side.reading(select)
@@ -76,8 +75,8 @@ def joined(select: exp.Select, inputs: Sequence[Node], describer: Describer, tim
 class _Joiner:
     """Joins the inputs of a bound SELECT. It takes from the WHERE, in place, what the joins apply."""
 
-    def __init__(self, select: exp.Select, inputs: Sequence[Node], describer: Describer, times: Timekeeper) -> None:
-        self._select, self._inputs, self._describer, self._times = select, inputs, describer, times
+    def __init__(self, select: exp.Select, inputs: Inputs, times: Timekeeper) -> None:
+        self._select, self._inputs, self._describer, self._times = select, inputs, inputs.describer, times
         self._first, self._joins = explicit_joins.of(select, self._describer)
         self.where = tree.conjuncts(select.args.pop("where", None))
         # All that is still to read columns, besides the WHERE.
@@ -89,10 +88,15 @@ class _Joiner:
 
     def joined(self) -> _Side:
         side = self._side(self._first, self._joins, takes_where=True)
+        if not side.node:
+            raise NoRule("FROM reads no stream.")
         for term in list(self.where):
-            if (test := relations.Test.of(term)) and relations.inputs_of(test.query):
-                self.where.remove(term)
-                side = self._tested(side, test)
+            if (test := relations.Test.of(term)) and _can_join(test):
+                before, self.where = self.where, [each for each in self.where if each is not term]
+                try:
+                    side = self._tested(side, test)
+                except NoRule:  # it stays a subquery
+                    self.where = before
         if self.where:
             self._select.set("where", exp.Where(this=tree.all_of(self.where)))
         return side
@@ -125,14 +129,13 @@ class _Joiner:
     def _leaf(self, leaf: Expr) -> _Side:
         leaf = leaf.copy()
         leaf.set("joins", None)
-        node = self._inputs[leaf.meta["input"]] if leaf.meta_get("is_input") else None
+        node = self._inputs.node(leaf) if leaf.meta_get("is_input") else None
+        if not node and relations.inputs_in(leaf):
+            raise NoRule(f"{tree.table_name(leaf)} refers to the tables before it, or is no plain subquery.")
         return _Side(leaf, (), node, frozenset([fold(tree.table_name(leaf))]))
 
     def _tested(self, side: _Side, test: relations.Test) -> _Side:
         """Return a side after EXISTS or IN as a SEMI join, or NOT EXISTS as an ANTI join."""
-        if test.is_negated and test.value:
-            message = "NOT IN cannot take a stream: one NULL in it, at any time, would void every result."
-            raise unsupported(message, "Use NOT EXISTS.")
         select = test.query.copy()
         assert isinstance(select, exp.Select)
         if not test.value:
@@ -140,8 +143,10 @@ class _Joiner:
         if shared := {fold(tree.table_name(leaf)) for leaf in relations.leaves(select)} & side.tables:
             _rename_tables(select, shared)
         bind_in_place(select, self._describer)
-        inner = _Joiner(select, self._inputs, self._describer, self._times)
-        terms = [term for term in inner.where if any(node.meta_get("is_correlated") for node in term.walk())]
+        inner = _Joiner(select, self._inputs, self._times)
+        terms = [term for term in inner.where if _refers_outside(term, select)]
+        if any(_refers_outside(join, select) for join in inner._joins):
+            raise NoRule("A join in a subquery refers to the SELECT around it.")
         inner.where = [term for term in inner.where if term not in terms]
         if test.value:
             terms += _equal_parts(test.value, [item.this for item in select.expressions])
@@ -153,7 +158,7 @@ class _Joiner:
     def _join(self, left: _Side, right: _Side, join: exp.Join, *, takes_where: bool) -> _Side:
         kind, sides, is_asof = _kind(join), (left, right), join.method == "ASOF"
         if join.args.get("nearest") or kind == "POSITIONAL":
-            raise unsupported("A NEAREST or POSITIONAL JOIN cannot take two streams.", "Join them on a key.")
+            raise NoRule("A NEAREST or POSITIONAL JOIN takes two streams.")
         terms = tree.conjuncts(join.args.get("on"))
         filters: list[list[Expr]] = [[], []]
         if not is_asof:
@@ -179,6 +184,17 @@ class _Joiner:
         block = self._times.note(Block.over(join_of(both, self._times.context), alias, self._describer))
         moved = {owned: both.after(node, alias) for each in inputs for owned, node in each.columns.items()}
         return _Side(relations.input_of(block.select), (), block.input, _shown(left, right, join), moved)
+
+
+def _can_join(test: relations.Test) -> bool:
+    query = test.query
+    is_plain = isinstance(query, exp.Select) and query.args.get("from_") and not query.args.get("sample")
+    return bool(test.can_be_join and is_plain and relations.inputs_in(query) and not needs_many_rows(query))
+
+
+def _refers_outside(node: Expr, select: exp.Select) -> bool:
+    own = {fold(tree.table_name(leaf)) for leaf in relations.leaves(select)}
+    return any(is_bound(part) and part.text("table") not in own for part in node.walk())
 
 
 def _kind(join: exp.Join) -> str:
@@ -212,8 +228,8 @@ def _as_input(side: _Side, filters: Sequence[Expr], used: Sequence[Owned], descr
 
 def _with_table(left: _Side, right: _Side, join: exp.Join) -> _Side:
     """Return the join of two sides of which one at most is a stream's."""
-    if left.node or right.node:
-        relations.require_row_wise_join(join, "left" if left.node else "right")
+    if (left.node or right.node) and not relations.is_row_wise_join(join, "left" if left.node else "right"):
+        raise NoRule(f"A {_kind(join)} JOIN with a table depends on rows that have not come yet.")
     both = replace(left, node=left.node or right.node, tables=_shown(left, right, join), moved=left.moved | right.moved)
     table = right.first.copy()
     table.set("joins", [each.copy() for each in right.joins])

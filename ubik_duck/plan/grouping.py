@@ -242,5 +242,4 @@ def _is_key_of_all(item: Expr) -> bool:
 
 def _bound_under_cast(key: Expr) -> str | None:
     """Return the bound that a key is, perhaps in a type that still tells all windows apart."""
-    is_cast = tree.kind(key) == "OPERATOR_CAST" and key.name.rpartition(" AS ")[2].rstrip(")").strip('"') in _LOSSLESS
-    return _bound_under_cast(key.expressions[0]) if is_cast else windows.bound_of(key)
+    return _bound_under_cast(key.expressions[0]) if tree.cast_type(key) in _LOSSLESS else windows.bound_of(key)

@@ -20,7 +20,7 @@ from ..syntax.tree import Expr
 from . import lineage
 from .bounds import Condition
 from .lineage import Lineage
-from .node import Block
+from .node import Block, require_own_rows
 from .properties import Column
 
 _MAY_LACK = {"LEFT": (RIGHT,), "RIGHT": (LEFT,), "FULL": (LEFT, RIGHT)}
@@ -41,6 +41,7 @@ class Input:
 class Sides:
     def __init__(self, kind: str, inputs: Sequence[Input], terms: Sequence[Expr], text: str, *, is_asof: bool) -> None:
         """`terms` are those of the condition, over the FROMs of both, and `text` is the join in words."""
+        require_own_rows(*terms)
         self.kind, self.inputs, self.text, self.is_asof = kind, inputs, text, is_asof
         self.blocks, self.describer = [each.block for each in inputs], inputs[0].block.describer
         self._tables = [{fold(tree.table_name(leaf)) for leaf in relations.leaves(each.select)} for each in self.blocks]

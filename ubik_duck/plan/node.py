@@ -12,12 +12,12 @@ from sqlglot import exp
 
 from ..duck.datatypes import Type
 from ..duck.quoting import fold, unique
-from ..errors import UbikError, unsupported
+from ..errors import NoRule, UbikError
 from ..operators.base import Retention
 from ..operators.columns import ORDER, POSITION
 from ..operators.timeliness import Timeliness
 from ..operators.windows import Window
-from ..syntax import relations, tree
+from ..syntax import clock, relations, tree
 from ..syntax.bind import bind_in_place, is_own_aggregate
 from ..syntax.clauses import has_collation
 from ..syntax.describe import Columns, Describer
@@ -39,14 +39,12 @@ class Arrivals:
     stream: str | None  # None after a join or a union
     on_workers: bool  # no operator has held them
     fans_out: bool = False  # a source row may have become several
-    is_collated: bool = False
     is_deduplicated: bool = False
     is_sorted: bool = False  # by an OVER, which has so chosen the event time
     windowing: Windowing | None = None  # that has put each in one window
 
     def after(self, block: Block) -> Arrivals:
-        is_collated = self.is_collated or has_collation(*block.items)
-        return replace(self, fans_out=self.fans_out or block.fans_out, is_collated=is_collated)
+        return replace(self, fans_out=self.fans_out or block.fans_out)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +60,7 @@ class Properties:
     window: Window | None = None  # that each row is a result of
     group_key: Key | None = None  # of the group that each row comes of
     unique_key: Key | None = None
+    is_collated: bool = False  # a column may have a collation, which no state keeps
     # These look back only as far as the last join or union.
     blocking: str = ""  # in words, the first clause that needs the whole result
     compares: str = ""  # the first that looks at several results at once
@@ -101,6 +100,9 @@ class Node:
     properties: Properties
     claims: tuple[Claim, ...] = ()  # the event times that it needs its streams to have
     number: int = field(default_factory=_numbers.__next__)  # greater than those of its inputs
+
+    def __post_init__(self) -> None:
+        require_own_rows(*(block.select for block in self.reads), inputs=len(self.reads))
 
     def lateness(self, later: Timeliness | None) -> Sequence[Timeliness | None]:
         """Return for each input which rows come too late, given the same of the node's own rows."""
@@ -216,6 +218,12 @@ class Block:
         return bool(self.select.args.get("joins")) or any(map(tree.is_unnest, self.own()))
 
     @property
+    def is_collated(self) -> bool:
+        """Whether a column that it gives may have a collation."""
+        may_be = self.given.is_collated or has_collation(*self.items)
+        return may_be and any("VARCHAR" in str(kind) for _, kind in self.describe(self.items))
+
+    @property
     def arrival(self) -> str:
         """SQL for the order of its rows."""
         if not (arrivals := self.given.arrivals):
@@ -247,7 +255,7 @@ class Block:
     def types(self, expressions: Sequence[Expr]) -> list[Type]:
         if len(columns := self.describe(expressions)) != len(expressions):
             hint = "Unnest it in a subquery, or write the struct's name and .*"
-            raise unsupported("UNNEST of a struct cannot be a key.", hint)
+            raise NoRule("UNNEST of a struct is a key.", hint)
         return [kind for _, kind in columns]
 
     def readable(self, node: Expr) -> str:
@@ -309,6 +317,14 @@ class Block:
             else:
                 columns.append(Column(name, kind, self.lineage(item), self.bound_of(item)))
         return tuple(columns)
+
+
+def require_own_rows(*nodes: Expr, inputs: int = 0) -> None:
+    """Raise `NoRule` if some SQL depends on more than the rows of so many inputs: on another stream, or on the clock."""
+    if len(relations.inputs_in(*nodes)) > inputs:
+        raise NoRule("A subquery of a stream stands in a join's condition, a key or a LIMIT.")
+    if any(map(clock.is_read_by, nodes)):
+        raise NoRule("A condition on the clock stands in a join, an aggregate or an OVER.")
 
 
 def attach(table: exp.Table, node: Node, describer: Describer) -> None:

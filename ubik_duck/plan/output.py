@@ -25,6 +25,7 @@ from ..operators.columns import PREFIX, key_names
 from ..operators.graph import Graph
 from ..operators.limit import Limit
 from ..operators.program import Program
+from ..operators.recompute import Recompute
 from ..operators.windows import Window
 from .flow import Flow
 from .names import step_of
@@ -166,7 +167,7 @@ class Plan:
         return replace(self, graph=Graph((*paced, *self._changelog(output))), outputs={**self.outputs, RESULT: output})
 
     def _paced(self, operator: Operator, mode: Mode) -> Operator:
-        if isinstance(operator, Arrange):
+        if isinstance(operator, Arrange | Recompute):
             return replace(operator, is_asked_whole=mode.pace is Pace.WHOLE)
         if not isinstance(operator, GroupAggregate):
             return operator

@@ -71,7 +71,7 @@ class Planner:
             try:
                 for name, table in self.query.tables.items():
                     table.register(con, relations.registered_name(name))
-                result, context = bind(self.query.sources.all[-1], read, describer, context, shares=self.shares_ctes)
+                result, context = bind(self.query, read, describer, context, shares=self.shares_ctes)
                 yield self._lower(result, context, describer, names.Names(steps))
             except duckdb.Error as error:
                 listed = " ".join(self._listing(key, types[key]) for key in self.query.streams)

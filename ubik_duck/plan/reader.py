@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from ..duck.quoting import fold, unique
-from ..syntax import relations, tree
+from ..syntax import tree
 from ..syntax.clauses import needs_many_rows, upper_limits
 from ..syntax.tree import Expr
 from .node import Block
@@ -23,20 +23,18 @@ class Reader:
     limits: tuple[tuple[str, int], ...] = ()  # its WHERE holds each of these columns to be at most a number
     renames: tuple[str, ...] = ()  # its own names for the first columns
 
-    def through(self, select: exp.Select, below: exp.Select | None) -> Reader:
-        """Return the reader of the rows that a SELECT takes, from the one `below` it if that is no set operation."""
+    def through(self, select: exp.Select, table: Expr, below: Expr | None) -> Reader:
+        """Return the reader of the rows that a SELECT takes from a table, which may stand for the query `below`."""
         keeps_state = self.keeps_state or needs_many_rows(select)
         if (
-            below is None
+            not isinstance(below, exp.Select)
             or below.args.get("qualify")
             or not any(isinstance(each, exp.Window) for each in tree.local(*below.expressions))
         ):
             return Reader(keeps_state=keeps_state)
-        table = relations.input_of(select)
+        alias = tree.table_name(table) or "unnamed_subquery"
         paths = ((tree.path(tested), most) for tested, most in upper_limits(select.args.get("where")))
-        limits = (
-            (fold(path[-1]), most) for path, most in paths if path and [*map(fold, path[:-1])] in ([], [table.alias])
-        )
+        limits = ((fold(path[-1]), most) for path, most in paths if path and [*map(fold, path[:-1])] in ([], [alias]))
         return Reader(False, keeps_state, tuple(limits), tuple(table.alias_column_names))
 
     def limits_on(self, block: Block, over: Expr) -> Iterator[int]:

@@ -1,4 +1,4 @@
-"""Gives the results that no watermark has made final, at the end of a run, and amends those of the run before."""
+"""Gives the results that no watermark has made final, at the end of a run or `early`, and amends earlier ones."""
 
 from __future__ import annotations
 
@@ -25,6 +25,9 @@ def amend(run: Run, sieve: Sieve | None, first: int, ending: Ending | None = Non
     elif ending is Ending.PROVISIONAL or (ending and is_whole):
         if has_final or tx.cursor(provisional.NAME).get("emitted") != progress.batch:
             _replace(run, tx, first, gives_open=True)
+    elif run.job.options.early and not (ending or is_whole):  # a row that fails may yet be mended, or be skipped
+        if has_final or tx.cursor(provisional.NAME).get("emitted") != progress.batch:
+            _replace(run, tx, first, gives_open=not sieve)
     elif provisional.are_out(progress) and not is_whole:
         if ending or not run.job.spec.ends_provisionally:
             _replace(run, tx, first, gives_open=False)

@@ -70,6 +70,9 @@ _MANY_FILES = _Need("no Parquet or Delta sink is written", by_job=lambda job: jo
 _NEEDS = {
     "evolve": _CHECKPOINT,
     "keep_rejects": _CHECKPOINT,
+    "early": _Need(
+        "no result waits for a watermark", by_job=lambda job: any(each.waits for each in job.plan.graph.operators)
+    ),
     "watermark_delay": _EVENT_TIME,
     "max_skew": _EVENT_TIME,
     # A stream with no time of its own still has a say in when the whole job is idle.

@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..checkpoint.clock import WatermarkState
+from ..checkpoint.clock import WatermarkState, wall_clock
 from ..checkpoint.progress import StreamProgress
 from ..checkpoint.store import Store
+from ..checkpoint.transaction import Transaction
 from ..connectors.source import Position, ReadContext, Source
 from ..duck.spool import Rows, Spool
-from ..errors import RowFailure, UbikError, reported_as
+from ..errors import RowFailure, UbikError, reported_as, row_failures
 from ..job.inputs import about
 from ..job.plan import JobPlan
 from .executors import Outcome, WorkerFactory
@@ -25,6 +26,7 @@ from .worker import ChunkResult, Worker
 
 _COMMIT_SECONDS = 1.0  # while there is a backlog; sources that have caught up are committed at once
 _COMMIT_BYTES = 32 * 2**20
+_TICK_SECONDS = 0.5  # between two looks at whether rows have aged
 _COSTLY = 4  # so many times both, where a commit retracts by key or has to go round the shards
 
 
@@ -132,6 +134,7 @@ class Batcher:
         self._run = run
         self._in_flight: collections.deque[tuple[Task, Callable[[], Outcome]]] = collections.deque()
         self._held: Batch | None = None
+        self._next_tick = 0.0
         self._open_readers()
         self._start_workers()
 
@@ -197,6 +200,24 @@ class Batcher:
             and self._job.options.follow
             and all(reader.has_ended or _is_caught_up(reader.stream.source) for reader in self._readers.values())
         )
+
+    def needs_commit(self, batch: Batch) -> bool:
+        """Return whether a batch is to be committed: it has moved a stream, or the time has moved the result."""
+        graph, now = self._job.plan.graph, time.monotonic()
+        if batch.parts or self._held or not graph.reads_clock:
+            return bool(batch.parts)
+        if now < self._next_tick or batch.ending is Pause.END:
+            return batch.ending is Pause.END
+        self._next_tick, tx = now + _TICK_SECONDS, Transaction(self._run.store)
+        if self._job.options.early or not tx.time:  # no operator has the rows of open windows
+            return True
+        with (
+            self._run.store.writing(),
+            contextlib.suppress(RowFailure),
+            row_failures(),
+        ):  # which the commit is to report
+            return any(each.is_moved_by(tx, max(wall_clock(), tx.time)) for each in graph.operators)
+        return True
 
     def next_batch(self) -> Batch:
         if batch := self._held:

@@ -9,6 +9,7 @@ from ..checkpoint.store import Store
 from ..duck import datatypes
 from ..duck.results import OP
 from ..job.plan import JobPlan
+from ..operators.recompute import Recompute
 from .applicability import unused_options
 
 _TRUNCATED_TIME = re.compile(r"\b(date_?trunc|time_bucket|strftime|date)\"?\(|(::| AS )\"?DATE\b", re.IGNORECASE)
@@ -23,7 +24,18 @@ def about_options(job: JobPlan) -> list[str]:
     return [*unread, *unused_options(job)]
 
 
-def about_appending(job: JobPlan) -> str | None:
+def about_plan(job: JobPlan) -> list[str]:
+    """Return the warnings that a job gets when it is planned."""
+    slow = (each for each in job.plan.operators(Recompute) if each.full_runs and job.options.follow)
+    said = [
+        f"The step {each.name}, {each.text}, runs again over all its rows {each.full_runs}, so it slows as they grow. "
+        "explain() shows it. An equality between its inputs would let it run for single keys."
+        for each in slow
+    ]
+    return [*said, *filter(None, [_about_appending(job)])]
+
+
+def _about_appending(job: JobPlan) -> str | None:
     """Warn if rows that revise earlier ones go into a sink that keeps both, and the user did not ask for that."""
     emission, plan, target = job.emission, job.plan, job.target
     if job.options.emit or not (emission.revises and target and target.only_appends(job.result.key_columns)):

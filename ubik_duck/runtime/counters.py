@@ -23,6 +23,7 @@ _REASONS = {
 _FORCED_BY = {
     "rewind": "results that were emitted before the rewind",
     "flush": "a flush, as by --flush or at the end of any run of an earlier release",
+    "follow": "the end of this stream in an earlier run, as it does not follow",
     "idle_timeout": "idle_timeout; a longer one would have kept them",
 }
 _PER_FILE = "If each file is in order by itself, use watermark_per='file' (--watermark-per file)."
@@ -31,7 +32,9 @@ _PER_FILE = "If each file is in order by itself, use watermark_per='file' (--wat
 def late_row_error(stream: Input, clock: WatermarkState, result: ChunkResult) -> UbikError | None:
     """Return the error for a chunk that has a late row, unless an option says that such a row may be left out."""
     options, lateness = stream.options, result.lateness
-    was_closed_by_user = clock.forced_by != "idle_timeout" or options.idle_timeout is not None
+    was_closed_by_user = clock.forced_by != "follow" and (
+        clock.forced_by != "idle_timeout" or options.idle_timeout is not None
+    )
     late = result.counts.get("late", 0) - (lateness.forced if was_closed_by_user else 0)
     if options.watermark_delay is not None or not late:
         return None

@@ -226,7 +226,8 @@ class Deliverer:
     def _has_deletes(self) -> bool:
         """Whether the results that wait may have deletes. While they have none, a table is only appended to."""
         result = self._job.result
-        may_amend = result.mode.amendment is Amendment.RETRACT and not self._is_new
+        has_given_open = self._store.exists if self._job.options.early else not self._is_new
+        may_amend = result.mode.amendment is Amendment.RETRACT and has_given_open
         return result.retracts or (may_amend and outbox.has_deletes(self._store))
 
     @property

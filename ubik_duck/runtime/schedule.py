@@ -85,7 +85,7 @@ class SourceReader:
 
     def _last_tasks(self) -> list[Task]:
         """Return the tasks that accept, before a flush, the rows that max_skew still holds."""
-        if self.pending or self.stream.options.ending is not Ending.FINAL:
+        if self.pending or not (self.stream.options.ending is Ending.FINAL or self.stream.is_history):
             return []
         holding = [number for number, state in self.clock.partitions.items() if state.held]
         return [self._task(Chunk(Unreadable(), partition=number), is_last=True) for number in holding]
@@ -122,6 +122,8 @@ class SourceReader:
             return None
         if self.has_ended and self.stream.options.ending is Ending.FINAL:
             return "flush"
+        if self.has_ended and self.stream.is_history:
+            return "follow"
         return "idle_timeout" if self.is_idle else None
 
     def rows_past(self, event_time: int) -> int:

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..checkpoint import outbox, provisional
+from ..checkpoint.clock import wall_clock
 from ..checkpoint.progress import Progress
 from ..checkpoint.transaction import Cause, Transaction
 from ..errors import row_failures
@@ -22,6 +23,9 @@ def results_commit(
     """Hold a commit whose steps may give results."""
     with run.state.commit(parcels) as progress:
         first = progress.produced
+        if run.job.plan.graph.reads_clock and not ending:
+            Transaction(run.store).set_time(wall_clock())
+            progress.batch += 1  # new time is new input
         yield progress
         amend(run, sieve, first, ending)
 

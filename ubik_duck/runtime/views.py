@@ -19,8 +19,8 @@ from ..duck.results import Results
 from ..duck.typed_table import as_table
 from ..errors import UbikError, reported_as, unsupported
 from ..job.emission import Emission
-from ..operators.keyed_join import KeyedJoin
 from ..operators.project import Project
+from ..operators.recompute import Recompute
 from ..options import Options
 from ..plan.output import Plan
 from ..plan.planner import Planner
@@ -45,7 +45,7 @@ class Views:
     def state(self, store: Store) -> Results:
         plan = self.plan(store)
         in_driver = (each for each in plan.graph.operators if each.name not in plan.graph.on_workers)
-        if any(isinstance(each, Project | KeyedJoin) and each.reads_tables for each in in_driver):
+        if any(isinstance(each, Project | Recompute) and each.reads_tables for each in in_driver):
             message = "This job joins its groups with tables, which a checkpoint does not hold."
             raise unsupported(message, "Call snapshot() on the stream, with the same tables.")
         with store.viewing(store.progress, store.manifest, plan.manifest):

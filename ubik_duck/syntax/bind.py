@@ -12,7 +12,7 @@ import duckdb
 from sqlglot import exp
 
 from ..duck.quoting import fold, ident
-from ..errors import UbikError, unsupported
+from ..errors import NoRule, UbikError
 from . import calls, relations, tree, windows
 from .describe import Describer
 from .scope import Scope, beside, bound_column, is_bound, over_from
@@ -89,7 +89,7 @@ class _Binder:
         if stars[0] is node:
             return self._scope.expand(node, item.alias)
         if not stars[0].meta["details"].is_columns or any(tree.kind(part) == "OPERATOR_UNPACK" for part in node.walk()):
-            raise unsupported(f"{tree.sql(node)} cannot be expanded on a stream.", "List the columns.")
+            raise NoRule(f"{tree.sql(node)} is expanded by DuckDB alone.", "List the columns.")
         return [
             (tree.rewrite(node, lambda part, column=column: column.copy() if part == stars[0] else None), name)  # type: ignore[misc]
             for column, name in self._scope.expand(stars[0], item.alias)
@@ -196,7 +196,6 @@ class _Binder:
         for node in [node for node in subquery.walk() if tree.is_reference(node) and not is_bound(node)]:
             outer = self._reference(node, sees_bounds=True)
             if outer is not None and not self._is_inner(node):
-                outer.meta["is_correlated"] = True
                 node.replace(outer)
         for call in filter(calls.is_aggregate, subquery.walk()):
             columns = list(call.find_all(exp.Column))
@@ -205,32 +204,23 @@ class _Binder:
 
     def _is_inner(self, reference: Expr) -> bool:
         """Return whether a subquery around a name has a table, an alias or a column of that name."""
-        path, selects = [fold(name) for name in tree.path(reference)], _enclosing(reference)
+        path, selects = [fold(name) for name in tree.path(reference)], tree.enclosing(reference)
         for number, select in enumerate(selects):
             tables = {fold(tree.table_name(leaf)) for leaf in relations.leaves(select)}
-            aliases = {fold(item.alias) for item in select.expressions if not _holds(item, reference)}
+            aliases = {fold(item.alias) for item in select.expressions if not tree.holds(item, reference)}
             if path[0] in tables | aliases:
                 return True
-            if not select.args.get("from_") or _holds(select.args["from_"], reference):
+            if not select.args.get("from_") or tree.holds(select.args["from_"], reference):
                 continue
             offered = over_from(select, [tree.scalar("*")])
             for outer in (*selects[number + 1 :], self._select):
-                if outer.ctes or not _holds(outer.args.get("from_"), reference):
+                if outer.ctes or not tree.holds(outer.args.get("from_"), reference):
                     offered = beside(outer, offered)
             with contextlib.suppress(duckdb.Error):  # a name that stays as it is written is left for DuckDB to judge
                 if path[0] not in {fold(name) for name, _ in self._describer.columns(offered)}:
                     continue
             return True
         return not selects
-
-
-def _enclosing(node: Expr) -> list[exp.Select]:
-    select = node.parent_select
-    return [] if select is None else [select, *_enclosing(select)]
-
-
-def _holds(clause: Expr | None, node: Expr) -> bool:
-    return node is clause or (node.parent is not None and _holds(clause, node.parent))
 
 
 def _is_per_row(node: Expr) -> bool:

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from ..duck import catalog
-from ..errors import unsupported
+from ..errors import NoRule
 from . import calls, tree
 from .tree import Expr
 
 Cut = tuple[int | None, int]  # a LIMIT and an OFFSET
 
 
-def needs_many_rows(select: exp.Select) -> bool:
+def needs_many_rows(select: Expr) -> bool:
     """Return whether a SELECT groups, compares, sorts or cuts its rows."""
     has_clause = any(select.args.get(clause) for clause in ("group", "having", "distinct", "order", "limit", "offset"))
     return has_clause or any(isinstance(node, tree.Call) for node in tree.local(*tree.after_grouping(select)))
@@ -68,4 +68,4 @@ def has_collation(*expressions: Expr) -> bool:
 
 def refuse_collation(is_collated: bool) -> None:
     if is_collated:
-        raise unsupported("COLLATE cannot apply to a key or an aggregate.", "Use lower() or strip_accents().")
+        raise NoRule("A value that is stored would lose its COLLATE.", "Use lower() or strip_accents().")

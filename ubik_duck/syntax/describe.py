@@ -39,7 +39,8 @@ class Describer:
         """Return a SELECT as DuckDB can run it."""
         if self.ctes and any(table.name.startswith("__ubik_cte_") for table in select.find_all(exp.Table)):
             select = select.copy()
-            select.set("with_", exp.With(expressions=[cte.copy() for cte in self.ctes]))
+            is_recursive = any(cte.meta_get("is_recursive") for cte in self.ctes)
+            select.set("with_", exp.With(expressions=[cte.copy() for cte in self.ctes], recursive=is_recursive))
         text = tree.sql(oneoff.lowered(select) if select.find(tree.Call, exp.Subquery, exp.With) else select)
         if oneoff.needs_functions(text) and not self.has_one_offs:
             self.has_one_offs = True

@@ -9,6 +9,7 @@ from ..duck.quoting import fold
 from ..errors import UbikError
 from ..udaf import registry
 from . import calls, tree, windows
+from .clauses import plain_limit
 from .parse import expression
 from .tree import Expr
 from .windows import BOUNDS
@@ -16,7 +17,7 @@ from .windows import BOUNDS
 
 def simplified(query: exp.Query) -> exp.Query:
     query = query.copy()
-    for rule in (_open_table_window, _fold_table_names, _expand_aggregate_macro, _fold_table_window):
+    for rule in (_open_table_window, _fold_table_names, _expand_aggregate_macro, _fold_table_window, _unlimit_exists):
         for node in reversed(list(query.dfs())):
             if (new := rule(node)) is not None:
                 node.replace(new)
@@ -27,6 +28,14 @@ def _fold_table_names(node: Expr) -> Expr | None:
     """Put tables' names in one letter case, as sqlglot's scopes tell the cases apart."""
     is_name = isinstance(node, exp.Identifier) and node.arg_key == "this"
     return tree.identifier(fold(node.name)) if is_name and isinstance(node.parent, exp.Table | exp.TableAlias) else None
+
+
+def _unlimit_exists(node: Expr) -> None:
+    """Drop a LIMIT under EXISTS, in place. One row is as good as any number."""
+    if isinstance(node, exp.Select) and node.parent and node.parent.name.startswith("EXISTS"):
+        limit, offset = plain_limit(node) or (None, None)
+        if limit and not offset:
+            node.set("limit", None)
 
 
 def _open_table_window(node: Expr) -> Expr | None:

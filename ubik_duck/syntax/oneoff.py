@@ -22,7 +22,7 @@ _ARRIVAL = "__ubik_arrival"
 def rewritten(sql: str, users_functions: Callable[[], set[str]]) -> str:
     """Return a one-off query with any chain of suffixes, in terms that DuckDB knows."""
     query = parse(sql, users_functions)
-    _keep_names(query)
+    keep_names(query)
     original = query.copy()
     for select in _innermost_first(query):
         _lower_select(select, _number_rows(select))
@@ -32,7 +32,7 @@ def rewritten(sql: str, users_functions: Callable[[], set[str]]) -> str:
 def lowered(query: Expr) -> Expr:
     """Return a part of a stream's query in terms that DuckDB knows. Its rows are not numbered."""
     query = query.copy()
-    _keep_names(query)
+    keep_names(query)
     for select in _innermost_first(query):
         _lower_select(select, [])
     return query
@@ -46,7 +46,7 @@ def _innermost_first(query: Expr) -> list[exp.Select]:
     return list(query.find_all(exp.Select, bfs=False))[::-1]
 
 
-def _keep_names(query: Expr) -> None:
+def keep_names(query: Expr) -> None:
     """Give each column an alias, in place. DuckDB names one after its text, which is about to change."""
     for select in _innermost_first(query):
         for item in list(select.expressions):

@@ -10,10 +10,19 @@ from sqlglot import exp
 
 from ..duck.engine import scratch, value
 from ..duck.quoting import all_of, commas, fold, ident, literal
-from ..errors import UbikError, unsupported
+from ..errors import UbikError
 from . import calls, desugar, tree
 from .parse import expression
 from .tree import Expr
+
+
+def has_select(table: exp.Table) -> bool:
+    """Return whether a table is a PIVOT, or an UNPIVOT of plain columns with one for each value."""
+    pivot: tree.Pivot | None = table.meta_get("pivot")
+    if not (pivot and pivot.values):
+        return bool(pivot)
+    rows = (_parts(entry) for column in pivot.columns for entry in column.entries)
+    return all(len(row) == len(pivot.values) and all(map(tree.path, row)) for row in rows)
 
 
 def as_subquery(table: exp.Table) -> exp.Subquery:
@@ -92,8 +101,6 @@ def _filtered(aggregate: Expr, condition: Expr) -> Expr:
 def _unpivoted(pivot: tree.Pivot) -> exp.Select:
     (column,) = pivot.columns
     rows = [_parts(entry) for entry in column.entries]
-    if not all(len(row) == len(pivot.values) and all(map(tree.path, row)) for row in rows):
-        raise unsupported("UNPIVOT of a stream takes plain columns, one for each value.", "List the columns.")
     names = [[tree.path(part)[-1] for part in row] for row in rows]
     labels = [entry.alias or "_".join(row) for entry, row in zip(column.entries, names, strict=True)]
     lists = [literal(labels), *(f"[{commas(map(ident, each))}]" for each in zip(*names, strict=True))]

@@ -11,7 +11,7 @@ from sqlglot import exp
 from ..duck.quoting import fold
 from ..duck.typed_table import TypedTable
 from ..schema.fields import ColumnUsage
-from . import calls, desugar, relations, sources, tree, windows
+from . import addresses, calls, desugar, relations, sources, tree, windows
 from .clauses import needs_many_rows
 from .parse import parse
 from .sources import Source
@@ -26,10 +26,11 @@ class Query:
     def __init__(self, sql: str, tables: Mapping[str, TypedTable], named: Collection[str] = ()) -> None:
         """`named` are the keys of the streams that have a name."""
         self.tables = tables
-        self.tree = sources.without_pivots(desugar.simplified(parse(sql)), tables)
+        addresses.name_streams(parsed := parse(sql), named)
+        self.tree = sources.without_pivots(desugar.simplified(parsed), tables)
         self.paths = [tree.path(node) for node in self.tree.walk() if tree.is_reference(node)]
         self.names = {word.lower() for path in (*self.paths, self._listed()) for word in path}
-        self.sources = sources.split(self.tree, tables, named)
+        self.sources = sources.find(self.tree, tables, named)
         self.streams = self.sources.streams  # what the query calls each stream that it reads, by key
         self.aliases: dict[str, set[str]] = {key: set() for key in self.streams}  # under which each is read
         self._later_aliases: dict[str, set[str]] = {key: set() for key in self.streams}  # with those of subqueries
@@ -44,35 +45,35 @@ class Query:
         for source in self.sources.all:
             own = {source.key} if isinstance(source, sources.Stream) else set()
             carried[source], starred[source] = own, set(own)
-            if not isinstance(source, sources.Select):
-                whole.update(*(starred[each] for each in source.inputs))
+            if not isinstance(source, sources.Derived):
                 continue
-            for number, table in relations.inputs_of(source.select).items():
-                below = source.inputs[number]
-                if isinstance(below, sources.Stream):
-                    self.aliases[below.key].add(table.alias)
-                for key in carried[below]:
-                    self._later_aliases[key].add(table.alias)
-                carried[source] |= carried[below]
-                if _takes_unnamed_columns(table):
+            for part in sources.parts(source.query):
+                below, leaf = self.sources.of(part), relations.leaf_for(part, source.query)
+                if leaf is None:
                     whole |= starred[below]
-                elif _stars(table):
+                    continue
+                alias = tree.table_name(leaf) or "unnamed_subquery"
+                if isinstance(below, sources.Stream):
+                    self.aliases[below.key].add(alias)
+                for key in carried[below]:
+                    self._later_aliases[key].add(alias)
+                carried[source] |= carried[below]
+                if _takes_unnamed_columns(leaf, alias):
+                    whole |= starred[below]
+                elif _stars(leaf):
                     starred[source] |= starred[below]
         return whole | starred[self.sources.all[-1]]
 
     def _times(self) -> Iterator[tree.Expr]:
         """Yield each expression that may be an event time."""
-        streamed = (
-            [each for each in source.inputs if not isinstance(each, sources.Tables)] for source in self.sources.all
-        )
-        combines = any(len(inputs) > 1 for inputs in streamed)
+        combines = any(len(source.inputs) > 1 for source in self.sources.all)
         for node in self.tree.walk():
             if windows.is_call(node):
                 yield from node.expressions[:1]
             elif isinstance(node, exp.Window):
                 yield from (term.this for term in tree.orders(node)[:1] if not term.args.get("desc"))
             elif tree.kind(node) in _ORDERING and combines:
-                columns = [each for each in node.walk() if tree.is_reference(each)]
+                columns = [each for each in tree.local(node) if tree.is_reference(each)]
                 if len({tree.path(each)[0] for each in columns}) > 1:
                     yield from columns
             elif isinstance(node, exp.Join) and node.method == "ASOF":
@@ -97,6 +98,20 @@ class Query:
             return None
         return self.names if len(self.streams) == 1 else self._names_for(stream)
 
+    def columns_of(self, stream: str) -> Iterator[str]:
+        """Yield the names that the query takes from a stream, where those could be mistaken for an outer SELECT's."""
+        for source in self.sources.all:
+            if isinstance(source, sources.Derived) and source.may_be_correlated:
+                for part in sources.parts(source.query):
+                    below, leaf = self.sources.of(part), relations.leaf_for(part, source.query)
+                    if (
+                        leaf
+                        and isinstance(below, sources.Stream)
+                        and below.key == stream
+                        and not leaf.alias_column_names
+                    ):
+                        yield from _names_in(leaf)
+
     def use(self, stream: str) -> ColumnUsage:
         """Return what the query takes of a stream's records."""
         whole = {path[-1].lower() for path in self.paths} | {name.lower() for name in self._listed() if name}
@@ -117,25 +132,49 @@ class Query:
         return self.names - (foreign - shared - {word.lower() for word in self._listed()})
 
 
-def _own_nodes(table: exp.Table) -> list[tree.Expr]:
+def _names_in(table: tree.Expr) -> Iterator[str]:
+    """Yield the names that follow a table's. If it is alone, add those that are selected, or compared with their like."""
+    select, alias = table.parent_select, tree.table_name(table)
+    assert select
+    is_alone, aliases = not select.args.get("joins"), {fold(item.alias) for item in select.expressions}
+    for node in filter(tree.is_reference, tree.local(*select.iter_expressions())):
+        first, *rest = tree.path(node)
+        beside = [tree.path(each) for each in node.parent.expressions] if node.parent else []
+        is_compared = any(path[1:] == [first] for path in beside)
+        is_selected = any(tree.holds(item, node) for item in select.expressions) and fold(first) not in aliases
+        if rest and fold(first) == alias:
+            yield rest[0]
+        elif is_alone and not rest and fold(first) not in (alias, *windows.BOUNDS) and (is_selected or is_compared):
+            yield first
+
+
+def _own_nodes(table: tree.Expr) -> list[tree.Expr]:
     """Return the nodes that can take columns from a table, in the SELECT that reads it."""
     select = table.parent_select
     assert select
-    is_only_tested = select.parent is not None and select.parent.name.startswith("EXISTS")
+    is_only_tested = select.parent and select.parent.name.startswith("EXISTS") and not needs_many_rows(select)
     clauses = [] if is_only_tested else tree.after_grouping(select)
     return list(tree.local(*clauses, select.args.get("where"), select.args.get("group")))
 
 
-def _stars(table: exp.Table) -> list[tree.StarDetails]:
+def _stars(table: tree.Expr) -> list[tree.StarDetails]:
     return [node.meta["details"] for node in _own_nodes(table) if tree.is_expanding_star(node)]
 
 
-def _takes_unnamed_columns(table: exp.Table) -> bool:
+def _takes_unnamed_columns(table: tree.Expr, alias: str) -> bool:
     """Return whether the SELECT that reads a table depends on columns that it does not name, and does not just pass on."""
     select, own, stars = table.parent_select, _own_nodes(table), _stars(table)
     assert select
     is_by_place = table.alias_column_names or any(tree.kind(node) == "POSITIONAL_REFERENCE" for node in own)
-    is_whole_row = any(tree.bare_name(node) == table.alias and tree.is_reference(node) for node in own)
+    is_whole_row = any(
+        (tree.bare_name(node) == alias and tree.is_reference(node))
+        or (
+            isinstance(node, exp.Star)
+            and fold(node.meta["details"].table) == alias
+            and node.parent_select is not select
+        )
+        for node in select.walk()
+    )
     is_natural = any(join.method == "NATURAL" for join in select.find_all(exp.Join))
     is_by_star = any(star.is_columns or star.renames for star in stars) or (stars and needs_many_rows(select))
     return bool(is_by_place or is_whole_row or is_natural or is_by_star)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from ..duck.quoting import fold
-from ..errors import unsupported
 from . import tree
 from .tree import Expr
 
@@ -31,9 +30,15 @@ def input_of(select: Expr) -> exp.Table:
     return next(leaf for leaf in leaves(select) if isinstance(leaf, exp.Table) and leaf.meta_get("is_input"))
 
 
-def inputs_of(select: Expr) -> dict[int, exp.Table]:
-    """Return the inputs of a SELECT that joins streams, by number."""
-    return {table.meta["input"]: table for table in select.find_all(exp.Table) if table.meta_get("is_input")}
+def inputs_in(*nodes: Expr) -> list[exp.Table]:
+    """Return the tables that stand for operators' rows, in subqueries too."""
+    return [table for node in nodes for table in node.find_all(exp.Table) if table.meta_get("is_input")]
+
+
+def leaf_for(part: Expr, select: Expr) -> Expr | None:
+    """Return the table in a SELECT's FROM that is a table or a subquery, if one is."""
+    holder = part if isinstance(part, exp.Table) else part.parent
+    return holder if isinstance(select, exp.Select) and any(leaf is holder for leaf in leaves(select)) else None
 
 
 def is_nested_join(node: Expr) -> bool:
@@ -71,6 +76,11 @@ class Test:
     value: Expr | None  # that IN looks for
     is_negated: bool
 
+    @property
+    def can_be_join(self) -> bool:
+        """Whether a SEMI or an ANTI join can do it. One NULL voids every row of a NOT IN."""
+        return not (self.is_negated and self.value)
+
     @staticmethod
     def of(condition: Expr) -> Test | None:
         is_negated = tree.kind(condition) == "OPERATOR_NOT"
@@ -81,28 +91,32 @@ class Test:
         return Test(query, next(iter(value), None), is_negated)
 
 
-def require_row_wise(joined: Expr, stream: Expr) -> None:
-    """Refuse a join with tables unless each result row comes of one stream row, so that it can run batch by batch."""
+def is_row_wise(joined: Expr, stream: Expr) -> bool:
+    """Return whether each row of a join with tables comes of one stream row, so that it can run batch by batch."""
     first, joins = sides(joined)
     has_entered = first is stream
     for join in joins:
         enters = any(leaf is stream for leaf in joined_leaves(join))
-        if has_entered or enters:
-            require_row_wise_join(join, "right" if enters else "left")
-        if enters and is_nested_join(join.this):
-            require_row_wise(join.this, stream)
+        if (has_entered or enters) and not is_row_wise_join(join, "right" if enters else "left"):
+            return False
+        if enters and is_nested_join(join.this) and not is_row_wise(join.this, stream):
+            return False
         has_entered |= enters
+    return True
 
 
-def require_row_wise_join(join: exp.Join, side: str) -> None:
-    """Refuse a join that cannot run batch by batch with a stream on one side and a table on the other."""
-    kind, form = join.side or join.kind, "ASOF" if join.method == "ASOF" else ""
-    if join.args.get("nearest"):
-        form = "NEAREST"
-    on_right = () if form else ("INNER", "CROSS", "RIGHT")
-    allowed = ("INNER", "CROSS", "LEFT", "SEMI", "ANTI") if side == "left" else on_right
-    if kind not in allowed:
-        raise unsupported(
-            f"With the stream on the {side}, a {form or kind} JOIN depends on rows that have not come yet.",
-            "Put the stream on the left of an inner, LEFT, SEMI, ANTI or ASOF join, or pass the table in streams.",
-        )
+def is_row_wise_join(join: exp.Join, side: str) -> bool:
+    """Return whether a join can run batch by batch, with a stream on one side and a table on the other."""
+    on_right = () if join.method == "ASOF" or join.args.get("nearest") else ("INNER", "CROSS", "RIGHT")
+    return (join.side or join.kind) in (("INNER", "CROSS", "LEFT", "SEMI", "ANTI") if side == "left" else on_right)
+
+
+def filterable(select: exp.Select) -> list[Expr]:
+    """Return the tables that each row of a FROM has a row of, and whose other rows have no say in it."""
+    if not select.args.get("from_") or select.args.get("sample"):
+        return []
+    first, joins = sides(select)
+    if not all(is_row_wise_join(join, "left") for join in joins):
+        return []
+    inner = (join.this for join in joins if join.kind in ("INNER", "CROSS") and is_row_wise_join(join, "right"))
+    return [leaf for leaf in (first, *inner) if not is_nested_join(leaf)]

@@ -90,6 +90,11 @@ def coalesce(first: Expr, second: Expr) -> Expr:
     return _of_kind("OPERATOR_COALESCE", f"COALESCE({hole(0)}, {hole(1)})", [first, second])
 
 
+def written_cast(node: Expr, kind: str) -> Expr:
+    """Return a cast as the parser gives one."""
+    return _of_kind("OPERATOR_CAST", f"CAST({hole()} AS {kind})", [node])
+
+
 def cast(node: Expr, kind: str) -> Expr:
     """Return a cast of the planner's own, which leaves the value what it was."""
     return standing_for(SAME_VALUE, f"({hole()})::{kind}", node.copy())
@@ -175,6 +180,11 @@ def kind(node: Expr) -> str:
     return str(node.meta_get("kind", ""))
 
 
+def cast_type(node: Expr) -> str:
+    """Return the type that a node casts to, as it is written, if it is a cast."""
+    return node.name.rpartition(" AS ")[2].rstrip(")").strip('"') if kind(node) == "OPERATOR_CAST" else ""
+
+
 def function_name(node: Expr) -> str:
     return str(node.this if isinstance(node, Call) else node.meta_get("function", ""))
 
@@ -222,6 +232,17 @@ def local(*roots: Expr | None) -> Iterator[Expr]:
     for root in roots:
         if root is not None:
             yield from root.dfs(prune=lambda node: isinstance(node, exp.Query))
+
+
+def holds(outer: Expr | None, node: Expr) -> bool:
+    """Return whether a node is another, or is within it."""
+    return node is outer or (node.parent is not None and holds(outer, node.parent))
+
+
+def enclosing(node: Expr) -> list[exp.Select]:
+    """Return the SELECTs around a node, the innermost first."""
+    select = node.parent_select
+    return [] if select is None else [select, *enclosing(select)]
 
 
 def after_grouping(query: Expr) -> list[Expr]:

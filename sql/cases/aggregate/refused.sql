@@ -42,7 +42,7 @@ SELECT sum(random()) FROM events
 -- error: DETERMINISM_NOT_SUPPORTED random
 
 -- # the clock under a checkpoint
-SELECT k FROM events WHERE ts < current_timestamp
+SELECT k, ts < current_timestamp FROM events
 -- error: DETERMINISM_NOT_SUPPORTED current_timestamp
 
 -- # the clock inside a macro
@@ -52,11 +52,3 @@ SELECT k FROM events WHERE ts > ago(INTERVAL 1 DAY)
 -- # approx_quantile of a time
 SELECT approx_quantile(ts, 0.5) FROM events
 -- error: ILLEGAL_TYPE_OF_ARGUMENT quantile
-
--- # a collation on a key
-SELECT k, count(*) FROM (SELECT k COLLATE nocase AS k FROM events) GROUP BY k
--- error: NOT_SUPPORTED COLLATE
-
--- # a struct's fields as keys
-SELECT DISTINCT unnest(geo) FROM events
--- error: NOT_SUPPORTED subquery

@@ -24,10 +24,6 @@ SELECT id, u FROM events QUALIFY row_number() OVER (PARTITION BY u ORDER BY ts, 
 -- # DISTINCT before an aggregate
 SELECT k, count(*) AS n FROM (SELECT DISTINCT k, u FROM events) GROUP BY k
 
--- # deduplication beside UNNEST
-SELECT unnest(tags) FROM events QUALIFY row_number() OVER (PARTITION BY u) = 1
--- error: NOT_SUPPORTED subquery
-
 -- # DISTINCT ON means an alias before a column
 SELECT DISTINCT ON (u) u % 2 AS u, id FROM events
 -- same as:

@@ -33,17 +33,5 @@ SELECT * FROM events JOIN others USING (k)
 -- # a self-join
 SELECT a.id, b.id FROM events a JOIN events b USING (k, u)
 
--- # the stream in a condition
-SELECT * FROM names WHERE k IN (SELECT k FROM events)
--- error: NOT_SUPPORTED inside an expression
-
--- # a join that waits for the stream's end
-SELECT * FROM names LEFT JOIN events USING (k)
--- error: NOT_SUPPORTED LEFT JOIN
-
--- # a full join
-SELECT * FROM events FULL JOIN names USING (k)
--- error: NOT_SUPPORTED JOIN
-
 -- # a union
 SELECT k FROM events UNION ALL SELECT k FROM names

@@ -42,9 +42,5 @@ SELECT k, list(tag) AS tags FROM (SELECT k, unnest(tags) AS tag FROM events) GRO
 -- # UNNEST with no aggregate
 SELECT id, unnest(tags) AS tag, unnest(geo) FROM events
 
--- # a sample
-SELECT * FROM events USING SAMPLE 5
--- error: NOT_SUPPORTED sample
-
 -- # a table function with ordinality
 SELECT id, w, o FROM events, unnest([3, 1]) WITH ORDINALITY t(w, o)

@@ -45,7 +45,7 @@ class Aggregate(Node):
         """Return what is left of a block, over the aggregate that takes its rows in."""
         grouping, arrivals = Grouping(block), block.given.arrivals
         assert arrivals
-        refuse_collation(arrivals.is_collated or has_collation(*grouping.inputs))
+        refuse_collation(block.given.is_collated or has_collation(*grouping.inputs))
         windowing = grouping.windowing
         claims = event_time.claim(context, windowing.time) if windowing else ()
         if claims is not None:
@@ -81,12 +81,13 @@ class Aggregate(Node):
             is_within_window = all(set(bounds) & set(members) for members in grouping.sets)
             blocking = "" if is_within_window else "a second GROUP BY"
         own = given.derived(
+            is_collated=given.is_collated or has_collation(*grouping.inputs),
             window=given.window if is_within_window else None,
             blocking=given.blocking or blocking,
             compares=given.compares or "a second GROUP BY",
             flush_only=given.flush_only or (_arrival_order_refusal(grouping) if given.upsert else None),
         )
-        merges = not (given.upsert or windowing or grouping.measures.uses_order or has_collation(*grouping.inputs))
+        merges = not (given.upsert or windowing or grouping.measures.uses_order or own.is_collated)
         if closes or (own.changes and merges):
             return _built(grouping, own, is_stored=True, closes=closes)
         input_key = {}
@@ -177,7 +178,7 @@ def is_coarser(grouping: Grouping, context: Context) -> bool:
         return False
     bound = grouping.block.bound_of(windowing.time.expression)
     is_allowed = context.results_by_time or (windowing.window.kind, bound) == ("TUMBLE", "start")
-    return is_allowed and bool(bound) and not has_collation(*grouping.inputs)
+    return is_allowed and bool(bound) and not (grouping.block.given.is_collated or has_collation(*grouping.inputs))
 
 
 def _arrival_order_refusal(grouping: Grouping) -> UbikError | None:

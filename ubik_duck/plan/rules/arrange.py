@@ -1,8 +1,8 @@
-"""The rule of last resort: keep a block's input by key, so that DuckDB can run it again for each key that changes."""
+"""Keeps a block's input by key, so that DuckDB can run it again for each key that changes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
@@ -13,7 +13,7 @@ from ...operators import arrange
 from ...operators.base import Retention
 from ...operators.columns import ORDER, ROW, key_names
 from ...syntax import calls, tree
-from ...syntax.clauses import can_try, has_collation, plain_limit
+from ...syntax.clauses import can_try, has_collation, plain_limit, refuse_collation
 from ...syntax.scope import is_bound
 from ...syntax.tree import Expr
 from .. import ordering
@@ -48,6 +48,8 @@ class Arrangement:
     keys: tuple[tuple[Expr, Column], ...]
     is_derived: bool  # the rows have an upsert key, so the operators before have them all as well
     pruning: Pruning | None = None
+    may_be_split: bool = True
+    ages_out: bool = False  # time frees its rows
 
     @property
     def upsert(self) -> Upsert:
@@ -55,9 +57,9 @@ class Arrangement:
 
     @property
     def retention(self) -> Retention:
-        return Retention.BOUNDED if self.pruning and not self.keys else Retention.UNBOUNDED
+        return Retention.BOUNDED if self.ages_out or (self.pruning and not self.keys) else Retention.UNBOUNDED
 
-    def lower(self, flow: Flow, lowering: Lowering) -> Flow:
+    def lower(self, flow: Flow, lowering: Lowering, kind: Callable[..., arrange.Arrange] = arrange.Arrange) -> Flow:
         types, pruning = flow.types, self.pruning
         identity = fingerprint(
             [self.rows], Lineage.of("arrange", *self.upsert.key, *([pruning.lineage] if pruning else []))
@@ -75,7 +77,7 @@ class Arrangement:
             (name, StateColumn(f"input_{stored}", datatypes.storable(types[name]), f"input key {lineage.digest}"))
             for stored, (name, lineage) in zip(key_names(len(flow.key)), flow.key.items(), strict=True)
         ]
-        operator = arrange.Arrange(
+        operator = kind(
             name=lowering.names.new("arrange", identity),
             inputs=(flow.name,),
             fingerprint=identity,
@@ -85,6 +87,7 @@ class Arrangement:
             alias=self.alias,
             input_key=tuple(input_key) if self.is_derived else None,
             pruning=pruning.lower(flow) if pruning else None,
+            may_be_split=self.may_be_split,
         )
         typed = [(each.name, datatypes.parse(each.type)) for each in (*columns, *(column for _, column in keys))]
         return lowering.flow(operator, typed, flow).keyed(self.upsert.key)
@@ -104,6 +107,7 @@ class Arrange(Node):
     @staticmethod
     def under(block: Block, ways: Sequence[Sequence[Expr]], pruning: Pruning | None = None) -> tuple[Block, list[Expr]]:
         """Return a block over an arrangement of its input, and the keys. It divides its rows in each of these `ways`."""
+        refuse_collation(block.given.is_collated)
         keys = [key for key in dict.fromkeys(ways[0]) if all(key in way for way in ways) and _can_store(block, key)]
         given, typed = block.given, zip(keys, block.types(keys), strict=True)
         described = (
@@ -129,6 +133,7 @@ class Arrange(Node):
         """Return a block that does not group, over an arrangement if it compares rows which need not come together."""
         given, ways = block.given, [over.args["partition_by"] for over in block.analytics]
         if block.distinct_keys is not None:
+            block.types(list(filter(tree.is_unnest, block.distinct_keys)))  # no rule takes the fields of a struct
             ways.append(block.distinct_keys)
         if block.is_cut or (tree.orders(block.select) and not reader.is_caller and not block.is_distinct_on):
             ways.append([])

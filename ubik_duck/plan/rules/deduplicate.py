@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...checkpoint.manifest import StateColumn
 from ...duck import datatypes
-from ...errors import unsupported
+from ...errors import NoRule
 from ...operators import deduplicate
 from ...operators.base import Retention
 from ...operators.columns import PREFIX, TIME
@@ -37,7 +37,7 @@ class Deduplicate(Node):
         if not is_in_source_order or not (keys := _keys(block, reader)):
             return None
         block = _as_if_first(block)
-        refuse_collation(has_collation(*keys))
+        refuse_collation(block.given.is_collated or has_collation(*keys))
         if context.ttl is not None and context.ttl_frees_keys and not arrivals.windowing:
             return SelectRows.of(FirstArrivals.of_keys(block, keys, context.ttl))
         own = passed_on(block)
@@ -93,7 +93,7 @@ def _as_if_first(block: Block) -> Block:
     """Return the block's rows before they are deduplicated, each numbered as if it were the first."""
     if block.analytics and any(map(tree.is_unnest, block.own())):
         hint = "Deduplicate in a subquery, and unnest its result."
-        raise unsupported("One SELECT cannot both deduplicate and UNNEST.", hint)
+        raise NoRule("One SELECT both deduplicates and unnests.", hint)
     return block.selecting(
         [
             tree.rewrite(item, lambda node: tree.scalar("1::BIGINT") if node in block.analytics else None)

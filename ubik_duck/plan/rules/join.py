@@ -13,8 +13,8 @@ from sqlglot import exp
 from ...checkpoint.manifest import StateColumn
 from ...duck import datatypes
 from ...duck.quoting import commas, ident
-from ...errors import UbikError, unsupported
-from ...operators import arrange, asof_join, join, keyed_join
+from ...errors import NoRule
+from ...operators import arrange, asof_join, join, recompute
 from ...operators.asof_join import Versions
 from ...operators.base import Retention
 from ...operators.columns import LEFT, ORDER, RIGHT, SIDES, TIME, UNTIL, key_names
@@ -38,12 +38,12 @@ from .arrange import Arrangement
 
 def join_of(sides: Sides, context: Context) -> Node:
     """Return the node for a join. Its columns are the fed ones of the sides that it shows."""
-    refuse_collation(any(block.given.arrivals and block.given.arrivals.is_collated for block in sides.blocks))
+    refuse_collation(any(block.given.is_collated for block in sides.blocks))
     for times in _as_of_times(sides) if sides.is_asof else _bounding_times(sides):
         if (claims := event_time.claim(context, *(time.claimed for time in times))) is not None:
             return FinalJoin.of(sides, times, claims)
     if not sides.condition.equalities():
-        raise _refusal(sides)
+        raise NoRule(f"{sides.text} has no equality and no time bound.")
     only_adds_pairs = (
         sides.kind == "INNER" and not sides.is_asof and not any(block.given.changes for block in sides.blocks)
     )
@@ -86,7 +86,7 @@ class FinalJoin(Node):
         sides, times = self.sides, self.times
         if not times:
             return self._operator(
-                _fed(self, inputs, lowering), lowering, join.Join, [], is_bounded=False, guard=guard(sides)
+                exchange.untimed(self, inputs, lowering), lowering, join.Join, [], is_bounded=False, guard=guard(sides)
             )
         if found := _versions(sides):
             flows = [self._feed(time, inputs, lowering) for time in times]
@@ -168,7 +168,7 @@ class KeyedJoin(Node):
         sides, key = self.sides, self.arrangements[LEFT].upsert.key
         flows = [
             each.lower(flow, lowering)
-            for each, flow in zip(self.arrangements, _fed(self, inputs, lowering), strict=True)
+            for each, flow in zip(self.arrangements, exchange.untimed(self, inputs, lowering), strict=True)
         ]
         left, right = (flow.name for flow in flows)
         if found := _versions(sides):
@@ -179,7 +179,7 @@ class KeyedJoin(Node):
         )
         selected, checked = commas(sides.selected(), keyed), guard(sides)
         could_be_final = not sides.is_asof and not any(block.given.changes for block in sides.blocks)
-        operator = keyed_join.KeyedJoin(
+        operator = recompute.Recompute(
             name=lowering.names.new("join"),
             inputs=tuple(flow.name for flow in flows),
             sides=tuple(each for flow in flows if isinstance(each := flow.operators[-1], arrange.Arrange)),
@@ -207,15 +207,6 @@ def _joined(sides: Sides, sides_in_window: set[int]) -> Properties:
     rows = Lineage.of("join", sides.definition, *(block.filtered for block in sides.blocks))
     refusals = (block.given.flush_only for block in sides.blocks)
     return Properties(columns=tuple(columns), rows=rows, flush_only=next(filter(None, refusals), None))
-
-
-def _fed(node: Node, inputs: Sequence[Flow], lowering: Lowering) -> list[Flow]:
-    """Return each side's flow in the driver, for a join that goes by no time."""
-    paired = zip(inputs, node.reads, strict=True)
-    return [
-        exchange.to_driver(exchange.feed(flow, lowering, block, exchange.order_of(flow, block)), lowering)
-        for flow, block in paired
-    ]
 
 
 def _bounds(sides: Sides) -> list[Bound]:
@@ -278,15 +269,3 @@ def _keys(sides: Sides) -> list[tuple[Expr, Expr, datatypes.Type]]:
             )
             keys.append((left, right, datatypes.parse(common)))
     return keys
-
-
-def _refusal(sides: Sides) -> UbikError:
-    key, bound = "Add a key, as in a.id = b.id", "b.ts BETWEEN a.ts AND a.ts + INTERVAL 1 HOUR"
-    what, hint = "no time bound", f"{key}, or a bound on timestamps: {bound}. epoch_ms(n) makes one of a number."
-    if sides.is_asof:
-        what, hint = "does not look back in event time", f"{key}, or compare timestamps: a.ts >= b.ts."
-    elif len({each.side for each in _bounds(sides)}) > 1:
-        what = "no watermark follows the times that bound it"
-        hint = f"{key}. Or use each stream's one event time, from a side that an earlier outer join always has."
-    message = f"{sides.text.replace('the', 'The', 1)} has no equality and {what}, so each row would meet all others."
-    return unsupported(message, hint)

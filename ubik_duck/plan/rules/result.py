@@ -17,6 +17,10 @@ from ..names import fingerprint
 from ..node import Block, Node
 
 
+def no_columns_yet() -> UbikError:
+    return UbikError("BIND_ERROR", "The source has no columns to select yet.", "Name them with the schema option.")
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Gather(Node):
     """Makes results of arrivals: in the driver, in their order, and without their hidden columns."""
@@ -24,8 +28,7 @@ class Gather(Node):
     @staticmethod
     def of(block: Block) -> Gather:
         if not block.given.columns:
-            hint = "Name them with the schema option."
-            raise UbikError("BIND_ERROR", "The source has no columns to select yet.", hint)
+            raise no_columns_yet()
         return Gather(reads=(block,), properties=block.given.derived(arrivals=None))
 
     def lower(self, inputs: Sequence[Flow], lowering: Lowering) -> Flow:

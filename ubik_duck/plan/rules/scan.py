@@ -13,6 +13,7 @@ from ...operators import sources
 from ...operators.columns import CARRIED, ORDER
 from ...syntax import tree
 from ...syntax.describe import Describer
+from ...syntax.tree import Expr
 from .. import lineage
 from ..flow import Flow, Lowering
 from ..lineage import Lineage
@@ -43,10 +44,10 @@ class Scan(Node):
 class Constant(Node):
     """A side of a set operation that reads no stream. It holds no watermark back."""
 
-    query: exp.Query
+    query: Expr
 
     @staticmethod
-    def of(query: exp.Query, describer: Describer) -> Constant:
+    def of(query: Expr, describer: Describer) -> Constant:
         rows = lineage.of_expression(query, lambda column: Lineage.of(column.name), describer.ctes)
         described = enumerate(describer.columns(_from(query)))
         columns = tuple(Column(name, kind, Lineage.of(f"column {number}", rows)) for number, (name, kind) in described)
@@ -59,5 +60,5 @@ class Constant(Node):
         return lowering.flow(operator, lowering.describer.columns(sql))
 
 
-def _from(query: exp.Query, *more: str) -> exp.Select:
+def _from(query: Expr, *more: str) -> exp.Select:
     return tree.select(map(tree.scalar, ["*", *more]), exp.Subquery(this=query.copy()))

@@ -45,7 +45,10 @@ def passed_on(block: Block) -> Properties:
     """Return the properties of a row-wise block's rows, if its input's are arrivals."""
     windows.refuse_calls(*block.items, block.select.args.get("where"))
     assert block.given.arrivals
-    return block.given.derived(columns=block.output(), rows=block.rows, arrivals=block.given.arrivals.after(block))
+    arrivals = block.given.arrivals.after(block)
+    return block.given.derived(
+        columns=block.output(), rows=block.rows, arrivals=arrivals, is_collated=block.is_collated
+    )
 
 
 def carried(arrivals: Arrivals, window_number: Expr | None = None) -> list[Expr]:
@@ -89,6 +92,7 @@ class SelectResults(Node):
         properties = given.derived(
             columns=block.output(),
             rows=block.rows,
+            is_collated=block.is_collated,
             unique_key=None if block.fans_out else given.unique_key,
             blocking=given.blocking or reach.blocking,
             compares=given.compares or reach.compares,

@@ -41,7 +41,7 @@ class Union(Node):
     @staticmethod
     def of(operation: exp.SetOperation, sides: Sequence[Node], describer: Describer) -> Union:
         given, word = [side.properties for side in sides], operation.key.upper()
-        refuse_collation(any(each.arrivals and each.arrivals.is_collated for each in given))
+        refuse_collation(any(each.is_collated for each in given))
         described = (
             f"SELECT {commas(f'{datatypes.null(kind)} AS {ident(name)}' for name, kind in each.typed)}"
             for each in given
@@ -127,6 +127,13 @@ class Union(Node):
         return lowering.flow(
             operator, lowering.describer.columns(" UNION ALL ".join(operator.selects().values())), *flows
         )
+
+
+def sides_of(operation: exp.SetOperation) -> list[exp.Query]:
+    """Return an operation's sides. The parser gives `a UNION b UNION c` in pairs, and this gives all three."""
+    first = operation.this
+    is_union = isinstance(first, exp.Union) and isinstance(operation, exp.Union)
+    return [*(sides_of(first) if is_union else [first.unnest()]), operation.expression.unnest()]
 
 
 def _aligned(operation: exp.SetOperation, block: Block, number: int, result: Columns) -> Block:

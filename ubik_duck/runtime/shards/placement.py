@@ -11,9 +11,9 @@ from ...operators.arrange import Arrange
 from ...operators.base import Operator, PartialSql, ShardKey
 from ...operators.exchange import Exchange
 from ...operators.graph import Graph
-from ...operators.keyed_join import KeyedJoin
 from ...operators.program import Program
 from ...operators.project import Project
+from ...operators.recompute import Recompute
 
 SHARD = "__ubik_shard"
 
@@ -44,7 +44,7 @@ class Placement:
 
     def _can_follow(self, operator: Operator) -> bool:
         if not isinstance(operator, Project):
-            return isinstance(operator, KeyedJoin)
+            return isinstance(operator, Recompute)
         orders_result = operator is [each for each in self.graph.operators if isinstance(each, Project)][-1]
         has_all_it_compares = not operator.compares or isinstance(self.operators[operator.inputs[0]], Arrange)
         may_add_collation = "COLLATE" in operator.sql.upper()  # which Arrow would lose
