@@ -269,6 +269,10 @@ class Options:
     csv: dict[str, Any] | None = _option(
         _csv_settings, 'settings of read_csv that overrule guessing: {"header": false}'
     )
+    changelog: str | None = _option(
+        _one_of("upsert", "debezium", "op", "none"), "how records change a table: upsert, debezium, op, or none"
+    )
+    key: tuple[str, ...] | None = _option(_names, "the columns by which a changelog's record replaces or deletes a row")
     tables: dict[str, Any] | None = _option(_mapping, "a table to join with, as NAME=PATH")
     table_refresh: int | None = _option(duration, "how often a table given by path is read again, if it has changed")
     on_error: str = _option(_one_of("fail", "skip"), "fail on a bad row, or skip it", "fail")
@@ -308,7 +312,7 @@ class Options:
 DECLARED = {option.name: option for option in dataclasses.fields(Options)}
 OF_A_STREAM = (
     "format", "csv", "schema", "watermark_delay", "max_skew", "idle_timeout", "watermark_per", "start", "kafka_config",
-    "schema_registry", "on_error", "batch_rows", "follow",
+    "schema_registry", "on_error", "batch_rows", "follow", "changelog", "key",
 )  # fmt: skip
 
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from ..duck.tokens import normalized
 from ..errors import UbikError
+from ..formats.changes import APPENDS, KEY, ChangeFormat
 from .records import Record, fields_of, record_of
 
 _WAY_OUT = "Run the job as it was, or give this one its own checkpoint."
 _KEYS = (
     *("sql", "sources", "to", "emit", "emit_given", "relation", "aggregates", "tables", "state_ttl", "sink_from"),
-    *("overs_by_time", "shares_ctes", "provisional", "steps", "incomplete"),
+    *("overs_by_time", "shares_ctes", "provisional", "steps", "incomplete", "changes"),
 )
 
 
@@ -41,6 +42,7 @@ class Job:
     aggregates: dict[str, int]  # the versions of users' aggregates
     tables: dict[str, dict[str, str]]  # their columns, so that the query can be planned without them; these may change
     state_ttl: int | None = None
+    changes: Mapping[str, ChangeFormat] = field(default_factory=dict)  # of the streams for which that is said
     sink_from: int = 0  # the number of the first result that went to `to`
     # How it was planned. A job keeps the plan that its state was made by.
     overs_by_time: bool = True
@@ -56,6 +58,7 @@ class Job:
     def from_record(record: Record) -> Job:
         fields = fields_of(record, _KEYS)
         fields["steps"] = {name: Step(own, tuple(columns)) for name, (own, columns) in fields["steps"].items()}
+        fields["changes"] = {name: ChangeFormat(kind, tuple(key)) for name, (kind, key) in fields["changes"].items()}
         return Job(**fields)
 
     def has_query_of(self, other: Job) -> bool:
@@ -73,6 +76,9 @@ class Job:
             may_move = evolves and old and new
             if not (may_move or is_same_place(old, new)):
                 yield f"the stream {key}" if key else "the source", old, new
+            was, now = (_described(job.changes.get(key, APPENDS)) for job in (stored, self))
+            if old and new and was != now:
+                yield f"the changelog of {key or 'the source'}", was, now
         if not (evolves or is_same_place(stored.to, self.to)):
             yield "to", stored.to, self.to
         if stored.emit != self.emit and (self.emit_given or stored.emit_given):
@@ -81,10 +87,14 @@ class Job:
             yield "state_ttl", _seconds(stored.state_ttl), _seconds(self.state_ttl)
         if stored.relation != self.relation:
             yield "being a ubik_stream relation", stored.relation, self.relation
-        before, now = stored.aggregates, self.aggregates
-        compared = before.keys() & now.keys() if evolves else before.keys() | now.keys()
-        if any(before.get(name) != now.get(name) for name in compared):
-            yield "the aggregates' version", before, now
+        before, after = stored.aggregates, self.aggregates
+        compared = before.keys() & after.keys() if evolves else before.keys() | after.keys()
+        if any(before.get(name) != after.get(name) for name in compared):
+            yield "the aggregates' version", before, after
+
+
+def _described(changes: ChangeFormat) -> str:
+    return changes.kind + (f" by {', '.join(changes.key).lower()}" if changes.key not in ((), (KEY,)) else "")
 
 
 def _seconds(micros: int | None) -> str | None:

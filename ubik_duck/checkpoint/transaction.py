@@ -49,6 +49,9 @@ class Sieve(Protocol):
     def reject(self, tx: Transaction, step: str, rows: str, cause: str, *, again: bool) -> None:
         """Reject a query's rows. `cause` is a query that fails on any one of them, which it reads as `step`."""
 
+    def refuse(self, tx: Transaction, step: str, rows: str, cause: str, fix: str) -> None:
+        """Reject a query's rows, for a cause that is known."""
+
 
 class Transaction:
     """Tables go by their names in the manifest. Outside a commit it serves for reading."""

@@ -23,8 +23,8 @@ from .sink import Target
 from .source import Source
 
 _SOURCES = (
-    "Give a path, -, s3://BUCKET/PREFIX, kafka://HOST:PORT/TOPIC, a DataFrame, Arrow data, a relation, "
-    "or an iterable of dicts."
+    "Give a path, -, s3://BUCKET/PREFIX, kafka://HOST:PORT/TOPIC, postgresql://USER@HOST/DB?table=T, delta://DIR, "
+    "duckdb://FILE/TABLE, a DataFrame, Arrow data, a relation, or an iterable of dicts."
 )
 _SINKS = (
     "Use out.ndjson, out.csv, parquet://DIR, delta://DIR, duckdb://FILE/TABLE, kafka://HOST:PORT/TOPIC "
@@ -40,6 +40,8 @@ _SINK_MODULES = {
     "postgres": "postgres.address",
     "delta": "delta.address",
 }
+# Each module's `open_table` takes what follows the scheme, the options, and what the job's sources share.
+_TABLE_MODULES = {"postgresql": "postgres.source", "postgres": "postgres.source"}
 
 
 def parse_target(to: str) -> Target:
@@ -56,19 +58,31 @@ def parse_target(to: str) -> Target:
     return target
 
 
-def open_source(source: Any, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:
+def open_source(
+    source: Any,
+    options: Options,
+    own_files: Collection[str],
+    named: Collection[str],
+    shared: dict[str, Any] | None = None,
+) -> Source:
     """Return the source for an address or a Python object.
 
     `own_files` are those that the job writes, which a folder must not give back. `named` are the names in the query.
+    A job's sources keep what they have in common in `shared`.
     """
+    if isinstance(source, str) and (module := _TABLE_MODULES.get(split_scheme(source)[0])):
+        _refuse_file_options(options)
+        opener = importlib.import_module(f".{module}", __package__).open_table
+        table: Source = opener(split_scheme(source)[1], options, {} if shared is None else shared)
+        return table
     if isinstance(source, str | os.PathLike):
         return _open_address(os.fspath(source), options, own_files, named)
     _refuse_file_options(options)
     if isinstance(source, duckdb.DuckDBPyRelation):
         reader, types = as_reader(source)
         return IterableSource(reader, options, types)
-    if (table := as_table(source)) is not None:
-        return TableSource(table, options)
+    if (rows := as_table(source)) is not None:
+        return TableSource(rows, options)
     if hasattr(source, "__arrow_c_stream__") and not isinstance(source, pa.RecordBatchReader):
         source = pa.RecordBatchReader.from_stream(source)
     if isinstance(source, Iterable) and not isinstance(source, bytes | Mapping):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..formats.changes import ChangeFormat
 from ..formats.payloads import Payload
 
 Position = dict[str, Any]  # JSON; a chunk's position holds only the entries that it changes
@@ -34,6 +35,7 @@ class Chunk:
     position: Position = field(default_factory=dict)  # where the source stands after it
     stretches: tuple[Stretch, ...] = (Stretch(),)
     partition: int = 0
+    is_partial: bool = False  # no commit may end with it, as a transaction goes on in its source's `group`
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class ReadContext:
     columns: Collection[str] | None = None  # those that a chunk must have, or None for all
     warn: Callable[[str], None] = lambda message: None  # tells the user at once
     watermark: Callable[[int], int | None] = lambda partition: None  # it lags behind what has been read
+    job: str = ""  # an id that stays with the job from before its first row
     may_wait: bool = True  # false if the run has other sources, which a wait would hold up
 
     @property
@@ -62,6 +65,9 @@ class Source:
     can_grow = True  # while it is read, so that `follow` waits for more
     finite = True  # it has an end that a run can wait for
     is_remote = False  # only the job can ask it, so each commit records `remaining`, which must then be quick
+    has_keys = False  # its records have keys besides their columns
+    changes: ChangeFormat | None = None  # if its rows are a table's changes, whatever the options say
+    group = ""  # the name of the sources whose transactions span one another, if its chunks can be partial
 
     def sample(self) -> Iterator[Payload]:
         """Yield records from across the source, for inferring types. Reading is not affected."""

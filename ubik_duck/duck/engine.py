@@ -168,6 +168,18 @@ def strings(values: list[bytes]) -> pa.Array:
     return strings_of(*joined(values))
 
 
+def optional_strings(values: Sequence[bytes | None]) -> pa.Array:
+    return with_nulls(strings_of(*joined(list(values))), values)
+
+
+def with_nulls(column: pa.Array, values: Sequence[Any]) -> pa.Array:
+    """Return a column with NULL wherever a value is None."""
+    if None not in values:
+        return column
+    present = np.packbits(np.array([value is not None for value in values], bool), bitorder="little")
+    return pa.Array.from_buffers(column.type, len(column), [pa.py_buffer(present), *column.buffers()[1:]])
+
+
 def joined(values: list[Any]) -> tuple[bytes, bytes]:
     """Return some bytes end to end, and their sizes in 64 bits each. None counts as empty."""
     if compiled:

@@ -19,6 +19,8 @@ from ..connectors.source import STAR, Source
 from ..duck.quoting import commas, fold
 from ..duck.typed_table import collated_columns, collation_refusal
 from ..errors import UbikError
+from ..formats.changes import APPENDS, KEY, ChangeFormat
+from ..formats.payloads import Payload
 from ..options import Options, parse_stream_options
 from ..syntax import addresses
 from ..syntax.parse import parse
@@ -46,6 +48,11 @@ class Input:
     delay: int | None  # the watermark's, or None for no watermark
     label: str  # its name, if messages must tell it from other streams
     is_history: bool  # it is read to its end once, in a job that follows
+    changes: ChangeFormat | None  # None if nothing says whether it changes
+
+    def unwrapped(self, payload: Payload) -> Payload:
+        """Return one of the source's payloads as rows of the stream's own columns."""
+        return payload
 
 
 def given_streams(source: Any, streams: Any) -> dict[str, Given]:
@@ -114,6 +121,7 @@ def open_inputs(
     inputs, is_one_of_several = {}, len(query.streams) > 1
     shared_types = (options.schema or {}) if is_one_of_several else {}
     common = dataclasses.replace(options, schema=None) if is_one_of_several else options
+    shared: dict[str, Any] = {}
     with contextlib.ExitStack() as opened:
         for key, spelling in query.streams.items():
             name, own = given[key].name or spelling, dataclasses.replace(common, **given[key].overrides)
@@ -123,12 +131,13 @@ def open_inputs(
                     hint = "Give the job follow=True (--follow), and follow false to each stream that is only history."
                     raise UbikError("USAGE", "A stream cannot follow unless its job does.", hint)
                 star = {STAR} if query.mentioned(key) is None else set()
-                source = open_source(given[key].origin, own, own_files, query.names | star)
+                source = open_source(given[key].origin, own, own_files, query.names | star, shared)
                 opened.callback(source.close)
                 _check_replayable(source, own)
+                changes = source.changes or _changes(source, own)
             is_history = options.follow and not own.follow
             delay = _delay(source, own, waits=relation or is_history)
-            inputs[key] = Input(key, name, source, own, shared_types, delay, label, is_history)
+            inputs[key] = Input(key, name, source, own, shared_types, delay, label, is_history, changes)
         opened.pop_all()
     return inputs
 
@@ -163,6 +172,18 @@ def _check_replayable(source: Source, options: Options) -> None:
     if options.checkpoint and not source.replayable:
         message = f"A checkpoint needs a source that can be read again after a crash, and {source.name} cannot."
         raise UbikError("USAGE", message, "Write the rows to a file or Kafka first, or leave checkpoint out.")
+
+
+def _changes(source: Source, options: Options) -> ChangeFormat | None:
+    """Return what `changelog` and `key` say of a source that has no changes of its own."""
+    kind, key = options.changelog, options.key or ()
+    if kind in (None, "none"):
+        if key and not kind:
+            raise UbikError("USAGE", "key needs a changelog.", "Add changelog='upsert', 'debezium' or 'op'.")
+        return APPENDS if kind else None
+    if kind == "upsert" and not (key or source.has_keys):
+        raise UbikError("USAGE", "changelog='upsert' needs a key, as only a topic has its own.", "Give key='id'.")
+    return ChangeFormat(str(kind), key if key or kind == "op" else (KEY,))
 
 
 def _delay(source: Source, options: Options, *, waits: bool) -> int | None:

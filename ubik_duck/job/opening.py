@@ -161,6 +161,7 @@ class _Resumption:
             steps=stored.steps,
             incomplete={} if old else stored.incomplete,
             sink_from=stored.sink_from,
+            changes={key: own for key, own in stored.changes.items() if key in spec.inputs} | dict(spec.record.changes),
         )
         if not progress.has_rows:
             return JobPlan.of(spec, record, stored.emit), migration

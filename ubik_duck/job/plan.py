@@ -13,6 +13,8 @@ from ..checkpoint.progress import Progress, StreamProgress
 from ..connectors.sink import Target
 from ..connectors.source import Source
 from ..duck.typed_table import TypedTable
+from ..operators.arrange import Arrange
+from ..operators.current_rows import CurrentRows
 from ..operators.over import Over
 from ..options import Options
 from ..plan.output import Output, Plan
@@ -174,7 +176,8 @@ class JobPlan:
             has_results = self.emission.retains and stored.progress.produced
             keeps_values = has_values(stored.progress) or has_results or any(track.held for track in tracks)
         else:
-            keeps_values = bool(plan.aggregate or plan.operators(Over) or plan.graph.combines or self.emission.retains)
+            keeps_rows = any(isinstance(each, Over | Arrange | CurrentRows) for each in plan.graph.operators)
+            keeps_values = bool(plan.aggregate or keeps_rows or plan.graph.combines or self.emission.retains)
         for key in old:
             program, label, closed = (
                 plan.programs[key],

@@ -10,6 +10,7 @@ from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
 from ..duck.engine import fetch, registered, scratch
 from ..errors import UbikError
+from ..formats.changes import APPENDS
 from ..formats.decoder import Decoder
 from ..formats.payloads import LINE, TEXT, Payload, show_json
 from ..schema.fields import MAX_COLUMNS, RECORD, Field, ReadSchema, Schema
@@ -30,10 +31,13 @@ class Sampler:
     def __init__(self, query: Query, stream: Input) -> None:
         self._query, self._source, self._label = query, stream.source, stream.label
         self._notation = Notation.of(stream.options.csv or {})
-        self._required = {name.lower(): (name, kind) for name, kind in (stream.options.schema or {}).items()}
+        self._unwrapped, changes = stream.unwrapped, stream.changes or APPENDS
+        self._hidden, required = changes.hidden, (stream.options.schema or {}) | changes.hidden
+        self._required = {name.lower(): (name, kind) for name, kind in required.items()}
         self._declared = {name.lower(): (name, kind) for name, kind in stream.shared_types.items()} | self._required
-        self._mentioned = query.mentioned(stream.key)
-        self.use = use = query.use(stream.key)
+        mentioned, use = query.mentioned(stream.key), query.use(stream.key)
+        self._mentioned = None if mentioned is None else mentioned | changes.columns
+        self.use = use = replace(use, named=use.named | changes.columns, whole=use.whole | changes.columns)
         self.new_observer = functools.partial(
             Observer, replace(use, named=use.named.union(self._declared)), self._notation
         )
@@ -45,7 +49,7 @@ class Sampler:
         """Show the source's samples to the observer, once."""
         if not self._sampled:
             self._sampled = True
-            for payload in self._source.sample():
+            for payload in map(self._unwrapped, self._source.sample()):
                 self._first = self._first or payload
                 payload.show(self.observer)
 
@@ -61,7 +65,8 @@ class Sampler:
             self._check_width()
         if thorough or (self._mentioned is None and not self.observer.closed):
             self.survey()
-        if self.observer.closed and (absent := self._required.keys() - self.observer.columns.members.keys()):
+        absent = self._required.keys() - self._hidden.keys() - self.observer.columns.members.keys()
+        if self.observer.closed and absent:
             with about(self._label):
                 message = f"schema names {min(absent)}, which the source lacks."
                 raise UbikError("USAGE", message, f"Its columns are: {', '.join(self.names)}.")
@@ -174,7 +179,7 @@ class Sampler:
             return
         self.is_surveyed, con = True, scratch()
         shapes: set[str] = set()
-        for payload in self._source.survey():
+        for payload in map(self._unwrapped, self._source.survey()):
             if payload.kind == "json":
                 shaped = f"SELECT TRY(json_structure({TEXT}))::VARCHAR, first({TEXT}) FROM __ubik_survey"
                 with registered(con, "__ubik_survey", payload.texts()):

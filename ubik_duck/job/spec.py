@@ -84,6 +84,7 @@ class JobSpec:
             aggregates=self.query.versions,
             tables={name: table.types for name, table in self.query.tables.items()},
             state_ttl=self.options.state_ttl,
+            changes={key: stream.changes for key, stream in self.inputs.items() if stream.changes},
             provisional=self.ends_provisionally or self.options.early,
         )
 

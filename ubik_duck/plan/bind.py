@@ -10,6 +10,7 @@ import duckdb
 from sqlglot import exp
 
 from ..errors import NoRule, UbikError
+from ..formats.changes import APPENDS
 from ..syntax import relations, sources, tree, windows
 from ..syntax.bind import bind_in_place
 from ..syntax.clauses import plain_limit, without_limit
@@ -24,6 +25,7 @@ from .reader import Reader
 from .rules.aggregate import Aggregate
 from .rules.aging import Aging
 from .rules.arrange import Arrange
+from .rules.current_rows import CurrentRows
 from .rules.deduplicate import Deduplicate
 from .rules.over import FirstArrivals, Over
 from .rules.recompute import Recompute
@@ -55,12 +57,12 @@ class _Binder:
         self.times, self._describer, self._sources, self._shares = Timekeeper(context), describer, query.sources, shares
         columns = (*types.values(), *(table.types for table in query.tables.values()))
         self._inputs = Inputs(query.sources, describer, {name.lower() for each in columns for name in each})
-        self._scan = functools.cache(lambda stream: Scan.of(stream, types[stream]))
+        self._types, self._stream = types, functools.cache(self._new_stream)
         self._outcomes: dict[tuple[Source, Reader], Node | Exception] = {}
 
     def node(self, source: Source, reader: Reader = Reader()) -> Node:  # noqa: B008 (it is frozen)
         if isinstance(source, sources.Stream):
-            return self._scan(source.key)
+            return self._stream(source.key)
         assert isinstance(source, Derived)
         if not (self._shares and (source, reader) in self._outcomes):
             try:
@@ -70,6 +72,10 @@ class _Binder:
         if isinstance(outcome := self._outcomes[source, reader], Exception):
             raise outcome
         return outcome
+
+    def _new_stream(self, key: str) -> Node:
+        scan, changes = Scan.of(key, self._types[key]), self.times.context.changes[key]
+        return scan if changes == APPENDS else CurrentRows.of(scan, changes, self._describer)
 
     def _derived(self, query: exp.Query, reader: Reader) -> Node:
         """Return a query's node. If no rule can even bind it, DuckDB runs all of it, or says what is wrong."""

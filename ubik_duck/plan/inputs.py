@@ -9,6 +9,7 @@ import duckdb
 from sqlglot import exp
 
 from ..duck import datatypes
+from ..duck.quoting import fold
 from ..errors import UbikError
 from ..operators.columns import PREFIX
 from ..syntax import clock, relations, sources, tree, windows
@@ -18,7 +19,8 @@ from ..syntax.parse import expression
 from ..syntax.sources import Derived, Source, Sources
 from ..syntax.tree import Expr
 from .lineage import Lineage
-from .node import Node
+from .node import Node, Properties
+from .properties import Column
 
 
 class Inputs:
@@ -36,7 +38,9 @@ class Inputs:
     def point(self, table: Expr, node: Node) -> None:
         """Make a table stand for a node, in place. It is named for what it has, so that equal SQL means equal rows."""
         given = node.properties
-        columns = (Lineage.of(name, each.lineage) for name, each in given.by_name.items()) if node.reads else ()
+        columns = (
+            Lineage.of(name, each.lineage) for name, each in given.by_name.items() if not _is_a_streams(each, given)
+        )
         name = f"{PREFIX}input_{Lineage.of('input', given.rows, *columns).digest}"
         self.describer.declare(name, visible_columns(node))
         if not table.alias and not isinstance(table.parent, exp.Anonymous):  # whose text has the alias
@@ -77,6 +81,11 @@ def visible_columns(node: Node) -> Columns:
 def has_window(query: Expr) -> bool:
     """Return whether a query has TUMBLE or its kin, which DuckDB cannot run."""
     return any(windows.is_call(node) for node in query.walk())
+
+
+def _is_a_streams(column: Column, given: Properties) -> bool:
+    """Return whether a column is a stream's own, which its name tells. A stream that was empty may gain some."""
+    return column.lineage == Lineage.of(fold(column.name), given.rows)
 
 
 def _planned(source: Source, plan: Callable[[Source], Node | None]) -> Node | None:

@@ -13,6 +13,7 @@ from sqlglot import exp
 from ..duck.datatypes import Type
 from ..duck.quoting import fold, unique
 from ..errors import NoRule, UbikError
+from ..formats.changes import ChangeFormat
 from ..operators.base import Retention
 from ..operators.columns import ORDER, POSITION
 from ..operators.timeliness import Timeliness
@@ -368,6 +369,7 @@ class Context:
     """What a rule knows besides its block."""
 
     times: Mapping[str, Claim] = field(default_factory=dict)  # by stream, those that earlier nodes have claimed
+    changes: Mapping[str, ChangeFormat] = field(default_factory=dict)  # by stream
     ttl: int | None = None  # state_ttl
     overs_by_time: bool = True  # whether an OVER may go by the event time of a stream's rows
     results_by_time: bool = True  # whether an OVER, or any window, may go by the bounds of a window's results

@@ -22,6 +22,7 @@ from ..operators.arrange import Arrange
 from ..operators.base import Operator, Relation, Retention
 from ..operators.changelog import Changelog
 from ..operators.columns import PREFIX, key_names
+from ..operators.current_rows import CurrentRows
 from ..operators.graph import Graph
 from ..operators.limit import Limit
 from ..operators.program import Program
@@ -167,7 +168,7 @@ class Plan:
         return replace(self, graph=Graph((*paced, *self._changelog(output))), outputs={**self.outputs, RESULT: output})
 
     def _paced(self, operator: Operator, mode: Mode) -> Operator:
-        if isinstance(operator, Arrange | Recompute):
+        if isinstance(operator, Arrange | CurrentRows | Recompute):
             return replace(operator, is_asked_whole=mode.pace is Pace.WHOLE)
         if not isinstance(operator, GroupAggregate):
             return operator

@@ -13,7 +13,9 @@ from ..checkpoint.identity import Job, Steps
 from ..checkpoint.progress import RESULT, SOURCE
 from ..duck.engine import scratch
 from ..duck.quoting import commas
+from ..duck.results import OP
 from ..duck.typed_table import TypedTable
+from ..formats.changes import APPENDS, HIDDEN, ChangeFormat
 from ..operators.graph import Graph
 from ..operators.program import Program
 from ..operators.timeliness import Timeliness, need_time
@@ -38,11 +40,12 @@ class Planner:
     shares_ctes: bool = True
     steps: Steps = field(default_factory=dict)  # a checkpoint's
     incomplete: Mapping[str, Collection[str]] = field(default_factory=dict)  # by aggregate, calls that some groups lack
+    changes: Mapping[str, ChangeFormat] = field(default_factory=dict)  # of the streams for which that is said
 
     @staticmethod
     def of(job: Job, query: Query) -> Planner:
         """Return the planner that goes by a job's record."""
-        return Planner(query, job.state_ttl, job.overs_by_time, job.shares_ctes, job.steps, job.incomplete)
+        return Planner(query, job.state_ttl, job.overs_by_time, job.shares_ctes, job.steps, job.incomplete, job.changes)
 
     @staticmethod
     def for_stored(job: Job) -> Planner:
@@ -64,8 +67,11 @@ class Planner:
 
     @contextlib.contextmanager
     def _planning(self, types: Types, steps: Steps) -> Iterator[Plan]:
-        read = {key: self._read(key, types[key]) for key in self.query.streams}
-        context = Context(ttl=self.ttl, overs_by_time=self.overs_by_time, results_by_time=self.overs_by_time)
+        changes = {key: self._changes_of(key, types[key]) for key in self.query.streams}
+        read = {key: self._read(key, types[key], changes[key]) for key in self.query.streams}
+        context = Context(
+            changes=changes, ttl=self.ttl, overs_by_time=self.overs_by_time, results_by_time=self.overs_by_time
+        )
         with scratch().cursor() as con:
             describer = Describer(con, self.query.sources.ctes)
             try:
@@ -104,12 +110,23 @@ class Planner:
         programs = {key: programs[key] for key in self.query.streams}
         return Plan(graph, programs, {RESULT: Output.of(result, flows[result], programs.values())})
 
-    def _read(self, stream: str, columns: Mapping[str, str]) -> dict[str, str]:
-        mentioned = self.query.mentioned(stream)
-        return {name: kind for name, kind in columns.items() if mentioned is None or name.lower() in mentioned}
+    def _changes_of(self, stream: str, columns: Mapping[str, str]) -> ChangeFormat:
+        """Return how a stream's records are read. Unless that is said, they are changes if they look like our own."""
+        are_ours = next(iter(columns), None) == OP and OP not in self.query.names
+        return self.changes.get(stream, ChangeFormat("op") if are_ours else APPENDS)
+
+    def _read(self, stream: str, columns: Mapping[str, str], changes: ChangeFormat) -> dict[str, str]:
+        if (mentioned := self.query.mentioned(stream)) is None:
+            return dict(columns)
+        return {
+            name: kind for name, kind in columns.items() if name.lower() in mentioned or name.lower() in changes.columns
+        }
 
     def _listing(self, stream: str, columns: Mapping[str, str]) -> str:
-        streams, listed = self.query.streams, commas(f"{name} {kind}" for name, kind in list(columns.items())[:50])
+        streams, listed = (
+            self.query.streams,
+            commas(f"{name} {kind}" for name, kind in list(columns.items())[:50] if name not in HIDDEN),
+        )
         whose = "The source's columns" if list(streams) == [SOURCE] else f"The columns of {streams[stream]}"
         return f"{whose} are: {listed or 'none yet'}."
 

@@ -90,6 +90,13 @@ _NEEDS = {
         "A topic is written as Avro if the job has schema_registry",
         by_stream=_takes_format,
     ),
+    "changelog": _Need(
+        "a table's source has changes of its own", by_stream=lambda _, stream: not stream.source.changes
+    ),
+    "key": _Need(
+        "no changelog goes by it",
+        by_stream=lambda _, stream: stream.changes and stream.changes.key == stream.options.key,
+    ),
     "csv": _Need("no CSV is read", by_stream=_takes_csv_settings),
     "start": _Need("it is for Kafka, and any other source is read from its beginning", by_stream=_is_topic),
     "kafka_config": _Need("no Kafka topic uses it", by_job=_writes("kafka"), by_stream=_is_topic),

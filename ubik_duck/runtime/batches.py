@@ -72,6 +72,7 @@ class Batch:
     size: int = 0
     rows: int = 0
     failed_at: int | None = None  # its rows when it last failed to commit
+    is_partial: bool = False  # it ends within a source's transaction
     has_waited: bool = False  # since then, for a source that was quiet
     began: float = field(default_factory=time.monotonic)
 
@@ -88,7 +89,8 @@ class Batch:
         self.size += result.exchanged.bytes_each + sum(
             table.get_total_buffer_size() for table in (*result.partials.values(), result.rejects) if table
         )
-        if self.failed_at is not None:
+        self.is_partial = task.chunk.is_partial
+        if self.failed_at is not None or self.is_partial:
             for spool in (*part.partials.values(), part.rejects):
                 spool.spill()
 
@@ -148,7 +150,7 @@ class Batcher:
         for key, stream in job.inputs.items():
             may_gain_columns = job.fitter.samplers[key].has_no_sample
             columns = None if may_gain_columns else job.plan.programs[key].columns
-            context = ReadContext(columns, self._run.warn, may_wait=len(job.inputs) == 1)
+            context = ReadContext(columns, self._run.warn, job=store.progress.id, may_wait=len(job.inputs) == 1)
             self._readers[key] = SourceReader(stream, store.progress.streams[key], context)
         self._schedule = Schedule(list(self._readers.values()), self._run.state.closing_times, self._run.warn)
         self._pause: Pause | UbikError | None = None  # comes after the chunks that are under way
@@ -231,6 +233,9 @@ class Batcher:
         self._fill(batch)
         if isinstance(batch.ending, Replan) and batch.ending.from_start:
             return Batch(ending=batch.ending)
+        if batch.is_partial:  # it is kept until it is whole, and a new plan reads it again
+            ending, batch.ending, self._held = batch.ending, None, batch
+            return Batch(ending=None if isinstance(ending, Pause) else ending)
         if batch.rows == batch.failed_at and isinstance(batch.ending, Pause) and not self.has_read_all(batch):
             batch.ending = None
             return Batch()

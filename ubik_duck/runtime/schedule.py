@@ -64,7 +64,7 @@ class SourceReader:
             self._heard[chunk.partition] = self.polled
         before, self._active = self._active, self._active_partitions(quiet=chunk is None)
         if chunk:
-            return [self._task(chunk)]
+            return [self._task(replace(chunk, payload=self.stream.unwrapped(chunk.payload)))]
         if self.is_timed and self._active and self._active != before:
             # An empty chunk lets the watermark leave an idle partition behind.
             return [self._task(Chunk(Unreadable(), partition=min(self._active)))]
@@ -165,6 +165,7 @@ class Schedule:
         self._ticked = 0.0  # when event time last moved by the clock
         self._held_since: dict[str, float] = {}
         self._has_warned = False
+        self._open_group: str | None = None  # whose transaction is under way, so that only its streams are read
 
     def committed(self) -> None:
         self._closing_times = None
@@ -175,7 +176,8 @@ class Schedule:
         if not unended:
             return Pause.END
         now = time.monotonic()
-        readable = self._not_too_far_ahead(unended)
+        readable = [each for each in unended if each.stream.source.group == self._open_group]
+        readable = readable or self._not_too_far_ahead(unended)
         if awake := [reader for reader in readable if self._rests_until[reader.key] <= now]:
             reader = _next_to_poll(awake)
             tasks = self._poll(reader)
@@ -189,6 +191,8 @@ class Schedule:
     def _poll(self, reader: SourceReader) -> list[Task]:
         began = time.monotonic()
         tasks = reader.poll()
+        if tasks:
+            self._open_group = reader.stream.source.group if tasks[-1].chunk.is_partial else None
         if reader.quiet_since and len(self._readers) > 1:
             self._rests_until[reader.key] = reader.polled + max(_REST_SECONDS, _RESTING * (reader.polled - began))
         self._was_idle &= reader.is_idle or reader.has_ended

@@ -27,6 +27,7 @@ from .rejects import SOME_EXPRESSION, Bisection, attempt
 T = TypeVar("T")
 _PAGE_ROWS = 100_000
 _ROWS = "__ubik_sifted"
+_TRY = "TRY(...) would give NULL for it."
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,9 @@ class Sieve:
             shown = _shown(page, {name: name for name in page.names[:-1]})
             self._set_aside(tx, step, shown, "" if self.skips else self._cause(page, step, cause), again=again)
 
+    def refuse(self, tx: Transaction, step: str, rows: str, cause: str, fix: str) -> None:
+        self._set_aside(tx, step, tx.export(rows), cause, again=False, fix=fix)
+
     def _cause(self, rows: Results, name: str, query: str) -> str:
         """Return the error of a query that reads the first of the rows under a name."""
         with self._connection() as con, Slot(con, _ROWS).holding(rows.table.slice(0, 1)):
@@ -107,12 +111,12 @@ class Sieve:
             error = attempt(lambda: run(con, given.query(query)))
         return error.message if isinstance(error, UbikError) else SOME_EXPRESSION
 
-    def _set_aside(self, tx: Transaction, step: str, rows: Results, first_cause: str, *, again: bool) -> None:
+    def _set_aside(
+        self, tx: Transaction, step: str, rows: Results, first_cause: str, *, again: bool, fix: str = _TRY
+    ) -> None:
         texts = as_texts(rows)
         if not self.skips:
-            raise bad_row(
-                f"The step {step} fails on", texts[0].as_py(), first_cause, "TRY(...) would give NULL for it."
-            )
+            raise bad_row(f"The step {step} fails on", texts[0].as_py(), first_cause, fix)
         tx.failed.append(Failed(step, texts, again))
 
     @contextlib.contextmanager

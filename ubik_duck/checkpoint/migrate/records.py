@@ -19,6 +19,7 @@ def upgrade(version: int, records: Records, tables: FileTables) -> Records:
     job, progress, manifest = _from_version_1(records, tables) if version == 1 else records
     job = _JOB | job
     job |= {"overs_by_time": job["has_final_over"], "shares_ctes": True, "steps": {}, "provisional": False}
+    job["changes"] = dict.fromkeys(job["sources"], ("none", ()))  # even if a stream has _op first
     return Records(job, _progress(version, job, _PROGRESS | progress), list(map(_table, manifest)))
 
 

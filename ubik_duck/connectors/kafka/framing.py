@@ -14,6 +14,7 @@ from pyarrow import compute
 from ...duck.engine import integers, numbers
 from ...errors import describe
 from ...formats import binary
+from ...formats.changes import CHANGE
 from ...formats.payloads import Records, no_rows, record_offsets, texts_of
 from ...schema.inference import Observer
 from .messages import ID_BYTES, METADATA, OFFSET, Messages, schema_ids
@@ -108,9 +109,11 @@ class FramedMessages(Messages):
             binary.bad_row(line, cause, values[int(np.searchsorted(lines, line))].as_py())
             for line, cause in sorted(causes.items())
         ]
+        tombstones = lines[np.diff(record_offsets(values)) == 0]
+        if CHANGE in metadata and len(tombstones):
+            tables.append(self._with_metadata(binary.numbered(pa.table({}), tombstones), lines, metadata))
         first, *others = tables or [no_rows()]
-        tombstones = len(values) - sum(map(len, tables)) - len(bad)
-        return Records(first, self.end - self.start, bad, tombstones, others=others)
+        return self._with_tombstones(Records(first, self.end - self.start, bad, others=others), tombstones)
 
     def texts(self) -> pa.Table:
         return binary.as_json(self.records())

@@ -6,17 +6,19 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from ...duck.engine import integers, joined, numbers, strings, strings_of
+from ...duck.engine import integers, joined, numbers, optional_strings, strings_of, with_nulls
 from ...formats.binary import bad_row
+from ...formats.changes import CHANGE, KEY
 from ...formats.payloads import (
     LINE,
     TEXT,
+    BadRow,
     Records,
     chosen,
     readable,
@@ -27,12 +29,17 @@ from ...formats.payloads import (
 )
 from ...schema.inference import Observer
 from .client import AT_ONCE, Clients, TopicAddress, kafka
+from .upserts import as_upserts
 
 OFFSET = "__ubik_offset"
 METADATA = {"_key": "VARCHAR", "_partition": "BIGINT", "_offset": "BIGINT", "_timestamp": "TIMESTAMP"}
 # A schema registry's framing starts with a schema's id: a zero and a number, or a one and a GUID.
 ID_BYTES = {0: 5, 1: 17}
 FRAMED_HINT = "schema_registry, and format='avro' or format='protobuf' unless they are JSON"
+_TOMBSTONE = (
+    "it is a tombstone. With changelog='upsert' each message replaces the row of its key, and a tombstone deletes that. "
+    "With changelog='none' each is one more row, and tombstones are ignored."
+)
 _ID_HEADER = "__value_schema_id"
 _BEFORE_JSON = re.compile(rb"(\x00.{4}|\x01.{16})(?=\s*\{)", re.DOTALL)
 
@@ -59,13 +66,15 @@ class Parts:
 
     metadata: Collection[str]
     value: Callable[[Any], bytes | None] | None = None  # unless it is taken as it is
+    changelog: str | None = None
+    key: tuple[str, ...] = ()  # the columns that the user has named for one
 
 
 class Fetched:
     """One partition's messages, taken apart as they come. Kept whole, they would keep the garbage collector busy."""
 
     def __init__(self, parts: Parts) -> None:
-        self._metadata, self._value = parts.metadata, parts.value or kafka.Message.value
+        self._metadata, self._value, self._parts = parts.metadata, parts.value or kafka.Message.value, parts
         self._offsets = [np.empty(0, np.int64)]
         self._values: list[bytes] = []
         self._sizes: list[bytes] = []
@@ -80,7 +89,7 @@ class Fetched:
         offsets = np.arange(messages[0].offset(), messages[0].offset() + len(messages))
         has_gaps = offsets[-1] != messages[-1].offset()
         self._offsets.append(np.fromiter(map(kafka.Message.offset, messages), np.int64) if has_gaps else offsets)
-        if "_key" in self._metadata:
+        if "_key" in self._metadata or self._parts.changelog in ("upsert", "debezium"):
             self._keys += map(kafka.Message.key, messages)
         if "_timestamp" in self._metadata:
             self._times += [ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)]
@@ -90,21 +99,23 @@ class Fetched:
         """Return the messages as the columns OFFSET, TEXT and the metadata."""
         values = strings_of(b"".join(self._values), b"".join(self._sizes))
         offsets = integers(np.concatenate(self._offsets))
-        keys = strings([(key or b"").decode(errors="backslashreplace").encode() for key in self._keys])
+        keys = optional_strings([key and key.decode(errors="backslashreplace").encode() for key in self._keys])
         times = integers([time or 0 for time in self._times]).view(pa.timestamp("us"))
         metadata = {
-            "_key": _with_nulls(keys, self._keys),
+            "_key": keys,
             "_partition": integers(np.full(len(offsets), partition)),
             "_offset": offsets,
-            "_timestamp": _with_nulls(times, self._times),
+            "_timestamp": with_nulls(times, self._times),
         }
         columns = [offsets, values, *(metadata[name] for name in self._metadata)]
-        return pa.Table.from_arrays(columns, [OFFSET, TEXT, *self._metadata])
-
-
-def _with_nulls(column: pa.Array, values: list[Any]) -> pa.Array:
-    present = np.packbits(np.array([value is not None for value in values], bool), bitorder="little")
-    return pa.Array.from_buffers(column.type, len(column), [pa.py_buffer(present), *column.buffers()[1:]])
+        table = pa.Table.from_arrays(columns, [OFFSET, TEXT, *self._metadata])
+        if self._parts.changelog in ("upsert", "debezium"):
+            table = table.append_column(KEY, keys)
+        return (
+            as_upserts(table, self._parts.key, is_json=self._value is not with_framing)
+            if self._parts.changelog == "upsert"
+            else table
+        )
 
 
 def table_of(messages: Iterable[Any], partition: int, parts: Parts) -> pa.Table:
@@ -142,6 +153,7 @@ class Messages:
     start: int
     end: int
     fetched: pa.Table = field(default=None, repr=False)
+    takes_tombstones: bool = field(default=True, kw_only=True)  # or else each is a bad row
 
     @property
     def messages(self) -> pa.Table:
@@ -154,15 +166,21 @@ class Messages:
         filled = np.flatnonzero((sizes > 0) & ~is_binary)
         texts = values if len(filled) == len(values) else values.take(integers(filled))
         records = Records(with_lines(texts, lines[filled]), self.end - self.start)
-        records.tombstones = len(values) - int(np.count_nonzero(sizes))
         for place in np.flatnonzero(is_binary).tolist():
             cause = f"it is not JSON, but starts like a schema registry's framing, and such messages need {FRAMED_HINT}"
             records.bad.append(bad_row(lines[place], cause, values.view(pa.large_binary())[place].as_py()))
         records.table = self._with_metadata(records.table, lines, self._metadata_among(columns))
-        return records
+        return self._with_tombstones(records, lines[sizes == 0])
+
+    def _with_tombstones(self, records: Records, lines: np.ndarray) -> Records:
+        """Return the records with the tombstones on these lines, which have given no row."""
+        if not self.takes_tombstones:
+            return replace(records, bad=[*records.bad, *(BadRow(line, _TOMBSTONE, raw="") for line in lines.tolist())])
+        is_upsert = CHANGE in self.messages.column_names
+        return replace(records, tombstones=int(numbers(self.messages[CHANGE]).sum()) if is_upsert else len(lines))
 
     def _metadata_among(self, columns: Collection[str]) -> list[str]:
-        return [name for name in METADATA if name in columns and name in self.messages.column_names]
+        return [name for name in (*METADATA, KEY, CHANGE) if name in columns and name in self.messages.column_names]
 
     def _with_metadata(self, rows: pa.Table, lines: np.ndarray, names: list[str]) -> pa.Table:
         """Return the rows with these metadata columns.

@@ -8,6 +8,7 @@ import itertools
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -57,7 +58,7 @@ def _are_all_framed(peeked: Iterable[Messages]) -> bool:
 
 
 class TopicSource(Source):
-    is_remote = True
+    is_remote = has_keys = True
 
     def __init__(self, url: str, options: Options, named: Collection[str]) -> None:
         self._options, self._context = options, ReadContext()
@@ -67,7 +68,10 @@ class TopicSource(Source):
             WriterSchemas(self._clients.address.topic, options) if options.format in ("avro", "protobuf") else None
         )
         value = with_framing if self._schemas else without_framing if options.schema_registry else None
-        self._parts = Parts(tuple(name for name in METADATA if name in named), value)
+        self._parts = Parts(
+            tuple(name for name in METADATA if name in named), value, options.changelog, options.key or ()
+        )
+        self._takes_tombstones = options.changelog is not None
         self._rows = min(options.batch_rows or _CHUNK_MESSAGES, _CHUNK_MESSAGES)
         named_group = (options.kafka_config or {}).get("group.id")
         group = named_group or "ubik-" + os.path.basename(options.checkpoint or "duck")
@@ -183,7 +187,7 @@ class TopicSource(Source):
         return not self._options.follow and self._next[number] >= self._ends[number]
 
     def _chunk(self, payload: Messages) -> Chunk:
-        number = payload.partition
+        number, payload = payload.partition, replace(payload, takes_tombstones=self._takes_tombstones)
         self._next[number] = payload.end
         label = f"{self._clients.address.topic}, partition {number}, offset "
         return Chunk(payload, {str(number): payload.end}, (Stretch(label, str(number), payload.start),), number)

@@ -35,7 +35,7 @@ class WriterSchemas:
     def framed(self, messages: Messages) -> FramedMessages:
         """Return the messages with their schemas. Raise `Unavailable` if the registry is needed and down."""
         writers = {schema: self._writer(schema) for schema in schema_ids(texts_of(messages.fetched))}
-        return FramedMessages(messages.partition, messages.start, messages.end, messages.fetched, writers=writers)
+        return FramedMessages(**vars(messages), writers=writers)
 
     def _writer(self, schema: bytes) -> Writer:
         if schema in self._known:
