@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import compare, costs, data, join, kafka, live, on_ray, postgres, readers, speed, tpc
+from . import compare, costs, data, join, kafka, live, on_ray, postgres, readers, replication, speed, tpc
 from .nexmark import race
 
 PARTS = {
@@ -10,7 +10,16 @@ PARTS = {
     for part in (
         *(speed.speed, speed.dirty, speed.suffix, costs.startup, costs.latency),
         *(costs.memory, costs.windows, costs.state, live.live, live.updates, live.again, kafka.kafka, kafka.avro),
-        *(on_ray.ray, join.join, postgres.postgres, readers.readers, race.nexmark, tpc.tpch, tpc.tpcds),
+        *(
+            on_ray.ray,
+            join.join,
+            postgres.postgres,
+            replication.replication,
+            readers.readers,
+            race.nexmark,
+            tpc.tpch,
+            tpc.tpcds,
+        ),
     )
 }
 

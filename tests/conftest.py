@@ -84,7 +84,7 @@ def postgres():
 
     if not postgres_server.can_run():
         pytest.skip("needs a PostgreSQL server")
-    with postgres_server.Postgres() as running:
+    with postgres_server.Postgres(wal_level="logical", max_replication_slots=100) as running:
         yield running
 
 

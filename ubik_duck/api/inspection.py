@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
+from dataclasses import replace
 from typing import Any
 
 from ..checkpoint import migrate
@@ -12,6 +14,7 @@ from ..checkpoint.lock import is_held, running_status
 from ..checkpoint.progress import SOURCE, Progress, StreamProgress
 from ..checkpoint.records import require_known
 from ..checkpoint.store import Store
+from ..connectors.address import split_scheme
 from ..errors import UbikError
 from ..options import Options
 from ..schema.fields import types_of
@@ -37,6 +40,8 @@ def _as_committed(path: str) -> tuple[int, Job, Progress, bool]:
 def describe_job(path: str) -> dict[str, Any]:
     version, job, progress, is_running = _as_committed(os.path.realpath(os.path.expanduser(path)))
     stats = stored_stats(path, job, progress)
+    if (held := _slot_bytes(job, progress)) is not None:
+        stats = replace(stats, slot_bytes=held)
     described: dict[str, Any] = {
         "format_version": version,
         "running": is_running,
@@ -54,6 +59,19 @@ def describe_job(path: str) -> dict[str, Any]:
         for key, stream in progress.streams.items()
     }
     return {**described, **stats, "streams": streams}
+
+
+def _slot_bytes(job: Job, progress: Progress) -> int | None:
+    """Return how much log the job's slots hold now, if their servers tell. It grows while the job is stopped."""
+    slots = {
+        each.position["slot"]: job.sources[key] for key, each in progress.streams.items() if "slot" in each.position
+    }
+    if not (slots and importlib.util.find_spec("psycopg")):
+        return None
+    from ..connectors.postgres.source import slot_bytes
+
+    held = [slot_bytes(split_scheme(address)[1], progress.id) for address in slots.values()]
+    return None if None in held else sum(filter(None, held))
 
 
 def _describe_stream(stream: StreamProgress) -> dict[str, Any]:

@@ -106,7 +106,7 @@ def _merged(kept: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
     return {**kept, **flags, "streams": streams, "tables": kept["tables"] | flags.get("tables", {})}
 
 
-def _expanded(setting: Any, secrets: Secrets, *, is_stored: bool, is_sink: bool = False) -> Any:
+def _expanded(setting: Any, secrets: Secrets, *, is_stored: bool) -> Any:
     """Return a setting with each `${NAME}` replaced by its value.
 
     A secret is refused where a checkpoint could record it: anywhere but in a client's settings or a sink's password.
@@ -119,12 +119,12 @@ def _expanded(setting: Any, secrets: Secrets, *, is_stored: bool, is_sink: bool 
         if name not in os.environ:
             hint = f"Set it, or write $${{{name}}} for the text itself."
             raise UbikError("USAGE", f"The environment has no variable {name}.", hint)
-        if is_sink and is_within_password(found.string[: found.start()], found.string[found.end() :]):
+        if is_within_password(found.string[: found.start()], found.string[found.end() :]):
             return quote(os.environ[name], safe="", errors="surrogateescape")
         if _SECRET_NAME.search(name):
             if is_stored:
                 hint = (
-                    "Use it only in kafka_config, in schema_registry, or as the password of a PostgreSQL sink. "
+                    "Use it only in kafka_config, in schema_registry, or as the password of a PostgreSQL address. "
                     "If it is no secret, give the variable another name."
                 )
                 raise UbikError("USAGE", f"{name} looks like a secret, and the checkpoint would record it.", hint)
@@ -133,7 +133,7 @@ def _expanded(setting: Any, secrets: Secrets, *, is_stored: bool, is_sink: bool 
 
     if isinstance(setting, dict):
         return {
-            key: _expanded(each, secrets, is_stored=is_stored and key not in _NEVER_STORED, is_sink=key == "to")
+            key: _expanded(each, secrets, is_stored=is_stored and key not in _NEVER_STORED)
             for key, each in setting.items()
         }
     if isinstance(setting, list):

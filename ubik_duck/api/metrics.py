@@ -26,6 +26,7 @@ _OF_THE_JOB = {
     "ubik_state_bytes": ("state_bytes", "The size of the checkpoint and its log, or of the state in memory."),
     "ubik_commit_seconds": ("commit_seconds", "How long the last batch took to commit."),
     "ubik_undelivered_rows": ("undelivered", "Results that wait for the sink or the reader."),
+    "ubik_slot_bytes": ("slot_bytes", "How much of PostgreSQL's log the job's slots hold."),
 }
 
 

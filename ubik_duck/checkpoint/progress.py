@@ -44,13 +44,15 @@ class Stats:
     undelivered: int = field(default=0, compare=False)
     committed_at: str | None = field(default=None, compare=False)  # as text, so that stats with no watermark are JSON
     commit_seconds: float | None = field(default=None, compare=False)
+    slot_bytes: int | None = field(default=None, compare=False)  # of PostgreSQL's log that the job's slots hold
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
 
     def keys(self) -> Any:
-        """Return the names of its numbers. `streams` is among them only if there are several."""
-        return {name: None for name in vars(self) if name != "streams" or len(self.streams) > 1}.keys()
+        """Return the names of its numbers. `streams` is among them only if there are several, and a slot's if it has one."""
+        absent = {"streams": len(self.streams) < 2, "slot_bytes": self.slot_bytes is None}
+        return {name: None for name in vars(self) if not absent.get(name)}.keys()
 
     def measured(self, backlogs: dict[str, int | None], state_bytes: int) -> Stats:
         """Return the same with the gauges that a checkpoint does not record. `backlogs` go by the streams' names."""
@@ -157,6 +159,10 @@ class Progress:
         totals = {name: sum(share[name] for share in shares.values()) for name in _COUNTS}
         least = min((share["watermark"] for share in shares.values() if share["watermark"]), default=None)
         committed = datetime.fromtimestamp(self.committed_at, UTC).isoformat() if self.committed_at else None
+        logged = sorted(
+            (each.position for each in self.streams.values() if "slot" in each.position), key=lambda at: at["lsn"]
+        )
+        slots = {position["slot"]: position["slot_bytes"] or 0 for position in logged}  # each as it was last seen
         return Stats(
             **totals,
             rows_out=self.produced,
@@ -166,6 +172,7 @@ class Progress:
             undelivered=self.produced - self.delivered,
             committed_at=committed,
             commit_seconds=self.commit_seconds,
+            slot_bytes=sum(slots.values()) if slots else None,
         )
 
     @property

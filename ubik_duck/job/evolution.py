@@ -15,6 +15,7 @@ from ..duck import datatypes
 from ..errors import UbikError
 from ..operators.aggregate import GroupAggregate, Trigger
 from ..operators.base import Operator
+from ..operators.current_rows import CurrentRows
 from ..operators.union import Union
 from ..options import Options
 from ..plan.output import Plan
@@ -65,7 +66,7 @@ def evolved(job: JobPlan, store: Store, progress: Progress, old: Plan) -> tuple[
     ):
         raise Refusal(store.path, cause)
     others = {name for name, step in kept.items() if not isinstance(step, GroupAggregate)}
-    for name in kept:
+    for name in (name for name, step in kept.items() if not (isinstance(step, CurrentRows) and step.is_reloaded)):
         plan = new if name in others else old  # only an aggregate can make up for state that it lacks
         stored, wanted = _tables_of(name, store.manifest), _tables_of(name, plan.manifest)
         if cause := manifest.missing_for_rows(stored, wanted, progress.state_rows):

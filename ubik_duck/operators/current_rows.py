@@ -29,6 +29,7 @@ class CurrentRows(Operator):
     columns: tuple[StateColumn, ...]  # the input's, which has CHANGE and POSITION too
     key: tuple[int, ...]  # their places; with none, a delete takes one copy of its row
     keeps_unchanged: bool  # the input has UNCHANGED
+    is_reloaded: bool  # its source gives all rows again when other columns are read
     fix: str  # for a delete that finds no row
     is_asked_whole: bool = False
 

@@ -45,8 +45,8 @@ _LASTING_REFUSAL = re.compile(
     "password|authentication failed|pg_hba|does not exist|permission denied|not permitted|invalid|certificate"
     "|does not support SSL|definition of service|service file"
 )
-# SQLSTATEs: a lost connection, a deadlock, a shutdown, a lock that is held, a timeout, and a standby after a failover.
-_PASSING = ("08", "40", "57P", "55P03", "25P03", "25006")
+# SQLSTATEs: a lost connection, a deadlock, a shutdown, a lock or a slot that is held, a timeout, and a standby after a failover.
+_PASSING = ("08", "40", "57P", "55P03", "55006", "25P03", "25006")
 _HINTS = {
     "42501": "Grant the role that right, and run again.",
     "22": "Give the column a type that holds the value, as text does any time or JSON, and run again.",
@@ -88,14 +88,14 @@ class Session:
     Their parameters are $1, $2 and so on, so a name may have a %.
     """
 
-    def __init__(self, address: str, parameters: Mapping[str, str]) -> None:
-        self._address, self._parameters = address, parameters
+    def __init__(self, address: str, parameters: Mapping[str, str], code: str = "SINK_ERROR") -> None:
+        self._address, self._parameters, self._code = address, parameters, code
         self._con: psycopg.Connection[Any] | None = None
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """Hold a transaction. After any failure the connection is closed, which rolls back."""
-        self._con = self._con or self._connect()
+        self._con = self._con or self.connect()
         try:
             with self._watched(self._con):
                 self.run(_BEGIN)
@@ -104,7 +104,7 @@ class Session:
         except BaseException as error:
             self.close()
             if isinstance(error, psycopg.Error):
-                raise self._translated(error) from None
+                raise self.translated(error) from None
             raise
 
     @contextlib.contextmanager
@@ -129,30 +129,34 @@ class Session:
             finally:
                 done.set()
 
-    def _open(self) -> psycopg.Connection[Any]:
+    def _open(self, **more: str) -> psycopg.Connection[Any]:
         timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_SECONDS)}
-        settings: dict[str, Any] = {**_DEFAULTS, **timeout, **self._parameters, "client_encoding": "UTF8"}
+        settings: dict[str, Any] = {**_DEFAULTS, **timeout, **self._parameters, **more, "client_encoding": "UTF8"}
         return psycopg.connect(autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **settings)
 
-    def _connect(self) -> psycopg.Connection[Any]:
+    def connect(self, **more: str) -> psycopg.Connection[Any]:
+        """Return a new connection, with `more` of libpq's parameters."""
         try:
-            return self._open()
+            return self._open(**more)
         except (psycopg.Error, UnicodeError) as error:
             cause = describe(error).rstrip(".")
             is_passing = isinstance(error, psycopg.OperationalError) and not _LASTING_REFUSAL.search(cause)
         # Out here, so that our error does not keep psycopg's, which holds the password.
         if is_passing:
             hint = "Check the address, and that the server is up."
-            raise Unavailable("SINK_ERROR", f"{self._address} cannot be reached: {cause}.", hint)
+            raise Unavailable(self._code, f"{self._address} cannot be reached: {cause}.", hint)
         hint = "Check the address, the password, and the server's pg_hba.conf."
-        raise UbikError("SINK_ERROR", f"The connection to {self._address} is refused: {cause}.", hint)
+        raise UbikError(self._code, f"The connection to {self._address} is refused: {cause}.", hint)
 
-    def _translated(self, error: psycopg.Error) -> UbikError:
+    def translated(self, error: psycopg.Error) -> UbikError:
         state, cause = error.sqlstate or "", _cause(error)
         if state.startswith(_PASSING) or (not state and isinstance(error, psycopg.OperationalError)):
             hint = "Check that the server is up and takes writes, and that no other session holds the table."
-            return Unavailable("SINK_ERROR", f"{self._address} is unavailable: {cause}.", hint)
-        return UbikError("SINK_ERROR", f"{self._address} reports: {cause}.", f"{_hint(state)} {RESULTS_KEPT}")
+            return Unavailable(self._code, f"{self._address} is unavailable: {cause}.", hint)
+        hint = (
+            f"{_hint(state)} {RESULTS_KEPT}" if self._code == "SINK_ERROR" else error.diag.message_hint or _USUAL_HINT
+        )
+        return UbikError(self._code, f"{self._address} reports: {cause}.", hint)
 
     def attempt(self, write: Callable[[], object], is_row_at_fault: Callable[[Rejection], bool]) -> Rejection | None:
         """Call `write`. If a row makes it fail, undo it and return the reason."""

@@ -87,6 +87,7 @@ class CurrentRows(Node):
             columns=tuple(columns),
             key=tuple(place for place, column in enumerate(columns) if column.name in self.key),
             keeps_unchanged=UNCHANGED in self.format.hidden,
+            is_reloaded=self.format.kind == "postgresql",
             fix=_FIXES.get(self.format.kind, "Start over with a new checkpoint."),
         )
         hidden = [(name, datatypes.parse("BIGINT")) for name in (ORDER, *key_names(1))]
