@@ -1,5 +1,6 @@
 """A PostgreSQL table as a source: its snapshot, its changes, how soon one is in the sink, and the state under churn."""
 
+import contextlib
 import statistics
 import subprocess
 import sys
@@ -31,7 +32,8 @@ def replication(args):
 
 
 def _fresh(server, rows):
-    server.run("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+    while server.run("TABLE pg_replication_slots"):  # the last reader of one may still be ending
+        server.run("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active")
     server.run(f"DROP TABLE IF EXISTS orders; {TABLE}; {ROWS.format(1, rows)}")
     return tempfile.TemporaryDirectory(dir=data.CACHE)
 
@@ -64,7 +66,7 @@ def _copy(server):
 
 
 def _receive(server, updates):
-    with psycopg.connect(server.url(), replication="database", autocommit=True) as con:
+    with contextlib.closing(psycopg.connect(server.url(), replication="database", autocommit=True)) as con:
         con.pgconn.exec_(b"START_REPLICATION SLOT bare LOGICAL 0/0 (proto_version '1', publication_names 'bare')")
         while updates:
             updates -= con.pgconn.get_copy_data(0)[1][25:26] == b"U"
