@@ -240,6 +240,7 @@ class Options:
     partition_by: tuple[str, ...] | None = _option(
         _names, "result columns that become a Parquet or Delta sink's folders"
     )
+    to_key: tuple[str, ...] | None = _option(_names, "result columns that make a Kafka message's key")
     roll_rows: int | None = _option(_count, "how many results make a file of a Parquet or Delta sink")
     roll_age: int | None = _option(duration, "how long fewer results than that may wait for their file")
     follow: bool = _option(_flag, "at the end of the source, wait for more", False)

@@ -34,6 +34,7 @@ _ON_CHECKPOINTS = {
 _FOR_SEVERAL = {
     "source": "Name a folder or a glob, or give each source as --stream NAME=SOURCE and UNION ALL them in the query.",
     "partition_by": "Give the columns together, with commas between them.",
+    "to_key": "Give the columns together, with commas between them.",
     "schema": "Give the columns together, with commas between them.",
 }
 _GRACE_SECONDS = 2

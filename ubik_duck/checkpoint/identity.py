@@ -15,7 +15,7 @@ from .records import Record, fields_of, record_of
 _WAY_OUT = "Run the job as it was, or give this one its own checkpoint."
 _KEYS = (
     *("sql", "sources", "to", "emit", "emit_given", "relation", "aggregates", "tables", "state_ttl", "sink_from"),
-    *("overs_by_time", "shares_ctes", "provisional", "steps", "incomplete", "changes"),
+    *("overs_by_time", "shares_ctes", "provisional", "steps", "incomplete", "changes", "to_key"),
 )
 
 
@@ -43,6 +43,7 @@ class Job:
     tables: dict[str, dict[str, str]]  # their columns, so that the query can be planned without them; these may change
     state_ttl: int | None = None
     changes: Mapping[str, ChangeFormat] = field(default_factory=dict)  # of the streams for which that is said
+    to_key: tuple[str, ...] = ()  # in lower case, if `to` is a topic
     sink_from: int = 0  # the number of the first result that went to `to`
     # How it was planned. A job keeps the plan that its state was made by.
     overs_by_time: bool = True
@@ -59,7 +60,7 @@ class Job:
         fields = fields_of(record, _KEYS)
         fields["steps"] = {name: Step(own, tuple(columns)) for name, (own, columns) in fields["steps"].items()}
         fields["changes"] = {name: ChangeFormat(kind, tuple(key)) for name, (kind, key) in fields["changes"].items()}
-        return Job(**fields)
+        return Job(**fields | {"to_key": tuple(fields["to_key"])})
 
     def has_query_of(self, other: Job) -> bool:
         return other.sql == self.sql or normalized(other.sql) == normalized(self.sql)
@@ -81,6 +82,8 @@ class Job:
                 yield f"the changelog of {key or 'the source'}", was, now
         if not (evolves or is_same_place(stored.to, self.to)):
             yield "to", stored.to, self.to
+        if stored.to_key != self.to_key and is_same_place(stored.to, self.to):
+            yield "to_key", ", ".join(stored.to_key) or None, ", ".join(self.to_key) or None
         if stored.emit != self.emit and (self.emit_given or stored.emit_given):
             yield "emit", stored.emit, self.emit
         if stored.state_ttl != self.state_ttl:

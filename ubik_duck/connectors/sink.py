@@ -185,6 +185,10 @@ class Target:
         """Return whether the sink has no way to let a row take the place of another, given a result's key columns."""
         return not self.is_table
 
+    def named_key(self, options: Options) -> tuple[str, ...]:
+        """Return the columns that the user has chosen for its records' keys, if it has such keys."""
+        return ()
+
     def check(self, names: Sequence[str], types: Sequence[str], options: Options) -> None:
         """Raise an error for a result that the sink cannot hold."""
 

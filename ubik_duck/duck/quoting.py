@@ -56,6 +56,12 @@ def struct(fields: Iterable[tuple[str, str]]) -> str:
     return "struct_pack(" + commas(f"{ident(name)} := {value}" for name, value in fields) + ")"
 
 
+def places_of(wanted: Iterable[str], names: Iterable[str]) -> tuple[int, ...]:
+    """Return the places of those wanted columns that are among a result's."""
+    places = {fold(name): place for place, name in enumerate(unique(names))}
+    return tuple(places[fold(name)] for name in wanted if fold(name) in places)
+
+
 def unique(names: Iterable[str]) -> list[str]:
     """Return the names with _1, _2, ... after each that is taken, as DuckDB does for a table."""
     taken: dict[str, str] = {}

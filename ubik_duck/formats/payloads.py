@@ -40,6 +40,7 @@ class BadRow(NamedTuple):
     cause: str
     code: str = "BAD_ROW"
     raw: str | None = None  # given only where `texts` lacks it
+    fix: str = ""  # for the hint, if the job is to be changed and not the record
 
 
 @dataclass

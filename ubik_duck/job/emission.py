@@ -9,7 +9,7 @@ from .. import durability
 from ..checkpoint.progress import Progress
 from ..connectors.sink import Revision, Target
 from ..duck.engine import integers
-from ..duck.quoting import fold
+from ..duck.quoting import fold, places_of
 from ..duck.results import OP, Results
 from ..errors import UbikError
 from ..operators.changelog import Changelog
@@ -179,6 +179,21 @@ class Emission:
         if is_revised and self.plan.result.key_columns is not None:
             return Revision.BY_KEY
         return Revision.BY_ROW if has_deletes else Revision.NONE
+
+    @property
+    def named_key(self) -> tuple[str, ...]:
+        return self.target.named_key(self.options) if self.target else ()
+
+    @property
+    def to_key(self) -> tuple[int, ...]:
+        """The places of the columns that the user has chosen for a message's key."""
+        return places_of(self.named_key, self.plan.result.names)
+
+    @property
+    def sink_key(self) -> tuple[int, ...] | None:
+        """The columns by which the sink tells a row from the others."""
+        own = self.plan.result.key_columns
+        return self.to_key if own and set(own) <= set(self.to_key) else own
 
     @property
     def has_op(self) -> bool:

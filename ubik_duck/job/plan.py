@@ -22,7 +22,7 @@ from ..plan.planner import Planner
 from ..schema.fields import ReadSchema, Schemas
 from ..syntax import usage
 from ..syntax.query import Query
-from . import widening
+from . import message_key, widening
 from .aggregate_change import AggregateChange
 from .emission import Emission
 from .fitting import Fit, Fitter
@@ -83,6 +83,8 @@ class JobPlan:
             options = replace(self.options, partition_by=None) if self._awaits_columns else self.options
             self.target.check(plan.result.names, plan.result.types, options)
         emission = replace(self.emission, planned=plan)
+        if emission.named_key and not self._awaits_columns:
+            message_key.check(emission)
         record = replace(self.record, emit=emission.emit, steps=emission.plan.steps, tables=self.spec.record.tables)
         record = replace(record, emit_given=record.emit_given and not emission.keeps_default)
         fitter = self.fitter.using(Planner.of(record, self.query))

@@ -11,6 +11,7 @@ from ..checkpoint.identity import Job
 from ..checkpoint.progress import SOURCE
 from ..connectors.schemes import parse_target
 from ..connectors.sink import Target
+from ..duck.quoting import fold
 from ..duck.typed_table import TypedTable, collation_refusal
 from ..errors import UbikError
 from ..options import Ending, Options
@@ -85,6 +86,7 @@ class JobSpec:
             tables={name: table.types for name, table in self.query.tables.items()},
             state_ttl=self.options.state_ttl,
             changes={key: stream.changes for key, stream in self.inputs.items() if stream.changes},
+            to_key=tuple(map(fold, self.target.named_key(self.options))) if self.target else (),
             provisional=self.ends_provisionally or self.options.early,
         )
 

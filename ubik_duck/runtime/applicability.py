@@ -101,6 +101,7 @@ _NEEDS = {
     "start": _Need("it is for Kafka, and any other source is read from its beginning", by_stream=_is_topic),
     "kafka_config": _Need("no Kafka topic uses it", by_job=_writes("kafka"), by_stream=_is_topic),
     "schema_registry": _Need("no Kafka topic uses it", by_job=_writes("kafka"), by_stream=_is_topic),
+    "to_key": _Need("no Kafka topic is written", by_job=_writes("kafka")),
     "partition_by": _MANY_FILES,
     "roll_rows": _MANY_FILES,
     "roll_age": _MANY_FILES,

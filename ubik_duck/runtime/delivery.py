@@ -186,7 +186,7 @@ class Deliverer:
         job, store, places = self._job, self._store, sorted(refused.causes)
         assert self._sink and job.target
         is_mirror = not job.target.only_appends(job.result.key_columns)
-        keys = job.result.key_columns if is_mirror and self._revision is Revision.BY_KEY else None
+        keys = job.emission.sink_key if is_mirror and self._revision is Revision.BY_KEY else None
         numbers, texts = [self._given + place for place in places], None
         withdrawn = outbox.overtaken(store, numbers, keys) if is_mirror else _among(numbers, store.progress.cuts)
         if not withdrawn:
@@ -236,7 +236,7 @@ class Deliverer:
 
     def _delivery(self, progress: Progress, first: int, page: outbox.Page) -> Delivery:
         """Return a page as the sink takes it. A table and a topic with keys apply deletes, and others get what a reader does."""
-        job, keys, receipt = self._job, self._job.result.key_columns, progress.sinks.get("to", {})
+        job, keys, receipt = self._job, self._job.emission.sink_key, progress.sinks.get("to", {})
         if self._is_new and not receipt:
             receipt = {"new": True}  # which spares a sink the search for earlier deliveries
         has_refused, revision = "has_refused" in receipt, self._revision

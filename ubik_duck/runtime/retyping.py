@@ -113,7 +113,8 @@ def _keeps_results(job: JobPlan, stream: Input, fit: Fit) -> bool:
     if plan.result.names != job.result.names:
         return False
     retyped = {i for i, (old, new) in enumerate(zip(job.result.types, plan.result.types, strict=True)) if old != new}
-    return not job.target or job.emission.rewrites_all or job.target.can_retype(retyped, plan.result.key_columns or ())
+    keys = job.emission.to_key or plan.result.key_columns or ()
+    return not job.target or job.emission.rewrites_all or job.target.can_retype(retyped, keys)
 
 
 def bad_row_error(job: JobPlan, stream: Input, result: ChunkResult, wider: Schema) -> UbikError:
@@ -124,7 +125,7 @@ def bad_row_error(job: JobPlan, stream: Input, result: ChunkResult, wider: Schem
         for name, lines in result.misfits.items()
         if name != RECORD and row.line in lines and wider[name].type != job.schemas[stream.key][name].type
     ]
-    advice = _advice(job, stream, narrow[0], wider) if narrow else None
+    advice = _advice(job, stream, narrow[0], wider) if narrow else row.fix
     fix = f"{advice}. Or use" if advice else "Fix the row, or use"
     message = labelled(stream.label, f"{place}: {row.cause}")
     return UbikError(row.code, message, f"{fix} on_error='skip' (--on-error skip) to set it aside.")

@@ -67,12 +67,14 @@ def test_several_schemas_and_foreign_messages(topic, tmp_path):
     proto = topic.register('syntax = "proto3"; message M { int32 v = 1; }')
     foreign = [b'{"v": 9}', framed(999_999, b"\2"), framed(2**32 - 1, b"\2"), framed(proto, b"\0"), one[:5] + two[5:-2]]
     topic.send(one, None, two, *foreign, three, key="k")
-    stream = topic.stream("SELECT *, _offset, _key FROM e", on_error="skip", rejects=tmp_path / "bad.ndjson")
+    stream = topic.stream(
+        "SELECT *, _offset, _key FROM e", changelog="none", on_error="skip", rejects=tmp_path / "bad.ndjson"
+    )
     got = [(row["v"], row["s"], row["_offset"], row["_key"]) for row in stream.rows()]
     assert got == [(1, None, 0, "k"), (2**40, "a", 2, "k"), (3, None, 8, "k")]
     assert (stream.stats.bad_row, stream.stats.tombstones) == (5, 1)
     assert [row["raw"] for row in read_ndjson(tmp_path / "bad.ndjson")][:2] == ['{"v": 9}', r"\x00\x00\x0FB?\x02"]
-    assert "offset 3: it lacks a schema registry's framing" in refusal("BAD_ROW", topic.rows).message
+    assert "offset 3: it lacks a schema registry's framing" in refusal("BAD_ROW", topic.rows, changelog="none").message
 
 
 @pytest.mark.long
@@ -284,7 +286,7 @@ def test_an_id_is_a_number_or_a_guid_before_the_value_or_in_a_header(mocked, for
     for written in (SchemaId("", number).id_to_bytes(), SchemaId("", guid=str(uuid.UUID(int=number))).guid_to_bytes()):
         mocked.send(written + indexes + body)
         mocked.send(body, None, headers=[("other", b"x"), ("__value_schema_id", written + indexes)])
-    stream = mocked.stream("FROM e", format=format)
+    stream = mocked.stream("FROM e", format=format, changelog="none")
     assert (stream.rows(), stream.stats.tombstones) == ([{"v": 1}] * 4, 2)
     assert not list(about_options(stream._job))
 

@@ -39,12 +39,14 @@ def topic(cluster):
 def test_time_and_order_go_by_partition(cluster, topic, tmp_path):
     cluster.send(topic, 1, [at(300, v=3), at(5, v=4)])
     cluster.send(topic, 0, [at(10, v=1), None, at(310, v=2), "{broken"], key="a key")
-    options = {"watermark_delay": "0s", "on_error": "skip", "checkpoint": tmp_path / "job.duckdb"}
+    options = {"watermark_delay": "0s", "on_error": "skip", "changelog": "none", "checkpoint": tmp_path / "job.duckdb"}
     stream = ubik_duck.stream(MINUTES, cluster.url(topic), **options)
     assert stream.rows() == [{"m": 0, "vs": [1]}, {"m": 5, "vs": [2, 3]}]
     assert (stream.stats.late, stream.stats.tombstones, stream.stats.bad_row) == (1, 1, 1)
     assert run_rows(MINUTES, cluster.url(topic), **options) == []
-    assert "partition 0, offset 3" in refusal("BAD_ROW", run_rows, MINUTES, cluster.url(topic)).message
+    assert (
+        "partition 0, offset 3" in refusal("BAD_ROW", run_rows, MINUTES, cluster.url(topic), changelog="none").message
+    )
     consumer = kafka.Consumer(cluster.settings | {"group.id": "ubik-job.duckdb"})
     assert consumer.committed([kafka.TopicPartition(topic, 0)], 30)[0].offset == 4
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any
 
 from ...errors import UbikError, missing_extra
 from ..secrets import Secrets
+from .address import TopicAddress
 
 try:
     import confluent_kafka as kafka
@@ -77,32 +76,22 @@ def close_all(*closers: Callable[[], object], seconds: float = _CLOSE_SECONDS) -
             _result(future, deadline - time.monotonic())
 
 
-@dataclass(frozen=True)
-class TopicAddress:
-    """The brokers and the topic of a kafka:// address."""
-
-    servers: str
-    topic: str
-
-    @staticmethod
-    def parse(url: str) -> TopicAddress:
-        match = re.fullmatch(r"kafka://([\w.:,\[\]-]+)/([\w.-]+)", url)
-        if not match:
-            hint = "Credentials and other settings go in kafka_config."
-            raise UbikError("USAGE", "A Kafka address has the form kafka://HOST:PORT/TOPIC.", hint)
-        return TopicAddress(match[1], match[2])
-
-    @property
-    def url(self) -> str:
-        return f"kafka://{self.servers}/{self.topic}"
-
-
 class Clients:
-    """The factory of one topic's clients, and their common requests. `code` is that of its errors."""
+    """The factory of an address's clients, and their common requests. `code` is that of its errors.
+
+    Partitions go by the address's numbers.
+    """
 
     def __init__(self, address: TopicAddress, config: Mapping[str, Any], code: str) -> None:
         self.address, self._config, self._code = address, dict(config), code
         self.background_error: Any = None  # the last error that belonged to no call; it often tells why one timed out
+        self.absent = ""  # the topic that `partitions` last found missing
+        self.number_of: Callable[[Any], Any] = self._number_of if address.has_several else kafka.Message.partition
+
+    def _number_of(self, message: Any) -> int | None:
+        """Return the number of a message's partition. An error event may have none."""
+        topic, partition = message.topic(), message.partition()
+        return None if topic is None or partition is None else self.address.number(topic, partition)
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -167,32 +156,37 @@ class Clients:
             raise self.error(error.str(), hint) from None
 
     def partitions(self, client: Any, timeout: float = TIMEOUT) -> list[int] | None:
-        """Return the topic's partitions, or None if there is no such topic."""
-        try:
-            found = client.list_topics(self.address.topic, timeout).topics[self.address.topic]
-        except kafka.KafkaException:
-            self.poll_errors(client)
-            raise
-        if found.error and found.error.code() == kafka.KafkaError.UNKNOWN_TOPIC_OR_PART:
-            return None
-        if found.error:
-            raise kafka.KafkaException(found.error)
-        return sorted(found.partitions)
+        """Return the topics' partitions, or None if some topic does not exist."""
+        numbers = []
+        for topic in self.address.topics:
+            try:
+                found = client.list_topics(topic, timeout).topics[topic]
+            except kafka.KafkaException:
+                self.poll_errors(client)
+                raise
+            if found.error and found.error.code() == kafka.KafkaError.UNKNOWN_TOPIC_OR_PART:
+                self.absent = topic
+                return None
+            if found.error:
+                raise kafka.KafkaException(found.error)
+            numbers += [self.address.number(topic, partition) for partition in sorted(found.partitions)]
+        return numbers
 
     def missing(self) -> UbikError:
-        return UbikError(self._code, f"{self.address.url}: the topic does not exist.", "Create it first.")
+        return UbikError(self._code, f"{self.address.url}: the topic {self.absent} does not exist.", "Create it first.")
 
     def has_topic_ids(self, client: Any) -> bool:
         """Return whether a topic's id can be asked for. That needs the controller, which some stand-ins name but lack."""
-        cluster = client.list_topics(self.address.topic, TIMEOUT)
+        cluster = client.list_topics(self.address.topics[0], TIMEOUT)
         return cluster.controller_id in (-1, *cluster.brokers)
 
     def topic_id(self, admin: Any, timeout: float = TIMEOUT) -> str:
-        (asked,) = admin.describe_topics(kafka.TopicCollection([self.address.topic]), request_timeout=timeout).values()
-        return str(_result(asked, timeout + 0.5).topic_id)
+        """Return the id of each topic, with commas between them."""
+        asked = admin.describe_topics(kafka.TopicCollection(list(self.address.topics)), request_timeout=timeout)
+        return ",".join(str(_result(asked[topic], timeout + 0.5).topic_id) for topic in self.address.topics)
 
     def at(self, partition: int, offset: int = kafka.OFFSET_INVALID) -> Any:
-        return kafka.TopicPartition(self.address.topic, partition, offset)
+        return kafka.TopicPartition(*self.address.locate(partition), offset)
 
     def bounds(self, consumer: Any, partition: int) -> tuple[int, int]:
         """Return a partition's first offset, and the end of what the consumer may read.
@@ -237,7 +231,7 @@ class Clients:
         if error.code() in (codes._AUTO_OFFSET_RESET, codes.OFFSET_OUT_OF_RANGE):
             if self._code == "SINK_ERROR":
                 raise kafka.KafkaException(error)  # retention overtook a search, which can begin again
-            raise self.changed(f"the next offset of partition {event.partition()} is gone")
+            raise self.changed(f"the next offset of {self.address.describe(self.number_of(event))} is gone")
         final = (codes.TOPIC_AUTHORIZATION_FAILED, codes._BAD_COMPRESSION, codes._BAD_MSG, codes._NOT_IMPLEMENTED)
         if error.fatal() or error.code() in final:
             raise self.error(error.str())

@@ -12,9 +12,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from ...duck.engine import integers, joined, numbers, optional_strings, strings_of, with_nulls
+from ...duck.engine import integers, joined, numbers, optional_strings, rows_where, strings, strings_of, with_nulls
+from ...duck.quoting import fold
 from ...formats.binary import bad_row
-from ...formats.changes import CHANGE, KEY
+from ...formats.changes import CHANGE, DELETE, KEY
 from ...formats.payloads import (
     LINE,
     TEXT,
@@ -27,18 +28,27 @@ from ...formats.payloads import (
     texts_of,
     with_lines,
 )
+from ...options import Options
 from ...schema.inference import Observer
-from .client import AT_ONCE, Clients, TopicAddress, kafka
-from .upserts import as_upserts
+from .address import TopicAddress
+from .client import AT_ONCE, Clients, kafka
+from .upserts import as_upserts, identities, keyless_delete
 
 OFFSET = "__ubik_offset"
-METADATA = {"_key": "VARCHAR", "_partition": "BIGINT", "_offset": "BIGINT", "_timestamp": "TIMESTAMP"}
+METADATA = {
+    "_key": "VARCHAR",
+    "_topic": "VARCHAR",
+    "_partition": "BIGINT",
+    "_offset": "BIGINT",
+    "_timestamp": "TIMESTAMP",
+    "_headers": "MAP(VARCHAR, VARCHAR)",
+}
 # A schema registry's framing starts with a schema's id: a zero and a number, or a one and a GUID.
 ID_BYTES = {0: 5, 1: 17}
 FRAMED_HINT = "schema_registry, and format='avro' or format='protobuf' unless they are JSON"
-_TOMBSTONE = (
-    "it is a tombstone. With changelog='upsert' each message replaces the row of its key, and a tombstone deletes that. "
-    "With changelog='none' each is one more row, and tombstones are ignored."
+_TOMBSTONE_FIX = (
+    "Give changelog='upsert', so that each message replaces the row of its key and a tombstone deletes that, "
+    "or changelog='none', so that each is one more row and tombstones are ignored"
 )
 _ID_HEADER = "__value_schema_id"
 _BEFORE_JSON = re.compile(rb"(\x00.{4}|\x01.{16})(?=\s*\{)", re.DOTALL)
@@ -55,7 +65,10 @@ def with_framing(message: Any) -> bytes | None:
 
 def without_framing(message: Any) -> bytes | None:
     """Return a message's value, less any framing before a JSON object, which needs no schema to be read."""
-    value: bytes | None = message.value()
+    return _unframed_json(message.value())
+
+
+def _unframed_json(value: bytes | None) -> bytes | None:
     framing = value and value[0] in ID_BYTES and _BEFORE_JSON.match(value)
     return value[framing.end() :] if value and framing else value
 
@@ -64,10 +77,31 @@ def without_framing(message: Any) -> bytes | None:
 class Parts:
     """What a job takes of each message."""
 
+    address: TopicAddress
     metadata: Collection[str]
-    value: Callable[[Any], bytes | None] | None = None  # unless it is taken as it is
-    changelog: str | None = None
-    key: tuple[str, ...] = ()  # the columns that the user has named for one
+    value: Callable[[Any], bytes | None] | None  # unless it is taken as it is
+    changelog: str | None
+    key: tuple[str, ...]  # the columns that the user has named for one
+
+    @staticmethod
+    def of(address: TopicAddress, options: Options, named: Collection[str]) -> Parts:
+        key, is_framed = options.key or (), options.format in ("avro", "protobuf")
+        metadata = tuple(name for name in METADATA if name in named or name in map(fold, key))
+        value = with_framing if is_framed else without_framing if options.schema_registry else None
+        return Parts(address, metadata, value, options.changelog, key)
+
+    @property
+    def is_framed(self) -> bool:
+        return self.value is with_framing
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.changelog in ("upsert", "debezium")
+
+    @property
+    def key_fields(self) -> tuple[str, ...]:
+        """The columns of `key` that a tombstone has only in its message's key."""
+        return tuple(name for name in self.key if fold(name) not in METADATA)
 
 
 class Fetched:
@@ -80,6 +114,7 @@ class Fetched:
         self._sizes: list[bytes] = []
         self._keys: list[Any] = []
         self._times: list[int | None] = []
+        self._headers: list[dict[str, Any]] = []
 
     def add(self, messages: list[Any]) -> int:
         """Take these messages apart, and return the size of their values. A tombstone's is empty."""
@@ -89,33 +124,50 @@ class Fetched:
         offsets = np.arange(messages[0].offset(), messages[0].offset() + len(messages))
         has_gaps = offsets[-1] != messages[-1].offset()
         self._offsets.append(np.fromiter(map(kafka.Message.offset, messages), np.int64) if has_gaps else offsets)
-        if "_key" in self._metadata or self._parts.changelog in ("upsert", "debezium"):
+        if "_key" in self._metadata or self._parts.is_keyed:
             self._keys += map(kafka.Message.key, messages)
         if "_timestamp" in self._metadata:
             self._times += [ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)]
+        if "_headers" in self._metadata:
+            self._headers += [dict(message.headers() or ()) for message in messages]  # the last of a name counts
         return len(values) + len(sizes)
 
-    def table(self, partition: int) -> pa.Table:
-        """Return the messages as the columns OFFSET, TEXT and the metadata."""
+    def table(self, number: int) -> pa.Table:
+        """Return the messages as the columns OFFSET, TEXT, the metadata, and those of a changelog."""
+        parts, (topic, partition) = self._parts, self._parts.address.locate(number)
         values = strings_of(b"".join(self._values), b"".join(self._sizes))
         offsets = integers(np.concatenate(self._offsets))
-        keys = optional_strings([key and key.decode(errors="backslashreplace").encode() for key in self._keys])
-        times = integers([time or 0 for time in self._times]).view(pa.timestamp("us"))
-        metadata = {
-            "_key": keys,
-            "_partition": integers(np.full(len(offsets), partition)),
-            "_offset": offsets,
-            "_timestamp": with_nulls(times, self._times),
+        metadata: dict[str, Callable[[], pa.Array]] = {
+            "_key": lambda: _as_texts(self._keys),
+            "_topic": lambda: strings([topic.encode()] * len(offsets)),
+            "_partition": lambda: integers(np.full(len(offsets), partition)),
+            "_offset": lambda: offsets,
+            "_timestamp": lambda: _as_times(self._times),
+            "_headers": lambda: _as_maps(self._headers),
         }
-        columns = [offsets, values, *(metadata[name] for name in self._metadata)]
+        columns = [offsets, values, *(metadata[name]() for name in self._metadata)]
         table = pa.Table.from_arrays(columns, [OFFSET, TEXT, *self._metadata])
-        if self._parts.changelog in ("upsert", "debezium"):
-            table = table.append_column(KEY, keys)
-        return (
-            as_upserts(table, self._parts.key, is_json=self._value is not with_framing)
-            if self._parts.changelog == "upsert"
-            else table
-        )
+        if parts.is_keyed:
+            scope = topic if parts.address.has_several else None
+            table = table.append_column(KEY, _as_texts(self._keys if parts.key else identities(self._keys, scope)))
+        if parts.changelog != "upsert":
+            return table
+        keys = list(map(_unframed_json, self._keys)) if parts.value is without_framing else self._keys
+        return as_upserts(table, keys, parts.key_fields, is_json=not parts.is_framed)
+
+
+def _as_texts(values: Iterable[bytes | None]) -> pa.Array:
+    return optional_strings([value and value.decode(errors="backslashreplace").encode() for value in values])
+
+
+def _as_times(micros: list[int | None]) -> pa.Array:
+    return with_nulls(integers([time or 0 for time in micros]).view(pa.timestamp("us")), micros)
+
+
+def _as_maps(headers: list[dict[str, Any]]) -> pa.Array:
+    offsets = integers(np.cumsum([0, *map(len, headers)])).cast(pa.int32())
+    names = strings([name.encode() for each in headers for name in each])
+    return pa.MapArray.from_arrays(offsets, names, _as_texts(value for each in headers for value in each.values()))
 
 
 def table_of(messages: Iterable[Any], partition: int, parts: Parts) -> pa.Table:
@@ -175,9 +227,20 @@ class Messages:
     def _with_tombstones(self, records: Records, lines: np.ndarray) -> Records:
         """Return the records with the tombstones on these lines, which have given no row."""
         if not self.takes_tombstones:
-            return replace(records, bad=[*records.bad, *(BadRow(line, _TOMBSTONE, raw="") for line in lines.tolist())])
-        is_upsert = CHANGE in self.messages.column_names
-        return replace(records, tombstones=int(numbers(self.messages[CHANGE]).sum()) if is_upsert else len(lines))
+            bad = [BadRow(line, "it is a tombstone", raw="", fix=_TOMBSTONE_FIX) for line in lines.tolist()]
+        elif CHANGE in self.messages.column_names:
+            bad = list(map(keyless_delete, lines.tolist()))
+        else:
+            return replace(records, tombstones=len(lines))
+        deleted = np.setdiff1d(self._deletes, lines)
+        return replace(records, bad=[*records.bad, *bad], tombstones=len(deleted))
+
+    @property
+    def _deletes(self) -> np.ndarray:
+        """The lines of the upserts that delete a row."""
+        if CHANGE not in self.messages.column_names:
+            return np.empty(0, np.int64)
+        return np.asarray(numbers(self.messages[OFFSET])[numbers(self.messages[CHANGE]) == DELETE] - self.start)
 
     def _metadata_among(self, columns: Collection[str]) -> list[str]:
         return [name for name in (*METADATA, KEY, CHANGE) if name in columns and name in self.messages.column_names]
@@ -193,7 +256,9 @@ class Messages:
         return rows
 
     def texts(self) -> pa.Table:
-        return readable(self.records()).table
+        """Return the values. A delete's is made of its key, which says nothing of the columns' types."""
+        texts = readable(self.records()).table
+        return rows_where(texts, ~np.isin(numbers(texts[LINE]), self._deletes))
 
     def show(self, observer: Observer, lines: Collection[int] | None = None) -> None:
         show_json(chosen(self.texts(), lines), observer)
@@ -205,12 +270,11 @@ class OffsetRange(Messages):
     """Messages that the worker fetches for itself."""
 
     parts: Parts = field(kw_only=True)
-    address: TopicAddress = field(kw_only=True)
     config: tuple[tuple[str, Any], ...] = field(kw_only=True, repr=False)
 
     @functools.cached_property
     def messages(self) -> pa.Table:
-        clients, consumer = _reader(self.address, self.config)
+        clients, consumer = _reader(self.parts.address, self.config)
         with clients.reporting():
             messages = clients.read_range(consumer, self.partition, self.start, self.end, patience=600)
             return table_of(messages, self.partition, self.parts)

@@ -10,14 +10,17 @@ import contextlib
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from ...duck.quoting import places_of
 from ...duck.results import OP
 from ...errors import UbikError, missing_extra
 from ...options import Options
 from ..retry import Unavailable
 from ..sink import RESULTS_KEPT, Delivery, Holding, OwnFile, Receipt, Refused, Revision, Sink, Target
-from .client import TIMEOUT, Clients, TopicAddress, close_all, kafka
+from .address import TopicAddress
+from .client import TIMEOUT, Clients, close_all, kafka
 from .encoding import AvroEncoding, JsonEncoding, Message, messages
 from .transactions import ANY_PARTITION, TOO_LARGE, TooLarge, Transactions, count_in_headers, headers
 
@@ -36,7 +39,7 @@ _FINAL = {
     "GROUP_AUTHORIZATION_FAILED": "The job needs Read on the groups that start with ubik-sink-.",
     "TRANSACTIONAL_ID_AUTHORIZATION_FAILED": "The job needs Write on the transactional ids that start with ubik-.",
     "CLUSTER_AUTHORIZATION_FAILED": "The job needs IdempotentWrite on the cluster.",
-    "INVALID_RECORD": "A compacted topic needs keys: select all the columns that the query groups by.",
+    "INVALID_RECORD": "A compacted topic needs keys: start over with to_key, or select all the columns that the query groups by.",
     "INVALID_TRANSACTION_TIMEOUT": "Lower transaction.timeout.ms in kafka_config.",
     "_UNSUPPORTED_FEATURE": "The broker must support transactions.",
     "_INVALID_ARG": "Check kafka_config.",
@@ -59,10 +62,12 @@ def _revises(delivery: Delivery) -> bool:
 class TopicSink(Sink):
     patience = 300.0
 
-    def __init__(self, url: str, config: Mapping[str, Any], registry: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, url: str, config: Mapping[str, Any], registry: Mapping[str, Any] | None = None, to_key: Sequence[str] = ()
+    ) -> None:
         self._clients = Clients(TopicAddress.parse(url), config, "SINK_ERROR")
-        self.name = self._clients.address.url
-        self._encoding = AvroEncoding(self._clients.address.topic, registry) if registry else JsonEncoding()
+        self.name, self._to_key = self._clients.address.url, to_key
+        self._encoding = AvroEncoding(self._clients.address.topics[0], registry) if registry else JsonEncoding()
         self._admin: Any = None
         self._consumers: dict[str, Any] = {}  # by isolation level
         self._transactions: Transactions | None = None
@@ -200,8 +205,9 @@ class TopicSink(Sink):
         if delivery.end == delivery.first:
             return
         assert self._transactions is not None
-        sent = messages(delivery, self._encoding, normalizes_keys=self._partitioner == _JAVA)
-        partition = 0 if not delivery.keys and _revises(delivery) else ANY_PARTITION  # no key keeps them in order
+        keys = places_of(self._to_key, delivery.results.names) or delivery.keys
+        sent = messages(replace(delivery, keys=keys), self._encoding, normalizes_keys=self._partitioner == _JAVA)
+        partition = 0 if not keys and _revises(delivery) else ANY_PARTITION  # no key keeps them in order
         try:
             self._transactions.commit(
                 sent.values(), headers(delivery), self._consumer(delivery.job), delivery.end, partition
@@ -244,6 +250,9 @@ class _TopicTarget(Target):
     def only_appends(self, keys: Sequence[int] | None) -> bool:
         return not keys
 
+    def named_key(self, options: Options) -> tuple[str, ...]:
+        return options.to_key or ()
+
     def check(self, names: Sequence[str], types: Sequence[str], options: Options) -> None:
         if not options.schema_registry:
             return
@@ -257,8 +266,11 @@ class _TopicTarget(Target):
         return columns.isdisjoint(keys)  # 10 and 10.0 are different keys
 
     def open(self, options: Options, own: OwnFile | None) -> Sink:
-        return TopicSink(self.name, options.kafka_config or {}, options.schema_registry)
+        return TopicSink(self.name, options.kafka_config or {}, options.schema_registry, self.named_key(options))
 
 
 def target(rest: str) -> Target:
-    return _TopicTarget(TopicAddress.parse(f"kafka://{rest}").url)
+    address = TopicAddress.parse(f"kafka://{rest}")
+    if address.has_several:
+        raise UbikError("USAGE", f"A sink is one topic, and {address.url} names several.", "Give to one of them.")
+    return _TopicTarget(address.url)

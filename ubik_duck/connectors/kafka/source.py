@@ -1,4 +1,4 @@
-"""A Kafka topic. The position has each partition's next offset, the offsets it began at, and the topic's id."""
+"""Kafka topics as one stream. The position has each partition's next offset, the offsets it began at, and the topics' ids."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from ...formats.payloads import Payload, Unreadable, record_offsets, texts_of
 from ...formats.text import CHUNK_BYTES
 from ...options import Options
 from ..source import POLL_SECONDS, Chunk, Position, ReadContext, Source, Stretch
-from .client import AT_ONCE, TIMEOUT, Clients, LagGroup, TopicAddress, close_all, kafka
+from .address import TopicAddress
+from .client import AT_ONCE, TIMEOUT, Clients, LagGroup, close_all, kafka
 from .messages import (
     FRAMED_HINT,
-    METADATA,
     OFFSET,
     Fetched,
     Messages,
@@ -32,8 +32,6 @@ from .messages import (
     Parts,
     schema_ids,
     table_of,
-    with_framing,
-    without_framing,
 )
 from .writers import WriterSchemas
 
@@ -47,10 +45,6 @@ _SAMPLE = 400
 _SURVEY = 100_000
 
 
-def _offsets(position: Position) -> dict[int, int]:
-    return {int(key): offset for key, offset in position.items() if key.isdigit()}
-
-
 def _are_all_framed(peeked: Iterable[Messages]) -> bool:
     values = texts_of(pa.concat_tables(messages.fetched for messages in peeked))
     framed, filled = sum(map(len, schema_ids(values).values())), np.count_nonzero(np.diff(record_offsets(values)))
@@ -62,15 +56,11 @@ class TopicSource(Source):
 
     def __init__(self, url: str, options: Options, named: Collection[str]) -> None:
         self._options, self._context = options, ReadContext()
-        self._clients = Clients(TopicAddress.parse(url), options.kafka_config or {}, "SOURCE_ERROR")
-        self.name = self._clients.address.url
-        self._schemas = (
-            WriterSchemas(self._clients.address.topic, options) if options.format in ("avro", "protobuf") else None
-        )
-        value = with_framing if self._schemas else without_framing if options.schema_registry else None
-        self._parts = Parts(
-            tuple(name for name in METADATA if name in named), value, options.changelog, options.key or ()
-        )
+        self._address = TopicAddress.parse(url)
+        self._clients = Clients(self._address, options.kafka_config or {}, "SOURCE_ERROR")
+        self.name = self._address.url
+        self._parts = Parts.of(self._address, options, named)
+        self._schemas = WriterSchemas(self._parts, options) if self._parts.is_framed else None
         self._takes_tombstones = options.changelog is not None
         self._rows = min(options.batch_rows or _CHUNK_MESSAGES, _CHUNK_MESSAGES)
         named_group = (options.kafka_config or {}).get("group.id")
@@ -136,7 +126,7 @@ class TopicSource(Source):
             deadline = time.monotonic() + TIMEOUT
             while waiting and time.monotonic() < deadline and size < _GATHER_BYTES:
                 for message in consumer.consume(AT_ONCE, POLL_SECONDS / 4):
-                    number, is_event = message.partition(), message.error()
+                    number, is_event = clients.number_of(message), message.error()
                     if number not in waiting or (is_event and not clients.is_end(message)):
                         continue
                     if not is_event:
@@ -149,18 +139,27 @@ class TopicSource(Source):
             yield Messages(number, 0, 0, table_of(messages, number, self._parts))
 
     def check(self, position: Position) -> None:
-        if self._id and position.get("topic_id") not in (None, self._id):
-            raise self._clients.changed("the topic has another id, so it was created again or is on another cluster")
+        if replaced := self._replaced(position.get("topic_id")):
+            how = f"the topic {replaced} has another id, so it was created again or is on another cluster"
+            raise self._clients.changed(how)
         with self._clients.reporting():
-            for number, offset in _offsets(position).items():
+            for number, offset in self._address.offsets(position).items():
                 low, high = self._clients.bounds(self._consumer, number) if number in self._beginning else (0, -1)
                 if offset < low or high < 0:
-                    raise self._clients.changed(f"offset {offset:,} of partition {number} is gone")
+                    raise self._clients.changed(f"offset {offset:,} of {self._address.describe(number)} is gone")
                 self._require_within(number, offset, high)
+
+    def _replaced(self, ids: str | None) -> str | None:
+        """Return a topic that has another id among these than it had when the source was opened."""
+        if not (ids and self._id):
+            return None
+        compared = zip(self._address.topics, self._id.split(","), ids.split(","), strict=True)
+        return next((topic for topic, own, other in compared if own != other), None)
 
     def _require_within(self, number: int, offset: int, end: int) -> None:
         if offset > end:
-            raise self._clients.changed(f"partition {number} was read up to offset {offset:,}, and now ends at {end:,}")
+            how = f"{self._address.describe(number)} was read up to offset {offset:,}, and now ends at {end:,}"
+            raise self._clients.changed(how)
 
     def _find_ends(self) -> None:
         self._ends = {number: self._clients.bounds(self._consumer, number)[1] for number in self._next}
@@ -172,8 +171,8 @@ class TopicSource(Source):
 
     def read(self, position: Position, context: ReadContext) -> Iterator[Chunk | None]:
         self._context = context
-        began = position.get("began") or {str(number): offset for number, offset in self._beginning.items()}
-        self._next = dict.fromkeys(self._beginning, 0) | _offsets(began) | _offsets(position)
+        began = position.get("began") or {self._address.entry(n): offset for n, offset in self._beginning.items()}
+        self._next = dict.fromkeys(self._beginning, 0) | self._address.offsets(began) | self._address.offsets(position)
         self._caught_up = dict.fromkeys(self._next, False)
         with self._clients.reporting():
             self._find_ends()
@@ -189,8 +188,9 @@ class TopicSource(Source):
     def _chunk(self, payload: Messages) -> Chunk:
         number, payload = payload.partition, replace(payload, takes_tombstones=self._takes_tombstones)
         self._next[number] = payload.end
-        label = f"{self._clients.address.topic}, partition {number}, offset "
-        return Chunk(payload, {str(number): payload.end}, (Stretch(label, str(number), payload.start),), number)
+        (topic, partition), entry = self._address.locate(number), self._address.entry(number)
+        stretch = Stretch(f"{topic}, partition {partition}, offset ", entry, payload.start)
+        return Chunk(payload, {entry: payload.end}, (stretch,), number)
 
     def _consume(self) -> Iterator[Chunk | None]:
         consumer, refreshed = self._consumer, time.monotonic()
@@ -227,8 +227,8 @@ class TopicSource(Source):
 
     def _report(self, *, stalled: bool) -> None:
         if stalled and not self._is_stalled:
-            cause = "the broker does not know the topic" if self._absences else "the broker does not answer"
-            self._context.warn(f"{self._clients.describe(cause)}. The job waits for it.")
+            cause = f"know the topic {self._clients.absent}" if self._absences else "answer"
+            self._context.warn(f"{self._clients.describe(f'the broker does not {cause}')}. The job waits for it.")
         elif self._is_stalled and not stalled:
             self._clients.background_error = None
         self._is_stalled = stalled
@@ -251,7 +251,7 @@ class TopicSource(Source):
     def _sort(self, messages: list[Any], gathered: dict[int, Fetched], reached: dict[int, int]) -> int:
         """Add messages and ends of partitions to what `_gather` returns, and return their size."""
         size, has_events = 0, any(map(kafka.Message.error, messages))
-        runs: Iterator[tuple[Any, Iterator[Any]]] = itertools.groupby(messages, kafka.Message.partition)
+        runs: Iterator[tuple[Any, Iterator[Any]]] = itertools.groupby(messages, self._clients.number_of)
         for number, run in runs:
             parts = itertools.groupby(run, lambda message: bool(message.error())) if has_events else [(False, run)]
             for are_events, part in parts:
@@ -268,7 +268,7 @@ class TopicSource(Source):
         offsets = numbers(messages[OFFSET])
         end = max(reached, int(offsets.max(initial=-1)) + 1)
         if len(offsets) and offsets[0] < self._next[number]:
-            raise self._clients.changed(f"partition {number} went back to offset {offsets[0]:,}")
+            raise self._clients.changed(f"{self._address.describe(number)} went back to offset {offsets[0]:,}")
         if not self._options.follow and end >= self._ends[number]:
             end = self._ends[number]
             messages = messages.slice(0, np.searchsorted(offsets, end))
@@ -285,13 +285,13 @@ class TopicSource(Source):
 
     def _hand_out_ranges(self) -> Iterator[Chunk | None]:
         """Yield chunks that only name offsets, which the workers fetch for themselves."""
-        address, config = self._clients.address, tuple((self._options.kafka_config or {}).items())
+        config = tuple((self._options.kafka_config or {}).items())
         while not all(map(self._is_finished, self._next)):
             behind = [number for number in self._next if self._next[number] < self._ends.get(number, 0)]
             self._caught_up = {number: number not in behind for number in self._next}
             for number in behind:
                 start, end = self._next[number], min(self._next[number] + self._rows, self._ends[number])
-                yield self._chunk(OffsetRange(number, start, end, parts=self._parts, address=address, config=config))
+                yield self._chunk(OffsetRange(number, start, end, parts=self._parts, config=config))
             next_look = time.monotonic() + 5 * POLL_SECONDS
             while not behind and time.monotonic() < next_look:
                 yield None
@@ -304,11 +304,11 @@ class TopicSource(Source):
                 self._report(stalled=not self._is_reachable)
 
     def _refresh(self) -> list[int]:
-        """Check that it is still the same topic, and return its new partitions. A silent broker is waited out."""
+        """Check that the topics are still the same, and return their new partitions. A silent broker is waited out."""
         try:
             partitions = self._clients.partitions(self._admin, _REFRESH_SECONDS)
             can_compare = partitions is not None and self._id
-            replaced = can_compare and self._clients.topic_id(self._admin, _REFRESH_SECONDS) != self._id
+            replaced = can_compare and self._replaced(self._clients.topic_id(self._admin, _REFRESH_SECONDS))
         except kafka.KafkaException as error:
             if error.args[0].code() == kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 raise
@@ -317,7 +317,7 @@ class TopicSource(Source):
         self._absences = self._absences + 1 if partitions is None else 0
         # A broker that is starting may not know its topics yet.
         if replaced or self._absences > 5:
-            raise self._clients.changed("the topic was deleted")
+            raise self._clients.changed(f"the topic {replaced or self._clients.absent} was deleted")
         self._is_reachable = partitions is not None
         added = [number for number in partitions or () if number not in self._next and self._options.follow]
         self._next |= dict.fromkeys(added, 0)
@@ -329,13 +329,13 @@ class TopicSource(Source):
         return {number: caught_up and is_served for number, caught_up in self._caught_up.items()}
 
     def remaining(self, position: Position) -> int | None:
-        read = _offsets(position)
+        read = self._address.offsets(position)
         return sum(max(0, end - read.get(number, end)) for number, end in self._ends.items()) if self._ends else None
 
     def committed(self, position: Position) -> None:
         self._check_lag_group()
         if self._lag:
-            self._lag.commit(_offsets(position))
+            self._lag.commit(self._address.offsets(position))
 
     def _check_lag_group(self) -> None:
         if (lag := self._lag) and lag.is_refused():

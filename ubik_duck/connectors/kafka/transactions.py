@@ -45,7 +45,7 @@ class Transactions:
         partition: int = ANY_PARTITION,
     ) -> None:
         """Commit the messages, and `count` as the offset of the consumer `group`, or neither."""
-        producer, topic = self._producer, self._clients.address.topic
+        producer, topic = self._producer, self._clients.address.topics[0]
         within(_SECONDS, lambda _: producer.begin_transaction())
         self._is_open = True
         for value, key in messages:

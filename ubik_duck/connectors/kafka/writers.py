@@ -14,17 +14,18 @@ from ...formats.payloads import TEXT, texts_of
 from ...options import Options
 from ..retry import Outage, RetryPolicy, Unavailable
 from ..source import POLL_SECONDS
-from .framing import AvroWriter, FramedMessages, ProtobufWriter, Writer, header, id_in
-from .messages import ID_BYTES, OFFSET, Messages, schema_ids
+from .framing import AvroWriter, FramedMessages, ProtobufWriter, Writer, header, id_in, keys_of
+from .messages import ID_BYTES, OFFSET, Messages, Parts, schema_ids
 from .registry import Registry
+from .upserts import DELETED
 
 _PATIENCE = 10.0  # how many seconds a job that is not followed waits for the registry
 _RETRIES = RetryPolicy(0.5, "The job waits for it.")
 
 
 class WriterSchemas:
-    def __init__(self, topic: str, options: Options) -> None:
-        self._topic, self._format, self._follows = topic, str(options.format), options.follow
+    def __init__(self, parts: Parts, options: Options) -> None:
+        self._parts, self._format, self._follows = parts, str(options.format), options.follow
         if not options.schema_registry:
             message = f"format='{self._format}' on a Kafka topic needs schema_registry."
             raise UbikError("USAGE", message, "Give its URL, as in schema_registry='http://localhost:8081'.")
@@ -34,8 +35,10 @@ class WriterSchemas:
 
     def framed(self, messages: Messages) -> FramedMessages:
         """Return the messages with their schemas. Raise `Unavailable` if the registry is needed and down."""
-        writers = {schema: self._writer(schema) for schema in schema_ids(texts_of(messages.fetched))}
-        return FramedMessages(**vars(messages), writers=writers)
+        table = messages.fetched
+        ids = schema_ids(texts_of(table)) | (schema_ids(keys_of(table)) if DELETED in table.column_names else {})
+        writers = {schema: self._writer(schema) for schema in ids}
+        return FramedMessages(**vars(messages), writers=writers, key_fields=self._parts.key_fields)
 
     def _writer(self, schema: bytes) -> Writer:
         if schema in self._known:
@@ -70,7 +73,7 @@ class WriterSchemas:
         return bool(self._outage and self._outage.is_under_way)
 
     def samples(self, peeked: Sequence[Messages], *, is_running: bool) -> Iterator[FramedMessages]:
-        """Yield the messages, and one by the topic's newest schema, which no producer may have used yet.
+        """Yield the messages, and one by each topic's newest schema, which no producer may have used yet.
 
         A job that is running has its types, and does without what the registry cannot tell just now.
         """
@@ -80,12 +83,15 @@ class WriterSchemas:
                     pass
             with contextlib.suppress(Unavailable):
                 yield self.framed(messages)
-        try:
-            if (number := self._registry.latest(f"{self._topic}-value")) is not None:
-                yield self.framed(self._stand_in(number, peeked))
-        except UbikError:
-            if not is_running and not self._known:  # else the job may be permitted to read schemas only by id
-                raise
+        address = self._parts.address
+        for topic in address.topics:
+            own = [messages for messages in peeked if address.locate(messages.partition)[0] == topic]
+            try:
+                if (number := self._registry.latest(f"{topic}-value")) is not None:
+                    yield self.framed(self._stand_in(number, own))
+            except UbikError:
+                if not is_running and not self._known:  # else the job may be permitted to read schemas only by id
+                    raise
 
     def _stand_in(self, number: int, peeked: Sequence[Messages]) -> Messages:
         """Return a message by this schema.
