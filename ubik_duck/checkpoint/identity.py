@@ -60,7 +60,8 @@ class Job:
         fields = fields_of(record, _KEYS)
         fields["steps"] = {name: Step(own, tuple(columns)) for name, (own, columns) in fields["steps"].items()}
         fields["changes"] = {name: ChangeFormat(kind, tuple(key)) for name, (kind, key) in fields["changes"].items()}
-        return Job(**fields | {"to_key": tuple(fields["to_key"])})
+        fields["to_key"] = tuple(fields["to_key"])
+        return Job(**fields)
 
     def has_query_of(self, other: Job) -> bool:
         return other.sql == self.sql or normalized(other.sql) == normalized(self.sql)

@@ -6,7 +6,7 @@ import sys
 import time
 
 import pytest
-from support import at, every, refusal, run_rows, ubik
+from support import at, every, folded, refusal, run_rows, ubik
 
 import ubik_duck
 
@@ -57,11 +57,11 @@ def test_each_partition_of_each_topic_has_its_own_watermark(cluster, topics, url
 
 @pytest.mark.parametrize(("key", "left"), every(3, [(None, [1]), ("_topic, id", [1]), ("id", [])]))
 def test_a_tombstone_deletes_only_in_its_own_topic(cluster, topics, url, tmp_path, key, left):
-    options = {"changelog": "upsert", "key": key, "checkpoint": tmp_path / "job.duckdb"}
+    options = {"changelog": "upsert", "key": key, "emit": "changes", "checkpoint": tmp_path / "job.duckdb"}
     cluster.send(topics[0], 0, [{"id": 7, "v": 1}], key="7")
-    run_rows("SELECT v FROM e ORDER BY v", url, **options)
+    first = run_rows("SELECT v FROM e", url, **options)
     cluster.send(topics[1], 0, [{"id": 7, "v": 2}, None], key="7")
-    assert run_rows("SELECT v FROM e ORDER BY v", url, **options) == [(v,) for v in left]
+    assert folded(first + run_rows("SELECT v FROM e", url, **options)) == [(v,) for v in left]
 
 
 def test_a_sink_is_one_topic():

@@ -121,6 +121,18 @@ def test_a_result_that_is_sent_once_takes_any_key(source, tmp_path, sql, options
     ubik_duck.stream(sql, source, to_key="k", **options).close()
 
 
+@real
+@pytest.mark.long
+def test_a_provisional_window_is_amended_under_a_wider_key(cluster, source, tmp_path):
+    topic = cluster.topic()
+    options = {"to": cluster.url(topic), "to_key": "k, window_start, s", "checkpoint": tmp_path / "job.duckdb"}
+    for v in (1, 2):
+        run_rows(WINDOWS, append(source, [at(30, k=0, v=v)]), **options)
+    assert [row[1:] for row in compacted(sent(cluster, topic))] == by_duckdb(
+        "SELECT k, sum(v) FROM e GROUP BY k", source
+    )
+
+
 def test_it_is_for_topics(source, tmp_path):
     stream = ubik_duck.stream(SUMS, source, to=tmp_path / "out.csv", to_key="k")
     assert list(about_options(stream._job)) == ["to_key has no effect: no Kafka topic is written."]

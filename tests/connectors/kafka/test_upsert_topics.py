@@ -5,7 +5,7 @@ import random
 import time
 
 import pytest
-from support import append, every, oracle, query, refusal, rows_of, run_rows
+from support import append, every, folded, oracle, query, refusal, rows_of, run_rows
 
 import ubik_duck
 
@@ -59,7 +59,7 @@ def by_duckdb(sql, rows):
 @pytest.mark.parametrize(
     ("format", "keys", "key"),
     every(
-        7,
+        12,
         [
             ("json", "text", "id"),
             ("json", "json", "ID"),
@@ -78,7 +78,7 @@ def by_duckdb(sql, rows):
 )
 def test_the_query_sees_the_latest_row_of_each_key(topic, tmp_path, format, keys, key):
     value_of = encoder(topic, {"json": None, "avro": AVRO, "protobuf": PROTO}[format])
-    key_of, draw, table = key_encoder(topic, keys), random.Random(1), {}
+    key_of, draw, table, changes = key_encoder(topic, keys), random.Random(1), {}, []
     options = {"format": format, "changelog": "upsert", "key": key, "checkpoint": tmp_path / "job.duckdb"}
     topic.send(None, key=key_of({"id": 999}))  # of a row that was never seen
     for _ in range(2):
@@ -89,9 +89,10 @@ def test_the_query_sees_the_latest_row_of_each_key(topic, tmp_path, format, keys
             value = value_of(row) if table[row["id"]] else deletion
             topic.cluster.producer.produce(topic.name, value, key_of({"id": row["id"]}), partition=0)
         topic.cluster.producer.flush(60)
-        assert topic.rows(TOTALS, batch_rows=60, **options) == by_duckdb(TOTALS, filter(None, table.values()))
-    whole = "FROM e ORDER BY id" if key != "_key" else "SELECT * EXCLUDE (_key) FROM e ORDER BY id"
-    assert topic.rows(whole, **options | {"checkpoint": None}) == by_duckdb(whole, filter(None, table.values()))
+        changes += topic.rows(TOTALS, emit="changes", batch_rows=60, **options)
+        assert folded(changes) == by_duckdb(TOTALS, filter(None, table.values()))
+    got = [row[:3] for row in topic.rows("FROM e ORDER BY id", **options | {"checkpoint": None})]  # less any _key
+    assert got == by_duckdb("FROM e ORDER BY id", filter(None, table.values()))
 
 
 def test_a_tombstone_needs_a_changelog(topic):
