@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api.plugin import connect, load
     from .api.query import sql
+    from .api.reset import reset
     from .api.stream import Stream, stream, validate
     from .errors import UbikError
     from .udaf.registry import register_aggregate
 
-__all__ = ["Stream", "UbikError", "connect", "load", "register_aggregate", "sql", "stream", "validate"]
+__all__ = ["Stream", "UbikError", "connect", "load", "register_aggregate", "reset", "sql", "stream", "validate"]
 
 _MODULES = {
     "Stream": "api.stream",
@@ -23,6 +24,7 @@ _MODULES = {
     "connect": "api.plugin",
     "load": "api.plugin",
     "register_aggregate": "udaf.registry",
+    "reset": "api.reset",
     "sql": "api.query",
     "stream": "api.stream",
     "validate": "api.stream",

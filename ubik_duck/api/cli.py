@@ -29,6 +29,7 @@ _EXAMPLE = 'ubik --from sales.ndjson "SELECT region, sum(amount) FROM sales GROU
 _OUTPUTS = ("ndjson", "table", "csv")
 _ON_CHECKPOINTS = {
     "inspect": "Describes a job, running or not, as one line of JSON.",
+    "reset": "Removes a stopped job, so that it can start afresh.",
     "rewind": "Sets a stopped job's watermark back to the end of the last window that it emitted.",
 }
 _FOR_SEVERAL = {
@@ -272,11 +273,18 @@ class _Signals:
 def _run_on_checkpoint(command: str, argv: Sequence[str]) -> None:
     parser = _Parser(f"ubik {command}", description=_ON_CHECKPOINTS[command])
     parser.add_argument("checkpoint")
-    path = parser.parse_args(argv).checkpoint
+    if command == "reset":
+        parser.add_argument("--sinks", action="store_true", help="also remove what it wrote to files and tables")
+    args = parser.parse_args(argv)
+    path = args.checkpoint
     if command == "inspect":
         from .inspection import describe_job
 
         answer = describe_job(path)
+    elif command == "reset":
+        from .reset import reset
+
+        answer = reset(path, args.sinks)
     else:
         from .repair import rewind
 

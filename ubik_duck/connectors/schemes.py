@@ -20,7 +20,7 @@ from .files.source import Files
 from .python import IterableSource, TableSource
 from .secrets import may_hold_password
 from .sink import Target
-from .source import Source
+from .source import Position, Source
 
 _SOURCES = (
     "Give a path, -, s3://BUCKET/PREFIX, kafka://HOST:PORT/TOPIC, postgresql://USER@HOST/DB?table=T, delta://DIR, "
@@ -41,7 +41,12 @@ _SINK_MODULES = {
     "delta": "delta.address",
 }
 # Each module's `open_table` takes what follows the scheme, the options, and what the job's sources share.
-_TABLE_MODULES = {"postgresql": "postgres.source", "postgres": "postgres.source"}
+_TABLE_MODULES = {
+    "postgresql": "postgres.source",
+    "postgres": "postgres.source",
+    "delta": "delta.address",
+    "duckdb": "duckdb.source",
+}
 
 
 def parse_target(to: str) -> Target:
@@ -88,6 +93,13 @@ def open_source(
     if isinstance(source, Iterable) and not isinstance(source, bytes | Mapping):
         return IterableSource(source, options)
     raise UbikError("USAGE", f"A {type(source).__name__} is not a source.", _SOURCES)
+
+
+def release(address: str, job_id: str, position: Position) -> list[str]:
+    """Remove what a job that is reset has on a source's server, and return its names. A second call does no harm."""
+    scheme, rest = split_scheme(address)
+    module = importlib.import_module(f".{_TABLE_MODULES[scheme]}", __package__) if scheme in _TABLE_MODULES else None
+    return list(module.release(rest, job_id, position) or ()) if module and hasattr(module, "release") else []
 
 
 def _open_address(name: str, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:

@@ -106,6 +106,10 @@ class Refused(Exception):
         self.causes, self.hint = causes, hint  # the hint says how the sink or the query could take such a row
 
 
+class NotOurs(Exception):
+    """A sink holds data that the job did not write, and is not removed. The argument is a clause that says so."""
+
+
 class Sink:
     """Where results go. Before it writes, a sink proves that it holds exactly what the checkpoint says it was given.
 
@@ -164,6 +168,10 @@ class Sink:
     def receipt(self, delivery: Delivery) -> Receipt:
         """Make sure that the delivery is durable, and return what the next proof needs."""
         return {}
+
+    def remove(self, delivery: Delivery) -> list[str]:
+        """Remove all that the job has written, and return its names, or raise `NotOurs`. `delivery` would come next."""
+        raise NotImplementedError
 
     def close(self) -> None:
         pass

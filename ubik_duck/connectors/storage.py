@@ -6,6 +6,7 @@ import contextlib
 import os
 import uuid
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import BinaryIO, NamedTuple, Protocol
 
 from .. import disk
@@ -54,6 +55,9 @@ class Storage(Protocol):
         """Add a file as `write` does, or raise FileExistsError if any other writer has taken its name."""
 
     def remove(self, path: str) -> None: ...
+
+    def prune(self, paths: Iterable[str]) -> None:
+        """Remove files in this order, and the folders within the storage that this empties."""
 
     def sync(self, paths: Iterable[str]) -> None:
         """Make those of these files and folders durable that are there."""
@@ -131,6 +135,13 @@ class LocalStorage:
     def remove(self, path: str) -> None:
         disk.remove(self._at(path))
 
+    def prune(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.remove(path)
+            with contextlib.suppress(OSError):
+                for folder in PurePath(path).parents[:-1]:
+                    os.rmdir(self._at(str(folder)))
+
     def sync(self, paths: Iterable[str]) -> None:
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
@@ -177,6 +188,10 @@ class S3Storage:
 
     def remove(self, path: str) -> None:
         self._client.delete(self._at(path))
+
+    def prune(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.remove(path)
 
     def sync(self, paths: Iterable[str]) -> None:
         pass

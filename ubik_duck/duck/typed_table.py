@@ -88,9 +88,9 @@ def as_table(data: Any) -> TypedTable | None:
     return None
 
 
-def as_reader(relation: duckdb.DuckDBPyRelation) -> tuple[pa.RecordBatchReader, dict[str, str]]:
+def as_reader(relation: duckdb.DuckDBPyRelation, rows: int = 1_000_000) -> tuple[pa.RecordBatchReader, dict[str, str]]:
     """Return a relation's rows, a batch at a time, and their types."""
-    return with_text_for(relation, _LOSSY).to_arrow_reader(), _types(relation)
+    return with_text_for(relation, _LOSSY).to_arrow_reader(rows), _types(relation)
 
 
 def _of_pandas(frame: Any) -> TypedTable:

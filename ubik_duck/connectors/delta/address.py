@@ -5,11 +5,13 @@ from __future__ import annotations
 import importlib.util
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from ...errors import UbikError, missing_extra
 from ...options import Options
 from ..address import folder_location, s3_path
 from ..sink import OwnFile, Sink, Target
+from ..source import Source
 from ..storage import open_storage
 from . import columns
 
@@ -41,3 +43,13 @@ def target(place: str) -> Target | None:
         message = f"deltalake cannot read a table in {location}, because of the {misread[0]!r} in that name."
         raise UbikError("USAGE", message, "Choose another place.")
     return _DeltaTarget(f"delta://{location}", path)
+
+
+def open_table(place: str, options: Options, shared: dict[str, Any]) -> Source:
+    if not (table := target(place)):
+        raise UbikError("USAGE", "delta:// names no table.", "Use delta://DIR or delta://s3://BUCKET/PREFIX.")
+    if not importlib.util.find_spec("deltalake"):
+        raise missing_extra("delta", "A Delta Lake source")
+    from .source import DeltaSource
+
+    return DeltaSource(table.name, open_storage(table.name.removeprefix("delta://")), options)

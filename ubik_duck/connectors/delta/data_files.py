@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -30,15 +31,26 @@ def entry(files: pa.Table, number: int) -> Entry:
 
 def read(storage: Storage, entry: Entry, schema: pa.Schema) -> pa.Table:
     """Return a data file's rows with the schema's columns. A file lacks those of its partition, and any added since."""
-    file = parquet.ParquetFile(pa.BufferReader(storage.read(unquote(entry["path"]))), coerce_int96_timestamp_unit="us")
-    rows, partition = file.read(), entry.get("partition") or {}
-    columns = [
-        rows[field.name]
-        if field.name in rows.column_names and field.name not in partition
-        else pa.repeat(pa.scalar(partition.get(field.name), field.type), len(rows))
-        for field in schema
-    ]
-    return pa.table(columns, schema.names)
+    rows, partition = _parquet(storage.read(unquote(entry["path"]))).read(), entry.get("partition") or {}
+    return pa.table([_column(rows, partition, field) for field in schema], schema.names)
+
+
+def batches(data: bytes, entry: Entry, schema: pa.Schema, size: int) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+    """Yield a data file's rows a few at a time: how many, and the schema's columns in the schema's types."""
+    file, partition = _parquet(data), entry.get("partition") or {}
+    names = [name for name in schema.names if name in file.schema_arrow.names and name not in partition]
+    for rows in file.iter_batches(size, columns=names):
+        yield len(rows), {field.name: _column(rows, partition, field).cast(field.type) for field in schema}
+
+
+def _parquet(data: bytes) -> parquet.ParquetFile:
+    return parquet.ParquetFile(pa.BufferReader(data), coerce_int96_timestamp_unit="us")
+
+
+def _column(rows: pa.Table | pa.RecordBatch, partition: Entry, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+    if field.name in rows.column_names and field.name not in partition:
+        return rows[field.name]
+    return pa.repeat(pa.scalar(partition.get(field.name), field.type), len(rows))
 
 
 def write(storage: Storage, rows: pa.Table, partition_by: Sequence[str], within: str = "") -> AddAction:
@@ -54,6 +66,11 @@ def write(storage: Storage, rows: pa.Table, partition_by: Sequence[str], within:
     storage.write(path, data := buffer.getvalue().to_pybytes())
     storage.sync([os.path.dirname(path)])
     return AddAction(path, len(data), partition, now(), True, _statistics(rows))
+
+
+def has_own_name(path: str) -> bool:
+    """Return whether `write` has named a file, which a crash may have kept out of the log."""
+    return bool(re.fullmatch(r"part-[0-9a-f-]{36}\.parquet", os.path.basename(path)))
 
 
 def removal(files: pa.Table, number: int) -> RemoveAction:

@@ -87,8 +87,10 @@ class Overtaken(DeltaError):
 class Log:
     """A Delta table's log, as of the last `refresh`. `numbers` are application transaction versions, by application."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, *, mends: bool = True) -> None:
+        """Only a writer `mends` what a power cut has left."""
         self._storage, self._is_local = storage, isinstance(storage, LocalStorage)
+        self._mends = mends and self._is_local
         self._settings = None if self._is_local else _s3_settings()
         self._loaded: DeltaTable | None = None
         self._stamp: object = None  # of the newest commit that is loaded
@@ -106,6 +108,19 @@ class Log:
     def version(self) -> int:
         return self._table.version() if self.exists else -1
 
+    @property
+    def table_id(self) -> str:
+        return self._table.metadata().id
+
+    def load(self, version: int) -> None:
+        """Go to a version, which is quick for the next one."""
+        table, self._loaded = self._loaded, None
+        if table and table.version() + 1 == version:
+            table.load_as_version(version)
+        else:
+            table = DeltaTable(self._storage.url, version, storage_options=self._settings)
+        self._loaded = table
+
     def refresh(self) -> None:
         """Load the new commits, or the whole log if the table has been removed or replaced."""
         storage = self._storage
@@ -122,7 +137,7 @@ class Log:
 
     def _mend(self) -> None:
         """Remove what a power cut has left of a commit. A file is named once it is whole, so only that leaves one empty."""
-        names = self._storage.names(_LOG) if self._is_local else ()
+        names = self._storage.names(_LOG) if self._mends else ()
         if newest := max((name[:20] for name in names if re.fullmatch(r"\d{20}\.json", name)), default=None):
             paths = [
                 f"{_LOG}/{name}" for name in ("_last_checkpoint", f"{newest}.checkpoint.parquet", f"{newest}.json")
@@ -136,13 +151,12 @@ class Log:
         written = [f"{_LOG}/{version:020}.{kind}" for version in versions for kind in ("json", "checkpoint.parquet")]
         self._storage.sync([*written, f"{_LOG}/_last_checkpoint", _LOG, ""])
 
-    def explained(self, error: Exception) -> UbikError:
+    def explained(self, error: Exception, hint: str = f"Fix the table and run again. {RESULTS_KEPT}") -> UbikError:
         """Return our error for one of deltalake's, which lays its causes out as a coloured tree."""
         url = self._storage.url
         text = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).replace("↳", ":").split()).replace(" :", ":")[:1000]
         if not self._is_local and (failure := _s3_failure(s3_path(url), text)):
             return failure
-        hint = f"Fix the table and run again. {RESULTS_KEPT}"
         return UbikError("SINK_ERROR", f"The Delta table {url} cannot be used: {text}", hint)
 
     def is_behind(self) -> bool:
@@ -169,17 +183,40 @@ class Log:
     def has_change_feed(self) -> bool:
         return self._is_on("enableChangeDataFeed")
 
+    def _actions(self, version: int) -> list[Action]:
+        return [json.loads(line) for line in self._storage.read(commit_file(version)).splitlines() if line.strip()]
+
+    def changes_data(self, version: int) -> bool:
+        """Return whether a commit may change rows, which one of OPTIMIZE does not."""
+        files = (action.get("add") or action.get("remove") for action in self._actions(version))
+        return any(file["dataChange"] for file in files if file)
+
     def commits_since(self, app: str) -> Iterator[list[Action]]:
         """Yield the commits after the application's last, newest first, as far as the log still has them."""
         for version in range(self.version, -1, -1):
             try:
-                lines = self._storage.read(commit_file(version)).splitlines()
+                actions = self._actions(version)
             except FileNotFoundError:
                 return
-            actions = [json.loads(line) for line in lines if line.strip()]
             if any(action.get("txn") and action["txn"]["appId"] == app for action in actions):
                 return
             yield actions
+
+    def remove(self) -> None:
+        """Remove the files that the log names within the table's folder, and then the log, from its newest commit back."""
+        names = sorted(self._storage.names(_LOG), reverse=True)
+        commits = (self._actions(int(name[:20])) for name in names if re.fullmatch(r"\d{20}\.json", name))
+        files = (action.get(kind) for actions in commits for action in actions for kind in ("add", "remove", "cdc"))
+        paths = {unquote(file["path"]) for file in files if file}
+        self._storage.prune(path for path in paths if not re.search(r"^/|^\w+:|(^|/)\.\./", path))
+        self._storage.prune(f"{_LOG}/{name}" for name in names)
+
+    def reader_obstacle(self) -> str | None:
+        """Return a feature by which the table's rows are not simply those of its files, if it has one."""
+        if self._table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+            return "column mapping"
+        features = set(self._table.protocol().reader_features or ()) - _HARMLESS_FEATURES - {"columnMapping"}
+        return min(features, default=None)
 
     def require_plain(self) -> None:
         """Raise an error if the table has a feature that our own reading and writing of data files would break."""

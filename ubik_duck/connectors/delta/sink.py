@@ -98,6 +98,10 @@ class Staging:
     def remove(self, ticket: int) -> None:
         self._storage.remove(self._path(ticket))
 
+    def remove_all(self) -> None:
+        names = self._storage.names(_STAGING_FOLDER)
+        self._storage.prune(f"{_STAGING_FOLDER}/{name}" for name in names if name.startswith(self._job))
+
 
 class DeltaSink(MirrorSink):
     """A Delta table as a sink. Its receipt has the table's version, and the tickets of the deliveries that are staged."""
@@ -137,7 +141,9 @@ class DeltaSink(MirrorSink):
     def inspect(self, delivery: Delivery) -> TableState:
         log = self._log
         if not log.exists:  # then any file that readers would take is someone else's
-            return TableState(0 if delivery.first else sum(not is_hidden(name) for name in self._storage.names()))
+            return TableState(
+                0 if delivery.first else sum(not is_hidden(name) for name in self._storage.names()), exists=False
+            )
         entry = self._entry(delivery)
         if entry and entry.rows is not None and log.version == self._written:
             return TableState(entry.rows, entry)
@@ -182,6 +188,25 @@ class DeltaSink(MirrorSink):
                 f"{self.name} is partitioned by {commas(held) or 'nothing'}, not by {commas(wanted) or 'nothing'}."
             )
             raise UbikError("SINK_ERROR", message, "Give partition_by as the table has it, or choose another place.")
+
+    def inspect_to_remove(self, delivery: Delivery) -> TableState:
+        log = self._log
+        if not log.exists:
+            return TableState(exists=False)
+        entry, rows = self._entry(delivery), self._count()
+        if entry and rows and is_edited(log, self._storage, _app(delivery, "rows"), _types(log.schema())):
+            entry = replace(entry, is_edited=True)
+        return TableState(rows, entry)
+
+    def clear(self, delivery: Delivery, *, drops: bool) -> None:
+        log, storage = self._log, self._storage
+        Staging(storage, delivery.job).remove_all()
+        if log.exists and self._count():  # first, so that what a failure leaves is a table that can be read
+            log.overwrite([], None, _numbers(delivery, results=0, rows=0))
+            log.sync(range(log.version + 1, log.version + 2))
+        if drops:
+            storage.prune(file for file, _ in list(storage.files()) if data_files.has_own_name(file))
+            log.remove()
 
     def how_to_accept(self, delivery: Delivery) -> str:
         numbers = commas(f"d.Transaction({_app(delivery, number)!r}, {_ANY})" for number in ("rows", "accepted"))

@@ -42,3 +42,11 @@ class Ledger:
         columns = f"sink, job, results, {commas(_OPTIONAL_COLUMNS)}"
         run(con, f"DELETE FROM {table} WHERE sink = {self._sink}")
         run(con, f"INSERT INTO {table} ({columns}) VALUES ({self._sink}, {commas(map(literal, values))})")
+
+    def remove(self, job: str) -> None:
+        """Delete the job's entry, and the ledger with its last one."""
+        con, table = self._con, self._table
+        if column_types(con, table):
+            run(con, f"DELETE FROM {table} WHERE sink = {self._sink} AND job = {literal(job)}")
+            if not run(con, f"FROM {table} LIMIT 1"):
+                run(con, f"DROP TABLE {table}")

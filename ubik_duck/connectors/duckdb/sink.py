@@ -29,12 +29,13 @@ from ..sink import Delivery, OwnFile, Receipt, Refused, Revision, Sink, Target
 from .columns import CONSTRAINT_HINT, TableColumns, column_types
 from .ledger import Ledger
 
+SESSION = "SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'; SET SESSION default_collation = ''"
 _ROWS = "__ubik_delivery"
 _PAIRS = "temp.__ubik_pairs"
 _ROW_ERRORS = (duckdb.IntegrityError, duckdb.DataError, duckdb.InvalidInputException)
 
 
-def connect_shared(path: str) -> Connection:
+def connect_shared(path: str, error_code: str = "SINK_ERROR") -> Connection:
     """Connect to a DuckDB file, sharing the database if this process has it open."""
     try:
         return duckdb.connect(f"duckdb:{path}")
@@ -50,9 +51,7 @@ def connect_shared(path: str) -> Connection:
         # the connection that has attached it. This one lasts until that connection closes the file.
         with contextlib.suppress(OSError):
             fcntl.lockf(os.open(path, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
-        raise UbikError(
-            "SINK_ERROR", f"A connection in this process has attached {path}.", "DETACH it first."
-        ) from None
+        raise UbikError(error_code, f"A connection in this process has attached {path}.", "DETACH it first.") from None
 
 
 class DuckTable(MirrorSink):
@@ -104,7 +103,7 @@ class DuckTable(MirrorSink):
                 raise
             hint = "Close that connection, or keep it open only while it reads."
             raise Unavailable("SINK_ERROR", f"{self._path} is locked by another connection.", hint) from error
-        run(con, "SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'; SET SESSION default_collation = ''")
+        run(con, SESSION)
         return without_progress_bar(con)
 
     def _count(self, table: str) -> int:
@@ -112,9 +111,20 @@ class DuckTable(MirrorSink):
 
     def inspect(self, delivery: Delivery) -> TableState:
         if not self._is_open or not column_types(self._con, self._table):
-            return TableState()
+            return TableState(exists=False)
         staged_rows = self._count(self._stage) if column_types(self._con, self._stage) else 0
         return TableState(self._count(self._table) + staged_rows, self._ledger.read(delivery.job), staged_rows)
+
+    def clear(self, delivery: Delivery, *, drops: bool) -> None:
+        if not self._is_open:
+            return
+        with self._transaction():
+            if column_types(self._con, self._table):
+                run(self._con, f"{'DROP TABLE' if drops else 'DELETE FROM'} {self._table}")
+            run(self._con, f"DROP TABLE IF EXISTS {self._stage}")
+            self._ledger.remove(delivery.job)
+        with contextlib.suppress(duckdb.DependencyException):  # other jobs have their ledger there
+            run(self._con, f"DROP SCHEMA IF EXISTS {self._database}.ubik")
 
     def how_to_accept(self, delivery: Delivery) -> str:
         accept = f"UPDATE ubik.deliveries SET row_count = NULL WHERE sink = {literal(self._bare_name.lower())}"

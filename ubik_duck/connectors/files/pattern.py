@@ -48,10 +48,8 @@ def oldest_first(path: str) -> tuple[str, int, str]:
 
 
 def refused_as_delta(folder: str) -> UbikError:
-    message = f"{folder} is a Delta table, which is not a source: its files also have rows that it no longer holds."
-    return UbikError(
-        "SOURCE_ERROR", message, "Read it with deltalake or polars, and give that DataFrame as the source."
-    )
+    message = f"{folder} is a Delta table, whose files also have rows that it no longer holds."
+    return UbikError("SOURCE_ERROR", message, f"Read it as delta://{folder}.")
 
 
 class Pattern:

@@ -14,7 +14,7 @@ from ... import disk
 from ...duck.results import FORMULAS
 from ...errors import UbikError
 from ...options import Options
-from ..sink import Delivery, Holding, OwnFile, Receipt, Sink, Target
+from ..sink import Delivery, Holding, NotOurs, OwnFile, Receipt, Sink, Target
 
 _CHECKED_BYTES = 4096
 
@@ -86,6 +86,15 @@ class TextFile(Sink):
             disk.sync(os.path.dirname(self.name))
         size = os.fstat(self._file).st_size
         return {"size": size, "checksum": self._checksum(size)}
+
+    def remove(self, delivery: Delivery) -> list[str]:
+        with self.claimed(to_write=False):
+            if self._file is None:
+                return []
+            if self.holding(delivery) is not Holding.ALL_BEFORE:
+                raise NotOurs("it is not as the job left it")
+            disk.remove(self.name)
+        return [self.name]
 
     def _text(self, delivery: Delivery) -> bytes | None:
         """Return the bytes to write, or None if the file ends in something else.

@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...errors import UbikError
-from ..sink import RESULTS_KEPT, Delivery, Holding, Sink
+from ..sink import RESULTS_KEPT, Delivery, Holding, NotOurs, Receipt, Sink
 from .commit import Commit, LedgerEntry
 
 
 class TableState(NamedTuple):
-    """A table as a proof finds it. The default is one that does not exist."""
+    """A table as a proof finds it."""
 
     rows: int = 0  # counted as the ledger counts them
     entry: LedgerEntry | None = None  # the job's, if it has written there
     staged_rows: int = 0
+    exists: bool = True
 
     @property
     def is_as_recorded(self) -> bool:
@@ -55,10 +56,11 @@ class MirrorSink(Sink):
 
     A delivery that may end within a commit is staged, out of readers' sight. The next one that ends a commit is applied
     with all that is staged. Either write records a `LedgerEntry` with its rows, which the next proof compares with the table.
-    A kind of table supplies `inspect`, `stage`, `apply` and `how_to_accept`. The first three may raise `Edited`.
+    A kind of table supplies `inspect`, `stage`, `apply`, `clear` and `how_to_accept`. The first three may raise `Edited`.
     """
 
     _state = TableState()  # as the last proof found it
+    _has_created = False  # the receipts say so from then on, as a table that the user made is never dropped
 
     def inspect(self, delivery: Delivery) -> TableState:
         raise NotImplementedError
@@ -67,6 +69,10 @@ class MirrorSink(Sink):
         raise NotImplementedError
 
     def apply(self, commit: Commit) -> None:
+        raise NotImplementedError
+
+    def clear(self, delivery: Delivery, *, drops: bool) -> None:
+        """Take out the job's rows and its ledger entry, and the table too if it `drops` that."""
         raise NotImplementedError
 
     def how_to_accept(self, delivery: Delivery) -> str:
@@ -87,6 +93,27 @@ class MirrorSink(Sink):
         before = state.entry if state.entry and state.is_as_recorded else LedgerEntry()
         with self._reporting_edits(delivery):
             (self.apply if delivery.ends_commit else self.stage)(Commit(delivery, state.staged_rows, before))
+        self._has_created |= not state.exists
+
+    def deliver(self, delivery: Delivery) -> Receipt:
+        receipt = super().deliver(delivery)
+        return receipt | {"created": True} if self._has_created or "created" in delivery.receipt else receipt
+
+    def remove(self, delivery: Delivery) -> list[str]:
+        with self.claimed(to_write=False):
+            state = self.inspect_to_remove(delivery)
+            entry = state.entry
+            if state.rows and not (entry and entry.rows == state.rows and not entry.is_edited):
+                raise NotOurs("its rows are not those that the job left there")
+            drops = bool(entry and entry.rows == state.rows) and "created" in delivery.receipt  # else it may be new
+            if entry or not state.exists:
+                self.clear(delivery, drops=drops)
+        what = self.name[0].lower() + self.name[1:]
+        return [what if drops else f"the rows of {what}"] if drops or state.rows else []
+
+    def inspect_to_remove(self, delivery: Delivery) -> TableState:
+        """Return what `inspect` does, for a delivery that lacks the result's columns."""
+        return self.inspect(delivery)
 
     @contextlib.contextmanager
     def _reporting_edits(self, delivery: Delivery) -> Iterator[None]:

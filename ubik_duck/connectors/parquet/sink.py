@@ -46,6 +46,11 @@ def _file_name(delivery: Delivery) -> str:
     return f"part-{delivery.first:015}-{delivery.job[:12]}{PROVISIONAL_FILE if delivery.is_provisional else '.parquet'}"
 
 
+def _own_file(job: str, file: str) -> re.Match[str] | None:
+    """Match the path of one of a job's files. The first group is its delivery's first result."""
+    return re.fullmatch(rf"(?:[^/]+=[^/]*/)*part-(\d+)-{job[:12]}(\.provisional)?\.parquet", file)
+
+
 def _measured(deliveries: Iterable[dict[str, int]]) -> dict[str, int]:
     sizes = [size for files in deliveries for size in files.values()]
     return {"files": len(sizes), "bytes": sum(sizes)}
@@ -111,7 +116,7 @@ class ParquetFiles(Sink):
         """Return the sizes of the job's files, by their deliveries' first results, or None if the folder has other data."""
         found: dict[int, dict[str, int]] = {}
         for file, size in self._storage.files():
-            if not (own := re.fullmatch(rf"(?:[^/]+=[^/]*/)*part-(\d+)-{job[:12]}(\.provisional)?\.parquet", file)):
+            if not (own := _own_file(job, file)):
                 return None
             self._require_layout(partitions.columns_of(file))
             found.setdefault(int(own[1]), {})[file] = size
@@ -178,6 +183,12 @@ class ParquetFiles(Sink):
             self._before, newest = {"files": files, "bytes": size}, next(reversed(sizes))
             self._left_as = newest, self._signature(newest)
         return self._before
+
+    def remove(self, delivery: Delivery) -> list[str]:
+        with self._storage.locked(to_write=False):
+            files = [file for file, _ in self._storage.files() if _own_file(delivery.job, file)]
+            self._storage.prune(files)
+        return [f"{len(files):,} of the files in {self.name}"] if files else []
 
 
 class _ParquetTarget(Target):

@@ -76,7 +76,7 @@ class PostgresTable(MirrorSink):
         self._now, self._has_ledger = _Scan(self._table.inspect(), delivery.first), self._ledger.exists()
         self._key_sum: str | None = None
         if not self._table.exists:
-            return TableState()
+            return TableState(exists=False)
         entry, staged = (self._ledger.read(delivery.job), self._ledger.staged_rows()) if self._has_ledger else (None, 0)
         if not entry:
             return TableState(self._table.count(1) + staged)
@@ -86,6 +86,12 @@ class PostgresTable(MirrorSink):
         if state.is_as_recorded:
             self._counted = self._now
         return state
+
+    def clear(self, delivery: Delivery, *, drops: bool) -> None:
+        if self._table.exists:
+            self._session.run(f"{'DROP TABLE' if drops else 'DELETE FROM'} {self._table.name}")
+        if self._has_ledger:
+            self._ledger.remove(delivery.job)
 
     def how_to_accept(self, delivery: Delivery) -> str:
         accept = f"UPDATE {self._ledger.name} SET row_count = NULL WHERE sink = {literal(self._table_name)}"
