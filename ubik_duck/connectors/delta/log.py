@@ -110,7 +110,7 @@ class Log:
 
     @property
     def table_id(self) -> str:
-        return self._table.metadata().id
+        return str(self._table.metadata().id)
 
     def load(self, version: int) -> None:
         """Go to a version, which is quick for the next one."""

@@ -13,10 +13,11 @@ import duckdb
 import pyarrow as pa
 
 from ... import disk
+from ...duck import nesting
 from ...duck.engine import Connection, run, value
 from ...duck.quoting import commas, ident, literal
 from ...duck.typed_table import as_reader, collated_columns, collation_refusal
-from ...errors import UbikError, describe
+from ...errors import UbikError, describe, unsupported
 from ...formats.changes import INSERT
 from ...options import Options
 from ..polling import Chunks, PolledTable, fingerprint
@@ -102,8 +103,7 @@ class DuckSource(PolledTable):
         with self._opened() as (con, table):
             self._require_columns(types := _types(table))
             rows = table.project(commas(map(ident, self._wanted(types))) or "true")
-            if collated := collated_columns(rows):
-                raise collation_refusal(collated, self.name)
+            self._require_portable(rows)
             digest = fingerprint([_digest(rows), rows.columns, types]) if self.changes else ""
             if digest != position.get("digest"):
                 reader, _ = as_reader(rows, self._chunk_rows)
@@ -113,6 +113,15 @@ class DuckSource(PolledTable):
             is_view = self._place(con)[2] == "VIEW"  # it may read other files, so every run looks at it
         self.interval = max(PolledTable.interval, _RESTING * (time.monotonic() - began))
         return {"digest": digest, "stamp": None if is_view else stamp}, types
+
+    def _require_portable(self, rows: duckdb.DuckDBPyRelation) -> None:
+        """Refuse the columns that would not mean the same once they have passed through Arrow."""
+        if collated := collated_columns(rows):
+            raise collation_refusal(collated, self.name)
+        for name, kind in zip(rows.columns, rows.types, strict=True):
+            if nesting.holds(kind, ["variant"]):
+                message = f"The column {name} of {self.name} is {kind}, which a stream cannot keep."
+                raise unsupported(message, "Read a view that casts it to JSON.")
 
 
 def _types(rows: duckdb.DuckDBPyRelation) -> dict[str, str]:
