@@ -76,6 +76,7 @@ def test_a_table_that_the_job_made_is_dropped(tmp_path, table):
     TableJob(tmp_path, "SELECT v, k, 1 AS one FROM e", table).check()
 
 
+@long
 def test_a_users_table_is_only_emptied(tmp_path, table):
     if isinstance(table, Delta):
         table.deltalake.DeltaTable.create(table.uri, pa.schema({"k": pa.string(), "v": pa.int64()}))
@@ -88,6 +89,7 @@ def test_a_users_table_is_only_emptied(tmp_path, table):
     job.check()
 
 
+@long
 def test_a_table_with_others_rows_is_left(tmp_path, table):
     job = TableJob(tmp_path, "SELECT k, v FROM e", table)
     job.check(*PAIRS)
@@ -100,6 +102,7 @@ def test_a_table_with_others_rows_is_left(tmp_path, table):
     assert job.rows() == rows
 
 
+@long
 def test_a_table_in_the_checkpoint_goes_only_with_sinks(tmp_path):
     job = TableJob(tmp_path, SUMS, OutTable(tmp_path / "job.duckdb"))
     job.check(*PAIRS)

@@ -132,6 +132,7 @@ def test_a_struct_gains_a_field(tmp_path):
     job.check()
 
 
+@long
 def test_a_replaced_table_is_refused(tmp_path):
     job = Reader(tmp_path)
     job.write("a", [1])

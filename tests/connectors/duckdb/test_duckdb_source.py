@@ -95,6 +95,7 @@ def test_a_view_over_another_file(tmp_path):
     assert run_rows("FROM t", f"duckdb://{job.db.path}/s.w") == [("b", 2)]
 
 
+@long
 def test_read_once_and_as_a_lookup(tmp_path):
     job = Reader(tmp_path)
     assert run_rows(f"FROM '{job.source}'", None) == job.db.run("FROM t")
@@ -102,6 +103,7 @@ def test_read_once_and_as_a_lookup(tmp_path):
     assert run_rows("SELECT v FROM e JOIN t USING (k)", [{"k": "a"}], tables={"t": job.source}) == [(1,), (1,)]
 
 
+@long
 def test_follows_a_file_that_this_process_writes(tmp_path):
     job = Reader(tmp_path, out="shop.duckdb")
     with duckdb.connect(job.db.path) as con, job.stream(follow=True) as stream:
@@ -148,6 +150,7 @@ def test_waits_for_the_owner(tmp_path, monkeypatch):
         assert "locked" in refusal("SOURCE_ERROR", lambda: job.stream().run()).message
 
 
+@long
 def test_refusals(tmp_path):
     job = Reader(tmp_path, setup=f"{ROWS}; CREATE TABLE c (k VARCHAR COLLATE nocase, v VARIANT)")
     assert "c, t" in refusal("SOURCE_ERROR", run_rows, "FROM t", f"{job.source}x").hint
