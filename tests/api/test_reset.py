@@ -114,6 +114,7 @@ def test_a_table_in_the_checkpoint_goes_only_with_sinks(tmp_path):
     assert files_in(tmp_path) == ["e.ndjson"]
 
 
+@long
 def test_parquet_files_and_rejects_go_and_other_files_stay(tmp_path):
     options = {"partition_by": "k", "on_error": "skip", "rejects": tmp_path / "rejects.ndjson"}
     job = TableJob(tmp_path, SUMS, to=f"parquet://{tmp_path}/p", **options)

@@ -159,7 +159,8 @@ def test_an_older_copy_that_went_another_way(tmp_path):
     job.check()
 
 
-@pytest.mark.parametrize("loses_log", [False, pytest.param(True, marks=long)])
+@long
+@pytest.mark.parametrize("loses_log", [False, True])
 def test_vacuumed_past_the_position(tmp_path, loses_log):
     job = Reader(tmp_path)
     job.write("aab", [1, 1, 2])
@@ -193,7 +194,8 @@ def test_features_that_change_what_files_mean_are_refused(tmp_path, feature):
     assert feature in refusal("NOT_SUPPORTED", job.check).message
 
 
-@pytest.mark.parametrize("is_on_s3", [False, pytest.param(True, marks=long)])
+@long
+@pytest.mark.parametrize("is_on_s3", [False, True])
 def test_one_job_feeds_another(tmp_path, request, is_on_s3):
     second = Reader(
         tmp_path,
