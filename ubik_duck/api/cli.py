@@ -81,7 +81,7 @@ def _parser() -> _Parser:
     parser.add_argument(
         "--from",
         dest="source",
-        help="a file, folder or glob, - for stdin, s3://BUCKET/PREFIX or kafka://HOST:PORT/TOPIC",
+        help="a file, folder or glob, - for stdin, or an s3://, kafka://, postgresql://, delta:// or duckdb:// address",
     )
     parser.add_argument(
         "--stream", "--streams", dest="streams", action="append", metavar="NAME=SOURCE",

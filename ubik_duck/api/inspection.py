@@ -16,6 +16,7 @@ from ..checkpoint.records import require_known
 from ..checkpoint.store import Store
 from ..connectors.address import split_scheme
 from ..errors import UbikError
+from ..formats.changes import HIDDEN
 from ..options import Options
 from ..schema.fields import types_of
 from .gauges import stored_stats
@@ -77,4 +78,5 @@ def _slot_bytes(job: Job, progress: Progress) -> int | None:
 def _describe_stream(stream: StreamProgress) -> dict[str, Any]:
     places = stream.position.values()
     files = {place["path"]: place["offset"] for place in places if isinstance(place, dict) and "path" in place}
-    return {"schema": types_of(stream.schema), "position": files or stream.position}
+    schema = {name: kind for name, kind in types_of(stream.schema).items() if name not in HIDDEN}
+    return {"schema": schema, "position": files or stream.position}

@@ -99,7 +99,7 @@ def release(address: str, job_id: str, position: Position) -> list[str]:
     """Remove what a job that is reset has on a source's server, and return its names. A second call does no harm."""
     scheme, rest = split_scheme(address)
     module = importlib.import_module(f".{_TABLE_MODULES[scheme]}", __package__) if scheme in _TABLE_MODULES else None
-    return list(module.release(rest, job_id, position) or ()) if module and hasattr(module, "release") else []
+    return list(module.release(rest, job_id, position)) if module and hasattr(module, "release") else []
 
 
 def _open_address(name: str, options: Options, own_files: Collection[str], named: Collection[str]) -> Source:

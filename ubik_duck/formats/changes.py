@@ -12,6 +12,8 @@ KEY = "__ubik_key"  # the row's key, if that is no column of its own, such as a 
 UNCHANGED = "__ubik_unchanged"  # the columns whose values an INSERT keeps from the row that its line deletes
 HIDDEN = {CHANGE: "BIGINT", KEY: "VARCHAR", UNCHANGED: "VARCHAR[]"}
 
+CHANGELOGS = ("upsert", "debezium", "op", "none")  # the values of that option
+
 INSERT = 0  # with a key, it takes the place of the row that had that
 DELETE = 1  # with a key, it needs only that, and there may be no such row. On one line it comes before an INSERT.
 STRICT_DELETE = 2  # the same, but the row must be there, as it must for any delete without a key
@@ -21,7 +23,7 @@ TRUNCATE = 3  # deletes every row so far
 class ChangeFormat(NamedTuple):
     """How a stream's records describe a table. With no key, the table may have several copies of a row."""
 
-    kind: str  # a value of the `changelog` option, or the scheme of a source that has changes of its own
+    kind: str  # one of CHANGELOGS, or the scheme of a source that has changes of its own
     key: tuple[str, ...] = ()  # the table's columns, or else KEY
 
     @property

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ..checkpoint.manifest import StateColumn, StateTable
 from ..checkpoint.transaction import Cause, Transaction
 from ..duck import datatypes
-from ..duck.quoting import commas, ident, literal
+from ..duck.quoting import commas, ident, literal, same_keys
 from ..errors import RowFailure
 from ..formats.changes import CHANGE, DELETE, INSERT, KEY, STRICT_DELETE, TRUNCATE, UNCHANGED
 from .base import Delta, Operator, Partials, Relation
@@ -155,13 +155,14 @@ class CurrentRows(Operator):
         The old rows all go if the changes `replace` them, and else only those that a delete takes.
         """
         alike = commas(self._values) or "NULL"
+        rows = f"""SELECT {self._row}, {ROW}, {-replaces:d} AS weight FROM {old}
+            UNION ALL SELECT {self._row}, NULL, CASE {CHANGE} WHEN {INSERT} THEN 1 ELSE -1 END FROM ({changes})"""
         net, _ = tx.materialize(
             f"{self.name}_net",
-            f"""FROM (
-                SELECT {self._row}, {ROW}, {-replaces:d} AS weight FROM {old}
-                UNION ALL SELECT {self._row}, NULL, CASE {CHANGE} WHEN {INSERT} THEN 1 ELSE -1 END FROM ({changes}))
-            QUALIFY row_number() OVER (PARTITION BY {alike}, {ROW} IS NULL, weight ORDER BY id)
-                <= sum(weight) OVER (PARTITION BY {alike}) * CASE WHEN {ROW} IS NOT NULL THEN -1 ELSE greatest(weight, 0) END""",
+            f"""WITH t AS ({rows}), g AS (SELECT {alike}, sum(weight) AS gain FROM t GROUP BY ALL HAVING gain <> 0)
+            SELECT t.* FROM t JOIN g ON {same_keys("t", "g", self._values)}
+            WHERE CASE WHEN gain > 0 THEN weight > 0 ELSE {ROW} IS NOT NULL END
+            QUALIFY row_number() OVER (PARTITION BY {commas(f"t.{name}" for name in self._values) or "NULL"} ORDER BY id) <= abs(gain)""",
         )
         gone, count = tx.materialize(f"{self.name}_gone", f"SELECT id, {ROW} FROM {net} WHERE {ROW} IS NOT NULL")
         if count:

@@ -11,6 +11,8 @@ from support.jobs import OutTable
 from support.postgres import PostgresTable
 
 import ubik_duck
+from scripts.postgres_server import PASSWORD, Postgres
+from ubik_duck.api.inspection import describe_job
 
 psycopg = pytest.importorskip("psycopg")
 pytestmark = pytest.mark.xdist_group("postgres")
@@ -40,8 +42,7 @@ class Job:
         return stats
 
     def slot(self):
-        (name,) = json.loads(ubik("inspect", self.checkpoint).stdout)["streams"]["t"]["position"]["slot"].split()
-        return name
+        return describe_job(str(self.checkpoint))["streams"]["t"]["position"]["slot"]
 
 
 @pytest.fixture
@@ -210,7 +211,7 @@ def test_a_slot_that_is_gone_or_ahead_is_a_changed_source(job, monkeypatch):
     job.check("SELECT id FROM t", "CREATE TABLE t (id int PRIMARY KEY)")
     slot = job.slot()
     job.run_sql("INSERT INTO t VALUES (1)")
-    monkeypatch.setenv("PGPASSWORD", job.url().split(":")[2].split("@")[0])
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
     assert json.loads(ubik("inspect", job.checkpoint).stdout)["slot_bytes"] > 0
     for statement, words in (
         ("pg_replication_slot_advance('{}', pg_current_wal_lsn())", "old copy"),
@@ -218,6 +219,19 @@ def test_a_slot_that_is_gone_or_ahead_is_a_changed_source(job, monkeypatch):
     ):
         job.run_sql(f"SELECT {statement.format(slot)}")
         assert words in refusal("SOURCE_CHANGED", job.stream("SELECT id FROM t").run).message
+
+
+def test_reset_drops_the_slot_and_the_publication(job, monkeypatch):
+    job.check("SELECT id FROM t", "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    name = job.slot()
+    names = "SELECT slot_name FROM pg_replication_slots UNION ALL SELECT pubname FROM pg_publication"
+    own = f"SELECT 1 FROM ({names}) n WHERE slot_name = '{name}'"
+    assert "PGPASSWORD" in refusal("SOURCE_ERROR", ubik_duck.reset, job.checkpoint).hint
+    assert len(job.run_sql(own)) == 2
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    assert f"the slot {name}" in ubik_duck.reset(job.checkpoint, sinks=True)["removed"]
+    assert job.run_sql(own) == []
+    job.check("SELECT id FROM t")
 
 
 def test_each_hint_has_the_statement_that_is_needed(job):
@@ -237,8 +251,6 @@ def test_each_hint_has_the_statement_that_is_needed(job):
 
 @pytest.mark.long
 def test_a_server_without_logical_replication(tmp_path):
-    from scripts.postgres_server import Postgres
-
     with Postgres() as server:
         server.run("CREATE TABLE t (id int PRIMARY KEY)")
         assert (

@@ -12,7 +12,7 @@ from ...duck import datatypes
 from ...duck.quoting import fold, literal
 from ...duck.results import OP
 from ...errors import UbikError
-from ...formats.changes import CHANGE, DELETE, INSERT, KEY, TRUNCATE, UNCHANGED, ChangeFormat
+from ...formats.changes import CHANGE, CHANGELOGS, DELETE, INSERT, KEY, TRUNCATE, UNCHANGED, ChangeFormat
 from ...operators import current_rows
 from ...operators.base import Retention
 from ...operators.columns import ORDER, PREFIX, key_names
@@ -87,7 +87,7 @@ class CurrentRows(Node):
             columns=tuple(columns),
             key=tuple(place for place, column in enumerate(columns) if column.name in self.key),
             keeps_unchanged=UNCHANGED in self.format.hidden,
-            is_reloaded=self.format.kind == "postgresql",
+            is_reloaded=self.format.kind not in CHANGELOGS,
             fix=_FIXES.get(self.format.kind, "Start over with a new checkpoint."),
         )
         hidden = [(name, datatypes.parse("BIGINT")) for name in (ORDER, *key_names(1))]

@@ -88,15 +88,18 @@ def _session_of(rest: str) -> contextlib.closing[Any]:
     return contextlib.closing(Session(address.name, address.parameters, "SOURCE_ERROR"))
 
 
-def release(rest: str, job: str, position: Position) -> None:
-    """Drop a job's slot, and its publication unless that is another role's."""
+def release(rest: str, job: str, position: Position) -> list[str]:
+    """Drop a job's slot, and its publication unless that is another role's. Return the slot, if there was one."""
     try:
         with _session_of(rest) as session, session.transaction():
-            (slot := Slot(session, job)).drop()
+            slot = Slot(session, job)
+            dropped = [f"the slot {slot.name}"] if slot.state() else []
+            slot.drop()
             if session.rows(
                 "SELECT 1 FROM pg_publication WHERE pubname = $1 AND pg_has_role(pubowner, 'usage')", slot.name
             ):
                 session.run(f"DROP PUBLICATION {slot.name}")
+            return dropped
     except UbikError as error:
         statement = (
             f"SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name LIKE 'ubik_{job}_%';"
