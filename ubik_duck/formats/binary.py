@@ -16,6 +16,7 @@ from ..schema.inference import Observer
 from ..schema.lineage import Shape
 from .payloads import LINE, TEXT, BadRow, Records, TypedRows, with_lines
 
+CONNECT_NAME = "connect.name"  # in the metadata of a struct's member: the logical type that Kafka Connect gave it
 _PIECES = 16  # into which a batch that fails is split
 _RAW_BYTES = 1000
 

@@ -29,7 +29,7 @@ class ChangeFormat(NamedTuple):
         """The columns that its records have and the table lacks, with their types."""
         if self.kind in ("op", "none"):
             return {OP: "VARCHAR"} if self.kind == "op" else {}
-        names = (CHANGE, *[KEY] * (KEY in self.key), *[UNCHANGED] * (self.kind == "postgresql"))
+        names = (CHANGE, *[KEY] * (KEY in self.key), *[UNCHANGED] * (self.kind in ("postgresql", "debezium")))
         return {name: HIDDEN[name] for name in names}
 
     @property

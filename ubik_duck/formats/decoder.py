@@ -66,6 +66,7 @@ class Decoder:
             decoded.bad += part.bad
             for name, lines in part.misfits.items():
                 decoded.misfits.setdefault(name, []).extend(lines)
+        decoded.bad = list({row.line: row for row in reversed(decoded.bad)}.values())[::-1]  # a line may have two rows
         if payload.kind == "json" and decoded.misfits:
             decoded.excerpt = JsonExcerpt(self.texts(payload, np.concatenate(list(decoded.misfits.values()))))
         return decoded

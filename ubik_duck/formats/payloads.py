@@ -238,6 +238,9 @@ class JsonText:
     grammar: Lines | Objects = field(default_factory=Lines)
     encoding: str = UTF_8
 
+    def __reduce__(self) -> tuple[type[JsonText], tuple[object, ...]]:
+        return JsonText, (self.data if isinstance(self.data, FileRange) else bytes(self.data), self.grammar, self.encoding)
+
     def records(self, columns: Collection[str] = ()) -> Records:
         data = self.data.read() if isinstance(self.data, FileRange) else self.data
         ends = self.grammar.ends(data, True)

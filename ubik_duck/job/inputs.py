@@ -8,7 +8,7 @@ import difflib
 import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import duckdb
 
@@ -52,6 +52,10 @@ class Input:
 
     def unwrapped(self, payload: Payload) -> Payload:
         """Return one of the source's payloads as rows of the stream's own columns."""
+        if self.changes and self.changes.kind == "debezium":
+            from ..formats.debezium.payload import DebeziumRows
+
+            return cast(Payload, DebeziumRows(payload, self.changes.key))
         return payload
 
 

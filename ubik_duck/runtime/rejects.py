@@ -22,7 +22,8 @@ _DESCRIBED = f"""
     SELECT reason,
         CASE WHEN {LINE} < 0 THEN place ELSE label || number END AS position,
         regexp_replace(coalesce(nullif(raw, ''), {TEXT}), '\\r?\\n$', '') AS raw
-    FROM __ubik_rejected LEFT JOIN __ubik_known USING ({LINE}) LEFT JOIN __ubik_texts USING ({LINE})
+    FROM __ubik_rejected LEFT JOIN __ubik_known USING ({LINE})
+        LEFT JOIN (SELECT {LINE}, last({TEXT}) AS {TEXT} FROM __ubik_texts GROUP BY 1) USING ({LINE})
     ORDER BY {LINE}"""
 _COUNTED = """
     SELECT reason, count(*) AS rows,

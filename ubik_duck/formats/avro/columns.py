@@ -12,6 +12,7 @@ from pyarrow import compute
 from ...duck.quoting import unique
 from ...schema.lineage import Shape
 from ...schema.resolution import struct_of, with_items
+from ..binary import CONNECT_NAME
 from ..parquet import intervals
 from .schema import RECURSION, Node
 
@@ -106,7 +107,18 @@ def _fields(struct: pa.Array) -> list[pa.Array]:
 
 def _struct(members: list[tuple[str, Node]], arrays: list[pa.Array], nulls: pa.Array) -> pa.Array:
     converted = [typed(array, member) for array, (_, member) in zip(arrays, members, strict=True)]
-    return struct_of([name for name, _ in members], converted, nulls)
+    struct = struct_of([name for name, _ in members], converted, nulls)
+    if not any(names := [_connect_name(member) for _, member in members]):
+        return struct
+    fields = [field.with_metadata({CONNECT_NAME: name}) for field, name in zip(struct.type, names, strict=True)]
+    return pa.StructArray.from_arrays(converted, fields=fields, mask=nulls)
+
+
+def _connect_name(node: Node) -> str:
+    """Return the logical type that Kafka Connect has given a value, or the items of an array."""
+    if node.kind in ("union", "array") and len(node.branches) == 1:
+        return _connect_name(node.branches[0][1])
+    return "" if node.kind == RECURSION else str(node.attributes.get(CONNECT_NAME, ""))
 
 
 def _union(array: pa.Array, node: Node) -> pa.Array:

@@ -1,0 +1,1 @@
+"""Debezium's change events, as inserts and deletes of a table's rows."""

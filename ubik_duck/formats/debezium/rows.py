@@ -1,0 +1,124 @@
+"""The deletes and inserts that envelopes stand for."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import hashlib
+import json
+import uuid
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from ...duck.engine import fetch, registered, scratch
+from ...duck.quoting import literal
+from ..changes import CHANGE, DELETE, INSERT, KEY, STRICT_DELETE, TRUNCATE, UNCHANGED
+from ..payloads import LINE, TEXT
+from .envelopes import BROKEN, NOTICE, TOMBSTONE
+
+CAUSE = "__ubik_cause"  # why a record is a bad row
+
+_ENVELOPES = "__ubik_envelopes"
+_NO_ENVELOPE = "it is not a Debezium envelope, as it has no op. Rows that Debezium has flattened need changelog='upsert'"
+_NO_BEFORE = (
+    "it changes a row, but has neither a key nor the old row in before. "
+    "Give key, with the table's primary key, or set the table's REPLICA IDENTITY FULL"
+)
+_NO_OLD_ROW = "it is a delete with no row in before. Leave key out to use the message's, or set REPLICA IDENTITY FULL"
+_EMPTY = literal(["null", "0", "0.0", "false", '""', '"AA=="', "[]", "{}", '"1970-01-01T00:00:00Z"', '"1970-01-01"'])
+# The id of the key's schema, where bytes that are not UTF-8 are spelled out. It changes while the key stays.
+_FRAMING = r"^\x00([\x00-\x7f]|\\x[89a-f][0-9a-f]){4}"
+
+
+def _placeholders() -> list[str]:
+    """Return what Debezium writes for a value that PostgreSQL left out: as text or bytes, in an array, or in a map."""
+    text = "__debezium_unavailable_value"
+    encoded = base64.b64encode(text.encode()).decode()
+    as_uuid = str(uuid.UUID(bytes=hashlib.md5(text.encode(), usedforsecurity=False).digest(), version=3))
+    nested = [[text], [encoded], [as_uuid], list(text.encode()), {text: text}]
+    return [text, encoded, *(json.dumps(each, separators=(",", ":")) for each in nested)]
+
+
+def _member(row: str, name: str) -> str:
+    return f"json_extract({row}, '/' || replace(replace({name}, '~', '~0'), '/', '~1'))"
+
+
+def _unavailable(row: str) -> str:
+    """Return SQL for the names of a row's placeholders, or NULL if it has none."""
+    texts = _placeholders()
+    may_have = " OR ".join(f"contains({row}, {literal(text.strip('[]')[:24])})" for text in texts[:2] + texts[4:6])
+    names = f"list_filter(json_keys({row}), lambda name: ({_member(row, 'name')} ->> '$') IN {literal(texts)})"
+    return f"CASE WHEN {may_have} THEN nullif({names}, []) END"
+
+
+def _patched(row: str, names: str, value: str) -> str:
+    """Return SQL for a row in which these members have the value, which may depend on `name`."""
+    patch = f"to_json(map({names}, list_transform({names}, lambda name: {value})))"
+    return f"CASE WHEN {names} IS NULL THEN {row} ELSE json_merge_patch({row}, {patch}) END"
+
+
+def _canonical(row: str) -> str:
+    """Return SQL for a text that equal rows share. It leaves NULLs out, so that a column can be added."""
+    return f"json_normalize(json_merge_patch('{{}}', {row}))::VARCHAR"
+
+
+def _is_strict(key: Sequence[str]) -> str:
+    """Return SQL for whether `before` seems to lack what its row is found by. Debezium fills it up with empty values."""
+    if KEY not in key:
+        is_key = f"lower(name) IN {literal([name.lower() for name in key])}"
+        empty = f"list_filter(json_keys(old), lambda name: {is_key} AND {_member('old', 'name')}::VARCHAR IN {_EMPTY})"
+        lacks = f"len({empty}) = {len(key)}"
+    else:
+        lacks = "message_key IS NULL"
+    count = f"len(list_filter(json_extract(old, '$.*'), lambda member: member::VARCHAR IN {_EMPTY}))"
+    return f"CASE WHEN {lacks} THEN 2 * {count} >= len(json_keys(old)) END"
+
+
+@functools.lru_cache(maxsize=64)
+def _query(key: tuple[str, ...]) -> str:
+    is_by_row = "message_key IS NULL" if KEY in key else "false"
+    needs_old = "message_key IS NULL" if KEY in key else "true"
+    bare_key = f"regexp_replace({KEY}, {literal(_FRAMING)}, '')"
+    message_key = f"""CASE WHEN NOT starts_with({bare_key}, '{{') OR NOT json_valid({bare_key}) THEN {bare_key}
+        WHEN list_sort(json_keys({bare_key})) = ['payload', 'schema'] THEN json_extract({bare_key}, '/payload')::VARCHAR
+        ELSE json({bare_key})::VARCHAR END"""
+    cause = f"""CASE
+        WHEN op IS NULL THEN {literal(_NO_ENVELOPE)}
+        WHEN op = '{BROKEN}' THEN 'it is not valid JSON'
+        WHEN op IN ('t', 'm', '{NOTICE}', '{TOMBSTONE}') THEN NULL
+        WHEN op NOT IN ('c', 'r', 'u', 'd') THEN 'its op is ' || left(op, 20) || ', and not c, r, u, d, t or m'
+        WHEN op <> 'd' AND starts_with(after, '{{') IS NOT TRUE THEN 'its after is not a row'
+        WHEN NOT starts_with(before, '{{') THEN 'its before is not a row'
+        WHEN op IN ('u', 'd') AND before IS NULL AND {is_by_row} THEN {literal(_NO_BEFORE)}
+        WHEN op = 'd' AND before IS NULL AND {needs_old} THEN {literal(_NO_OLD_ROW)} END"""
+
+    def key_of(row: str) -> str:
+        return f"coalesce(message_key, {_canonical(row)})" if KEY in key else "NULL::VARCHAR"
+
+    return f"""
+        WITH keyed AS (SELECT *, {message_key if KEY in key else "NULL::VARCHAR"} AS message_key FROM {_ENVELOPES}),
+        judged AS MATERIALIZED (SELECT {LINE}, op, before, after, message_key, {cause} AS cause FROM keyed),
+        marked AS (
+            SELECT *, {_unavailable("before")} AS unknown, {_unavailable("after")} AS unchanged
+            FROM judged WHERE cause IS NULL AND op IN ('c', 'r', 'u', 'd')),
+        good AS MATERIALIZED (
+            SELECT {LINE}, op, message_key, unchanged, {_patched("before", "unknown", "NULL::JSON")} AS old,
+                {_patched("after", "unchanged", "NULL::JSON")} AS new
+            FROM marked)
+        SELECT {LINE}, (CASE WHEN {_is_strict(key)} THEN {STRICT_DELETE} ELSE {DELETE} END)::BIGINT AS {CHANGE},
+            {key_of("old")} AS {KEY}, NULL::VARCHAR[] AS {UNCHANGED}, coalesce(old, new, '{{}}')::VARCHAR AS {TEXT},
+            NULL::VARCHAR AS {CAUSE}
+        FROM good WHERE op = 'd' OR (op = 'u' AND (unchanged IS NOT NULL OR (old IS NOT NULL AND {needs_old})))
+        UNION ALL
+        SELECT {LINE}, {INSERT}, {key_of(_patched("new", "unchanged", _member("old", "name")))}, unchanged, new::VARCHAR, NULL
+        FROM good WHERE op <> 'd'
+        UNION ALL
+        SELECT {LINE}, {TRUNCATE}, NULL, NULL, '{{}}', cause FROM judged WHERE op = 't' OR cause IS NOT NULL
+        ORDER BY 1, 2 DESC"""
+
+
+def changes(envelopes: pa.Table, key: tuple[str, ...]) -> pa.Table:
+    """Return LINE, the hidden columns, the row as JSON in TEXT, and CAUSE. On a line, a delete comes before an insert."""
+    with registered(scratch(), _ENVELOPES, envelopes) as con:
+        return fetch(con, _query(key))
