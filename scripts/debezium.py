@@ -99,9 +99,7 @@ class Connect(Server):
     def launch(self):
         main = "org.apache.kafka.connect.cli.ConnectStandalone"
         quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-        return self.spawn(
-            "java", "-Xmx512m", "-XX:TieredStopAtLevel=1", quiet, "-cp", f"{HOME}/*", main, *self._files
-        )
+        return self.spawn("java", "-Xmx512m", "-XX:TieredStopAtLevel=1", quiet, "-cp", f"{HOME}/*", main, *self._files)
 
 
 if __name__ == "__main__":

@@ -239,7 +239,11 @@ class JsonText:
     encoding: str = UTF_8
 
     def __reduce__(self) -> tuple[type[JsonText], tuple[object, ...]]:
-        return JsonText, (self.data if isinstance(self.data, FileRange) else bytes(self.data), self.grammar, self.encoding)
+        return JsonText, (
+            self.data if isinstance(self.data, FileRange) else bytes(self.data),
+            self.grammar,
+            self.encoding,
+        )
 
     def records(self, columns: Collection[str] = ()) -> Records:
         data = self.data.read() if isinstance(self.data, FileRange) else self.data

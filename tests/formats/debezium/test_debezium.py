@@ -104,7 +104,7 @@ def random_changes(rng, table, *, is_full):
 
 @pytest.mark.parametrize(
     ("key", "is_full", "has_schema"),
-    every(3, [(*way, has) for has in (False, True) for way in ((None, True), ("id", True), ("id", False))][:5]),
+    every(6, [(*way, has) for has in (False, True) for way in ((None, True), ("id", True), ("id", False))]),
 )
 def test_each_run_gives_duckdbs_answer_though_changes_come_twice(tmp_path, key, is_full, has_schema):
     rng, table, sink, con = random.Random(f"{key}{is_full}"), {}, OutTable(tmp_path / "out.duckdb"), oracle()
@@ -149,6 +149,7 @@ def test_logical_types():
     assert found == query(oracle(), f"{sql} (SELECT {values})")
 
 
+@pytest.mark.long
 def test_a_declared_type_takes_a_variable_decimal_exactly():
     kind, digits = {"type": "struct", "name": "io.debezium.data.VariableScaleDecimal"}, "12345678901234567890123"
     rows = [described(change("c", None, {"v": {"scale": 2, "value": unscaled(int(digits))}}), v=kind)]
@@ -203,13 +204,14 @@ BAD = [
 ]
 
 
-@pytest.mark.parametrize(("words", "record", "key"), every(2, BAD))
+@pytest.mark.parametrize(("words", "record", "key"), every(4, BAD))
 def test_a_bad_record_is_explained_and_can_be_skipped(tmp_path, words, record, key):
     source = append(tmp_path / "e.ndjson", [change("c", None, ROW), record])
     options = {"key": key, "schema": {"v": "INTEGER"}, **DEBEZIUM}
     assert words in refusal("BAD_ROW", run_rows, "FROM e", source, **options).message
-    with ubik_duck.stream("FROM e", source, on_error="skip", **options) as stream:
-        assert (stream.rows(), stream.stats.bad_row, len(stream.rejects())) == ([ROW], 1, 1)
+    with ubik_duck.stream("FROM e", source, on_error="skip", rejects=tmp_path / "bad.ndjson", **options) as stream:
+        assert (stream.rows(), stream.stats.bad_row) == ([ROW], 1)
+    assert len(read_ndjson(tmp_path / "bad.ndjson")) == 1
 
 
 def test_a_value_that_does_not_fit_its_schema_is_a_bad_row():
@@ -221,6 +223,7 @@ def test_csv_is_refused(tmp_path):
     assert "CSV" in refusal("USAGE", run_rows, "FROM e", append(tmp_path / "e.csv", ["op", "c"]), **DEBEZIUM).message
 
 
+@pytest.mark.long
 def test_envelopes_may_have_types_already():
     table = pa.Table.from_pylist([change("c", None, ROW), change("u", ROW, ROW | {"v": 3})])
     assert run_rows("FROM e", table, **DEBEZIUM) == [(1, "a", 3)]
@@ -229,3 +232,10 @@ def test_envelopes_may_have_types_already():
 def test_a_payload_can_be_sent_to_a_worker():
     payload = DebeziumRows(JsonText(memoryview(json.dumps(change("c", None, ROW)).encode())), ("id",))
     assert rows_of(pickle.loads(pickle.dumps(payload)).texts()) == [(0, '{"id":1,"k":"a","v":2}')]
+
+
+@pytest.mark.long
+def test_on_ray(tmp_path, inline_ray):
+    source = append(tmp_path / "e.ndjson", [{"schema": SCHEMAS[1], "payload": value} for _, value in MESSAGES])
+    sql = "SELECT day, sum(price), max(note) FROM things GROUP BY day ORDER BY day"
+    assert run_rows(sql, source, key="id", executor="ray", batch_rows=3, **DEBEZIUM) == query(things(), sql)

@@ -26,7 +26,8 @@ _PLAIN = {
     "string": "VARCHAR",
 }
 # PostgreSQL's infinite timestamps come as numbers near the ends of 64 bits, or a thousandth of those.
-_UNLESS_INFINITE = "CASE WHEN abs(?::BIGINT) < 9223372036825200{} THEN {} WHEN ?::BIGINT > 0 THEN 'infinity' WHEN ?::BIGINT < 0 THEN '-infinity' END"
+_UNLESS_INFINITE = """CASE WHEN abs(?::BIGINT) < 9223372036825200{} THEN {}
+    WHEN ?::BIGINT > 0 THEN 'infinity' WHEN ?::BIGINT < 0 THEN '-infinity' END"""
 # By the end of a logical type's name: its DuckDB type, and its value where ? is the text that was written.
 _LOGICAL = {
     "Date": ("DATE", "DATE '1970-01-01' + ?::INTEGER"),
@@ -141,10 +142,14 @@ def _list(item: Column) -> Column:
 
 def _struct(members: Columns) -> Column:
     def cell(member: str) -> str:
-        values = ((name, own.value(f"json_extract({member}, {literal(pointer(name))})")) for name, own in members.items())
+        values = (
+            (name, own.value(f"json_extract({member}, {literal(pointer(name))})")) for name, own in members.items()
+        )
         return f"CASE json_type({member}) WHEN 'OBJECT' THEN {struct(values)} END"
 
-    return Column(str(datatypes.parse(datatypes.struct_type([(name, own.type) for name, own in members.items()]))), cell)
+    return Column(
+        str(datatypes.parse(datatypes.struct_type([(name, own.type) for name, own in members.items()]))), cell
+    )
 
 
 def _decimal(precision: int, scale: int) -> Column:

@@ -77,4 +77,7 @@ def _by_schema(table: pa.Table) -> list[Envelopes]:
 def _of_typed(table: pa.Table) -> Envelopes:
     rows = [each.type for each in table.schema if each.name in ("before", "after") and pa.types.is_struct(each.type)]
     query = f"SELECT {LINE}, {KEY}, op::VARCHAR AS op, to_json(before) AS before, to_json(after) AS after FROM {_GIVEN}"
-    return Envelopes(_selected(query, table, KEY, *_PARTS), {name: own for row in rows for name, own in columns.of_arrow(row).items()})
+    return Envelopes(
+        _selected(query, table, KEY, *_PARTS),
+        {name: own for row in rows for name, own in columns.of_arrow(row).items()},
+    )

@@ -55,7 +55,9 @@ class DebeziumRows:
         parts, bad, tombstones = [], list(records.bad), records.tombstones
         for each in found:
             table, causes = _without_causes(rows.changes(each.table, self.key))
-            parts.append(_Part(table.set_column(table.num_columns - 1, TEXT, table[TEXT].cast("large_string")), each.columns))
+            parts.append(
+                _Part(table.set_column(table.num_columns - 1, TEXT, table[TEXT].cast("large_string")), each.columns)
+            )
             bad += causes
             tombstones += each.table["op"].to_pylist().count(envelopes.TOMBSTONE)
         return _Changes(parts, Records(no_rows(), records.span, self._as_written(bad), tombstones))
@@ -84,7 +86,9 @@ class DebeziumRows:
         if not (names := [name for name in columns if name.startswith("_") and name not in HIDDEN]):
             return no_rows()
         records = self.payload.records(names)
-        tables = (each.select([LINE, *filter(each.column_names.count, names)]) for each in (records.table, *records.others))
+        tables = (
+            each.select([LINE, *filter(each.column_names.count, names)]) for each in (records.table, *records.others)
+        )
         return pa.concat_tables(tables, promote_options="default").sort_by(LINE)
 
     def _as_written(self, bad: list[BadRow]) -> list[BadRow]:
@@ -148,7 +152,9 @@ def _lost_values(table: pa.Table, columns: Collection[str]) -> list[BadRow]:
 def _decoded(table: pa.Table, columns: Columns | None, wanted: list[str]) -> tuple[pa.Table, list[BadRow]]:
     """Return the rows with the wanted columns in place of TEXT, and those whose values do not fit their schema."""
     if columns is None:
-        return no_rows(), [BadRow(line, "its schema describes no row") for line in np.unique(numbers(table[LINE])).tolist()]
+        return no_rows(), [
+            BadRow(line, "its schema describes no row") for line in np.unique(numbers(table[LINE])).tolist()
+        ]
     spelled = {name.lower(): name for name in columns}
     found = {name: spelled[name.lower()] for name in wanted if name.lower() in spelled}
     if not found:
@@ -170,5 +176,7 @@ def _with_columns(table: pa.Table, metadata: pa.Table) -> pa.Table:
     """Return the rows with the other table's columns for their lines."""
     for name in metadata.column_names[1:]:
         places = integers(np.searchsorted(numbers(metadata[LINE]), numbers(table[LINE])))
-        table = table.drop_columns([name] * (name in table.column_names)).append_column(name, metadata[name].take(places))
+        table = table.drop_columns([name] * (name in table.column_names)).append_column(
+            name, metadata[name].take(places)
+        )
     return table

@@ -20,7 +20,9 @@ from .envelopes import BROKEN, NOTICE, TOMBSTONE
 CAUSE = "__ubik_cause"  # why a record is a bad row
 
 _ENVELOPES = "__ubik_envelopes"
-_NO_ENVELOPE = "it is not a Debezium envelope, as it has no op. Rows that Debezium has flattened need changelog='upsert'"
+_NO_ENVELOPE = (
+    "it is not a Debezium envelope, as it has no op. Rows that Debezium has flattened need changelog='upsert'"
+)
 _NO_BEFORE = (
     "it changes a row, but has neither a key nor the old row in before. "
     "Give key, with the table's primary key, or set the table's REPLICA IDENTITY FULL"
@@ -28,7 +30,7 @@ _NO_BEFORE = (
 _NO_OLD_ROW = "it is a delete with no row in before. Leave key out to use the message's, or set REPLICA IDENTITY FULL"
 _EMPTY = literal(["null", "0", "0.0", "false", '""', '"AA=="', "[]", "{}", '"1970-01-01T00:00:00Z"', '"1970-01-01"'])
 # The id of the key's schema, where bytes that are not UTF-8 are spelled out. It changes while the key stays.
-_FRAMING = r"^\x00([\x00-\x7f]|\\x[89a-f][0-9a-f]){4}"
+_FRAMING = r"^\x00(\\x[89a-f][0-9a-f]|[\x00-\x7f]){4}"
 
 
 def _placeholders() -> list[str]:
@@ -47,7 +49,8 @@ def _member(row: str, name: str) -> str:
 def _unavailable(row: str) -> str:
     """Return SQL for the names of a row's placeholders, or NULL if it has none."""
     texts = _placeholders()
-    may_have = " OR ".join(f"contains({row}, {literal(text.strip('[]')[:24])})" for text in texts[:2] + texts[4:6])
+    signs = sorted({text.lstrip('[{"')[:24] for text in texts})
+    may_have = " OR ".join(f"contains({row}, {literal(sign)})" for sign in signs)
     names = f"list_filter(json_keys({row}), lambda name: ({_member(row, 'name')} ->> '$') IN {literal(texts)})"
     return f"CASE WHEN {may_have} THEN nullif({names}, []) END"
 
@@ -75,30 +78,37 @@ def _is_strict(key: Sequence[str]) -> str:
     return f"CASE WHEN {lacks} THEN 2 * {count} >= len(json_keys(old)) END"
 
 
-@functools.lru_cache(maxsize=64)
-def _query(key: tuple[str, ...]) -> str:
-    is_by_row = "message_key IS NULL" if KEY in key else "false"
-    needs_old = "message_key IS NULL" if KEY in key else "true"
-    bare_key = f"regexp_replace({KEY}, {literal(_FRAMING)}, '')"
-    message_key = f"""CASE WHEN NOT starts_with({bare_key}, '{{') OR NOT json_valid({bare_key}) THEN {bare_key}
-        WHEN list_sort(json_keys({bare_key})) = ['payload', 'schema'] THEN json_extract({bare_key}, '/payload')::VARCHAR
-        ELSE json({bare_key})::VARCHAR END"""
-    cause = f"""CASE
+def _message_key() -> str:
+    """Return SQL for the message's key without its schema."""
+    bare = f"regexp_replace({KEY}, {literal(_FRAMING)}, '')"
+    return f"""CASE WHEN NOT starts_with({bare}, '{{') OR NOT json_valid({bare}) THEN {bare}
+        WHEN list_sort(json_keys({bare})) = ['payload', 'schema'] THEN json_extract({bare}, '/payload')::VARCHAR
+        ELSE json({bare})::VARCHAR END"""
+
+
+def _cause(key: Sequence[str]) -> str:
+    """Return SQL for why a record is a bad row."""
+    ops, lacks_row = ("('u', 'd')", _NO_BEFORE) if KEY in key else ("('d')", _NO_OLD_ROW)
+    return f"""CASE
         WHEN op IS NULL THEN {literal(_NO_ENVELOPE)}
         WHEN op = '{BROKEN}' THEN 'it is not valid JSON'
         WHEN op IN ('t', 'm', '{NOTICE}', '{TOMBSTONE}') THEN NULL
         WHEN op NOT IN ('c', 'r', 'u', 'd') THEN 'its op is ' || left(op, 20) || ', and not c, r, u, d, t or m'
         WHEN op <> 'd' AND starts_with(after, '{{') IS NOT TRUE THEN 'its after is not a row'
         WHEN NOT starts_with(before, '{{') THEN 'its before is not a row'
-        WHEN op IN ('u', 'd') AND before IS NULL AND {is_by_row} THEN {literal(_NO_BEFORE)}
-        WHEN op = 'd' AND before IS NULL AND {needs_old} THEN {literal(_NO_OLD_ROW)} END"""
+        WHEN op IN {ops} AND before IS NULL AND message_key IS NULL THEN {literal(lacks_row)} END"""
+
+
+@functools.lru_cache(maxsize=64)
+def _query(key: tuple[str, ...]) -> str:
+    """Return SQL for the changes. An update deletes too if it may change the key, or keeps values of the old row."""
 
     def key_of(row: str) -> str:
         return f"coalesce(message_key, {_canonical(row)})" if KEY in key else "NULL::VARCHAR"
 
     return f"""
-        WITH keyed AS (SELECT *, {message_key if KEY in key else "NULL::VARCHAR"} AS message_key FROM {_ENVELOPES}),
-        judged AS MATERIALIZED (SELECT {LINE}, op, before, after, message_key, {cause} AS cause FROM keyed),
+        WITH keyed AS (SELECT *, {_message_key() if KEY in key else "NULL::VARCHAR"} AS message_key FROM {_ENVELOPES}),
+        judged AS MATERIALIZED (SELECT {LINE}, op, before, after, message_key, {_cause(key)} AS cause FROM keyed),
         marked AS (
             SELECT *, {_unavailable("before")} AS unknown, {_unavailable("after")} AS unchanged
             FROM judged WHERE cause IS NULL AND op IN ('c', 'r', 'u', 'd')),
@@ -109,7 +119,7 @@ def _query(key: tuple[str, ...]) -> str:
         SELECT {LINE}, (CASE WHEN {_is_strict(key)} THEN {STRICT_DELETE} ELSE {DELETE} END)::BIGINT AS {CHANGE},
             {key_of("old")} AS {KEY}, NULL::VARCHAR[] AS {UNCHANGED}, coalesce(old, new, '{{}}')::VARCHAR AS {TEXT},
             NULL::VARCHAR AS {CAUSE}
-        FROM good WHERE op = 'd' OR (op = 'u' AND (unchanged IS NOT NULL OR (old IS NOT NULL AND {needs_old})))
+        FROM good WHERE op = 'd' OR (op = 'u' AND (unchanged IS NOT NULL OR (old IS NOT NULL AND message_key IS NULL)))
         UNION ALL
         SELECT {LINE}, {INSERT}, {key_of(_patched("new", "unchanged", _member("old", "name")))}, unchanged, new::VARCHAR, NULL
         FROM good WHERE op <> 'd'
