@@ -51,3 +51,12 @@ def test_protobuf(topic):
     topic.send(*(framed(number, b"\0" + each.SerializeToString()) for each in messages))
     options = {"format": "protobuf", "changelog": "debezium", "key": "id", "schema": {"price": "DECIMAL(4,2)"}}
     assert topic.rows('SELECT id, price, epoch("at") FROM e', **options) == [(1, Decimal("-12.50"), 5)]
+
+
+def test_a_key_whose_schemas_id_is_in_a_header_is_taken_whole(topic):
+    for shop, number in [(0, 1), (0, 2)]:
+        event = topic.avro(
+            envelope(shop="int", id="int"), {"before": None, "after": {"shop": shop, "id": number}, "op": "c"}
+        )
+        topic.send(*event, key=bytes([2 * shop, 2 * number]), headers={"__key_schema_id": framed(1, b"")})
+    assert topic.rows(changelog="debezium") == [(0, 1), (0, 2)]

@@ -50,7 +50,7 @@ _TOMBSTONE_FIX = (
     "Give changelog='upsert', so that each message replaces the row of its key and a tombstone deletes that, "
     "or changelog='none', so that each is one more row and tombstones are ignored"
 )
-_ID_HEADER = "__value_schema_id"
+_ID_HEADER, _KEY_ID_HEADER = "__value_schema_id", "__key_schema_id"
 _BEFORE_JSON = re.compile(rb"(\x00.{4}|\x01.{16})(?=\s*\{)", re.DOTALL)
 
 
@@ -71,6 +71,12 @@ def without_framing(message: Any) -> bytes | None:
 def _unframed_json(value: bytes | None) -> bytes | None:
     framing = value and value[0] in ID_BYTES and _BEFORE_JSON.match(value)
     return value[framing.end() :] if value and framing else value
+
+
+def _bare_key(message: Any) -> bytes | None:
+    """Return a key of Debezium's without its schema's id, which may change while the row stays."""
+    key: bytes | None = message.key()
+    return key[ID_BYTES.get(key[0], 0) :] if key and _KEY_ID_HEADER not in dict(message.headers() or ()) else key
 
 
 @dataclass(frozen=True)
@@ -113,6 +119,7 @@ class Fetched:
         self._values: list[bytes] = []
         self._sizes: list[bytes] = []
         self._keys: list[Any] = []
+        self._bare_keys: list[bytes | None] = []
         self._times: list[int | None] = []
         self._headers: list[dict[str, Any]] = []
 
@@ -126,6 +133,8 @@ class Fetched:
         self._offsets.append(np.fromiter(map(kafka.Message.offset, messages), np.int64) if has_gaps else offsets)
         if "_key" in self._metadata or self._parts.is_keyed:
             self._keys += map(kafka.Message.key, messages)
+        if self._parts.changelog == "debezium":
+            self._bare_keys += map(_bare_key, messages)
         if "_timestamp" in self._metadata:
             self._times += [ms * 1000 if kind else None for kind, ms in map(kafka.Message.timestamp, messages)]
         if "_headers" in self._metadata:
@@ -149,7 +158,8 @@ class Fetched:
         table = pa.Table.from_arrays(columns, [OFFSET, TEXT, *self._metadata])
         if parts.is_keyed:
             scope = topic if parts.address.has_several else None
-            table = table.append_column(KEY, _as_texts(self._keys if parts.key else identities(self._keys, scope)))
+            own = self._bare_keys if parts.changelog == "debezium" else self._keys
+            table = table.append_column(KEY, _as_texts(own if parts.key else identities(own, scope)))
         if parts.changelog != "upsert":
             return table
         keys = list(map(_unframed_json, self._keys)) if parts.value is without_framing else self._keys

@@ -29,8 +29,6 @@ _NO_BEFORE = (
 )
 _NO_OLD_ROW = "it is a delete with no row in before. Leave key out to use the message's, or set REPLICA IDENTITY FULL"
 _EMPTY = literal(["null", "0", "0.0", "false", '""', '"AA=="', "[]", "{}", '"1970-01-01T00:00:00Z"', '"1970-01-01"'])
-# The id of the key's schema, where bytes that are not UTF-8 are spelled out. It changes while the key stays.
-_FRAMING = r"^\x00(\\x[89a-f][0-9a-f]|[\x00-\x7f]){4}"
 
 
 def _placeholders() -> list[str]:
@@ -80,10 +78,9 @@ def _is_strict(key: Sequence[str]) -> str:
 
 def _message_key() -> str:
     """Return SQL for the message's key without its schema."""
-    bare = f"regexp_replace({KEY}, {literal(_FRAMING)}, '')"
-    return f"""CASE WHEN NOT starts_with({bare}, '{{') OR NOT json_valid({bare}) THEN {bare}
-        WHEN list_sort(json_keys({bare})) = ['payload', 'schema'] THEN json_extract({bare}, '/payload')::VARCHAR
-        ELSE json({bare})::VARCHAR END"""
+    return f"""CASE WHEN NOT starts_with({KEY}, '{{') OR NOT json_valid({KEY}) THEN {KEY}
+        WHEN list_sort(json_keys({KEY})) = ['payload', 'schema'] THEN json_extract({KEY}, '/payload')::VARCHAR
+        ELSE json({KEY})::VARCHAR END"""
 
 
 def _cause(key: Sequence[str]) -> str:
