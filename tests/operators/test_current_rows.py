@@ -143,3 +143,15 @@ def test_a_job_keeps_its_changelog(tmp_path):
             "changelog"
             in refusal("CHECKPOINT_JOB_MISMATCH", ubik_duck.stream, "FROM e", source, **options, **others).message
         )
+
+
+def test_an_update_to_a_value_that_compares_equal_counts():
+    rows = [
+        {"id": 1, "i": "1 month", "d": 0.0},
+        {"id": 1, "i": "30 days", "d": 0.0},
+        {"id": 1, "i": "30 days", "d": -0.0},
+    ]
+    options = {"changelog": "upsert", "key": "id", "schema": "i INTERVAL", "batch_rows": 1}
+    for count in (2, 3):
+        stream = ubik_duck.stream("SELECT i::VARCHAR AS i, signbit(d) AS d FROM e", rows[:count], **options)
+        assert stream.rows() == [{"i": "30 days", "d": count == 3}]

@@ -68,7 +68,11 @@ class Job:
 
     def difference(self, stored: Job, *, evolves: bool = False) -> str:
         """Return how it differs from a stored job, if it does. If it `evolves`, only in what can never change."""
-        return "; ".join(f"{what} was {old!r} and is now {new!r}" for what, old, new in self._changes(stored, evolves))
+        changes = (
+            (what, *("absent" if each is None else repr(each) for each in pair))
+            for what, *pair in self._changes(stored, evolves)
+        )
+        return "; ".join(f"{what} was {old} and is now {new}" for what, old, new in changes)
 
     def _changes(self, stored: Job, evolves: bool) -> Iterator[tuple[str, object, object]]:
         if not (evolves or self.has_query_of(stored)):

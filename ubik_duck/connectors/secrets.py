@@ -53,5 +53,5 @@ def _suspects(settings: Mapping[str, Any]) -> Iterator[str]:
 
 
 def may_hold_password(address: str) -> bool:
-    """Return whether a malformed address must not be quoted at all, as nothing tells where its password ends."""
-    return bool(re.search(r":.*@|password", address, re.IGNORECASE | re.DOTALL))
+    """Return whether an address, which may be malformed, must not be quoted at all."""
+    return bool(re.search(r":.*@|password\W*=", re.sub(r"^[\w+]+://", "", address), re.IGNORECASE | re.DOTALL))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,13 @@ from .columns import ORDER, POSITION, ROW, key_names
 from .state import KeyedState
 
 _NEVER_SEEN = "it deletes a row that the input does not have"
+
+
+def _what_equality_ignores(column: StateColumn) -> str | None:
+    """Return SQL that tells -0 from 0, and a month from 30 days, if the column may have them."""
+    if column.type in ("DOUBLE", "FLOAT"):
+        return f"signbit({column.name})"
+    return f"{column.name}::VARCHAR" if re.search("DOUBLE|FLOAT|INTERVAL", column.type) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,15 +162,18 @@ class CurrentRows(Operator):
 
         The old rows all go if the changes `replace` them, and else only those that a delete takes.
         """
-        alike = commas(self._values) or "NULL"
+        marks = [mark for own in self._stored.columns if replaces and (mark := _what_equality_ignores(own))]
+        alike = [*self._values, *(f"m{n}" for n in range(len(marks)))]
+        marked = commas(["*"], (f"{mark} AS m{n}" for n, mark in enumerate(marks)))
         rows = f"""SELECT {self._row}, {ROW}, {-replaces:d} AS weight FROM {old}
             UNION ALL SELECT {self._row}, NULL, CASE {CHANGE} WHEN {INSERT} THEN 1 ELSE -1 END FROM ({changes})"""
         net, _ = tx.materialize(
             f"{self.name}_net",
-            f"""WITH t AS ({rows}), g AS (SELECT {alike}, sum(weight) AS gain FROM t GROUP BY ALL HAVING gain <> 0)
-            SELECT t.* FROM t JOIN g ON {same_keys("t", "g", self._values)}
+            f"""WITH t AS (SELECT {marked} FROM ({rows})),
+                g AS (SELECT {commas(alike) or "NULL"}, sum(weight) AS gain FROM t GROUP BY ALL HAVING gain <> 0)
+            SELECT t.* FROM t JOIN g ON {same_keys("t", "g", alike)}
             WHERE CASE WHEN gain > 0 THEN weight > 0 ELSE {ROW} IS NOT NULL END
-            QUALIFY row_number() OVER (PARTITION BY {commas(f"t.{name}" for name in self._values) or "NULL"} ORDER BY id) <= abs(gain)""",
+            QUALIFY row_number() OVER (PARTITION BY {commas(f"t.{name}" for name in alike) or "NULL"} ORDER BY id) <= abs(gain)""",
         )
         gone, count = tx.materialize(f"{self.name}_gone", f"SELECT id, {ROW} FROM {net} WHERE {ROW} IS NOT NULL")
         if count:

@@ -4,9 +4,10 @@ import json
 import random
 import threading
 import time
+from urllib.parse import quote
 
 import pytest
-from support import folded, in_any_order, refusal, rows_of, ubik
+from support import every, folded, in_any_order, refusal, rows_of, ubik
 from support.jobs import OutTable
 from support.postgres import PostgresTable
 
@@ -15,6 +16,8 @@ from scripts.postgres_server import PASSWORD, Postgres
 from ubik_duck.api.inspection import describe_job
 
 psycopg = pytest.importorskip("psycopg")
+from ubik_duck.connectors.postgres.source.slot import Slot  # noqa: E402
+
 pytestmark = pytest.mark.xdist_group("postgres")
 LARGE = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 300) n)"  # stored apart from its row
 
@@ -143,6 +146,70 @@ def test_partitions_are_one_table_however_they_change(job):
     assert job.check(sql, "UPDATE t SET id = 8 WHERE id = 1; UPDATE high SET v = 0").rows_in < 14
     job.check(sql, "TRUNCATE low")
     job.check(sql, "ALTER TABLE t DETACH PARTITION high; INSERT INTO t VALUES (2, 2)")
+
+
+PARTITIONED = """CREATE TYPE mood AS ENUM ('new'); CREATE TABLE t (id int PRIMARY KEY, v int, m mood) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (5); INSERT INTO t VALUES (1, 1, 'new')"""
+UNLOGGED_CHANGES = [
+    "ALTER TABLE t ALTER v TYPE int USING v * 100",
+    "CREATE TABLE high PARTITION OF t FOR VALUES FROM (5) TO (9); INSERT INTO t VALUES (6, 6); DROP TABLE high",
+    "ALTER TABLE t DETACH PARTITION low; UPDATE low SET v = 99; ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (0) TO (5)",
+    "ALTER TYPE mood RENAME VALUE 'new' TO 'open'",
+    """ALTER TABLE t DROP CONSTRAINT t_pkey; ALTER TABLE low REPLICA IDENTITY FULL; ALTER TABLE t REPLICA IDENTITY FULL;
+        INSERT INTO t VALUES (1, 2); DELETE FROM t WHERE v = 2; ALTER TABLE t ADD PRIMARY KEY (id)""",
+]
+
+
+@pytest.mark.parametrize("statements", every(5, UNLOGGED_CHANGES))
+def test_what_changes_rows_outside_the_log_takes_a_new_snapshot(job, statements):
+    job.check("SELECT id, v, m FROM t", PARTITIONED)
+    job.check("SELECT id, v, m FROM t", statements)
+
+
+@pytest.mark.long
+def test_the_snapshot_tells_what_it_waits_for_and_reads_a_table_that_is_rewritten_meanwhile(job, monkeypatch):
+    job.run_sql("CREATE TABLE t (id int PRIMARY KEY, z int); INSERT INTO t VALUES (1, 1); CREATE TABLE other (n int)")
+    create, rewrites = Slot.create, ["ALTER TABLE t ALTER z TYPE bigint"]
+
+    def create_and_rewrite(*args):
+        lsn = yield from create(*args)
+        job.run_sql(rewrites.pop()) if rewrites else None
+        return lsn
+
+    monkeypatch.setattr(Slot, "create", create_and_rewrite)
+    with job.connect() as con, pytest.warns(match="waits for open transactions"):
+        con.execute("BEGIN; INSERT INTO other VALUES (1)")
+        threading.Timer(4, con.execute, ["COMMIT"]).start()
+        job.check("SELECT id FROM t")
+    assert describe_job(str(job.checkpoint))["streams"]["t"]["backlog"] < 100_000
+
+
+def test_an_address_in_from_may_name_its_user(job, monkeypatch):
+    job.run_sql('CREATE TABLE t (id int PRIMARY KEY, a int, "A" int); INSERT INTO t VALUES (1, 2, 3)')
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    address = job.url().replace(f":{quote(PASSWORD, safe='')}@", "@")
+    assert ubik_duck.stream(f"SELECT id FROM '{address}'").rows() == [{"id": 1}]
+    assert "password" in refusal("USAGE", ubik_duck.stream, f"FROM '{job.url()}'").message
+    assert (
+        "case" in refusal("SOURCE_ERROR", lambda: ubik_duck.stream(f"""SELECT "A" FROM '{address}'""").rows()).message
+    )
+
+
+@pytest.mark.long
+def test_a_skipped_row_does_not_come_back_without_its_large_value(job):
+    sql = "SELECT id, v, length(body) FROM t"
+    job.check(sql, "CREATE TABLE t (id int PRIMARY KEY, v numeric(4,2), body text); INSERT INTO t VALUES (0, 0, '')")
+    job.run_sql(f"INSERT INTO t VALUES (1, 'NaN', {LARGE}); UPDATE t SET v = 5; UPDATE t SET v = 6")
+    assert "ubik reset" in refusal("BAD_ROW", job.stream(sql).run).hint
+    assert job.stream(sql, on_error="skip").run().rejected == 2
+    assert job.sink.rows() == [(0, 6, 0)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("kind", "value"), [("numeric", "1e40"), ("numeric[]", "{1.5,12345678901234567891}")])
+def test_a_whole_number_is_never_rounded(job, kind, value):
+    job.run_sql(f"CREATE TABLE t (id int PRIMARY KEY, v {kind}); INSERT INTO t VALUES (1, '{value}')")
+    refusal("BAD_ROW", job.stream("FROM t").run)
 
 
 def test_columns_come_and_go(job):

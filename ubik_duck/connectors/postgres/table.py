@@ -136,7 +136,8 @@ class Table:
             FROM tree
             WHERE relkind = 'r' AND relreplident = 'd' AND pg_get_replica_identity_index(oid) IS NULL AND EXISTS (
                 SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) published
-                WHERE (pubupdate OR pubdelete) AND (published.relid IN (SELECT oid FROM tree)))"""
+                WHERE NOT starts_with(pubname, 'ubik_')  -- a source's tables have one, and listing them waits for their locks
+                    AND (pubupdate OR pubdelete) AND (published.relid IN (SELECT oid FROM tree)))"""
         if found := self._session.rows(sql, self.name):
             alter, is_owner = "; ".join(alter for alter, _ in found), all(is_owner for _, is_owner in found)
             self._run_as_owner(alter, "a replica identity, as it is published", is_owner=is_owner)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from ....duck.engine import integers, optional_strings
-from ....formats.changes import CHANGE, DELETE, INSERT, TRUNCATE, UNCHANGED
+from ....formats.changes import CHANGE, DELETE, INSERT, STRICT_DELETE, TRUNCATE, UNCHANGED
 from ....formats.payloads import LINE
 from .catalog import Table
 from .values import SEPARATOR, PostgresRows
@@ -105,7 +105,7 @@ class Changes:
             old = [None if value is _SAME else value for value in old]
             new = [before if value is _SAME else value for before, value in zip(old, new, strict=True)]
         if unchanged or not keeps_key:
-            self._rows.append((self.count, DELETE, None, old))
+            self._rows.append((self.count, STRICT_DELETE if unchanged else DELETE, None, old))
         self._rows.append((self.count, INSERT, SEPARATOR.join(unchanged).encode() or None, new))
 
     def take(self) -> PostgresRows:

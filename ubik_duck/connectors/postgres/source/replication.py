@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import psycopg
 
-from ....duck.quoting import commas, ident
+from ....duck.quoting import commas, fold, ident
 from ....errors import UbikError
 from ....formats.changes import HIDDEN, INSERT
 from ....options import Options
@@ -59,14 +59,14 @@ class Replication:
         self._session = Session(self._address.name, self._address.parameters, "SOURCE_ERROR")
         self._replicates, self._most = streams[0].key is not None, min(options.batch_rows or _CHUNK_ROWS, _CHUNK_ROWS)
         self._wire: Wire | None = None
-        self._lsn: int | None = position.get("lsn")  # up to which all is read; None until a snapshot is whole
-        self._given = self._committed = self._lsn or 0
+        self._read_lsn: int | None = position.get("lsn")  # up to which all is read; None until a snapshot is whole
+        self._given_lsn = self._committed_lsn = self._read_lsn or 0
         self._shapes: list[str] = position.get("shapes", [])
         self._has_given_rows = bool(position)
         self._changes: list[Changes] = []
         self._place, self._is_inside = 0, False  # within the transaction that the server is sending
         self._taken = 0  # how many changes of the next transaction have been read, by this connection or an earlier one
-        self._check_due, self._held_bytes, self._end = 0.0, position.get("slot_bytes"), 0
+        self._check_due, self._held_bytes, self._end_lsn = 0.0, position.get("slot_bytes"), 0
 
     def slices(self) -> Iterator[Slice | None]:
         """Yield the rows, and None whenever there are no more for now."""
@@ -76,13 +76,13 @@ class Replication:
                 with self._translating():
                     self._connect()
                     outage.end()
-                    if self._lsn is None:
+                    if self._read_lsn is None:
                         yield from self._snapshot()
                     if self._replicates:
                         yield from self._follow()
                 return
             except _Reshaped:
-                self._lsn = None
+                self._read_lsn = None
             except Unavailable as error:
                 if self._has_given_rows and not self._replicates:
                     raise
@@ -105,14 +105,14 @@ class Replication:
         with self._session.transaction():
             tables = self._tables()
             self._slot = Slot(self._session, self._context.job if self._options.checkpoint else None, tables)
-            if self._lsn is None or self._slot.is_temporary or self._shapes_of(tables) != self._shapes:
-                self._lsn, self._changes, self._taken = None, [], 0
+            if self._read_lsn is None or self._slot.is_temporary or self._shapes_of(tables) != self._shapes:
+                self._read_lsn, self._changes, self._taken = None, [], 0
                 if self._replicates:
                     self._slot.publish(tables)
                     self._slot.drop()
                     self._shapes = self._shapes_of(tables)
             else:
-                self._require_slot(self._lsn)
+                self._require_slot(self._read_lsn)
             self._look_at_log()
         self._changes = self._changes or [
             Changes(table, [column.name for column in table.columns if column.name in stream.columns])
@@ -138,19 +138,42 @@ class Replication:
             raise UbikError("SOURCE_CHANGED", f"{message} It may be an old copy.", hint)
 
     def _look_at_log(self) -> None:
-        if self._replicates and (
-            self._options.follow or not self._end
-        ):  # any other run ends where the log did at its start
-            self._end = self._session.value("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint")
+        """Note how much log the slot holds, and where it ends. A run that does not follow keeps the first end."""
+        if self._replicates and (self._options.follow or not self._end_lsn):
+            self._end_lsn = self._session.value("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint")
         self._held_bytes = state.held_bytes if (state := self._slot.state()) else 0
         self._check_due = time.monotonic() + _CHECK_SECONDS
+
+    def _begin_snapshot(self, wire: Wire) -> Generator[None, None, int]:
+        """Lock the tables, as one that is rewritten would look empty. Return where in the log the snapshot stands."""
+        tables, pause = [changes.table for changes in self._changes], self._context.poll_seconds
+        wire.run("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")
+        lsn = (yield from self._slot.create(wire, pause)) if self._replicates else 0
+        locks = "".join(f"SELECT FROM {table.name} LIMIT 0; " for table in tables)
+        oids = commas(str(oid) for table in tables for oid in table.parts)
+        rewritten = (
+            f"SELECT 1 FROM pg_class WHERE oid IN ({oids}) AND nullif(relfilenode, 0) <> pg_relation_filenode(oid)"
+        )
+        if (yield from wire.wait_for(locks + rewritten, pause)):
+            raise _Reshaped
+        return lsn
+
+    def _telling_of_delay(self, waiting: Generator[None, None, int]) -> Generator[None, None, int]:
+        due = time.monotonic() + _RETRIES.quiet
+        try:
+            while True:
+                yield next(waiting)
+                if time.monotonic() > due:
+                    self._context.warn(f"The snapshot of {self._address.name} waits for open transactions to end.")
+                    return (yield from waiting)
+        except StopIteration as done:
+            return int(done.value)
 
     def _snapshot(self) -> Iterator[Slice | None]:
         """Yield all rows as one transaction. They take the place of any that were given before."""
         wire = self._wire
         assert wire
-        wire.run("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")
-        lsn = self._slot.create(wire) if self._replicates else 0
+        lsn = yield from self._telling_of_delay(self._begin_snapshot(wire))
         if self._has_given_rows:
             for changes in self._changes:
                 changes.truncate()
@@ -168,27 +191,29 @@ class Replication:
                 elif not more:
                     yield None
         wire.run("COMMIT")
-        self._lsn, self._has_given_rows = lsn, True
-        yield self._whole()
+        self._read_lsn, self._has_given_rows = lsn, True
+        yield self._end_transaction()
         yield None
 
     def _follow(self) -> Iterator[Slice | None]:
         wire = self._wire
-        assert wire and self._lsn is not None
-        self._slot.follow(wire, self._lsn)
+        assert wire and self._read_lsn is not None
+        self._slot.follow(wire, self._read_lsn)
         self._place, self._is_inside = 0, False
-        while self._options.follow or self._is_inside or self._given < self._end:
+        while self._options.follow or self._is_inside or self._given_lsn < self._end_lsn:
             messages = wire.receive(self._most, self._context.poll_seconds)
             yield from self._take(messages)
             if not wire.is_receiving:
                 raise psycopg.OperationalError("the server has ended the replication")
             if is_due := time.monotonic() > self._check_due:
                 self._check()
-            has_moved = not self._is_inside and self._lsn > self._given
-            if has_moved and (is_due or self._lsn >= self._end > self._given):  # so that the server can drop its log
-                yield self._whole()
+            has_moved = not self._is_inside and self._read_lsn > self._given_lsn
+            if has_moved and (
+                is_due or self._read_lsn >= self._end_lsn > self._given_lsn
+            ):  # so that the server can drop its log
+                yield self._end_transaction()
             if is_due or not (messages or self._options.follow):
-                wire.report(self._lsn, self._committed, asks=True)
+                wire.report(self._read_lsn, self._committed_lsn, asks=True)
             if wire.is_drained:
                 yield None
 
@@ -213,25 +238,28 @@ class Replication:
             elif kind == pgoutput.BEGIN:
                 self._is_inside = True
             elif kind == pgoutput.COMMIT:
-                self._lsn, self._place, self._taken, self._is_inside = pgoutput.commit_end(message), 0, 0, False
+                self._read_lsn, self._place, self._taken, self._is_inside = pgoutput.commit_end(message), 0, 0, False
                 if number in ends:
-                    yield self._whole()
+                    yield self._end_transaction()
             elif kind == pgoutput.RELATION:
                 (table,) = pgoutput.relations_of(message)
-                if not all(changes.describe(message) for changes in by_table.get(table, ())):
+                is_known = any(
+                    table in changes.table.parts for changes in self._changes
+                )  # or a partition came and went
+                if not (is_known and all(changes.describe(message) for changes in by_table.get(table, ()))):
                     raise _Reshaped
         if sum(changes.count for changes in self._changes) >= self._most:
             yield Slice(self._pending())
 
     def _keep_alive(self, sent: int, *, is_urgent: bool) -> Iterator[Slice]:
         """Move on to where the server has read its log. One that shuts down waits until that is confirmed."""
-        assert self._wire and self._lsn is not None
+        assert self._wire and self._read_lsn is not None
         if not (self._is_inside or self._taken):
-            self._lsn = max(self._lsn, sent)
-            if is_urgent and self._lsn > self._given:
-                yield self._whole()
+            self._read_lsn = max(self._read_lsn, sent)
+            if is_urgent and self._read_lsn > self._given_lsn:
+                yield self._end_transaction()
         if is_urgent:
-            self._wire.report(self._lsn, self._committed)
+            self._wire.report(self._read_lsn, self._committed_lsn)
 
     def _check(self) -> None:
         with self._session.transaction():
@@ -244,24 +272,29 @@ class Replication:
     def _pending(self) -> dict[int, PostgresRows]:
         return {number: changes.take() for number, changes in enumerate(self._changes) if changes.count}
 
-    def _whole(self) -> Slice:
+    def _end_transaction(self) -> Slice:
         """Return the rows that wait, which end a transaction. If there are none, each stream gets the position."""
-        self._given = self._lsn or 0
+        self._given_lsn = self._read_lsn or 0
         rows = self._pending() or {number: changes.take() for number, changes in enumerate(self._changes)}
-        position = {"lsn": self._lsn, "shapes": self._shapes, "slot": self._slot.name, "slot_bytes": self._held_bytes}
+        position = {
+            "lsn": self._read_lsn,
+            "shapes": self._shapes,
+            "slot": self._slot.name,
+            "slot_bytes": self._held_bytes,
+        }
         return Slice(rows, position if self._replicates else {})
 
     @property
-    def backlog(self) -> int:
-        """About how many bytes of the server's log are yet to be committed."""
-        return max(self._end - self._committed, 0)
+    def backlog(self) -> int | None:
+        """About how many bytes of the server's log are yet to be read."""
+        return max(self._end_lsn - self._given_lsn, 0) if self._given_lsn else None
 
     def confirm(self, lsn: int) -> None:
         """Let the server drop its log up to a position that has been committed."""
-        self._committed = max(self._committed, lsn)
-        if self._wire and self._wire.is_receiving and self._lsn is not None:
+        self._committed_lsn = max(self._committed_lsn, lsn)
+        if self._wire and self._wire.is_receiving and self._read_lsn is not None:
             with contextlib.suppress(psycopg.Error):  # the next read finds the connection lost
-                self._wire.report(self._lsn, self._committed)
+                self._wire.report(self._read_lsn, self._committed_lsn)
 
     def close(self) -> None:
         self._session.close()
@@ -278,6 +311,10 @@ def _checked(table: catalog.Table | None, stream: Wanted) -> catalog.Table:
     if gone := {*stream.columns} - {*HIDDEN} - {column.name for column in table.columns}:
         message = f"{name} no longer has the column {min(gone)}."
         raise UbikError("SOURCE_CHANGED", message, "Leave it out of the query, and run with evolve=True (--evolve).")
+    folded = [fold(column.name) for column in table.columns]
+    if twins := [column for column in stream.columns if folded.count(fold(column)) > 1]:
+        message = f"{name} has several columns that are spelled like {twins[0]}, and DuckDB ignores case."
+        raise UbikError("SOURCE_ERROR", message, "Rename one of them.")
     if stream.key is None:
         return table
     if table.objection:

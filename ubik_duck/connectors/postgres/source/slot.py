@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Generator
 from typing import Any, NamedTuple
 
 import psycopg
@@ -70,12 +70,11 @@ class Slot:
             "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1", self.name
         )
 
-    def create(self, wire: Wire) -> int:
+    def create(self, wire: Wire, pause: float) -> Generator[None, None, int]:
         """Make the slot, and give the wire's transaction its snapshot. Return where in the log that stands."""
-        ((_, start, *_),) = wire.run(
-            f"CREATE_REPLICATION_SLOT {self.name} {'TEMPORARY' * self.is_temporary} LOGICAL pgoutput USE_SNAPSHOT"
-        )
-        high, low = start.split("/")
+        command = f"CREATE_REPLICATION_SLOT {self.name} {'TEMPORARY' * self.is_temporary} LOGICAL pgoutput USE_SNAPSHOT"
+        _, start, *_ = yield from wire.wait_for(command, pause)
+        high, low = (start or b"").split(b"/")
         return int(high, 16) << 32 | int(low, 16)
 
     def follow(self, wire: Wire, lsn: int) -> None:
@@ -104,7 +103,8 @@ def release(rest: str, job: str, position: Position) -> list[str]:
         statement = (
             f"SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name LIKE 'ubik_{job}_%';"
         )
-        hint = f"A checkpoint has no password, so give it in PGPASSWORD. Or delete the checkpoint yourself, and run: {statement}"
+        fix = "A checkpoint has no password, so give it in PGPASSWORD." if "password" in error.message else error.hint
+        hint = f"{fix} Or delete the checkpoint yourself, and run: {statement}"
         raise UbikError(error.code, error.message, hint) from None
 
 

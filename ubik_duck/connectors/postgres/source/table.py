@@ -122,7 +122,8 @@ class TableSource(Source):
         return {0: self._database.is_caught_up}
 
     def remaining(self, position: Position) -> int | None:
-        return replication.backlog if (replication := self._database.replication) else None
+        replication = self._database.replication
+        return replication.backlog if replication and not self._number else None  # the tables share it
 
     def committed(self, position: Position) -> None:
         if self._database.replication and "lsn" in position:

@@ -20,6 +20,7 @@ from ....schema.inference import Observer
 SEPARATOR = "\x1f"  # between the names in UNCHANGED
 _CELLS, _BAD = "__ubik_cells_of_postgres", "__ubik_bad"
 _ELEMENT = r'(?s)"(?:[^"\\]|\\.)*"|[^,{}]+'  # of an array
+_STAYS_IN_LOG = "The change stays in the log, so fix the row and start over: ubik reset CHECKPOINT --sinks"
 _TYPES = {
     **{name: name for name in ("boolean", "smallint", "integer", "bigint", "uuid", "date", "interval", "json")},
     "oid": "UINTEGER",
@@ -40,7 +41,7 @@ def duckdb_type(base: str, *, is_array: bool) -> str:
     kind = _TYPES.get("interval" if base.startswith("interval ") else re.sub(r"\([-\d,]+\)", "", base), "VARCHAR")
     if (decimal := re.fullmatch(r"numeric\((\d+),(\d+)\)", base)) and int(decimal[2]) <= int(decimal[1]) <= 38:
         kind = f"DECIMAL({decimal[1]},{decimal[2]})"
-    return str(datatypes.parse(kind + "[]" * is_array))
+    return str(datatypes.parse(kind + "[]" * (is_array and base != "box")))  # whose arrays have another separator
 
 
 def _parsed(text: str, kind: datatypes.Type) -> str:
@@ -59,8 +60,13 @@ def _parsed(text: str, kind: datatypes.Type) -> str:
     elif kind.id == "date" or kind.id in datatypes.TIMESTAMPS:
         text = rf"CASE WHEN ends_with({text}, ' BC') THEN regexp_replace({text}, '^(\S+)(.*) BC', '\1 (BC)\2') ELSE {text} END"
     elif kind.id == "double":  # two long whole numbers, such as keys, must not become one
-        rounds = rf"regexp_full_match({text}, '-?\d{{16,}}') AND {text}::DOUBLE::VARCHAR::HUGEINT <> {text}::HUGEINT"
-        text = f"CASE WHEN length({text}) < 16 THEN {text} WHEN TRY({rounds}) THEN NULL ELSE {text} END"
+        is_long, fits = (
+            rf"regexp_full_match({text}, '-?\d{{16,}}')",
+            f"{text}::DOUBLE::VARCHAR::HUGEINT = {text}::HUGEINT",
+        )
+        text = (
+            f"CASE WHEN length({text}) < 16 OR NOT {is_long} THEN {text} WHEN NOT {fits} THEN 'rounded' ELSE {text} END"
+        )
     return f"({text})::{kind}"
 
 
@@ -101,7 +107,8 @@ class PostgresRows:
 
     def _bad_row(self, row: int, name: str, types: Mapping[str, str]) -> BadRow:
         cause = f"column {name} is {types[name]} and cannot take the value {self.cells[name][row].as_py()[:200]!r}"
-        return BadRow(self.cells[LINE][row].as_py(), cause)
+        is_change = UNCHANGED in self.cells.column_names
+        return BadRow(self.cells[LINE][row].as_py(), cause, fix=_STAYS_IN_LOG if is_change else "")
 
     def texts(self) -> pa.Table:
         own = self.cells.select([name for name in self.cells.column_names if name in self.types] or [CHANGE])

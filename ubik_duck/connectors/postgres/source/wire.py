@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import select
 import struct
-from typing import Any
+from collections.abc import Generator
 
 import psycopg
 from psycopg import pq
@@ -23,9 +24,22 @@ class Wire:
         self.is_receiving = self.is_drained = False
         self.run(_SETTINGS)
 
-    def run(self, sql: str) -> list[tuple[Any, ...]]:
-        cursor = self._con.execute(sql)
-        return cursor.fetchall() if cursor.description else []
+    def run(self, sql: str) -> None:
+        self._con.execute(sql)
+
+    def wait_for(self, sql: str, pause: float) -> Generator[None, None, list[bytes | None]]:
+        """Run statements that may wait for other sessions, and yield meanwhile. Return the first row of the last."""
+        con, row = self._con.pgconn, list[bytes | None]()
+        con.send_query(sql.encode())
+        while True:
+            while con.flush() or con.is_busy():
+                if not select.select([con.socket], [], [], pause)[0]:
+                    yield None
+                con.consume_input()
+            if not (result := con.get_result()):
+                return row
+            self._check(result)
+            row = [result.get_value(0, column) for column in range(result.nfields if result.ntuples else 0)]
 
     def start(self, command: str) -> None:
         """Run a COPY or a START_REPLICATION, whose messages are then to be received."""
@@ -69,4 +83,7 @@ class Wire:
         self._con.pgconn.flush()
 
     def close(self) -> None:
+        if self._con.pgconn.transaction_status == pq.TransactionStatus.ACTIVE and not self.is_receiving:
+            with contextlib.suppress(psycopg.Error):  # or else the server would go on waiting, and hold the slot
+                self._con.cancel_safe(timeout=1)
         self._con.close()
