@@ -437,6 +437,7 @@ def test_a_refused_update_leaves_the_row_with_all_that_is_the_users(job, table, 
 @pytest.mark.parametrize(
     ("selected", "emit"), every(2, [("k", "changes"), ("k", "final"), ("k || '' AS k", "changes")])
 )
+@pytest.mark.long
 def test_a_row_that_is_refused_only_in_passing_stops_nothing(job, table, selected, emit):
     table.run("CREATE TABLE out (k text, v bigint CHECK (v >= 0))")
     job = job(f"SELECT {selected}, sum(v)::BIGINT AS v FROM e GROUP BY e.k", emit=emit, batch_rows=1)

@@ -47,7 +47,7 @@ def answer(sql, source, time):
     return in_any_order(query(oracle(), f"WITH e AS (FROM '{source}') FROM ({sql})"))
 
 
-@pytest.mark.parametrize(("sql", "emit"), every(5, [(sql, emit) for sql in QUERIES for emit in ("changes", None)]))
+@pytest.mark.parametrize(("sql", "emit"), every(15, [(sql, emit) for sql in QUERIES for emit in ("changes", None)]))
 def test_each_run_gives_duckdbs_answer_at_its_time(tmp_path, clock, sql, emit):
     rng, table, source, count = random.Random(sql), OutTable(tmp_path / "out.duckdb"), tmp_path / "e.ndjson", 0
     for hour, more in zip((0, 2, 4, 26, 50, 52, 100), (12, 0, 4, 4, 0, 4, 0), strict=True):

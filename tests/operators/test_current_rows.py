@@ -51,7 +51,7 @@ def as_keyed_ops(rng, table):
 FORMS = {as_upserts: {"changelog": "upsert", "key": "id"}, as_ops: {}, as_keyed_ops: {"changelog": "op", "key": "id"}}
 
 
-@pytest.mark.parametrize(("sql", "form"), every(5, [(sql, form) for sql in QUERIES for form in FORMS]))
+@pytest.mark.parametrize(("sql", "form"), every(11, [(sql, form) for sql in QUERIES for form in FORMS]))
 def test_each_run_gives_duckdbs_answer_over_the_table(tmp_path, sql, form):
     rng, table, sink, con = random.Random(sql), [], OutTable(tmp_path / "out.duckdb"), oracle()
     options = FORMS[form] | {"checkpoint": tmp_path / "job.duckdb", "to": sink.to}

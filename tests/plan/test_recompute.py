@@ -21,7 +21,7 @@ def answer(sql):
     return in_any_order(query(con, sql))
 
 
-@pytest.mark.parametrize("sql", every(2, [pytest.param(each["sql"], id=each["name"]) for each in SAMPLES["queries"]]))
+@pytest.mark.parametrize("sql", every(5, [pytest.param(each["sql"], id=each["name"]) for each in SAMPLES["queries"]]))
 def test_samples_give_duckdbs_answer(sql):
     assert in_any_order(rows_of(ubik_duck.stream(sql, streams=TABLES).arrow())) == answer(sql)
     changes = ubik_duck.stream(sql, streams=TABLES, emit="changes", batch_rows=1).arrow()

@@ -218,6 +218,7 @@ def test_close_from_another_thread_ends_a_run(tmp_path):
     assert stream.run().rows_out == 1
 
 
+@pytest.mark.long
 def test_a_slow_consumer_holds_the_reader_back():
     drawn = []
     with ubik_duck.stream(VALUES, ({"v": drawn.append(v) or v} for v in range(10**9))) as stream:

@@ -41,7 +41,7 @@ def check(sql, sink, folder, seed):
     cron.check_runs(sql, one_shot(sql), sink, folder, rng, odd_times=odd_times, **options)
 
 
-@pytest.mark.parametrize("seed", every(15, range(60)))
+@pytest.mark.parametrize("seed", every(21, range(60)))
 def test_any_query_into_any_local_sink(seed, tmp_path):
     rng = random.Random(seed)
     sql = rng.choice(WAITING)
@@ -207,6 +207,7 @@ def test_following_holds_open_results_back_again(tmp_path):
 
 @pytest.mark.parametrize("first", ["{}/old.csv", "duckdb://{}/old.duckdb/out"])
 @pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.long
 def test_a_new_sink_gets_the_open_results_once(first, waits, tmp_path, monkeypatch):
     job = Minutes(tmp_path, to=first.format(tmp_path))
     job.run(0, 60)

@@ -87,6 +87,7 @@ def test_a_killed_worker_loses_nothing(source, tmp_path):
     assert marker.exists()
 
 
+@pytest.mark.long
 def test_two_streams_are_joined_as_on_threads(source):
     sql = "SELECT a.id, b.id FROM a JOIN b ON a.id = b.id + 1 AND a.ts BETWEEN b.ts AND b.ts + INTERVAL 5 SECOND"
     streams = {"a": source, "b": {"source": source, "watermark_delay": "9s"}}

@@ -78,6 +78,7 @@ def test_results_their_order_and_late_rows_are_the_local_ones(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("name", every(11, reversed(ALL)))
+@pytest.mark.long
 def test_the_number_of_shards_changes_between_runs(tmp_path, name):
     job, got = ShardedJob(tmp_path, ALL[name]), []
     for shards in (2, 3, 0, 1, 2):
@@ -218,6 +219,7 @@ def test_a_column_is_widened(tmp_path):
     assert run_rows(sql, source, **options) == [(k / 2, 0.5 if k % 2 else 1.5) for k in range(18)]
 
 
+@pytest.mark.long
 def test_a_running_job_and_a_stopped_one_are_read(job):
     job.sql = "SELECT u % 20 AS b, count(*) AS n FROM e GROUP BY b, TUMBLE(ts, INTERVAL 1 DAY)"
     job.run(3, 100)

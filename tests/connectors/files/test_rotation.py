@@ -244,6 +244,7 @@ def test_a_file_keeps_its_partition_across_restarts_and_rotations(logs, tmp_path
         assert run_rows(TENS, logs, **job) == []
 
 
+@pytest.mark.long
 def test_a_silent_file_holds_windows_open_until_idle_timeout(logs):
     append(logs / "quiet.log", [at(1)])
     busy, stop = append(logs / "busy.log", [at(2), at(11)]), threading.Event()

@@ -118,6 +118,7 @@ def test_a_sink_gets_json_keyed_by_group(cluster, topic):
     assert cluster.committed(sink) == [({"k": "a"}, {"k": "a", "s": 3})]
 
 
+@pytest.mark.long
 def test_an_unreachable_broker_is_named_and_secrets_are_not(tmp_path):
     settings = tmp_path / "client.properties"
     settings.write_text(
@@ -228,6 +229,7 @@ def test_a_source_deleted_under_a_job_is_not_created_again(cluster, topic):
     assert not cluster.exists(topic)
 
 
+@pytest.mark.long
 def test_brokers_may_be_added_but_the_topic_must_stay(cluster, topic, tmp_path):
     sink, more = cluster.topic(), f"{cluster.address},127.0.0.1:{free_port()}"
 
@@ -382,6 +384,7 @@ def test_a_start_does_not_read_what_the_topic_held_before(cluster, job, monkeypa
 
 @real
 @pytest.mark.filterwarnings("ignore:.*did not reach the sink")
+@pytest.mark.long
 def test_batches_shrink_to_the_topics_limit(cluster):
     sink = cluster.topic(partitions=1, config={"max.message.bytes": "100000"})
     ubik_duck.stream("FROM e", pa.table({"v": range(20_000)}), to=cluster.url(sink)).run()

@@ -31,6 +31,7 @@ def url(cluster, topics):
     return cluster.url(",".join(topics))
 
 
+@pytest.mark.long
 def test_each_topic_resumes_from_its_own_offsets(cluster, topics, url, tmp_path):
     (a, b), checkpoint = topics, tmp_path / "several.duckdb"
     sql = "SELECT v, _topic, _partition, _offset, _headers, _headers['trace'] AS trace FROM e"

@@ -125,6 +125,7 @@ def test_an_object_reads_as_the_file_does(lake, tmp_path, monkeypatch, key):
     assert read(lake.url, tmp_path / "r1") == read(str(tmp_path / "in"), tmp_path / "r2")
 
 
+@pytest.mark.long
 def test_a_prefix_an_object_and_a_glob_choose_as_on_disk(lake, tmp_path):
     keys = ["a.json", "b.jsonl", "x/c.json", "x/y/d.json", "xx/e.json", "_SUCCESS", "_tmp/f.json", ".g.json", "h.tmp"]
     for number, key in enumerate(keys):
@@ -177,6 +178,7 @@ def test_a_quiet_prefix_is_listed_less_and_less_often(lake, monkeypatch):
 
 @pytest.mark.parametrize("key", every(6, ["a.csv.gz", "a.ndjson", "a.json", "unnamed", "a.avro", "cut.avro"]))
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.long
 def test_a_resume_within_an_object_is_exact(lake, tmp_path, key):
     lake.put(key, FILES[key][0])
     sink = {"to": str(tmp_path / "out.ndjson"), "on_error": "skip", "rejects": tmp_path / "r1"}
@@ -206,6 +208,7 @@ def test_a_replaced_object_is_refused_and_a_deleted_one_is_not(lake):
 
 
 @pytest.mark.parametrize("fate", every(2, ["replaced", "deleted"]))
+@pytest.mark.long
 def test_an_object_that_changes_while_it_is_read_gives_no_row_of_the_new_one(lake, monkeypatch, quick, fate):
     monkeypatch.setattr(text, "CHUNK_BYTES", 20_000)
     monkeypatch.setattr(object_file, "_MOST_AHEAD", 1000)
