@@ -51,7 +51,8 @@ def check_determinism(query: Expr, columns: set[str]) -> None:
             raise UbikError(
                 "DETERMINISM_NOT_SUPPORTED",
                 f"{name} would give another result when rows are replayed after a crash.",
-                "Use a value from the rows or a literal, or run without a checkpoint. now() may stand in a WHERE.",
+                "Use a value from the rows or a literal, or run without a checkpoint. "
+                "A condition may have the clock itself, as in WHERE ts > now() - INTERVAL 1 DAY.",
             )
 
 

@@ -25,6 +25,8 @@ QUERIES = [
     "SELECT a.id, b.id FROM e a LEFT JOIN e b ON a.id = b.id + 1 AND b.ts > now() - INTERVAL 8 HOUR",
     "SELECT id FROM e a WHERE NOT EXISTS (FROM e b WHERE b.k = a.k AND b.ts > now() - INTERVAL 3 HOUR)",
     "SELECT k FROM e GROUP BY k HAVING count(*) FILTER (ts > now() - INTERVAL 1 DAY) > 1",
+    "SELECT k, count(*) FILTER (ts > now() - INTERVAL 1 DAY) AS n FROM e GROUP BY k",
+    "SELECT id, count(*) FILTER (ts > now() - INTERVAL 1 DAY) OVER (ORDER BY id) AS n FROM e",
     "SELECT id FROM e WHERE id IN (SELECT range FROM range(30) WHERE range < hour(now()))",
 ]
 

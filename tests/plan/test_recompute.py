@@ -101,3 +101,36 @@ def test_a_sample_runs_without_a_checkpoint(tmp_path):
 def test_a_mistake_in_a_subquery_is_named():
     sql = "FROM a WHERE v > (SELECT avg(nope) FROM b WHERE b.k = a.k)"
     assert "nope" in refusal("BIND_ERROR", ubik_duck.stream, sql, streams=TABLES).message
+
+
+SHOP = {
+    "customer": pa.table({"id": [1, 2], "name": ["ann", "ANN"]}),
+    "orders": pa.table({"customer": [1, 2, 1], "amount": [5, 6, 7], "name": ["x", "y", "z"]}),
+}
+OWN_ORDERS = "FROM orders WHERE orders.customer = customer.id"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    every(
+        3,
+        [
+            f"SELECT id, (SELECT sum(amount)::INT {OWN_ORDERS}) FROM customer",
+            f"SELECT id FROM customer WHERE 6 NOT IN (SELECT amount {OWN_ORDERS})",
+            f"SELECT id, amount FROM customer, LATERAL (SELECT amount {OWN_ORDERS} ORDER BY 1 LIMIT 1)",
+            "SELECT count(*) FROM customer, LATERAL (SELECT name COLLATE NOCASE AS n) GROUP BY n",
+            "SELECT count(*) FROM customer GROUP BY (SELECT name COLLATE NOCASE)",
+            f"SELECT amount FROM orders o WHERE EXISTS (FROM customer WHERE id = o.customer AND id < (SELECT count(*) {OWN_ORDERS}))",
+            """SELECT count(*) FROM (SELECT (SELECT max(c.name) COLLATE NOCASE FROM customer c WHERE id = o.customer) AS n FROM orders o)
+                WHERE n = 'ANN'""",
+            "WITH t AS (SELECT unnest(['a', 'A']) COLLATE NOCASE n) SELECT count(*) FROM customer JOIN t ON ascii(n) % 3 = id GROUP BY n",
+        ],
+    ),
+)
+def test_names_and_collations_cross_a_subquerys_edge(sql):
+    con = oracle()
+    for name, rows in SHOP.items():
+        con.from_arrow(rows).create(name)
+    streams = {name: rows for name, rows in SHOP.items() if name in sql}
+    changes = ubik_duck.stream(sql, streams=streams, emit="changes", batch_rows=1).arrow()
+    assert in_any_order(folded(rows_of(changes))) == in_any_order(query(con, sql))

@@ -42,6 +42,12 @@ def test_a_followed_table_has_the_current_minute_and_the_state_is_freed(tmp_path
     assert job.is_right()
 
 
+def test_a_table_has_a_changing_result_with_no_flush(tmp_path):
+    job = TableJob(tmp_path, QUERIES[3], early=True, flush=False, watermark_delay="0s")
+    job.check(("a", 1), ("b", 2))
+    job.check(("a", 5), ("b", 2), ("a", 1))
+
+
 def test_early_can_come_and_go(tmp_path):
     job = TableJob(tmp_path, MINUTES, watermark_delay="0s")
     for early in (False, True, False, True):

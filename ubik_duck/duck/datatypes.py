@@ -53,6 +53,11 @@ def is_unknown(kind: Type) -> bool:
     return str(kind) == UNKNOWN
 
 
+def has_fields(kind: Type) -> bool:
+    """Return whether a dot can take a value's members."""
+    return kind.id in {*STRUCTS, "map", "union", "variant"} or str(kind) == "JSON"
+
+
 def fields(kind: Type) -> list[tuple[str, Type]]:
     """Return a struct's fields, a map's key and value, or a list's element."""
     return nesting.members(kind)

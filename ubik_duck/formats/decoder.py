@@ -16,7 +16,7 @@ from ..schema.fields import RECORD, ReadSchema
 from . import csv_text, json_parser
 from .dialect import Dialect
 from .json_parser import JsonParser
-from .payloads import LINE, TEXT, BadRow, JsonExcerpt, Payload, Records, chosen, on_lines, readable, texts_of
+from .payloads import LINE, TEXT, BadRow, JsonExcerpt, Payload, Records, chosen, on_lines, readable, texts_of, without
 from .scanner import Scanner, Unscannable
 
 _UNION_BY_NAME = """(csv={"union_by_name": true} reads it as NULL)"""
@@ -66,7 +66,9 @@ class Decoder:
             decoded.bad += part.bad
             for name, lines in part.misfits.items():
                 decoded.misfits.setdefault(name, []).extend(lines)
-        decoded.bad = list({row.line: row for row in reversed(decoded.bad)}.values())[::-1]  # a line may have two rows
+        # A line may have two rows, a delete and an insert. They are bad together, and count once.
+        decoded.bad = list({row.line: row for row in reversed(decoded.bad)}.values())[::-1]
+        decoded.table = without(rows, decoded.bad)
         if payload.kind == "json" and decoded.misfits:
             decoded.excerpt = JsonExcerpt(self.texts(payload, np.concatenate(list(decoded.misfits.values()))))
         return decoded

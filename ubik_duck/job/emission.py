@@ -49,7 +49,8 @@ class Emission:
     def emit(self) -> str:
         if self.options.emit or self.stored_emit == "changes":
             return self.options.emit or "changes"
-        if self.options.early and not self.into_table:
+        never_gives_whole = self.changes and self.options.flush is False and not self.options.follow
+        if self.options.early and (never_gives_whole or not self.into_table):
             return "changes"
         if not (self.options.follow and self.changes):
             return "final"

@@ -50,9 +50,10 @@ def of(select: exp.Select, describer: Describer) -> Partitioning | None:
     if not typed:
         return Partitioning(leads[0], {}, ()) if leads else None
     best = max((found for found, _ in typed), key=len)
-    parts = [(found, kind) for found, kind in typed if list(found)[:1] == list(best)[:1] and {*found} == {*best}]
+    lead = next(iter(best))  # each class begins with the input from which it was reached
+    parts = [(found, kind) for found, kind in typed if next(iter(found)) == lead and {*found} == {*best}]
     keys = {number: [_as_type(found[number], kind) for found, kind in parts] for number in best}
-    return Partitioning(next(iter(best)), keys, [kind for _, kind in parts])
+    return Partitioning(lead, keys, [kind for _, kind in parts])
 
 
 def _reached(start: Value, fixes: Mapping[Value, Sequence[Value]]) -> dict[int, Value]:

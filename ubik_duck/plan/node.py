@@ -20,7 +20,7 @@ from ..operators.timeliness import Timeliness
 from ..operators.windows import Window
 from ..syntax import clock, relations, tree
 from ..syntax.bind import bind_in_place, is_own_aggregate
-from ..syntax.clauses import has_collation
+from ..syntax.clauses import has_collated_table, has_collation
 from ..syntax.describe import Columns, Describer
 from ..syntax.scope import is_bound, over_from
 from ..syntax.tree import Expr
@@ -219,9 +219,14 @@ class Block:
         return bool(self.select.args.get("joins")) or any(map(tree.is_unnest, self.own()))
 
     @property
+    def reads_collated(self) -> bool:
+        """Whether a column of its FROM may have a collation."""
+        return self.given.is_collated or has_collated_table(self.select, self.describer.ctes)
+
+    @property
     def is_collated(self) -> bool:
         """Whether a column that it gives may have a collation."""
-        may_be = self.given.is_collated or has_collation(*self.items)
+        may_be = self.reads_collated or has_collation(*self.items)
         return may_be and any("VARCHAR" in str(kind) for _, kind in self.describe(self.items))
 
     @property

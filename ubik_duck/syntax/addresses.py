@@ -104,7 +104,7 @@ def _read_by(call: Expr) -> list[Address]:
             hint = (
                 "For the file's name, select _file."
                 if name == "filename"
-                else "Leave it out, or use a stream's options."
+                else "Leave it out. Types go in columns or types, and a CSV file's dialect in delim, quote, header and the like."
             )
             raise unsupported(f"A stream cannot take this {name} of {function}.", hint)
     if options.get("format") == "csv" and isinstance(arguments.get("columns"), dict):

@@ -11,6 +11,7 @@ import contextlib
 import duckdb
 from sqlglot import exp
 
+from ..duck import datatypes
 from ..duck.quoting import fold, ident
 from ..errors import NoRule, UbikError
 from . import calls, relations, tree, windows
@@ -217,7 +218,8 @@ class _Binder:
                 if outer.ctes or not tree.holds(outer.args.get("from_"), reference):
                     offered = beside(outer, offered)
             with contextlib.suppress(duckdb.Error):  # a name that stays as it is written is left for DuckDB to judge
-                if path[0] not in {fold(name) for name, _ in self._describer.columns(offered)}:
+                kinds = [kind for name, kind in self._describer.columns(offered) if fold(name) == path[0]]
+                if not any(len(path) == 1 or datatypes.has_fields(kind) for kind in kinds):
                     continue
             return True
         return not selects

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sqlglot import exp
 
 from ..duck import catalog
 from ..errors import NoRule
-from . import calls, tree
+from . import calls, relations, tree
 from .tree import Expr
 
 Cut = tuple[int | None, int]  # a LIMIT and an OFFSET
@@ -61,9 +61,22 @@ def has_collation(*expressions: Expr) -> bool:
     """Return whether a value has a COLLATE, which a stored key would lose. One within a comparison does not count."""
 
     def is_closed(node: Expr) -> bool:
-        return isinstance(node, exp.Query) or tree.kind(node).startswith("COMPARE_")
+        only_chooses_rows = isinstance(node.parent, exp.Query) and node.arg_key in (
+            "where",
+            "having",
+            "qualify",
+            "order",
+        )
+        return only_chooses_rows or tree.kind(node).startswith("COMPARE_")
 
     return any(tree.kind(node) == "COLLATE" for root in expressions for node in root.dfs(prune=is_closed))
+
+
+def has_collated_table(select: exp.Select, ctes: Sequence[exp.CTE]) -> bool:
+    """Return whether a COLLATE in a subquery of a SELECT's FROM, or in a CTE of tables, may reach its columns."""
+    leaves = list(relations.leaves(select))
+    named = {table.name for leaf in leaves for table in leaf.find_all(exp.Table)}
+    return has_collation(*leaves, *(ctes if any(cte.alias in named for cte in ctes) else ()))
 
 
 def refuse_collation(is_collated: bool) -> None:

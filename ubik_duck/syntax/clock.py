@@ -7,7 +7,7 @@ from collections.abc import Collection
 from sqlglot import exp
 
 from ..operators.columns import NOW
-from . import tree
+from . import tree, windows
 from .tree import Expr
 
 _PINNED = "the commit's time"
@@ -35,12 +35,21 @@ def _type_of(node: Expr) -> str | None:
 
 
 def is_in_condition(node: Expr) -> bool:
-    """Return whether a node reads the clock in a WHERE, a HAVING, a QUALIFY or an ON."""
+    """Return whether a node reads the clock in a WHERE, a HAVING, a QUALIFY, an ON or a FILTER."""
     if not _type_of(node):
         return False
     while node.parent and not isinstance(node.parent, exp.Query | exp.Join):
+        if node.arg_key == "filter" and not _has_window(node.parent_select):
+            return True
         node = node.parent
     return node.arg_key in ("where", "having", "qualify", "on")
+
+
+def _has_window(select: exp.Select | None) -> bool:
+    """Return whether a SELECT has windows. Their rows are not kept, so a FILTER cannot be asked of them again."""
+    return bool(
+        select and (select.args.get("labels") or any(map(windows.is_call, tree.local(*select.iter_expressions()))))
+    )
 
 
 def pin(query: Expr, columns: Collection[str]) -> None:

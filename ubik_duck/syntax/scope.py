@@ -127,8 +127,13 @@ class Scope:
         table = fold(path[0])
         if len(path) > 1 and table not in self._only_tested and fold(path[1]) in self.tables.get(table, {}):
             return self._with_fields((table, self.tables[table][fold(path[1])][0]), path[2:])
-        owned = self.owner(path[0])
-        return self._with_fields(owned, path[1:]) if owned else None
+        if not (owned := self.owner(path[0])):
+            return None
+        kind = self.tables[owned[0]][table][1] if owned[0] and len(path) > 1 else None
+        is_outer = kind and not (
+            datatypes.has_fields(kind) or datatypes.is_unknown(kind)
+        )  # a table's name, or else wrong
+        return None if is_outer else self._with_fields(owned, path[1:])
 
     def _with_fields(self, owned: Owned, names: list[str]) -> Expr:
         """Take fields of a column. A struct's is the same in any letter case, and a key of JSON or of a map is not."""

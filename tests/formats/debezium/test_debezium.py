@@ -201,6 +201,7 @@ BAD = [
     ("no row in before", change("d"), "id"),
     ("placeholder for the value of k", change("c", None, ROW | {"id": 2, "k": UNAVAILABLE}), "id"),
     ("cannot take", change("u", ROW | {"v": "x"}, ROW | {"v": "y"}), None),
+    ("cannot take", change("u", ROW, ROW | {"v": "y"}), "id"),
 ]
 
 

@@ -19,6 +19,7 @@ TOMBSTONE, NOTICE, BROKEN = "tombstone", "notice", "broken"
 
 _GIVEN = "__ubik_records"
 _PARTS = ("op", "before", "after")
+# One parse finds them all: 1 to 3 are the parts, 4 to 6 those within a payload, 7 the schema and 8 the payload.
 _PATHS = literal([f"{within}/{name}" for within in ("", "/payload") for name in _PARTS] + ["/schema", "/payload"])
 # A heartbeat, a change of schema, or the bounds of a transaction.
 _IS_NOTICE = """(json_keys(body) = ['ts_ms'] OR list_has_all(json_keys(body), ['source', 'ddl'])

@@ -64,9 +64,14 @@ def _canonical(row: str) -> str:
     return f"json_normalize(json_merge_patch('{{}}', {row}))::VARCHAR"
 
 
+def _is_by_columns(key: Sequence[str]) -> bool:
+    """Return whether the user has named the key. If not, a row is found by its message's key, or else as a whole."""
+    return KEY not in key
+
+
 def _is_strict(key: Sequence[str]) -> str:
     """Return SQL for whether `before` seems to lack what its row is found by. Debezium fills it up with empty values."""
-    if KEY not in key:
+    if _is_by_columns(key):
         is_key = f"lower(name) IN {literal([name.lower() for name in key])}"
         empty = f"list_filter(json_keys(old), lambda name: {is_key} AND {_member('old', 'name')}::VARCHAR IN {_EMPTY})"
         lacks = f"len({empty}) = {len(key)}"
@@ -85,7 +90,7 @@ def _message_key() -> str:
 
 def _cause(key: Sequence[str]) -> str:
     """Return SQL for why a record is a bad row."""
-    ops, lacks_row = ("('u', 'd')", _NO_BEFORE) if KEY in key else ("('d')", _NO_OLD_ROW)
+    ops, lacks_row = ("('d')", _NO_OLD_ROW) if _is_by_columns(key) else ("('u', 'd')", _NO_BEFORE)
     return f"""CASE
         WHEN op IS NULL THEN {literal(_NO_ENVELOPE)}
         WHEN op = '{BROKEN}' THEN 'it is not valid JSON'
@@ -101,10 +106,10 @@ def _query(key: tuple[str, ...]) -> str:
     """Return SQL for the changes. An update deletes too if it may change the key, or keeps values of the old row."""
 
     def key_of(row: str) -> str:
-        return f"coalesce(message_key, {_canonical(row)})" if KEY in key else "NULL::VARCHAR"
+        return "NULL::VARCHAR" if _is_by_columns(key) else f"coalesce(message_key, {_canonical(row)})"
 
     return f"""
-        WITH keyed AS (SELECT *, {_message_key() if KEY in key else "NULL::VARCHAR"} AS message_key FROM {_ENVELOPES}),
+        WITH keyed AS (SELECT *, {"NULL::VARCHAR" if _is_by_columns(key) else _message_key()} AS message_key FROM {_ENVELOPES}),
         judged AS MATERIALIZED (SELECT {LINE}, op, before, after, message_key, {_cause(key)} AS cause FROM keyed),
         marked AS (
             SELECT *, {_unavailable("before")} AS unknown, {_unavailable("after")} AS unchanged
@@ -121,7 +126,7 @@ def _query(key: tuple[str, ...]) -> str:
         SELECT {LINE}, {INSERT}, {key_of(_patched("new", "unchanged", _member("old", "name")))}, unchanged, new::VARCHAR, NULL
         FROM good WHERE op <> 'd'
         UNION ALL
-        SELECT {LINE}, {TRUNCATE}, NULL, NULL, '{{}}', cause FROM judged WHERE op = 't' OR cause IS NOT NULL
+        SELECT {LINE}, CASE op WHEN 't' THEN {TRUNCATE} END, NULL, NULL, '{{}}', cause FROM judged WHERE op = 't' OR cause IS NOT NULL
         ORDER BY 1, 2 DESC"""
 
 

@@ -45,7 +45,7 @@ class Aggregate(Node):
         """Return what is left of a block, over the aggregate that takes its rows in."""
         grouping, arrivals = Grouping(block), block.given.arrivals
         assert arrivals
-        refuse_collation(block.given.is_collated or has_collation(*grouping.inputs))
+        refuse_collation(block.reads_collated or has_collation(*grouping.inputs))
         windowing = grouping.windowing
         claims = event_time.claim(context, windowing.time) if windowing else ()
         if claims is not None:
@@ -81,7 +81,7 @@ class Aggregate(Node):
             is_within_window = all(set(bounds) & set(members) for members in grouping.sets)
             blocking = "" if is_within_window else "a second GROUP BY"
         own = given.derived(
-            is_collated=given.is_collated or has_collation(*grouping.inputs),
+            is_collated=grouping.block.reads_collated or has_collation(*grouping.inputs),
             window=given.window if is_within_window else None,
             blocking=given.blocking or blocking,
             compares=given.compares or "a second GROUP BY",
@@ -178,7 +178,7 @@ def is_coarser(grouping: Grouping, context: Context) -> bool:
         return False
     bound = grouping.block.bound_of(windowing.time.expression)
     is_allowed = context.results_by_time or (windowing.window.kind, bound) == ("TUMBLE", "start")
-    return is_allowed and bool(bound) and not (grouping.block.given.is_collated or has_collation(*grouping.inputs))
+    return is_allowed and bool(bound) and not (grouping.block.reads_collated or has_collation(*grouping.inputs))
 
 
 def _arrival_order_refusal(grouping: Grouping) -> UbikError | None:

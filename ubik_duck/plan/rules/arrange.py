@@ -107,7 +107,7 @@ class Arrange(Node):
     @staticmethod
     def under(block: Block, ways: Sequence[Sequence[Expr]], pruning: Pruning | None = None) -> tuple[Block, list[Expr]]:
         """Return a block over an arrangement of its input, and the keys. It divides its rows in each of these `ways`."""
-        refuse_collation(block.given.is_collated)
+        refuse_collation(block.reads_collated)
         keys = [key for key in dict.fromkeys(ways[0]) if all(key in way for way in ways) and _can_store(block, key)]
         given, typed = block.given, zip(keys, block.types(keys), strict=True)
         described = (

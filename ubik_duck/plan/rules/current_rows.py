@@ -31,7 +31,7 @@ from ..properties import Key, Upsert
 _CHANGES = f"{PREFIX}changes"
 _FIXES = {
     "op": "Read the changes from their start, or give key, so that a delete needs only that.",
-    "debezium": "Its `before` is not the whole row. Give key, with the table's primary key.",
+    "debezium": "That is right for a delete that has come twice. If `before` lacks the row's values, give its primary key in key.",
 }
 
 

@@ -37,7 +37,7 @@ class Deduplicate(Node):
         if not is_in_source_order or not (keys := _keys(block, reader)):
             return None
         block = _as_if_first(block)
-        refuse_collation(block.given.is_collated or has_collation(*keys))
+        refuse_collation(block.reads_collated or has_collation(*keys))
         if context.ttl is not None and context.ttl_frees_keys and not arrivals.windowing:
             return SelectRows.of(FirstArrivals.of_keys(block, keys, context.ttl))
         own = passed_on(block)

@@ -38,7 +38,7 @@ from .arrange import Arrangement
 
 def join_of(sides: Sides, context: Context) -> Node:
     """Return the node for a join. Its columns are the fed ones of the sides that it shows."""
-    refuse_collation(any(block.given.is_collated for block in sides.blocks))
+    refuse_collation(any(block.reads_collated for block in sides.blocks))
     for times in _as_of_times(sides) if sides.is_asof else _bounding_times(sides):
         if (claims := event_time.claim(context, *(time.claimed for time in times))) is not None:
             return FinalJoin.of(sides, times, claims)

@@ -175,7 +175,7 @@ class FirstArrivals(_Buffering):
     @staticmethod
     def of_keys(block: Block, keys: Sequence[Expr], ttl: int) -> Block:
         """Return what is left of a row-wise block, over a node that deduplicates its rows."""
-        refuse_collation(block.given.is_collated)
+        refuse_collation(block.reads_collated)
         split = Split(block)
         for key in keys:
             split.input(key)
@@ -240,7 +240,7 @@ def _suits_arrivals(block: Block, context: Context) -> bool:
     assert arrivals
     is_labelled = arrivals.windowing and (arrivals.windowing.is_by_from or any(map(block.bound_of, keys)))
     is_windowed = is_labelled or block.select.args.get("labels") or any(map(windows.bound_of, block.own()))
-    return context.overs_by_time and not (block.groups or is_windowed or block.given.is_collated)
+    return context.overs_by_time and not (block.groups or is_windowed or block.reads_collated)
 
 
 def _suits_results(block: Block, context: Context) -> bool:

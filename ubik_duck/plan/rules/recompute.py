@@ -16,7 +16,7 @@ from ...operators.columns import ORDER, PREFIX
 from ...operators.timeliness import Timeliness
 from ...syntax import calls, clock, oneoff, relations, tree, windows
 from ...syntax.bind import is_own_aggregate
-from ...syntax.clauses import has_collation, refuse_collation
+from ...syntax.clauses import has_collated_table, has_collation, refuse_collation
 from ...syntax.describe import Describer
 from ...syntax.scope import bound_column, is_bound, over_from
 from ...syntax.tree import Expr
@@ -65,7 +65,7 @@ class Recompute(Node):
         """Return what is left of a bound SELECT, over a node for its FROM, its WHERE and its subqueries of each row."""
         windows.refuse_calls(select.args.get("where"))
         lifted, values = _subqueries_of_rows(select), list[Expr]()
-        refuse_collation(has_collation(*lifted))
+        refuse_collation(has_collation(*lifted) or has_collated_table(select, inputs.describer.ctes))
 
         def rule(node: Expr) -> Expr | None:
             if not (is_bound(node) or node in lifted):
