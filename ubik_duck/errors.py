@@ -38,7 +38,7 @@ class RowFailure(UbikError):
 
     @staticmethod
     def of_several(message: str) -> RowFailure:
-        hint = "No single row causes this. A sum may need a wider type, and TRY(...) gives NULL instead of an error."
+        hint = "A step over several rows has failed, so none can be skipped. TRY(...) gives NULL instead, and a sum may need a wider type."
         return RowFailure("RUNTIME_ERROR", message, hint)
 
 

@@ -89,6 +89,23 @@ def test_the_time_never_goes_back(tmp_path, clock):
     assert folded(changes) == [(1,)]
 
 
+@pytest.mark.parametrize(
+    ("condition", "ids"),
+    every(
+        3,
+        [
+            ("s <> 'never' AND {}", [1]),
+            ("s = 'never' OR {}", [1, 2]),
+            ("CASE s WHEN 'never' THEN true ELSE {} END", [1, 2]),
+        ],
+    ),
+)
+def test_a_guard_spares_a_row_the_comparison(clock, condition, ids):
+    rows = [{"id": 1, "s": hours(0)}, {"id": 2, "s": "never"}, {"id": 3, "s": hours(-30)}]
+    sql = f"SELECT id FROM e WHERE {condition.format('s::TIMESTAMPTZ > now() - INTERVAL 1 DAY')} ORDER BY id"
+    assert [row["id"] for row in ubik_duck.stream(sql, rows, schema="s VARCHAR").rows()] == ids
+
+
 def test_a_column_wins_over_a_keyword():
     rows = [{"current_date": 1}, {"current_date": 2}]
     assert ubik_duck.stream("FROM e WHERE current_date > 1", rows).rows() == rows[1:]

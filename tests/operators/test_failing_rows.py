@@ -166,7 +166,7 @@ def test_a_row_that_is_computed_again_is_rejected_once(tmp_path):
 
 def test_a_failure_of_several_rows_is_no_reject(tmp_path):
     job = FailingJob(tmp_path, "SELECT sum(a.v::HUGEINT << 64) FROM a JOIN b USING (k)", [{"k": 1, "v": BIG}] * 2)
-    assert "No single row" in refusal("RUNTIME_ERROR", job.run, on_error="skip").hint
+    assert "over several rows" in refusal("RUNTIME_ERROR", job.run, on_error="skip").hint
 
 
 def numbered(keys):

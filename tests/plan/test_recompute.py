@@ -119,6 +119,8 @@ OWN_ORDERS = "FROM orders WHERE orders.customer = customer.id"
             f"SELECT id FROM customer WHERE 6 NOT IN (SELECT amount {OWN_ORDERS})",
             f"SELECT id, amount FROM customer, LATERAL (SELECT amount {OWN_ORDERS} ORDER BY 1 LIMIT 1)",
             "SELECT count(*) FROM customer, LATERAL (SELECT name COLLATE NOCASE AS n) GROUP BY n",
+            "SELECT name COLLATE NOCASE FROM customer GROUP BY name",
+            "SELECT n FROM (SELECT name COLLATE NOCASE AS n FROM customer) WHERE n IN (SELECT 'ann' FROM orders)",
             "SELECT count(*) FROM customer GROUP BY (SELECT name COLLATE NOCASE)",
             f"SELECT amount FROM orders o WHERE EXISTS (FROM customer WHERE id = o.customer AND id < (SELECT count(*) {OWN_ORDERS}))",
             """SELECT count(*) FROM (SELECT (SELECT max(c.name) COLLATE NOCASE FROM customer c WHERE id = o.customer) AS n FROM orders o)
@@ -132,5 +134,6 @@ def test_names_and_collations_cross_a_subquerys_edge(sql):
     for name, rows in SHOP.items():
         con.from_arrow(rows).create(name)
     streams = {name: rows for name, rows in SHOP.items() if name in sql}
-    changes = ubik_duck.stream(sql, streams=streams, emit="changes", batch_rows=1).arrow()
-    assert in_any_order(folded(rows_of(changes))) == in_any_order(query(con, sql))
+    for batch_rows in (1, 9):
+        changes = ubik_duck.stream(sql, streams=streams, emit="changes", batch_rows=batch_rows).arrow()
+        assert in_any_order(folded(rows_of(changes))) == in_any_order(query(con, sql))

@@ -19,7 +19,7 @@ class Aging(Arrange):
     """
 
     condition: str  # over the key
-    is_hopeless: str  # likewise whether a row can never pass again; empty if any may
+    expiry: str  # likewise whether a row can never pass again; empty if any may
     text: str  # the condition, for people
 
     @property
@@ -38,8 +38,8 @@ class Aging(Arrange):
         turned, count = tx.materialize(f"{self.name}_turned", f"FROM {self._turning(tx, tx.time)}")
         tx.cursor(self.name)["time"] = tx.time
         touched = super().step(tx, inputs, partials).changed_keys
-        if self.is_hopeless:
-            tx.later(lambda: self._state(tx).delete(at_time(self.is_hopeless, tx.time)))
+        if self.expiry:
+            tx.later(lambda: self._state(tx).delete(at_time(self.expiry, tx.time)))
         if self.holds or not (touched or count):
             return Delta()
         keys, _ = tx.materialize(
@@ -55,5 +55,5 @@ class Aging(Arrange):
         return Relation().then(self.name, rows.query(f"FROM {rows.name} WHERE {at_time(self.condition, tx.time)}"))
 
     def facts(self) -> list[tuple[str, str]]:
-        kept = "each row until it can no longer pass" if self.is_hopeless else "every row (unbounded)"
+        kept = "each row until it can no longer pass" if self.expiry else "every row (unbounded)"
         return [(self.name, f"changing; tests {self.text} again as time passes, and keeps {kept}")]

@@ -20,7 +20,12 @@ def latest(*times: int | None) -> int | None:
 
 def as_rows_of(table: StateTable, query: str) -> str:
     """Return a query with its columns given the table's names and types, in order."""
-    return table.typed(f"({query}) t({commas(column.name for column in table.columns)})")
+    rows = table.typed(f"({query}) t({commas(column.name for column in table.columns)})")
+    texts = (
+        f'{each.name} COLLATE "binary" AS {each.name}' if each.type == "VARCHAR" else each.name
+        for each in table.columns
+    )
+    return f"SELECT {commas(texts)} FROM ({rows})"  # as a cast keeps a collation, and the table has none
 
 
 class Retention(enum.IntEnum):

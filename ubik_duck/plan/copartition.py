@@ -135,9 +135,7 @@ class _Equalities:
             or not all(t is table for t in tables)
         ):
             return None, None
-        alone = table.copy()
-        alone.set("joins", None)
-        kinds = self._describer.columns(tree.select([value.copy()], alone))
+        kinds = self._describer.columns(tree.select([value.copy()], relations.alone(table)))
         return Value(table.meta["input"], value, str(kinds[0][1])), table
 
     def _resolved(self, name: Expr) -> tuple[Expr | None, Expr | None]:

@@ -62,8 +62,7 @@ def _narrowed(block: Block, items: list[Expr]) -> tuple[exp.Select, set[int] | N
     numbers = {block.input_number(node) for item in items for node in item.walk() if is_bound(node)}
     if None in numbers or any(item.find(exp.Query) for item in items):
         return over_from(block.select, selected), None
-    alone = relations.input_of(block.select).copy()
-    alone.set("joins", None)
+    alone = relations.alone(relations.input_of(block.select))
     return tree.select((item.copy() for item in selected), alone), {number for number in numbers if number is not None}
 
 

@@ -64,6 +64,13 @@ def leaves(joined: Expr) -> Iterator[Expr]:
         yield from joined_leaves(join)
 
 
+def alone(table: Expr) -> Expr:
+    """Return a copy of a table without those that are joined to it."""
+    table = table.copy()
+    table.set("joins", None)
+    return table
+
+
 def joined_leaves(join: exp.Join) -> Iterator[Expr]:
     yield from leaves(join.this) if is_nested_join(join.this) else [join.this]
 

@@ -81,8 +81,7 @@ class Scope:
             if leaf.meta_get("opaque"):
                 leaf = leaf.replace(exp.Subquery(this=tree.select([tree.scalar("*")], leaf.copy())))
             leaf.set("alias", tree.table_alias(name, leaf.alias_column_names))
-        alone = leaf.copy()
-        alone.set("joins", None)
+        alone = relations.alone(leaf)
         whole = tree.select([tree.scalar("*")], alone)
         columns = self._describer.columns(beside(self._before, whole) if self.tables else whole)
         self.tables[name] = {fold(column): (column, kind) for column, kind in columns if not column.startswith(PREFIX)}

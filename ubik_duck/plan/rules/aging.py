@@ -32,6 +32,7 @@ from .arrange import Arrangement
 
 _AGED = f"{PREFIX}aged"
 _TIMES = ("TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE", "TIMESTAMP", "DATE")
+_GUARDS = ("CASE_EXPR", "CONJUNCTION_OR", "CONJUNCTION_AND", "OPERATOR_COALESCE", "if")
 _KEEPING_ORDER = (
     *("date_trunc", "datetrunc", "time_bucket", "date_diff", "datediff", "floor"),
     *("epoch", "epoch_ms", "epoch_us", "epoch_ns"),
@@ -44,7 +45,7 @@ class Aging(Node):
 
     arrangement: Arrangement
     condition: str  # over the key
-    is_hopeless: str  # whether a row can never pass again, if any is known not to
+    expiry: str  # whether a row can never pass again, if any is known not to
     text: str
 
     @staticmethod
@@ -75,20 +76,35 @@ class Aging(Node):
 
     def lower(self, inputs: Sequence[Flow], lowering: Lowering) -> Flow:
         (flow,) = exchange.untimed(self, inputs, lowering)
-        kind = functools.partial(aging.Aging, condition=self.condition, is_hopeless=self.is_hopeless, text=self.text)
+        kind = functools.partial(aging.Aging, condition=self.condition, expiry=self.expiry, text=self.text)
         return self.arrangement.lower(flow, lowering, kind)
 
 
 def _terms_of(table: Expr, select: exp.Select, terms: Sequence[Expr], inputs: Inputs) -> dict[Expr, Expr]:
-    """Return the terms that read the clock, and else only a table's row, each with its bound form."""
+    """Return the terms that need only a table's row and the clock, each with its bound form, if any reads the latter."""
     found = {}
-    for term in filter(clock.is_read_by, terms):
+    for term in terms:
         with contextlib.suppress(duckdb.Error):  # it refers to an outer SELECT
-            bound = Names(select.copy(), inputs.describer).bound(term)
+            bound = Names(select.copy(), inputs.describer).bound(term, sees_bounds=False)
             is_own = all(is_bound(column) and column.table == table.alias for column in bound.find_all(exp.Column))
-            if is_own and can_try(bound) and not (bound.find(tree.Call) or has_collation(*bound.walk())):
+            is_plain = can_try(bound) and not (bound.find(tree.Call) or has_collation(*bound.walk()))
+            if is_own and is_plain and not _has_guarded_operand(bound):
                 found[term] = bound
-    return {} if inputs.node(table).properties.is_collated else found
+    return found if any(map(clock.is_read_by, found)) and not inputs.node(table).properties.is_collated else {}
+
+
+def _has_guarded_operand(term: Expr) -> bool:
+    """Return whether a term may spare some rows a computation, which could fail if it were made a key of them all."""
+
+    def is_computed(node: Expr) -> bool:
+        return (
+            tree.kind(node) in ("FUNCTION", "OPERATOR_CAST")
+            and bool(node.find(exp.Column))
+            and not clock.is_read_by(node)
+        )
+
+    guards = (node for node in term.walk() if (tree.function_name(node) or tree.kind(node)) in _GUARDS)
+    return any(is_computed(node) for guard in guards if clock.is_read_by(guard) for node in guard.walk())
 
 
 def _built(table: Expr, terms: Sequence[Expr], inputs: Inputs) -> Aging:
@@ -96,16 +112,22 @@ def _built(table: Expr, terms: Sequence[Expr], inputs: Inputs) -> Aging:
     given, renamed = node.properties, table.alias_column_names
     own = dict(zip(unique([*renamed, *list(given.by_name)[len(renamed) :]]), given.by_name, strict=True))
 
+    def over_input(part: Expr) -> Expr:
+        return tree.rewrite(part, lambda each: bound_column(_AGED, own[each.name]) if is_bound(each) else None)
+
     def as_key(part: Expr) -> Expr | None:
         if clock.is_read_by(part) or not part.find(exp.Column):
             return None
-        operand = tree.rewrite(part, lambda each: bound_column(_AGED, own[each.name]) if is_bound(each) else None)
-        if operand not in operands:
+        if (operand := over_input(part)) not in operands:
             operands.append(operand)
         return tree.column(key_names(len(operands))[operands.index(operand)])
 
+    filters = [over_input(term) for term in terms if not clock.is_read_by(term)]  # they come first, and may guard a key
+    terms = list(filter(clock.is_read_by, terms))
     over_keys = [tree.rewrite(term, as_key) for term in terms]
-    whole = Block.over(node, _AGED, describer)
+    whole = Block.over(
+        node, _AGED, describer, exp.Select(where=exp.Where(this=tree.all_of(filters)) if filters else None)
+    )
     keys = [
         Column(f"{PREFIX}operand_{number}", kind, whole.lineage(operand), label=whole.label(operand))
         for number, (operand, kind) in enumerate(zip(operands, whole.types(operands), strict=True))
@@ -114,9 +136,11 @@ def _built(table: Expr, terms: Sequence[Expr], inputs: Inputs) -> Aging:
     block = whole.selecting(
         [*items, *(tree.named(operand, key.name) for operand, key in zip(operands, keys, strict=True))]
     )
-    describer.columns(tree.select([tree.all_of(terms)], _alone(table)))  # DuckDB says if it cannot compare them
-    rows = Lineage.of("aging", given.rows, *(key.lineage for key in keys), *map(whole.lineage, over_keys))
-    is_hopeless = _is_hopeless(over_keys, keys)
+    describer.columns(
+        tree.select([tree.all_of(terms)], relations.alone(table))
+    )  # DuckDB says if it cannot compare them
+    rows = Lineage.of("aging", given.rows, *(key.lineage for key in keys), *map(whole.lineage, [*over_keys, *filters]))
+    expiry = _expiry(over_keys, keys)
     arrangement = Arrangement(
         rows,
         given.by_name,
@@ -124,7 +148,7 @@ def _built(table: Expr, terms: Sequence[Expr], inputs: Inputs) -> Aging:
         tuple((bound_column(_AGED, key.name), key) for key in keys),
         bool(given.upsert),
         may_be_split=False,
-        ages_out=bool(is_hopeless),
+        ages_out=bool(expiry),
     )
     properties = Properties(
         columns=tuple(
@@ -144,18 +168,12 @@ def _built(table: Expr, terms: Sequence[Expr], inputs: Inputs) -> Aging:
         properties=properties,
         arrangement=arrangement,
         condition=condition,
-        is_hopeless=is_hopeless,
+        expiry=expiry,
         text=text,
     )
 
 
-def _alone(table: Expr) -> Expr:
-    table = table.copy()
-    table.set("joins", None)
-    return table
-
-
-def _is_hopeless(terms: Sequence[Expr], keys: Sequence[Column]) -> str:
+def _expiry(terms: Sequence[Expr], keys: Sequence[Column]) -> str:
     """Return SQL for whether a row fails a comparison that time can only make fail.
 
     A month before 23:00 on 30 March is later than a month before the next midnight, so months are taken from the day's start.
