@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN = .venv/bin
 NATIVE = $(wildcard ubik_duck/native/*.[ch])
 
-.PHONY: demo test test-no-scanner test-all lint benchmark crashes fuzz
+.PHONY: demo test test-slow test-no-scanner test-all lint benchmark crashes fuzz
 
 demo: .venv/.demo
 	$(BIN)/python examples/flights.py
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m 'not long'
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m 'not slow and not long'
+
+test-slow: .venv/.dev
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m 'slow and not long'
 
 test-no-scanner: .venv/.dev
 	UBIK_NO_SCANNER=1 $(BIN)/python -m pytest -q -n 2 -m 'not long' $(patsubst %,tests/formats/test_%.py,scanner csv formats values) tests/udaf/test_sketches.py

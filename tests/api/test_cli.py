@@ -99,6 +99,7 @@ def test_every_option_is_a_flag():
     assert all("--" + name.replace("_", "-") in flags for name in DECLARED)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_line(source):
     ours, theirs = pty.openpty()
     with subprocess.Popen(

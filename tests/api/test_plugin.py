@@ -89,6 +89,7 @@ def test_limit_ends_a_followed_source_and_lets_go(con, source, tmp_path):
         assert not (tmp_path / "job.duckdb.lock").exists()
 
 
+@pytest.mark.slow
 def test_interrupt_ends_a_followed_source(con, source, tmp_path):
     threading.Timer(1, con.interrupt).start()
     with pytest.raises(duckdb.InterruptException):
@@ -254,6 +255,7 @@ def test_a_users_aggregate_gets_shims(con):
     assert query(ubik_duck.load(con), "SELECT shim_total(x), shim_totalIf(x, c) FROM t") == [(190, 90)]
 
 
+@pytest.mark.slow
 def test_load_leaves_a_file_and_a_transaction_alone(source, tmp_path):
     path = str(tmp_path / "mine.duckdb")
     with duckdb.connect(path) as con:

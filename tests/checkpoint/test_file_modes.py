@@ -34,6 +34,7 @@ def all_follow(job):
 
 
 @pytest.mark.parametrize("shards", every(2, [None, 2]))
+@pytest.mark.slow
 def test_at_the_start_and_while_it_runs(job, shards, request):
     if shards:
         request.getfixturevalue("inline_ray")

@@ -65,6 +65,7 @@ def stored_files(folder):
 
 
 @pytest.mark.parametrize(("old", "name"), every(4, [(1, "plain"), (1, "hop"), (2, "hop"), (2, "sharded_windows")]))
+@pytest.mark.slow
 def test_reading_or_refusing_an_older_version_leaves_it_as_it_is(old, name, tmp_path, monkeypatch):
     job = thaw(f"v{old}", name, tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -78,6 +79,7 @@ def test_reading_or_refusing_an_older_version_leaves_it_as_it_is(old, name, tmp_
 
 
 @pytest.mark.parametrize("old", every(2, range(1, FORMAT_VERSION)))
+@pytest.mark.slow
 def test_a_kill_during_the_migration_loses_nothing(old, tmp_path, monkeypatch):
     job, right = thaw(f"v{old}", "hop", tmp_path), expected(f"v{old}", "hop")
     monkeypatch.chdir(tmp_path)

@@ -137,6 +137,7 @@ def test_a_column_that_the_job_has_dropped_keeps_no_stale_value(job, table):
         ],
     ),
 )
+@pytest.mark.slow
 def test_an_edited_table_stops_the_job_until_it_is_put_back(job, table, sql, emit, edit, undo):
     job = job(sql, emit=emit)
     job.run(("a", 2), ("b", 3))
@@ -418,6 +419,7 @@ def test_the_way_out_of_rounding_keeps_both_values(job, table):
 
 
 @pytest.mark.parametrize("emit", every(2, ["changes", "final"]))
+@pytest.mark.slow
 def test_a_refused_update_leaves_the_row_with_all_that_is_the_users(job, table, emit):
     table.run("CREATE TABLE out (k text PRIMARY KEY, v bigint CHECK (v < 10), note text)")
     job = job("SELECT k, sum(v)::BIGINT AS v FROM e GROUP BY k HAVING sum(v) <> 0", emit=emit, on_error="skip")

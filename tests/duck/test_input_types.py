@@ -54,6 +54,7 @@ def test_every_type_comes_through_from_a_relation(con, shape):
 
 
 @pytest.mark.parametrize("shape", every(2, ["key", "max"]))
+@pytest.mark.slow
 def test_every_type_of_a_table_comes_through_a_restart(con, tmp_path, shape):
     selected = "every.*, count(*)" if shape == "key" else commas(f"max({name})" for name in columns(con))
     sql = f"SELECT {selected} FROM e JOIN every ON id = n GROUP BY ALL"
@@ -87,6 +88,7 @@ FRAMES = {
 
 
 @pytest.mark.parametrize("library", FRAMES)
+@pytest.mark.slow
 def test_ordered_categories_keep_their_order(library, tmp_path):
     frame, sql = FRAMES[library], "SELECT min(m), max(m) FROM e"
     run_rows(sql, frame[:2], checkpoint=tmp_path / "job.duckdb", flush=False)
@@ -212,6 +214,7 @@ def widened(tmp_path, sql, first, later, kind, *, flush):
 
 
 @pytest.mark.parametrize("scene", SPOILED, ids=lambda scene: scene[0])
+@pytest.mark.slow
 def test_state_that_a_cast_would_spoil_is_built_again_or_refused(tmp_path, scene):
     got, expected = widened(tmp_path, *scene, flush=False)
     assert got == expected

@@ -60,6 +60,7 @@ BY_OLD, BY_NEW = 'SELECT sum(amt), sum("at"[1].x) FROM e', "SELECT sum(amount), 
 
 
 @pytest.mark.parametrize("first, second, sql", [(OLD, NEW, BY_OLD), (NEW, OLD, BY_NEW)], ids=["forward", "backward"])
+@pytest.mark.slow
 def test_a_renamed_field_keeps_its_values(source, rows, resumed, first, second, sql):
     source.add(*first)
     resumed(sql, flush=False)
@@ -80,6 +81,7 @@ def test_a_field_of_the_name_itself_comes_before_an_alias(source, rows):
     assert rows("SELECT a, b FROM e") == [(1, 1), (3, 2)]
 
 
+@pytest.mark.slow
 def test_a_field_that_becomes_a_union_keeps_its_values(source, rows, resumed):
     sql = "SELECT sum(v), sum(o.v), count(DISTINCT s) FROM e"
     source.add(record(v="int", o=record("O", v="long"), s="string"), {"v": 1, "o": {"v": 1}, "s": "a"})

@@ -158,6 +158,7 @@ def test_a_log_is_not_taken_for_a_table(line, tmp_path):
     assert "format='lines'" in refusal("SOURCE_ERROR", run_rows, "SELECT count(*) FROM t", path).hint
 
 
+@pytest.mark.slow
 def test_limits(tmp_path):
     (path := tmp_path / "t.csv").write_text(",".join("c" * 40_000) + "\n")
     assert "columns" in refusal("LIMIT_EXCEEDED", run_rows, "FROM t", path).message

@@ -251,6 +251,7 @@ def test_epoch_numbers_are_times_where_a_time_is_needed(scale):
         ],
     ),
 )
+@pytest.mark.slow
 def test_one_odd_value_far_into_a_file_just_works(tmp_path, odd, sql, expected):
     usual = json.dumps({"v": 1, "none": None, "s": {"a": 1}})
     source = append(tmp_path / "t.ndjson", [usual] * 41_234 + [odd] + [usual] * 18_765)
@@ -271,6 +272,7 @@ def test_so_is_a_nested_one(value):
     refusal("BAD_ROW", run_rows, "FROM t", [{"s": value}], schema="s STRUCT(xs BIGINT[])")
 
 
+@pytest.mark.slow
 def test_once_results_are_out_the_user_widens_and_keeps_the_checkpoint(tmp_path):
     source = append(tmp_path / "t.ndjson", [{"k": 1, "v": 1}, {"k": 2, "v": 2}])
     job = ("SELECT k, sum(v), median(v), approx_count_distinct(v) FROM t GROUP BY k", source)

@@ -171,6 +171,7 @@ def test_a_followed_job_widens_after_it_has_delivered(ndjson):
             assert next(live)["s"].to_pylist() == [20.5]
 
 
+@pytest.mark.slow
 def test_sinks_follow_a_widened_column(ndjson, tmp_path):
     sinks = [tmp_path / "out.ndjson", f"duckdb://{tmp_path}/out.duckdb/t"]
     for value, expectation in [(10, contextlib.nullcontext()), (10.5, pytest.warns(UserWarning, match="DOUBLE"))]:
@@ -204,6 +205,7 @@ def test_widening_never_changes_what_was_delivered(ndjson, tmp_path, monkeypatch
     refusal("BAD_ROW", ubik_duck.stream(sql, ndjson({"v": 10.5}), **options).run)
 
 
+@pytest.mark.slow
 def test_too_many_keys_are_refused(ndjson):
     path = ndjson({f"k{i}": i for i in range(100_000)})
     assert f"{MAX_COLUMNS:,}" in refusal("LIMIT_EXCEEDED", rows, "SELECT k1 FROM e", path).message

@@ -103,6 +103,7 @@ def test_resuming_seeks(tmp_path, job):
     assert run_rows(TOTALS, source, checkpoint=job) == [("a", 20_001)]
 
 
+@pytest.mark.slow
 def test_compaction_keeps_results_and_bounds_state(job, monkeypatch):
     monkeypatch.setattr("ubik_duck.operators.state._UNMERGED_ROWS", 10)
     rows = pa.table({"k": [i % 3 for i in range(120)], "v": range(120)})
@@ -157,6 +158,7 @@ def test_a_file_that_cannot_be_read_is_refused(source, job, damage):
     refuses_unchanged("CHECKPOINT_READ_FAILED", job, TOTALS, source)
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_refused_and_inspect_is_not(source, job):
     with ubik_duck.stream(SECONDS, source, checkpoint=job, follow=True) as first:
         next(batches := iter(first))
@@ -185,6 +187,7 @@ def test_only_a_source_that_can_be_replayed_takes_a_checkpoint(job):
 @pytest.mark.parametrize(
     "sql", every(4, [TOTALS, "SELECT sum(v) FROM e GROUP BY k", "SELECT sum(v) FROM e", f"{TOTALS} ORDER BY 2 LIMIT 1"])
 )
+@pytest.mark.slow
 def test_a_table_holds_each_groups_last_row(source, job, tmp_path, file, sql):
     for _ in range(2):
         ubik_duck.stream(sql, source, checkpoint=job, to=f'duckdb://{tmp_path / file}/o"ut').run()
@@ -221,6 +224,7 @@ def test_an_empty_result_still_makes_its_sink(source, job, tmp_path):
 
 
 @pytest.mark.parametrize("limit", every(3, [100_000, 1_200_000, 2_500_000]))
+@pytest.mark.slow
 def test_after_a_full_disk_the_next_run_completes(tmp_path, job, limit):
     source = append(tmp_path / "e.ndjson", [{"v": i} for i in range(3000)])
     args = [

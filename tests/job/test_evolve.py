@@ -106,6 +106,7 @@ CHANGING = [
 
 
 @pytest.mark.parametrize(("old", "new", "options"), every(9, CHANGING))
+@pytest.mark.slow
 def test_a_table_mirrors_the_new_query(job, old, new, options):
     job.run(old, to=job.to, **options)
     job.grow()
@@ -125,6 +126,7 @@ def test_delivered_windows_stay_and_open_ones_are_exact(job):
 @pytest.mark.parametrize(
     "window", every(2, ["SESSION(ts, INTERVAL 30 SECOND)", "HOP(ts, INTERVAL 1 MINUTE, INTERVAL 3 MINUTE)"])
 )
+@pytest.mark.slow
 def test_other_windows_end_as_if_the_query_had_never_changed(job, window):
     sql = f"SELECT window_start, k, {{}} FROM e GROUP BY k, {window}".format
     before = job.run(sql("min(v)"), flush=False)
@@ -259,6 +261,7 @@ REFUSED = [
 ]
 
 
+@pytest.mark.slow
 def test_any_other_change_is_refused_by_its_step_and_nothing_is_written(job):
     job.run(minutes("sum(v)"), flush=False)
     before = job.options["checkpoint"].read_bytes()
@@ -321,6 +324,7 @@ def test_delivered_windows_keep_their_type(job):
     assert "would be DOUBLE" in refusal(MISMATCH, job.run, minutes("avg(v) AS a"), to=job.to, evolve=True).message
 
 
+@pytest.mark.slow
 def test_a_delivery_that_a_crash_left_unacknowledged_is_not_repeated(job):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Deliverer, "_acknowledge", lambda *_: 1 / 0)
@@ -377,6 +381,7 @@ def test_a_topic_is_read_again_as_far_as_the_job_had_come(job, cluster):
     assert run_rows(new := plain("min(v), sum(id)"), url, evolve=True, **job.options) == job.duckdb(new)
 
 
+@pytest.mark.slow
 def test_the_example_in_the_docs(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     for command, shown in re.findall(
@@ -409,6 +414,7 @@ KILLED = [
     ("old", "new", "emit", "steps"),
     [(*KILLED[0], [3]), *(pytest.param(*each, None, marks=pytest.mark.long) for each in KILLED)],
 )
+@pytest.mark.slow
 def test_a_kill_at_any_step_loses_nothing(tmp_path, old, new, emit, steps):
     """Steps 1 and 2 end the replay, and 3 and 4 are just before the evolution's commit and just after."""
 
@@ -432,6 +438,7 @@ def test_a_kill_at_any_step_loses_nothing(tmp_path, old, new, emit, steps):
             break
 
 
+@pytest.mark.slow
 def test_steps_with_one_fingerprint_find_their_own_state(job, monkeypatch):
     sums, maxima = plain("'sum' AS f, sum(v) AS x"), plain("'max' AS f, max(v) AS x")
     job.run(f"{sums} UNION ALL {maxima}", to=job.to)
@@ -441,6 +448,7 @@ def test_steps_with_one_fingerprint_find_their_own_state(job, monkeypatch):
     assert job.table() == job.duckdb(swapped)
 
 
+@pytest.mark.slow
 def test_equal_subqueries_can_become_one_cte(job):
     sums = plain("sum(v) AS s")
     job.run(f"SELECT k, b.s FROM ({sums}) a JOIN ({sums}) b USING (k)", to=job.to)

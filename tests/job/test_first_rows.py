@@ -26,6 +26,7 @@ def test_a_csv_sink_gets_the_header_of_the_first_rows(tmp_path):
 
 @pytest.mark.parametrize("first", [[], [{"k": "a", "p": None}]], ids=["empty", "null"])
 @pytest.mark.parametrize("select", every(4, ["p", "sum(p)", "max(p)", "avgMerge(avg)"]))
+@pytest.mark.slow
 def test_a_table_takes_the_type_of_the_first_value(tmp_path, first, select):
     sql = f"SELECT k, {select.replace('Merge(avg)', 'State(p)')} AS avg FROM e" + " GROUP BY k" * ("(" in select)
     for rows in (first, [{"k": "b", "p": 1.5}]):

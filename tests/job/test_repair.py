@@ -42,6 +42,7 @@ REWOUND = {
 
 
 @pytest.mark.parametrize("name", every(4, REWOUND))
+@pytest.mark.slow
 def test_a_rewind_takes_back_all_that_no_result_needs(name, tmp_path):
     sql, oracle_sql, second = REWOUND[name]
     before, after = [at(0, id=0), at(50, id=1), at(70, id=2), STRAY, STRAY], [at(s, id=s) for s in range(61, 200, 5)]
@@ -80,6 +81,7 @@ def test_a_rewind_says_when_the_stray_window_has_been_emitted(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*ubik rewind")
+@pytest.mark.slow
 def test_an_idle_stream_does_not_follow_a_stray_row(tmp_path):
     sql = "SELECT id FROM o ANTI JOIN p ON o.id = p.id AND p.ts BETWEEN o.ts AND o.ts + INTERVAL 10 MINUTE"
     streams = {"o": append(tmp_path / "o", [at(0, id=1), STRAY, STRAY]), "p": append(tmp_path / "p", [at(0, id=0)])}
@@ -107,6 +109,7 @@ def results_within(stream, seconds):
             yield results and rows_of(results.arrow())
 
 
+@pytest.mark.slow
 def test_idle_event_time_advances_and_does_not_jump(tmp_path):
     sql = "SELECT id FROM o ANTI JOIN p ON o.id = p.id AND p.ts BETWEEN o.ts AND o.ts + to_seconds(o.seconds)"
     streams = {

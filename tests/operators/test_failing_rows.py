@@ -152,6 +152,7 @@ def test_many_rows_that_fail_alike_are_not_searched_for_one_by_one(tmp_path):
     assert job.run(on_error="skip").bad_row == len(job.given) == 20_000
 
 
+@pytest.mark.slow
 def test_a_row_that_is_computed_again_is_rejected_once(tmp_path):
     job = FailingJob(tmp_path, CASES["after a changing join"][0], emit="changes", on_error="skip")
     job.run()
@@ -181,6 +182,7 @@ def test_a_row_that_fails_in_passing_stops_nothing(tmp_path, monkeypatch, option
     assert job.result == job.duckdbs(IN_PASSING)
 
 
+@pytest.mark.slow
 def test_a_batch_that_grows_is_read_again_for_wider_types(tmp_path):
     job = FailingJob(tmp_path, IN_PASSING, numbered([0]), numbered([0]), emit="changes", batch_rows=1)
     job.sql = IN_PASSING.replace("a.k,", "a.k, b.w,")

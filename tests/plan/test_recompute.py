@@ -129,6 +129,7 @@ OWN_ORDERS = "FROM orders WHERE orders.customer = customer.id"
         ],
     ),
 )
+@pytest.mark.slow
 def test_names_and_collations_cross_a_subquerys_edge(sql):
     con = oracle()
     for name, rows in SHOP.items():

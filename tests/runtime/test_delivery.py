@@ -24,6 +24,7 @@ def many(tmp_path):
     return ["--from", source, "SELECT id, repeat('x', 200) FROM e", "--checkpoint", str(tmp_path / "job.duckdb")]
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_early_loses_nothing(many):
     with subprocess.Popen([*UBIK, *many], stdout=subprocess.PIPE, env=UNBUFFERED) as process:
         process.stdout.readline()
@@ -31,6 +32,7 @@ def test_a_reader_that_leaves_early_loses_nothing(many):
     assert len(ubik(*many).stdout.splitlines()) == 50_000
 
 
+@pytest.mark.slow
 def test_a_short_write_to_stdout_is_an_error(many, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))

@@ -48,6 +48,7 @@ def test_a_table_has_a_changing_result_with_no_flush(tmp_path):
     job.check(("a", 5), ("b", 2), ("a", 1))
 
 
+@pytest.mark.slow
 def test_early_can_come_and_go(tmp_path):
     job = TableJob(tmp_path, MINUTES, watermark_delay="0s")
     for early in (False, True, False, True):

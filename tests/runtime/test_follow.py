@@ -121,6 +121,7 @@ def test_a_rotated_file_that_is_compressed_is_not_read_twice(tmp_path):
 @pytest.mark.parametrize("follow", [False, True])
 @pytest.mark.parametrize("pattern", ["logs", "logs/e.log"])
 @pytest.mark.parametrize("style", every(3, ["rename", "compress", "delaycompress"]))
+@pytest.mark.slow
 def test_logrotate_loses_and_repeats_nothing(tmp_path, style, pattern, follow):
     (tmp_path / "logs").mkdir()
     log, rng, count = append(tmp_path / "logs/e.log", values(0)), random.Random(style + pattern), 1
@@ -210,6 +211,7 @@ def test_idle_timeout_closes_windows_for_good(tmp_path):
         assert run_rows(TENS, source, checkpoint=job, **closing) == [(10, 1), (20, 1)]
 
 
+@pytest.mark.slow
 def test_close_from_another_thread_ends_a_run(tmp_path):
     stream = ubik_duck.stream(
         TENS, append(tmp_path / "e.ndjson", [at(1), at(11)]), follow=True, to=tmp_path / "out.csv"
@@ -231,6 +233,7 @@ def test_a_slow_consumer_holds_the_reader_back():
 
 
 @pytest.mark.parametrize("number", every(2, [signal.SIGINT, signal.SIGTERM]))
+@pytest.mark.slow
 def test_a_signal_commits_and_does_not_flush(tmp_path, number):
     source, job = append(tmp_path / "e.ndjson", [at(1), at(11)]), tmp_path / "job.duckdb"
     command = [*UBIK, "--from", source, TENS, "--follow", "--checkpoint", job, "--stats"]

@@ -51,6 +51,7 @@ def test_any_query_into_any_local_sink(seed, tmp_path):
 
 
 @pytest.mark.parametrize(("sql", "seed"), every(18, [(sql, seed) for sql in WAITING + KEYED for seed in (1, 2)]))
+@pytest.mark.slow
 def test_into_delta(sql, seed, tmp_path):
     check(sql, sinks.DeltaTable(tmp_path), tmp_path, seed)
 
@@ -73,6 +74,7 @@ def test_into_a_topic_with_keys(sql, seed, tmp_path, cluster):
 
 @pytest.mark.usefixtures("inline_ray")
 @pytest.mark.parametrize("sql", every(9, WAITING + KEYED))
+@pytest.mark.slow
 def test_with_shards(sql, tmp_path):
     sink = sinks.DuckTable(tmp_path)
     sink.options |= {"executor": "ray", "shards": 2}
@@ -80,6 +82,7 @@ def test_with_shards(sql, tmp_path):
 
 
 @pytest.mark.parametrize("sql", every(2, KEYED[:2]))
+@pytest.mark.slow
 def test_updates_into_a_table(sql, tmp_path):
     sink = sinks.DuckTable(tmp_path)
     sink.options["emit"] = "updates"
@@ -163,6 +166,7 @@ def test_nothing_is_cut_from_a_file_that_was_edited(edit, tmp_path):
 
 
 @pytest.mark.parametrize("to", ["{}/out.csv", "parquet://{}/out"])
+@pytest.mark.slow
 def test_a_cut_that_waits_is_proved_again(to, tmp_path, monkeypatch):
     job = Minutes(tmp_path, to=to.format(tmp_path))
     job.run(0, 60)
@@ -188,6 +192,7 @@ def test_totals_are_in_a_file_once_unless_each_run_flushes(flush, lines, tmp_pat
 
 
 @pytest.mark.parametrize("sql", every(3, [BY_MINUTE, UNPAID, TOP_TWO, LAST]))
+@pytest.mark.slow
 def test_runs_and_following_take_turns_on_a_table(sql, tmp_path):
     job = TableJob(tmp_path, sql, watermark_delay="0s")
     job.check(("a", 1), ("b", 2))
@@ -277,6 +282,7 @@ def test_a_last_line_is_taken_once_its_writer_is_done(tmp_path):
 
 
 @pytest.mark.parametrize("on_error", ["fail", "skip"])
+@pytest.mark.slow
 def test_a_window_that_is_partly_read_may_fail(on_error, tmp_path):
     sql = "SELECT (1 / (count(*) - 1))::INT AS n FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)"
     job = Minutes(tmp_path, sql, to=(table := OutTable(tmp_path / "out.duckdb")).to, on_error=on_error)
@@ -286,6 +292,7 @@ def test_a_window_that_is_partly_read_may_fail(on_error, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["parquet", "table"])
+@pytest.mark.slow
 def test_a_provisional_row_that_the_sink_refuses_gives_way_to_a_later_one(kind, tmp_path):
     sink, sql = sinks.DuckTable(tmp_path), MINUTES.replace(" AS n", " AS n, repeat('x', 300 * (n % 2))||'y' AS p")
     if kind == "parquet":
@@ -322,6 +329,7 @@ def test_a_folder_that_is_written_anew_takes_wider_types(tmp_path):
 
 
 @pytest.mark.parametrize("sql", [MINUTES, f"{MINUTES} ORDER BY n, m LIMIT 5"])
+@pytest.mark.slow
 def test_following_a_backfill_keeps_the_windows_that_all_partitions_have_passed(sql, tmp_path):
     (logs := tmp_path / "logs").mkdir()
     for name in "ab":

@@ -15,7 +15,7 @@ from ubik_duck.formats import text
 
 if not importlib.util.find_spec("ray"):
     pytest.skip("needs the ray extra", allow_module_level=True)
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 OPTIONS = {"watermark_delay": "2s", "on_error": "skip", "max_skew": "20s"}
 
 

@@ -78,6 +78,7 @@ JOBS = list(itertools.product(QUERIES, ("table", "file")))
 
 
 @pytest.mark.parametrize(("name", "sink"), every(3, JOBS))
+@pytest.mark.slow
 def test_the_row_is_named_and_then_skipped(tmp_path, offers, name, sink):
     job = RefusedJob(tmp_path, name, sink)
     error = refusal("BAD_ROW", job.stream(on_error="fail").run)
@@ -91,6 +92,7 @@ def test_the_row_is_named_and_then_skipped(tmp_path, offers, name, sink):
 @pytest.mark.parametrize(
     ("name", "sink", "after"), every(16, [(*job, after) for job in JOBS for after in (True, False)])
 )
+@pytest.mark.slow
 def test_a_kill_at_any_commit_loses_and_repeats_nothing(tmp_path, monkeypatch, name, sink, after):
     job, commit, made = RefusedJob(tmp_path, name, sink), Store.commit, []
 

@@ -134,6 +134,7 @@ def test_a_delta_table_gets_a_version_for_roll_rows(tmp_path, server, partition_
     assert len(table.open().file_uris()) == (6 if partition_by else 3)
 
 
+@pytest.mark.slow
 def test_a_delta_table_that_rolls_shows_whole_commits_of_a_changing_result(tmp_path, server):
     table, sql = Delta(tmp_path / "out", server), "SELECT id % 5 AS k, sum(id) AS total FROM e GROUP BY k"
     source = append(tmp_path / "e.ndjson", [{"id": number} for number in range(30)])

@@ -125,6 +125,7 @@ def test_an_actor_is_lost_before_or_after_any_call(tmp_path, monkeypatch, inline
     assert lost
 
 
+@pytest.mark.slow
 def test_a_shard_that_is_always_lost_stops_the_job(job, monkeypatch, inline_ray):
     answer = inline_ray.Actor.on_call
 
@@ -155,6 +156,7 @@ def failing_after_the_shards(monkeypatch, job):
 
 
 @pytest.mark.parametrize("then", every(3, [2, 3, 0]))
+@pytest.mark.slow
 def test_a_commit_that_only_the_shards_have_is_undone(job, monkeypatch, then):
     job.run(2, 100)
     before = query(ubik_duck.connect(), f"FROM ubik_state('{job.checkpoint}')")
@@ -203,6 +205,7 @@ def test_storage_that_a_node_cannot_see_is_refused_before_anything_is_written(jo
     assert [path.name for path in job.folder.iterdir()] == ["e.ndjson"]
 
 
+@pytest.mark.slow
 def test_evolve_adds_an_aggregate(job):
     job.run(3, 100)
     job.sql = TOTALS.replace("count(*) AS n", "count(*) AS n, max(v) AS most")

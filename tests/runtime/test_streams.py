@@ -114,6 +114,7 @@ def test_the_command_does_not_quote_a_bad_stream(argument):
     assert (done.returncode, "USAGE" in done.stderr, "hunter2" in done.stderr) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_the_plugin_takes_streams(streams):
     call = "FROM ubik_stream($sql, streams := {orders: $orders, pay: {source: $pay, schema: 'v DOUBLE'}})"
     rows = ubik_duck.connect().sql(call, params={"sql": PAID, **streams})
@@ -161,6 +162,7 @@ def test_explain_names_each_stream(streams):
 # Checkpoints and rejects
 
 
+@pytest.mark.slow
 def test_each_stream_resumes_where_it_stood(tmp_path):
     job, got = {"checkpoint": tmp_path / "job.duckdb", "watermark_delay": "0s"}, []
     for flush, ordered_at, paid_at in ((False, range(20), [0, 3]), (False, [], [6, 18]), (True, range(20, 30), [21])):
@@ -188,6 +190,7 @@ def test_a_reject_names_its_stream(tmp_path):
 
 
 @pytest.mark.parametrize("seed", every(3, range(3)))
+@pytest.mark.slow
 def test_lateness_does_not_depend_on_how_streams_interleave(seed, tmp_path):
     rng = random.Random(seed)
     seconds = [[i + rng.randrange(8) for i in range(30)] + [900] for _ in range(2)]
@@ -307,6 +310,7 @@ def test_an_idle_stream_stops_holding_the_others_back(tmp_path, run):
         job.close()
 
 
+@pytest.mark.slow
 def test_a_job_flushes_when_all_streams_are_idle(streams, run):
     job = run(PAID, streams, follow=True, idle_timeout="50ms")
     assert job.until(lambda: len(job.rows) == 40) == expected(PAID, streams)

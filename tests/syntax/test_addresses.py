@@ -39,6 +39,7 @@ def test_a_path_is_read_as_duckdb_reads_it(sql):
     assert in_any_order(rows_of(ubik_duck.stream(sql).arrow())) == in_any_order(query(oracle(), sql))
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_source_and_resumes():
     arguments = ["--checkpoint", "job.duckdb", "SELECT v FROM 'Orders/*.ndjson'"]
     assert len(ubik(*arguments).stdout.splitlines()) == 3

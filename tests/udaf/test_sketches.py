@@ -11,6 +11,7 @@ from ubik_duck.udaf import sketches
 LEVELS = [0, 0.001, 0.1, 0.25, 0.5, 0.77, 0.9, 0.99, 1]
 
 
+@pytest.mark.slow
 def test_distinct_counts_are_within_one_percent_and_the_same_on_every_split():
     rows = oracle().sql("SELECT i % 12 AS g, i AS x FROM range(600000) r(i)").to_arrow_table()
     sql = "SELECT approx_count_distinct(x) FROM t GROUP BY g"

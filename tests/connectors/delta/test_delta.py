@@ -215,6 +215,7 @@ VALUES = [
 @pytest.mark.parametrize(
     "values", every(2, [(VALUES,), (["'infinity'::DATE", "'-infinity'::TIMESTAMP", "DATE '12000-01-01'"],)])
 )
+@pytest.mark.slow
 def test_every_value_comes_back_and_is_found_by_its_delete(tmp_path, values):
     columns = ", ".join(f"CASE WHEN max(v) > 0 THEN [{sql}] END[1] AS x{i}" for i, sql in enumerate(values))
     job, con = DeltaJob(tmp_path, f"SELECT count(*) AS n, {columns} FROM e GROUP BY k", emit="changes"), oracle()

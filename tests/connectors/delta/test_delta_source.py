@@ -52,6 +52,7 @@ class Reader:
         pytest.param({"configuration": {"delta.enableChangeDataFeed": "true"}}, marks=long),
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_commit(tmp_path, layout):
     job = Reader(tmp_path)
     job.write(["a", "a", "b c/%41", None], [1, 1, 2, 3], **layout)

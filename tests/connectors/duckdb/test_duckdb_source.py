@@ -53,6 +53,7 @@ def is_locked(path):
 @pytest.mark.parametrize(
     "out", ["shop.duckdb", pytest.param("out.duckdb", marks=long), pytest.param("job.duckdb", marks=long)]
 )
+@pytest.mark.slow
 def test_each_run_gives_what_differs(tmp_path, out):
     job = Reader(tmp_path, out=out)
     assert job.check().rows_in == 3

@@ -27,6 +27,7 @@ MINUTES = "(SELECT TUMBLE(ts, INTERVAL 1 MINUTE) AS w, k, sum(v) AS s FROM e GRO
         ],
     ),
 )
+@pytest.mark.slow
 def test_a_table_is_the_result_after_each_run(tmp_path, sql, emit, small_deliveries):
     job = TableJob(tmp_path, sql, emit=emit, batch_rows=3)
     assert job.run(("a", 1), ("b", 1), (None, 5), ("c", 1)) == job.answer()

@@ -122,6 +122,7 @@ def test_a_folder_is_swapped_under_a_running_job(logs, tmp_path):
 
 
 @pytest.mark.parametrize("rotations", [1, 2])
+@pytest.mark.slow
 def test_a_log_that_repeats_itself(logs, resume, rotations):
     log, times = put(logs / "e.log", [7]), itertools.count()
     os.utime(log, (0, next(times)))

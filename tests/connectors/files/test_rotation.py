@@ -125,6 +125,7 @@ def test_a_file_that_comes_back_is_not_read_again(logs, resume, tmp_path):
 
 @pytest.mark.parametrize("per", every(2, ["source", "file"]))
 @pytest.mark.parametrize("compresses", [False, True])
+@pytest.mark.slow
 def test_copytruncate_between_runs(logs, resume, per, compresses):
     log, count = Path(put(logs / "a.log")), 0
     resume(watermark_per=per)
@@ -153,6 +154,7 @@ def test_a_run_between_the_copy_and_the_truncation(logs, resume, was_read):
 
 
 @pytest.mark.parametrize("compresses", [False, True])
+@pytest.mark.slow
 def test_a_line_that_was_read_but_missed_the_copy(logs, resume, compresses):
     log = Path(put(logs / "a.log", 1))
     resume()

@@ -78,6 +78,7 @@ def test_metadata_stays_with_its_row_among_tombstones_and_bad_rows(cluster, topi
     assert got == [(v, f"k{v}", v) for v in range(2000) if v % 7 != 3 and v % 900 != 800]
 
 
+@pytest.mark.slow
 def test_metadata_of_a_topic_that_was_empty(cluster, topic):
     with ubik_duck.stream("SELECT v, _key FROM e", cluster.url(topic), follow=True) as stream:
         cluster.send(topic, 0, [{"v": 1}], key="k")
@@ -105,12 +106,14 @@ def test_latest_is_where_the_first_run_began(cluster, topic, tmp_path):
     assert run_rows("SELECT v FROM e", cluster.url(topic), **options) == [(2,)]
 
 
+@pytest.mark.slow
 def test_an_empty_topic_waits_and_idle_timeout_frees_empty_partitions(cluster, topic):
     with ubik_duck.stream(MINUTES, cluster.url(topic), follow=True, idle_timeout="500ms") as stream:
         cluster.send(topic, 0, [at(1, v=1), at(61, v=2)])
         assert next(iter(stream)).to_pylist()[0] == {"m": 0, "vs": [1]}
 
 
+@pytest.mark.slow
 def test_a_sink_gets_json_keyed_by_group(cluster, topic):
     sink = cluster.topic()
     cluster.send(topic, 0, [{"k": "a", "v": 1}, {"k": "a", "v": 2}])
@@ -178,6 +181,7 @@ def test_start_at_a_time(cluster, topic):
 
 
 @real
+@pytest.mark.slow
 def test_a_partition_added_later_is_read(cluster, topic):
     cluster.send(topic, 0, [{"v": 1}])
     with ubik_duck.stream("SELECT v FROM e", cluster.url(topic), follow=True) as stream:
@@ -280,6 +284,7 @@ def job(cluster):
 
 
 @real
+@pytest.mark.slow
 def test_a_restored_checkpoint_repeats_nothing(cluster, topic, tmp_path):
     sink, checkpoint = cluster.topic(), tmp_path / "job.duckdb"
 
@@ -326,6 +331,7 @@ def test_a_sink_that_was_deleted_is_refused_and_retention_is_not(cluster, job):
 
 @real
 @pytest.mark.parametrize("version", every(2, [1, 2]))
+@pytest.mark.slow
 def test_headers_give_the_count_once_the_offset_has_expired(cluster, job, version):
     receipts = [job.deliver(0, 2, NEW)]
     SinkDriver(cluster, job.topic).deliver(0, 9, NEW)
@@ -354,6 +360,7 @@ def test_an_open_transaction_does_not_hide_a_delivery(cluster, job):
 
 
 @real
+@pytest.mark.slow
 def test_an_aborted_delivery_does_not_count(cluster, job):
     crashed = kafka.Producer(cluster.settings | {"transactional.id": f"ubik-{job.id}"})
     crashed.init_transactions(30)
@@ -364,6 +371,7 @@ def test_an_aborted_delivery_does_not_count(cluster, job):
 
 
 @real
+@pytest.mark.slow
 def test_a_start_does_not_read_what_the_topic_held_before(cluster, job, monkeypatch):
     cluster.send(job.topic, 0, [{"v": -1}] * 100)
     starts, read_range = [], Clients.read_range

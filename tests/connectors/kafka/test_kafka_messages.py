@@ -120,6 +120,7 @@ def test_the_tombstone_of_a_zero_finds_its_row(cluster, tmp_path):
     "emit, sql",
     every(2, [("changes", "SELECT count(*) AS n FROM e GROUP BY k"), ("updates", "SELECT count(*) AS n FROM e")]),
 )
+@pytest.mark.slow
 def test_changes_with_no_key_stay_in_order(cluster, tmp_path, emit, sql):
     topic, source = cluster.topic(), append(tmp_path / "e.ndjson", [{"k": 1}] * 8)
     config = {"sticky.partitioning.linger.ms": 0}
@@ -154,6 +155,7 @@ def test_a_message_over_the_limit_is_refused(cluster, limit, config):
     assert sorted(row["i"] for _, row in cluster.committed(topic)) == kept
 
 
+@pytest.mark.slow
 def test_a_value_that_avro_cannot_hold_is_refused(cluster):
     pytest.importorskip("fastavro")
     from support.avro import StandIn

@@ -16,7 +16,7 @@ from support.kafka_security import PASSWORD
 from scripts import kafka_broker
 from scripts.loopback import free_port
 
-pytestmark = pytest.mark.xdist_group("kafka_security")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("kafka_security")]
 
 # As in docs/kafka.md.
 ACLS = {

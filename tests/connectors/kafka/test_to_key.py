@@ -32,6 +32,7 @@ def by_duckdb(sql, source):
 
 
 @real
+@pytest.mark.slow
 def test_appended_rows_are_only_keyed_and_the_key_stays(cluster, source, tmp_path):
     topic = cluster.topic()
     options = {"to": cluster.url(topic), "checkpoint": tmp_path / "job.duckdb"}

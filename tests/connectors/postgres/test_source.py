@@ -136,6 +136,7 @@ def test_a_value_that_duckdb_cannot_hold_is_a_bad_row(job):
     job.check("SELECT count(*) FROM t", schema="id DECIMAL(38, 0)")
 
 
+@pytest.mark.slow
 def test_partitions_are_one_table_however_they_change(job):
     sql = "SELECT id, v FROM t"
     job.run_sql("CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id)")
@@ -232,6 +233,7 @@ def test_evolve_reads_a_new_column_for_the_old_rows_too(job, emit):
     job.check("SELECT * FROM t", evolve=True, emit=emit)
 
 
+@pytest.mark.slow
 def test_a_commit_shows_only_whole_transactions(job):
     job.run_sql("CREATE TABLE a (id int PRIMARY KEY, money int); CREATE TABLE b (LIKE a INCLUDING ALL)")
     job.run_sql("INSERT INTO a SELECT n, 10 FROM generate_series(1, 5) n; INSERT INTO b TABLE a")

@@ -23,7 +23,7 @@ from ubik_duck.connectors.s3 import client, object_file, source
 from ubik_duck.connectors.source import ReadContext
 from ubik_duck.formats import text
 
-pytestmark = pytest.mark.xdist_group("s3")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("s3")]
 SQL = "SELECT id FROM e"
 
 

@@ -71,6 +71,7 @@ def test_no_other_error_leaves_an_object_out(memory_s3, ids, monkeypatch, error,
 
 
 @pytest.mark.parametrize("form", every(3, [lines, lambda ids: gzip.compress(lines(ids), mtime=0), as_parquet]))
+@pytest.mark.slow
 def test_an_object_is_known_by_its_bytes(memory_s3, ids, small_ranges, form):
     memory_s3.put("in/a", form(MANY), etag="first-2")
     assert ids() == list(MANY)
@@ -83,6 +84,7 @@ def test_an_object_is_known_by_its_bytes(memory_s3, ids, small_ranges, form):
 
 
 @pytest.mark.parametrize("form", every(2, [lines, as_parquet]))
+@pytest.mark.slow
 def test_an_unfinished_object_goes_on_under_a_new_etag(memory_s3, tmp_path, small_ranges, form):
     options = {"checkpoint": tmp_path / "job.duckdb", "to": str(tmp_path / "out.ndjson")}
     memory_s3.put("in/a", form(MANY), etag="first-2")

@@ -206,6 +206,7 @@ BAD = [
 
 
 @pytest.mark.parametrize(("words", "record", "key"), every(4, BAD))
+@pytest.mark.slow
 def test_a_bad_record_is_explained_and_can_be_skipped(tmp_path, words, record, key):
     source = append(tmp_path / "e.ndjson", [change("c", None, ROW), record])
     options = {"key": key, "schema": {"v": "INTEGER"}, **DEBEZIUM}
