@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from sqlglot import exp
 from sqlglot.optimizer.resolver import Resolver
 from sqlglot.optimizer.scope import Scope as SqlglotScope
@@ -9,7 +11,7 @@ from sqlglot.schema import MappingSchema
 
 from ..duck import datatypes
 from ..duck.datatypes import Type
-from ..duck.quoting import fold
+from ..duck.quoting import fold, unique
 from ..operators.columns import PREFIX
 from . import relations, tree
 from .describe import Describer
@@ -27,6 +29,13 @@ def bound_column(table: str, name: str) -> exp.Column:
     column = tree.column(name, table)
     column.meta["is_bound"] = True
     return column
+
+
+def rebound(expression: Expr, table: Expr, columns: Sequence[str], alias: str) -> Expr:
+    """Return a bound expression of one table, which may rename its `columns`, over their own names under another alias."""
+    renamed = table.alias_column_names
+    own = dict(zip(unique([*renamed, *columns[len(renamed) :]]), columns, strict=True))
+    return tree.rewrite(expression, lambda part: bound_column(alias, own[part.name]) if is_bound(part) else None)
 
 
 def over_from(select: Expr, items: list[Expr]) -> exp.Select:

@@ -11,14 +11,14 @@ import duckdb
 from sqlglot import exp
 
 from ...duck import datatypes
-from ...duck.quoting import all_of, unique
+from ...duck.quoting import all_of
 from ...operators import aging
 from ...operators.columns import NOW, PREFIX, key_names
 from ...operators.timeliness import Timeliness
 from ...syntax import clock, relations, tree, windows
 from ...syntax.bind import Names
 from ...syntax.clauses import can_try, has_collation
-from ...syntax.scope import bound_column, is_bound
+from ...syntax.scope import bound_column, is_bound, rebound
 from ...syntax.tree import Expr
 from .. import exchange
 from ..bounds import inequalities
@@ -109,11 +109,10 @@ def _has_guarded_operand(term: Expr) -> bool:
 
 def _built(table: Expr, terms: Sequence[Expr], inputs: Inputs) -> Aging:
     node, describer, operands = inputs.node(table), inputs.describer, list[Expr]()
-    given, renamed = node.properties, table.alias_column_names
-    own = dict(zip(unique([*renamed, *list(given.by_name)[len(renamed) :]]), given.by_name, strict=True))
+    given = node.properties
 
     def over_input(part: Expr) -> Expr:
-        return tree.rewrite(part, lambda each: bound_column(_AGED, own[each.name]) if is_bound(each) else None)
+        return rebound(part, table, list(given.by_name), _AGED)
 
     def as_key(part: Expr) -> Expr | None:
         if clock.is_read_by(part) or not part.find(exp.Column):

@@ -18,7 +18,7 @@ from ...syntax import calls, clock, oneoff, relations, tree, windows
 from ...syntax.bind import is_own_aggregate
 from ...syntax.clauses import has_collated_table, has_collation, refuse_collation
 from ...syntax.describe import Describer
-from ...syntax.scope import bound_column, is_bound, over_from
+from ...syntax.scope import bound_column, is_bound, over_from, rebound
 from ...syntax.tree import Expr
 from .. import copartition, exchange, lineage
 from ..flow import Flow, Lowering
@@ -205,15 +205,8 @@ def _arranged(
     block = Block.over(node, _KEPT, describer, exp.Select(expressions=items))
     keys: list[tuple[Expr, Column]] = []
     if partitioning and partitioning.keys:
-        own = dict(
-            zip(
-                unique([*table.alias_column_names, *block.columns[len(table.alias_column_names) :]]),
-                block.columns,
-                strict=True,
-            )
-        )
         for written, kind in zip(partitioning.keys.get(number, ()), partitioning.types, strict=False):
-            key = tree.rewrite(written, lambda part: bound_column(_KEPT, own[part.name]) if is_bound(part) else None)
+            key = rebound(written, table, block.columns, _KEPT)
             keys.append(
                 (key, Column("", datatypes.parse(kind), block.lineage(key), label=tree.readable(written, table.alias)))
             )
