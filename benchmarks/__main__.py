@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import compare, costs, data, join, kafka, live, on_ray, postgres, readers, replication, speed, tpc
+from . import compare, costs, data, join, kafka, live, on_ray, postgres, readers, replication, speed, tpc, trickle
 from .nexmark import race
 
 PARTS = {
@@ -19,6 +19,8 @@ PARTS = {
             race.nexmark,
             tpc.tpch,
             tpc.tpcds,
+            trickle.trickle,
+            trickle.revisions,
         ),
     )
 }
@@ -29,7 +31,8 @@ parser.add_argument(
 )
 parser.add_argument("--rows", type=int, help="by default 10 million, and 5 million for nexmark")
 parser.add_argument("--repeats", type=int, default=3)
-parser.add_argument("--queries", nargs="+", metavar="qN", help="of nexmark, tpch or tpcds; by default all")
+parser.add_argument("--queries", nargs="+", metavar="qN", help="of Nexmark or a TPC suite; by default all")
+parser.add_argument("--scale", type=float, default=1, help="of TPC-H, for trickle and revisions")
 nexmark = parser.add_argument_group("nexmark", "What is not measured is shown as it was last measured with these rows.")
 nexmark.add_argument(
     "--engines",

@@ -33,7 +33,7 @@ def tpcds(args):
 
 
 def folder_of(suite, scale):
-    folder = data.CACHE / f"{suite} {scale}"
+    folder = data.CACHE / f"{suite} {scale:g}"
     if not (folder / "queries.json").exists():
         script = Path(__file__).with_name("tpc_data.py")
         subprocess.run([python_with("tpc", *MAKERS), "-I", script, suite, str(scale), folder], check=True)
@@ -78,11 +78,11 @@ def _fed(sql, source, emit):
             seconds += time.perf_counter() - began
             with duckdb.connect(sink) as result:
                 got = result.sql("FROM result").fetchall()
-            assert _is_answer(got, con, sql), f"run {number + 1} under {emit} differs from DuckDB's answer"
+            assert is_answer(got, con, sql), f"run {number + 1} under {emit} differs from DuckDB's answer"
     return full, seconds
 
 
-def _is_answer(got, con, sql):
+def is_answer(got, con, sql):
     """Rows that tie at a LIMIT may be any of those that tie, so then it is enough that the query has them."""
     expected = con.sql(sql).fetchall()
     if len(got) != len(expected):

@@ -13,6 +13,7 @@ from .duck.results import Results
 from .errors import RowFailure, UbikError
 from .options import Ending
 from .runtime.batches import Batch, Batcher
+from .runtime.pacing import Pacer, is_light
 from .runtime.retyping import Replan
 from .runtime.run import Run
 from .runtime.schedule import Pause
@@ -27,12 +28,14 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
     if run.job.emission.restates(run.store.progress):
         run.attempt(lambda sieve: _restate(run, sieve))
         yield from delivery.after_commit()
+    pacer = Pacer()
     with contextlib.closing(Batcher(run)) as batcher:
         while not run.is_over:
             batch = batcher.next_batch()
             try:
-                if batcher.needs_commit(batch):
-                    _commit(run, batch)
+                if batcher.needs_commit(batch) or pacer.may_be_behind:
+                    cause = pacer.cause(more_follows=batcher.has_more_after(batch))
+                    pacer.committed(cause, _commit(run, batch, cause))
             except RowFailure as failure:
                 batcher.hold(batch, failure)
             if batch.ending is Pause.IDLE:
@@ -46,6 +49,7 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
                 batcher.restart(batch.ending)
             if batch.ending is Pause.END:
                 break
+    run.store.use_threads(several=True)
     if options.ending is Ending.FINAL and not run.is_over:
         run.attempt(lambda sieve: _flush(run, sieve, "flush"))
     elif options.ending is Ending.PROVISIONAL and not run.is_over:
@@ -65,16 +69,19 @@ def _restate(run: Run, sieve: Sieve | None) -> None:
         step(run, sieve, Cause.RESTATE, {})
 
 
-def _commit(run: Run, batch: Batch) -> None:
+def _commit(run: Run, batch: Batch, cause: Cause) -> float:
+    """Commit a batch, tell the sources, and return the seconds that it took."""
     began = monotonic()
-    progress = run.attempt(lambda sieve: _write(run, sieve, batch))
+    run.store.use_threads(several=not is_light(batch.rows, run.job.plan.graph, run.store.progress))
+    progress = run.attempt(lambda sieve: _write(run, sieve, batch, cause))
     progress.commit_seconds = monotonic() - began  # the next commit stores it
     for key, share in batch.parts.items():
         run.counters.streams[key].note(progress.streams[key], share.results)
         run.job.inputs[key].source.committed(progress.streams[key].position)
+    return progress.commit_seconds
 
 
-def _write(run: Run, sieve: Sieve | None, batch: Batch) -> Progress:
+def _write(run: Run, sieve: Sieve | None, batch: Batch, cause: Cause) -> Progress:
     """Commit a batch: each stream's position and clock, the state, and the results that they gave."""
     with batch.partials(run.store) as partials, results_commit(run, sieve, parcels=batch.parcels) as progress:
         for key, share in batch.parts.items():
@@ -85,7 +92,7 @@ def _write(run: Run, sieve: Sieve | None, batch: Batch) -> Progress:
                 outbox.append_rejects(run.store, stream.name, share.rejects.rows)
         if any(share.has_state for share in batch.parts.values()):
             progress.batch += 1
-        step(run, sieve, Cause.BATCH, partials)
+        step(run, sieve, cause, partials)
     return progress
 
 

@@ -15,7 +15,7 @@ from .records import Record, fields_of, record_of
 _WAY_OUT = "Run the job as it was, or give this one its own checkpoint."
 _KEYS = (
     *("sql", "sources", "to", "emit", "emit_given", "relation", "aggregates", "tables", "state_ttl", "sink_from"),
-    *("overs_by_time", "shares_ctes", "provisional", "steps", "incomplete", "changes", "to_key"),
+    *("overs_by_time", "shares_ctes", "by_whole_keys", "provisional", "steps", "incomplete", "changes", "to_key"),
 )
 
 
@@ -48,6 +48,7 @@ class Job:
     # How it was planned. A job keeps the plan that its state was made by.
     overs_by_time: bool = True
     shares_ctes: bool = True
+    by_whole_keys: bool = False  # streams are joined in pairs, and a change runs its key or group again, as shards need
     provisional: bool = False  # some run was to end with provisional results
     steps: Steps = field(default_factory=dict)
     incomplete: dict[str, list[str]] = field(default_factory=dict)  # by aggregate, calls that missed some groups' rows

@@ -82,6 +82,13 @@ class Store:
         # State is written often and read seldom, and choosing among these would cost more than they save.
         run(self.con, "SET disabled_compression_methods = 'alp,alprd,bitpacking,chimp,patas,zstd,fsst,dict_fsst'")
         run(self.con, "SET checkpoint_threshold = '4MB'")  # the most log that a restart replays
+        self._threads, self._has_several = value(self.con, "SELECT current_setting('threads')"), True
+
+    def use_threads(self, *, several: bool) -> None:
+        """Choose between all threads and one. Waking the others costs a small statement a third more."""
+        if several != self._has_several:
+            run(self.con, f"SET threads = {self._threads if several else 1}")
+            self._has_several = several
 
     @property
     def exists(self) -> bool:

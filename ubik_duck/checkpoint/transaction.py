@@ -24,6 +24,7 @@ class Cause(enum.Enum):
     """Why the operators are stepped."""
 
     BATCH = enum.auto()  # there are new rows, or a watermark has moved
+    BACKLOG = enum.auto()  # the same, and another batch follows at once, so a result that changes may wait for that
     DRAIN = enum.auto()  # a flush has begun, so no row is to wait for later ones
     FLUSH = enum.auto()  # the run ends: a flush has passed all that was open, or that stays provisional
     RESTATE = enum.auto()  # a new reader wants every group as it stands, and not only the changes
@@ -132,6 +133,8 @@ class Transaction:
         self.value(f"UPDATE {self.table(table)} SET {assignment} WHERE {condition}")
 
     def rewrite(self, table: str, sql: str) -> None:
+        if self.count(table) > _MANY_ROWS:
+            self._store.use_threads(several=True)
         self.progress.state_rows[table] = self.value(f"CREATE OR REPLACE TABLE {self.table(table)} AS {sql}")
 
     def later(self, write: Callable[[], None]) -> None:

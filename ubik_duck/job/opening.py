@@ -157,6 +157,7 @@ class _Resumption:
             spec.record,
             overs_by_time=stored.overs_by_time,
             shares_ctes=shares_ctes,
+            by_whole_keys=stored.by_whole_keys,
             provisional=stored.provisional or spec.record.provisional,
             steps=stored.steps,
             incomplete={} if old else stored.incomplete,

@@ -87,6 +87,7 @@ class JobSpec:
             state_ttl=self.options.state_ttl,
             changes={key: stream.changes for key, stream in self.inputs.items() if stream.changes},
             to_key=tuple(map(fold, self.target.named_key(self.options))) if self.target else (),
+            by_whole_keys=bool(self.options.shard_count),
             provisional=self.ends_provisionally or self.options.early,
         )
 

@@ -31,7 +31,7 @@ class Trigger(enum.Enum):
 class GroupAggregate(Operator):
     """A GROUP BY. Partial states are appended, so a batch costs its own size, and finishing and compaction merge them.
 
-    All groups are in window 0. The cursor has the last batch whose changes were `emitted`.
+    All groups are in window 0. The cursor has the last batch whose changes were `emitted`, and whether it `lags`.
     """
 
     groups: Groups
@@ -40,6 +40,7 @@ class GroupAggregate(Operator):
     can_hold: bool  # no later operator needs its results before a flush
     trigger: Trigger = Trigger.ON_CLOSE
     retracts: bool = False  # it names the groups that it gives again, as changed keys
+    may_lag: bool = False  # within a backlog, as the result is made of its groups alone
     sorted_by: tuple[int, ...] = ()  # keys that come before the others in the order of results
     types: tuple[dict[str, str], ...] = ()  # of each table's partial state, as DuckDB binds `partial`
 
@@ -116,7 +117,11 @@ class GroupAggregate(Operator):
         if self.holds and tx.cause is Cause.FLUSH:  # the whole result is given, so later updates go on from here
             tx.cursor(self.name)["emitted"] = self._batch(tx)
         is_asked = tx.cause in (Cause.FLUSH, Cause.RESTATE) and self.trigger is not Trigger.NEVER
-        is_due = is_asked or (self.trigger is Trigger.ON_CHANGE and partials)
+        cursor = tx.cursor(self.name)
+        has_changes = cursor.pop("lags", 0) or partials or (given.rows and "emitted" not in cursor)
+        is_due = is_asked or (self.trigger is Trigger.ON_CHANGE and has_changes)
+        if is_due and self.may_lag and tx.cause is Cause.BACKLOG:
+            is_due, cursor["lags"] = False, 1
         return Delta(self._changed(tx, self._state(tx, partials)) if is_due else None)
 
     def _drained(self, tx: Transaction, partials: Partials) -> Relation | None:

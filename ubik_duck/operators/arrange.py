@@ -32,7 +32,7 @@ class Arrange(Operator):
     alias: str
     input_key: tuple[tuple[str, StateColumn], ...] | None  # likewise the input's upsert key; None if it only appends
     pruning: Pruning | None = None
-    may_be_split: bool = True  # among shards; not if its reader needs another input whole
+    split_by: int | None = None  # how many parts of the key decide a row's shard, if not all
     is_asked_whole: bool = False
 
     @property
@@ -67,12 +67,9 @@ class Arrange(Operator):
         return KeyedState(tx, self._stored, self._input_key or self._key, is_looked_up=True)
 
     def shard_keys(self) -> dict[str, ShardKey]:
-        given = ShardKey(tuple(f"({sql})::{column.type}" for sql, column in self.key), ident(self.alias))
-        return (
-            ShardKey.of_tables(self.tables(), self._key) | {self.inputs[0]: given}
-            if self.key and self.may_be_split
-            else {}
-        )
+        key = self.key[: self.split_by]
+        given = ShardKey(tuple(f"({sql})::{column.type}" for sql, column in key), ident(self.alias))
+        return ShardKey.of_tables(self.tables(), self._key[: len(key)]) | {self.inputs[0]: given} if key else {}
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
         (given,), state, cursor = inputs, self._state(tx), tx.cursor(self.name)
@@ -121,6 +118,10 @@ class Arrange(Operator):
     def rows_of(self, tx: Transaction, keys: str) -> Relation:
         """Return the stored rows of some keys."""
         return self._given(self._state(tx).matching(keys))
+
+    def keys_under(self, tx: Transaction, keys: str, parts: int) -> str:
+        """Return the stored keys that begin with some of these, which have only so many parts."""
+        return keys if parts == len(self.key) else self._keys_of(self._state(tx).matching(keys, self._key[:parts]))
 
     def all_rows(self, tx: Transaction) -> Relation:
         return self._given(self._state(tx).rows)

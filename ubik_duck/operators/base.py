@@ -82,7 +82,7 @@ class Delta:
     watermark: int | None = None  # no later row will have an earlier event time; None if that has not moved
     replaces: bool = False  # the rows take the place of all that came before
     changed_keys: str | None = None  # a table of upsert keys: `rows` take the place of all that these had
-    deletes: Relation | None = None  # from the last operator only: earlier results that are void
+    deletes: Relation | None = None  # earlier rows that are void, from `Changelog` and `Differences`
 
 
 @dataclass(frozen=True)

@@ -81,11 +81,16 @@ class Changelog(Operator):
 
     def _difference(self, tx: Transaction, state: KeyedState, rows: Relation, changed_keys: str) -> Delta:
         result, keyed = self._result, commas(["*"], (f"#{place + 1}" for place in self.key_places))
-        new, _ = tx.materialize(
+        new, count = tx.materialize(
             f"{self.name}_new", as_rows_of(state.table, rows.query(f"SELECT {keyed} FROM {rows.name}"))
         )
-        old = state.take_out(changed_keys)
-        state.append(f"FROM {new}")
+        before = state.count
+        old = state.take_out(changed_keys) if before else ""
+        replaces_rows = state.count < before
+        if count:
+            state.append(f"FROM {new}")
+        if not replaces_rows:
+            return Delta(Relation().then(self.name, f"SELECT {result} FROM {new}") if count else None)
         net, count = tx.materialize(
             f"{self.name}_net",
             f"""SELECT {result}, sum(weight)::BIGINT AS gain, min(number) AS place

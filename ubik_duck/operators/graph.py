@@ -114,10 +114,13 @@ class Graph:
         found = {name: arrived[name] for name in share.states if name in arrived}
         if found or not share.states or not (rows := inputs[0]):
             return found
-        return {
-            name: f"({sql})" if share.is_read_once else tx.materialize(f"{name}_partial", sql)[0]
-            for name, sql in self.partial_queries(tx, operator, rows).items()
-        }
+        queries = self.partial_queries(tx, operator, rows)
+        if share.is_read_once:
+            return {name: f"({sql})" for name, sql in queries.items()}
+        stored = {name: tx.materialize(f"{name}_partial", sql) for name, sql in queries.items()}
+        return (
+            {name: table for name, (table, _) in stored.items()} if any(count for _, count in stored.values()) else {}
+        )
 
     def partial_queries(self, tx: Transaction, operator: Operator, rows: Relation) -> dict[str, str]:
         states = self._partial_sql[operator.name].states

@@ -153,7 +153,7 @@ class Groups:
         ]
         values, joins = self._values(Scope(steps, f"(SELECT {commas(keys)} FROM {merged[0]})", keys), merged)
         within = ["__p"] if self.keeps_rows else [*self.user_keys, *sets]
-        in_order = f"{_sort_key([*order, *(f'g.{key}' for key in within)])} AS {ORDER}"
+        in_order = f"{sort_key([*order, *(f'g.{key}' for key in within)])} AS {ORDER}"
         in_set = "g.__set" if sets else "0 AS __set"
         selected = commas((f"g.{key}" for key in self.user_keys), [in_set], bounds, [in_order], values)
         return steps.query(f"SELECT {selected} FROM {merged[0]} g{joins}")
@@ -188,7 +188,7 @@ class Groups:
         return values, joins
 
 
-def _sort_key(terms: Sequence[str]) -> str:
+def sort_key(terms: Sequence[str]) -> str:
     """Return one value that sorts as the terms do. DuckDB sorts a plain one three times as fast as a struct."""
     return terms[0] if len(terms) == 1 else f"row({commas(terms) or 0})"
 

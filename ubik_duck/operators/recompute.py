@@ -16,7 +16,8 @@ from .screens import Check, Guard
 class Recompute(Operator):
     """Any query, such as a join whose result changes, for each key that a step touches. That is its upsert key.
 
-    The inputs that have a key all have the same. Any other is read whole, and a change to it touches every key.
+    The inputs that have a key all have the same, but one may add its own row to that, so that a change to a row runs only
+    that row again. An input with no key is read whole, and a change to it touches every key.
     """
 
     sides: tuple[Arrange, ...]
@@ -44,7 +45,9 @@ class Recompute(Operator):
             return Delta()
         keyed, keys = [side for side in self.sides if side.key], "(SELECT 0)"
         if keyed:
-            wanted = [keys for side, keys in touched if side.key] + [side.all_keys(tx) for side in keyed if is_full]
+            lead = max(keyed, key=lambda side: len(side.key))
+            wanted = [lead.keys_under(tx, keys, len(side.key)) for side, keys in touched if side.key]
+            wanted += [side.all_keys(tx) for side in keyed if is_full and len(side.key) == len(lead.key)]
             keys, _ = tx.materialize(f"{self.name}_keys", " UNION ALL ".join(f"FROM {each}" for each in wanted))
         rows = [side.rows_of(tx, keys) if side.key and not is_full else side.all_rows(tx) for side in self.sides]
         return Delta(self.current(tx, rows, partials), changed_keys=keys)
@@ -76,7 +79,7 @@ class Recompute(Operator):
         return f"whenever {' or '.join(whole)} changes" if whole else ""
 
     def facts(self) -> list[tuple[str, str]]:
-        key = next((side.key_text for side in self.sides if side.key), "")
+        key = max(self.sides, key=lambda side: len(side.key)).key_text if self.sides else ""
         again = [f"for each {key} that a batch touches"] * bool(key) + [f"in full {self.full_runs}"] * bool(
             self.full_runs
         )

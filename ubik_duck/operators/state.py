@@ -84,6 +84,10 @@ class KeyedState:
         if cursor["deleted"] > self.count + _DEAD_ROWS:
             self.tx.later(self._compact)
 
+    def delete_keys(self, unwanted: str) -> None:
+        """Delete the rows whose key is in a table."""
+        self.delete(f"EXISTS (FROM {unwanted} w WHERE {same_keys('t', 'w', self.table.key)})")
+
     def replace(self, query: str) -> None:
         """Make a query's rows the only ones."""
         self.tx.rewrite(self.table.name, query)

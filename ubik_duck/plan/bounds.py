@@ -39,7 +39,7 @@ class Bound:
 
 
 class Condition:
-    """A join's condition. Its terms are bound over the FROMs of two blocks, which share no table's name."""
+    """A join's condition. Its terms are bound over the FROMs of some blocks, which share no table's name."""
 
     def __init__(self, terms: Sequence[Expr], sides: Sequence[Block], tables: Sequence[set[str]]) -> None:
         self.terms, self._sides, self._tables = terms, sides, tables
@@ -51,11 +51,11 @@ class Condition:
         return next(sides, None) if can_try(node) else None
 
     def _across(self, first: Expr, second: Expr) -> tuple[Expr, Expr] | None:
-        """Return two expressions with the left side's first, if there is one of each side."""
-        sides = self.side_of(first), self.side_of(second)
-        if sides == (LEFT, RIGHT):
-            return first, second
-        return (second, first) if sides == (RIGHT, LEFT) else None
+        """Return two expressions with the earlier side's first, if they are of two sides."""
+        one, other = self.side_of(first), self.side_of(second)
+        if one is None or other is None or one == other:
+            return None
+        return (first, second) if one < other else (second, first)
 
     def equalities(self) -> dict[Expr, tuple[Expr, Expr]]:
         """Return each term that equates a left key with a right one, with the two keys."""
@@ -71,8 +71,11 @@ class Condition:
         side = self.side_of(node)
         return side is not None and self._type(node) in datatypes.TIMESTAMPS | {"date"}
 
+    def type_of(self, node: Expr) -> datatypes.Type:
+        return self._sides[self.side_of(node) or LEFT].types([node])[0]
+
     def _type(self, node: Expr) -> str:
-        return str(self._sides[self.side_of(node) or LEFT].types([node])[0].id)
+        return str(self.type_of(node).id)
 
     def bounds(self, side_windows: Sequence[Window | None]) -> list[Bound]:
         """Return the time bounds. Equal times count only as windows' bounds: a key such as a birthday comes in no order."""

@@ -1,13 +1,16 @@
-"""Plans the FROM of a SELECT that reads several streams, one join at a time from the left.
+"""Plans the FROM of a SELECT that reads several streams, from the left. Inner joins with no time bound are taken together.
 
 What is left of it is a block over the last join's rows, like any block over a single stream.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from sqlglot import exp
 
@@ -22,10 +25,12 @@ from ..syntax.scope import Owned, bound_column, is_bound
 from ..syntax.tree import Expr
 from .event_time import Timekeeper
 from .inputs import Inputs
-from .join_sides import Input, Sides
+from .join_sides import Fed, Input, Sides
 from .node import Block, Node
-from .rules.join import join_of
+from .rules.inner_join import InnerJoin, keys_among
+from .rules.join import FinalJoin, join_of
 
+F = TypeVar("F", bound=Fed)
 # The sides that a term of ON may filter before the join.
 _FILTERED = {"INNER": (0, 1), "LEFT": (1,), "RIGHT": (0,), "SEMI": (0, 1), "ANTI": (1,), "FULL": ()}
 _CLAUSES = ("where", "group", "having", "qualify", "distinct", "order")
@@ -90,15 +95,17 @@ class _Joiner:
         side = self._side(self._first, self._joins, takes_where=True)
         if not side.node:
             raise NoRule("FROM reads no stream.")
-        for term in list(self.where):
-            if (test := relations.Test.of(term)) and _can_join(test):
-                before, self.where = self.where, [each for each in self.where if each is not term]
-                try:
-                    side = self._tested(side, test)
-                except NoRule:  # it stays a subquery
-                    self.where = before
+        side = self._with_tests(side, lambda test: True)
         if self.where:
             self._select.set("where", exp.Where(this=tree.all_of(self.where)))
+        return side
+
+    def _with_tests(self, side: _Side, is_wanted: Callable[[relations.Test], bool]) -> _Side:
+        """Return a side after some of the WHERE's EXISTS and IN, as joins. One that no rule takes stays a subquery."""
+        for term in list(self.where):
+            if (test := relations.Test.of(term)) and _can_join(test) and is_wanted(test):
+                with self._trying([each for each in self.where if each is not term]):
+                    side = self._tested(side, test)
         return side
 
     def _side(self, first: Expr, written: Sequence[exp.Join], *, takes_where: bool) -> _Side:
@@ -108,14 +115,48 @@ class _Joiner:
             join = later.pop(self._next(side, later))
             is_kept = takes_where and not any(each.side in ("RIGHT", "FULL") for each in later)
             if relations.is_nested_join(join.this):
-                is_inner = _kind(join) == "INNER" and not join.method
-                right = self._side(*relations.sides(join.this), takes_where=is_kept and is_inner)
+                right = self._side(*relations.sides(join.this), takes_where=is_kept and _is_inner(join))
             else:
                 right = self._leaf(join.this)
             self.wanted = [node for node in self.wanted if node is not join]
-            are_streams = side.node and right.node
-            side = self._join(side, right, join, takes_where=is_kept) if are_streams else _with_table(side, right, join)
+            if not (side.node and right.node):
+                side = _with_table(side, right, join)
+                continue
+            where, pair = list(self.where), self._join(side, right, join, takes_where=is_kept)
+            more = list(itertools.takewhile(lambda each: _is_inner(each) and each.this.meta_get("is_input"), later))
+            if _is_inner(join) and _is_unbounded(pair, has_more=bool(more)) and not self._times.context.by_whole_keys:
+                with self._trying(where):
+                    sides = [side, right, *(self._leaf(each.this) for each in more)]
+                    pair, later = self._all_at_once(sides, [join, *more], takes_where=is_kept), later[len(more) :]
+            side = pair
         return side
+
+    @contextlib.contextmanager
+    def _trying(self, where: list[Expr]) -> Iterator[None]:
+        """Go on from a WHERE. If no rule then applies, all is put back as it was."""
+        before, self.where = (self.where, self.wanted), where
+        try:
+            yield
+        except NoRule:
+            self.where, self.wanted = before
+
+    def _all_at_once(self, sides: Sequence[_Side], joins: Sequence[exp.Join], *, takes_where: bool) -> _Side:
+        """Return the inner join of several streams. What is no equality of keys is left to the WHERE."""
+        terms = [term for join in joins for term in tree.conjuncts(join.args.get("on"))]
+        later = [node for node in self.wanted if all(node is not join for join in joins)]
+        self.wanted = [*later, *terms]
+        if takes_where:
+            sides = [self._with_tests(side, functools.partial(_is_filter, side)) for side in sides]
+            terms += _taken(self.where, frozenset[str]().union(*(side.tables for side in sides)))
+        self.wanted, filters = later, [_taken(terms, side.tables) for side in sides]
+        every = self._fed(Fed, "INNER", sides, filters, terms)
+        keys = keys_among(every)
+        rest = [term for term, read in zip(terms, every.condition.terms, strict=True) if read not in keys]
+        if rest and not takes_where:
+            raise NoRule("A join's condition has more than keys, and an outer join follows.")
+        self.where += rest
+        fed = self._fed(Fed, "INNER", sides, filters, [term for term in terms if term not in rest]) if rest else every
+        return self._after(InnerJoin.of(fed), fed, sides)
 
     def _next(self, side: _Side, later: Sequence[exp.Join]) -> int:
         """Return which join comes next: of streams listed with commas, the first that WHERE ties to those so far."""
@@ -170,20 +211,35 @@ class _Joiner:
             filters[1] += _taken(self.where, right.tables)
         if takes_where and kind == "INNER" and not is_asof:
             terms += _taken(self.where, left.tables | right.tables)
+        both = self._fed(Sides, kind, sides, filters, terms, is_asof=is_asof)
+        return self._after(join_of(both, self._times.context), both, sides)
+
+    def _fed(
+        self,
+        make: type[F],
+        kind: str,
+        sides: Sequence[_Side],
+        filters: Sequence[Sequence[Expr]],
+        terms: Sequence[Expr],
+        *,
+        is_asof: bool = False,
+    ) -> F:
+        """Return the inputs of a join, each filtered, and with the columns that are still to be read."""
         nodes = (node for root in (*self.wanted, *self.where, *terms) for node in root.walk())
         used = list(dict.fromkeys(map(_owned, filter(is_bound, nodes))))
-        inputs = [
-            _as_input(side, conditions, used, self._describer) for side, conditions in zip(sides, filters, strict=True)
-        ]
-        read = [left.reading(right.reading(term)) for term in terms]
-        text = f"the {'ASOF ' if is_asof else ''}{kind} JOIN of {commas(sorted(left.tables))} with {commas(sorted(right.tables))}"
-        both, alias = (
-            Sides(kind, inputs, read, text, is_asof=is_asof),
-            f"{PREFIX}join of {commas(sorted(left.tables | right.tables))}",
-        )
-        block = self._times.note(Block.over(join_of(both, self._times.context), alias, self._describer))
-        moved = {owned: both.after(node, alias) for each in inputs for owned, node in each.columns.items()}
-        return _Side(relations.input_of(block.select), (), block.input, _shown(left, right, join), moved)
+        inputs = [_as_input(side, own, used, self._describer) for side, own in zip(sides, filters, strict=True)]
+        for side in reversed(sides):
+            terms = list(map(side.reading, terms))
+        names = " with ".join(commas(sorted(side.tables)) for side in sides)
+        return make(kind, inputs, terms, f"the {'ASOF ' * is_asof}{kind} JOIN of {names}", is_asof=is_asof)
+
+    def _after(self, node: Node, fed: Fed, sides: Sequence[_Side]) -> _Side:
+        """Return the side that a join's node is."""
+        alias = f"{PREFIX}join of {commas(sorted(table for side in sides for table in side.tables))}"
+        block = self._times.note(Block.over(node, alias, self._describer))
+        moved = {owned: fed.after(column, alias) for each in fed.inputs for owned, column in each.columns.items()}
+        shown = frozenset(table for side in fed.shown for table in sides[side].tables)
+        return _Side(relations.input_of(block.select), (), node, shown, moved)
 
 
 def _can_join(test: relations.Test) -> bool:
@@ -199,6 +255,21 @@ def _refers_outside(node: Expr, select: exp.Select) -> bool:
 
 def _kind(join: exp.Join) -> str:
     return "INNER" if join.kind == "CROSS" else join.side or join.kind
+
+
+def _is_inner(join: exp.Join) -> bool:
+    return _kind(join) == "INNER" and not join.method and not join.args.get("nearest")
+
+
+def _is_unbounded(pair: _Side, *, has_more: bool) -> bool:
+    """Return whether a join of two keeps all its rows, and either changes or has more to join."""
+    return has_more and not pair.node.times if isinstance(pair.node, FinalJoin) else True
+
+
+def _is_filter(side: _Side, test: relations.Test) -> bool:
+    """Return whether a test only looks a value of one side up in a set, so that it is best applied before any join."""
+    is_set = not test.query.args.get("where") and not any(map(is_bound, test.query.walk()))
+    return bool(test.value and is_set and _taken([test.value], side.tables))
 
 
 def _shown(left: _Side, right: _Side, join: exp.Join) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""The two inputs of a join: the columns that each is fed as, and expressions over those."""
+"""The inputs of a join: the columns that each is fed as, and expressions over those."""
 
 from __future__ import annotations
 
@@ -38,16 +38,18 @@ class Input:
         return given.arrivals.windowing.window if given.arrivals and given.arrivals.windowing else given.window
 
 
-class Sides:
+class Fed:
+    """The inputs of a join, with the columns that each is fed as."""
+
     def __init__(self, kind: str, inputs: Sequence[Input], terms: Sequence[Expr], text: str, *, is_asof: bool) -> None:
-        """`terms` are those of the condition, over the FROMs of both, and `text` is the join in words."""
+        """`terms` are those of the condition, over the FROMs of all, and `text` is the join in words."""
         require_own_rows(*terms)
         self.kind, self.inputs, self.text, self.is_asof = kind, inputs, text, is_asof
         self.blocks, self.describer = [each.block for each in inputs], inputs[0].block.describer
         self._tables = [{fold(tree.table_name(leaf)) for leaf in relations.leaves(each.select)} for each in self.blocks]
         self.condition = Condition(terms, self.blocks, self._tables)
-        self.shown = (LEFT,) if kind in ("SEMI", "ANTI") else (LEFT, RIGHT)
-        self.fed = [self._fed(side) for side in (LEFT, RIGHT)]
+        self.shown = (LEFT,) if kind in ("SEMI", "ANTI") else tuple(range(len(inputs)))
+        self.fed = [self._fed(side) for side in range(len(inputs))]
 
     def _fed(self, side: int) -> dict[Expr, Column]:
         """Return a side's columns and its keys, so that a row on which a key fails can be set aside.
@@ -57,8 +59,9 @@ class Sides:
         block, used = self.blocks[side], self.inputs[side].columns
         names = {node: f"{table.removeprefix(PREFIX)}.{name}" for (table, name), node in used.items()}
         for number, pair in enumerate(self.condition.equalities().values()):
-            if not has_collation(*pair):
-                names.setdefault(pair[side], f"key {2 * number + side}: {tree.readable(pair[side])}")
+            for place, key in enumerate(pair):
+                if self.condition.side_of(key) == side and not has_collation(*pair):
+                    names.setdefault(key, f"key {2 * number + place}: {tree.readable(key)}")
         return {
             node: Column(name, kind, self.lineage(node), block.bound_of(node))
             for (node, name), kind in zip(names.items(), block.types(list(names)), strict=True)
@@ -66,10 +69,11 @@ class Sides:
         }
 
     def lineage(self, node: Expr) -> Lineage:
-        """Return the lineage that an expression over either FROM, or both, has after the join."""
+        """Return the lineage that an expression over any of the FROMs has after the join."""
 
         def of_column(column: Expr) -> Lineage:
-            side = LEFT if column.text("table") in self._tables[LEFT] else RIGHT
+            owners = (side for side, tables in enumerate(self._tables) if column.text("table") in tables)
+            side = next(owners, RIGHT)
             return Lineage.of(f"side {side}", self.blocks[side].lineage(column), is_strict=True)
 
         return lineage.of_expression(node, of_column, self.describer.ctes)
@@ -85,10 +89,6 @@ class Sides:
         """Return the block that selects a side's fed columns."""
         return self.blocks[side].selecting([tree.named(node, column.name) for node, column in self.fed[side].items()])
 
-    def is_always_there(self, side: int) -> bool:
-        """Return whether each row of the result has one of that side's."""
-        return side not in _MAY_LACK.get(self.kind, ())
-
     def after(self, node: Expr, *tables: str) -> Expr:
         """Return an expression over the fed columns, which are in one table, or in one for each side."""
 
@@ -100,10 +100,18 @@ class Sides:
 
         return tree.rewrite(node, rule)
 
-    def sql(self, *terms: Expr) -> str:
+    def sql(self, *terms: Expr, aliases: Sequence[str] = SIDES) -> str:
         """Return an expression, or all of several conditions, as the operator runs it."""
-        text = self.describer.text(exp.Select(expressions=[self.after(tree.all_of(terms), *SIDES)]))
+        text = self.describer.text(exp.Select(expressions=[self.after(tree.all_of(terms), *aliases)]))
         return text.removeprefix("SELECT ") if text.startswith("SELECT ") else f"({text})"  # it has a WITH
+
+
+class Sides(Fed):
+    """The two inputs of a join of any kind."""
+
+    def is_always_there(self, side: int) -> bool:
+        """Return whether each row of the result has one of that side's."""
+        return side not in _MAY_LACK.get(self.kind, ())
 
     def selected(self) -> list[str]:
         """Return the result's columns and its ORDER: as in a nested loop, the left side's and then the right's."""

@@ -379,6 +379,7 @@ class Context:
     overs_by_time: bool = True  # whether an OVER may go by the event time of a stream's rows
     results_by_time: bool = True  # whether an OVER, or any window, may go by the bounds of a window's results
     ttl_frees_keys: bool = True  # whether state_ttl applies to a deduplication by arrival
+    by_whole_keys: bool = False  # as in a job's record
 
 
 class Reconsider(Exception):

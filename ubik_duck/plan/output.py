@@ -27,6 +27,7 @@ from ..operators.graph import Graph
 from ..operators.limit import Limit
 from ..operators.program import Program
 from ..operators.recompute import Recompute
+from ..operators.totals import Totals
 from ..operators.windows import Window
 from .flow import Flow
 from .names import step_of
@@ -168,7 +169,7 @@ class Plan:
         return replace(self, graph=Graph((*paced, *self._changelog(output))), outputs={**self.outputs, RESULT: output})
 
     def _paced(self, operator: Operator, mode: Mode) -> Operator:
-        if isinstance(operator, Arrange | CurrentRows | Recompute):
+        if isinstance(operator, Arrange | CurrentRows | Recompute | Totals):
             return replace(operator, is_asked_whole=mode.pace is Pace.WHOLE)
         if not isinstance(operator, GroupAggregate):
             return operator
@@ -187,7 +188,7 @@ class Plan:
         if operator.groups.keeps_rows:
             return replace(operator, trigger=Trigger.AT_ONCE, retention=Retention.NONE)
         trigger = Trigger.ON_CLOSE if mode.pace is Pace.FLUSH else Trigger.ON_CHANGE
-        return replace(operator, trigger=trigger, retracts=mode.retracts)
+        return replace(operator, trigger=trigger, retracts=mode.retracts, may_lag=operator is self.aggregate)
 
     def _selected_key(self) -> dict[str, int]:
         """Return the result's column for each part of the key of its open windows that it selects."""

@@ -38,6 +38,7 @@ class Planner:
     ttl: int | None = None  # state_ttl
     overs_by_time: bool = True  # whether an OVER that ascends in time is final
     shares_ctes: bool = True
+    by_whole_keys: bool = False
     steps: Steps = field(default_factory=dict)  # a checkpoint's
     incomplete: Mapping[str, Collection[str]] = field(default_factory=dict)  # by aggregate, calls that some groups lack
     changes: Mapping[str, ChangeFormat] = field(default_factory=dict)  # of the streams for which that is said
@@ -45,7 +46,8 @@ class Planner:
     @staticmethod
     def of(job: Job, query: Query) -> Planner:
         """Return the planner that goes by a job's record."""
-        return Planner(query, job.state_ttl, job.overs_by_time, job.shares_ctes, job.steps, job.incomplete, job.changes)
+        rules = job.state_ttl, job.overs_by_time, job.shares_ctes, job.by_whole_keys
+        return Planner(query, *rules, job.steps, job.incomplete, job.changes)
 
     @staticmethod
     def for_stored(job: Job) -> Planner:
@@ -70,7 +72,11 @@ class Planner:
         changes = {key: self._changes_of(key, types[key]) for key in self.query.streams}
         read = {key: self._read(key, types[key], changes[key]) for key in self.query.streams}
         context = Context(
-            changes=changes, ttl=self.ttl, overs_by_time=self.overs_by_time, results_by_time=self.overs_by_time
+            changes=changes,
+            ttl=self.ttl,
+            overs_by_time=self.overs_by_time,
+            results_by_time=self.overs_by_time,
+            by_whole_keys=self.by_whole_keys,
         )
         with scratch().cursor() as con:
             describer = Describer(con, self.query.sources.ctes)

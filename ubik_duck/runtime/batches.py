@@ -203,6 +203,10 @@ class Batcher:
             and all(reader.has_ended or _is_caught_up(reader.stream.source) for reader in self._readers.values())
         )
 
+    def has_more_after(self, batch: Batch) -> bool:
+        """Return whether a batch was cut for its size, and the next is under way."""
+        return bool(self._scale and self._in_flight) and batch.ending is None and not self._run.stop.is_set()
+
     def needs_commit(self, batch: Batch) -> bool:
         """Return whether a batch is to be committed: it has moved a stream, or the time has moved the result."""
         graph, now = self._job.plan.graph, time.monotonic()

@@ -65,6 +65,7 @@ class Conversion(NamedTuple):
         wanted = ARROW_TYPES.get(self.field.type)
         if self.given:  # other Arrow types, such as a dictionary, would differ from chunk to chunk
             is_usual = cells.type == wanted or (self.given, cells.type) == ("VARCHAR", pa.large_string())
+            is_usual |= pa.types.is_decimal128(cells.type)
             return cells if is_usual and self.given == self.field.type else None
         if cells.type == wanted:
             return cells

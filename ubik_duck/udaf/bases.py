@@ -91,7 +91,8 @@ class SelfMerging(Base):
     def parts(self, feed: Feed) -> list[Part]:
         update = feed.call(self.name, *feed.args, *map(literal, self.parameters))
         alone = feed.alone(feed.args[0]) if self.name in ("sum", "min", "max") else ""
-        return [Part(feed, (Column(update, f"{self.merger or self.name}({{0}})", alone=alone),))]
+        merge = f"{self.merger or self.name}({{0}})"
+        return [Part(feed, (Column(update, merge, alone=alone, is_sum=self.name == "sum"),))]
 
     def value(self, columns: list[list[str]]) -> str:
         return columns[0][0]
@@ -111,7 +112,7 @@ class Mean(Base):
     keeps = "a sum and a count"
 
     def parts(self, feed: Feed) -> list[Part]:
-        total = Column(feed.call("sum", *feed.args), "sum({0})", alone=feed.alone(*feed.args))
+        total = Column(feed.call("sum", *feed.args), "sum({0})", alone=feed.alone(*feed.args), is_sum=True)
         return [Part(feed, (total, counted(feed, 1, *feed.args)))]
 
     def value(self, columns: list[list[str]]) -> str:

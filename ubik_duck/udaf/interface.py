@@ -95,6 +95,7 @@ class Column:
     merge: str = ""
     is_position: bool = False
     alone: str = ""  # the state of a single row, if an expression gives it
+    is_sum: bool = False  # of the rows' `alone`, so that a row can be taken out again if the type is exact
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ class Part:
 def counted(feed: Feed, index: int, *args: str) -> Column:
     """Return the part's column number `index`, which counts the rows in which no argument is NULL."""
     counts = all_of([*feed.conditions, *(f"{arg} IS NOT NULL" for arg in args)])
-    return Column(feed.call("count", *args), f"sum({{{index}}})::BIGINT", alone=f"if({counts}, 1, 0)")
+    return Column(feed.call("count", *args), f"sum({{{index}}})::BIGINT", alone=f"if({counts}, 1, 0)", is_sum=True)
 
 
 def row_count(feed: Feed) -> Part:

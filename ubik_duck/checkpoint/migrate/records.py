@@ -20,7 +20,7 @@ def upgrade(version: int, records: Records, tables: FileTables) -> Records:
     job = _JOB | job
     job |= {"overs_by_time": job["has_final_over"], "shares_ctes": True, "steps": {}, "provisional": False}
     job["changes"] = dict.fromkeys(job["sources"], ("none", ()))  # even if a stream has _op first
-    job["to_key"] = []
+    job |= {"to_key": [], "by_whole_keys": True}
     return Records(job, _progress(version, job, _PROGRESS | progress), list(map(_table, manifest)))
 
 

@@ -33,8 +33,8 @@ class Ledger:
 
     def write(self, job: str, entry: LedgerEntry) -> None:
         con, table = self._con, self._table
-        run(con, f"CREATE TABLE IF NOT EXISTS {table} (job VARCHAR, sink VARCHAR, results BIGINT)")
-        held = column_types(con, table)
+        if not (held := column_types(con, table)):
+            run(con, f"CREATE TABLE {table} (job VARCHAR, sink VARCHAR, results BIGINT)")
         for name, kind in _OPTIONAL_COLUMNS.items():
             if name not in held:
                 run(con, f"ALTER TABLE {table} ADD COLUMN {name} {kind}")

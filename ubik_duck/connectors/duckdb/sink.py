@@ -175,7 +175,8 @@ class DuckTable(MirrorSink):
             columns.refuse_misfits()
             try:
                 with self._transaction():
-                    self._create(commit.delivery)
+                    if not (commit.delivery.first and self._state.entry):
+                        self._create(commit.delivery)
                     yield columns, changes
             except _ROW_ERRORS:
                 columns.require_defaults()

@@ -26,6 +26,7 @@ from ..projection import project
 from ..properties import Column, Key, Upsert
 from ..trends import Trend
 from .arrange import Arrange
+from .totals import Totals, can_total
 
 _BOUNDS = {"__start": "start", "__end": "end"}
 
@@ -90,6 +91,11 @@ class Aggregate(Node):
         merges = not (given.upsert or windowing or grouping.measures.uses_order or own.is_collated)
         if closes or (own.changes and merges):
             return _built(grouping, own, is_stored=True, closes=closes)
+        has_keyed_input = given.upsert and given.upsert.key and not (given.window or own.is_collated)
+        if has_keyed_input and not context.by_whole_keys and can_total(grouping):
+            rest = _built(grouping, own, is_stored=True, closes=False)
+            node = Totals(reads=rest.input.reads, properties=rest.given, grouping=grouping)
+            return replace(rest, input=node)
         input_key = {}
         if own.changes and (not given.upsert or given.upsert.key):
             block, keys = Arrange.under(

@@ -146,7 +146,7 @@ def _built(table: Expr, terms: Sequence[Expr], inputs: Inputs) -> Aging:
         _AGED,
         tuple((bound_column(_AGED, key.name), key) for key in keys),
         bool(given.upsert),
-        may_be_split=False,
+        split_by=0,
         ages_out=bool(expiry),
     )
     properties = Properties(

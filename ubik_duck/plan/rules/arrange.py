@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from ...duck import datatypes
 from ...operators import arrange
 from ...operators.base import Retention
 from ...operators.columns import ORDER, ROW, key_names
+from ...operators.differences import Differences
 from ...syntax import calls, tree
 from ...syntax.clauses import can_try, has_collation, plain_limit, refuse_collation
 from ...syntax.scope import is_bound
@@ -48,7 +50,7 @@ class Arrangement:
     keys: tuple[tuple[Expr, Column], ...]
     is_derived: bool  # the rows have an upsert key, so the operators before have them all as well
     pruning: Pruning | None = None
-    may_be_split: bool = True
+    split_by: int | None = None  # as in the operator
     ages_out: bool = False  # time frees its rows
 
     @property
@@ -61,9 +63,7 @@ class Arrangement:
 
     def lower(self, flow: Flow, lowering: Lowering, kind: Callable[..., arrange.Arrange] = arrange.Arrange) -> Flow:
         types, pruning = flow.types, self.pruning
-        identity = fingerprint(
-            [self.rows], Lineage.of("arrange", *self.upsert.key, *([pruning.lineage] if pruning else []))
-        )
+        own = fingerprint([self.rows], Lineage.of("arrange", *self.upsert.key, *([pruning.lineage] if pruning else [])))
         columns = [
             StateColumn(name, datatypes.as_kept(types[name]), column.lineage.digest, column.label or name)
             for name, column in self.columns.items()
@@ -78,19 +78,54 @@ class Arrangement:
             for stored, (name, lineage) in zip(key_names(len(flow.key)), flow.key.items(), strict=True)
         ]
         operator = kind(
-            name=lowering.names.new("arrange", identity),
+            name=lowering.names.new("arrange", own),
             inputs=(flow.name,),
-            fingerprint=identity,
+            fingerprint=own,
             retention=self.retention,
             columns=tuple(columns),
             key=tuple(keys),
             alias=self.alias,
             input_key=tuple(input_key) if self.is_derived else None,
             pruning=pruning.lower(flow) if pruning else None,
-            may_be_split=self.may_be_split,
+            split_by=self.split_by,
         )
         typed = [(each.name, datatypes.parse(each.type)) for each in (*columns, *(column for _, column in keys))]
         return lowering.flow(operator, typed, flow).keyed(self.upsert.key)
+
+
+def differences(
+    flow: Flow,
+    lowering: Lowering,
+    block: Block,
+    columns: Sequence[Column],
+    *,
+    is_final: bool = False,
+    found_by: int = 0,
+) -> Flow:
+    """Return the flow of the rows that come and go among those that a block has fed, under their `identity`."""
+    parts: list[tuple[Expr, datatypes.Type]] = [(tree.column(name), flow.types[name]) for name in flow.key]
+    parts = parts if block.given.upsert else [(tree.scalar("0"), datatypes.parse("BIGINT"))]
+    keys = [(key, Column("", kind, lineage)) for (key, kind), lineage in zip(parts, identity(block), strict=True)]
+    arrangement = Arrangement(
+        Lineage.of("differences", block.filtered),
+        {column.name: column for column in columns},
+        "__ubik_differing",
+        () if is_final else tuple(keys),
+        bool(block.given.upsert),
+    )
+    return arrangement.lower(
+        replace(flow, key={}), lowering, functools.partial(Differences, is_final=is_final, found_by=found_by)
+    )
+
+
+def identity(block: Block) -> tuple[Lineage, ...]:
+    """Return what tells a block's rows apart among its `differences`: their upsert key, or else their numbers."""
+    return block.given.upsert.key if block.given.upsert else (Lineage.of("number"),)
+
+
+def by_row() -> tuple[Expr, Column]:
+    """Return a part of a key that few rows share."""
+    return tree.scalar(f"hash({ORDER})"), Column("", datatypes.parse("UBIGINT"), Lineage.of("row"), label="row")
 
 
 def key_column(name: str, column: Column) -> StateColumn:

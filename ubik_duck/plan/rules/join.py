@@ -27,13 +27,13 @@ from .. import event_time, exchange
 from ..bounds import Bound
 from ..flow import Flow, Lowering
 from ..guards import guard
-from ..join_sides import Sides
+from ..join_sides import Fed, Sides
 from ..join_times import OutputTimes, SideTime
 from ..lineage import Lineage
 from ..names import fingerprint
 from ..node import Arrivals, Claim, Context, Node, Properties
-from ..properties import Column, Upsert
-from .arrange import Arrangement
+from ..properties import Column
+from .arrange import Arrangement, by_row
 
 
 def join_of(sides: Sides, context: Context) -> Node:
@@ -47,7 +47,7 @@ def join_of(sides: Sides, context: Context) -> Node:
     only_adds_pairs = (
         sides.kind == "INNER" and not sides.is_asof and not any(block.given.changes for block in sides.blocks)
     )
-    return FinalJoin.of(sides, (), ()) if only_adds_pairs else KeyedJoin.of(sides)
+    return FinalJoin.of(sides, (), ()) if only_adds_pairs else KeyedJoin.of(sides, context)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,7 +62,7 @@ class FinalJoin(Node):
         output = OutputTimes(sides, times)
         is_freed = times and not (sides.is_asof and sides.condition.equalities())
         properties = replace(
-            _joined(sides, output.sides_in_window),
+            joined_properties(sides, output.sides_in_window),
             time=output.event_time,
             retention=Retention.WATERMARK if is_freed else Retention.UNBOUNDED,
             arrivals=Arrivals(None, on_workers=False, windowing=output.windowing),
@@ -134,13 +134,17 @@ class FinalJoin(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KeyedJoin(Node):
-    """Any other join. It arranges both inputs by the join's key, and joins each key again that either one touches."""
+    """Any other join. It arranges both inputs by the join's key, and joins each key again that either one touches.
+
+    If every result has a row of one side, the `lead`, a change to that side joins only its own rows again.
+    """
 
     sides: Sides
     arrangements: tuple[Arrangement, ...]
+    lead: int | None
 
     @staticmethod
-    def of(sides: Sides) -> KeyedJoin:
+    def of(sides: Sides, context: Context) -> KeyedJoin:
         def arrangement(side: int) -> Arrangement:
             block, columns = sides.blocks[side], {column.name: column for column in sides.fed[side].values()}
             own = ((pair[side], kind) for *pair, kind in keys)
@@ -148,24 +152,26 @@ class KeyedJoin(Node):
                 (sides.after(key, SIDES[side]), Column("", kind, sides.lineage(key), label=tree.readable(key)))
                 for key, kind in own
             )
-            return Arrangement(block.filtered, columns, SIDES[side], tuple(described), bool(block.given.upsert))
+            key = (*described, by_row()) if side == lead else tuple(described)
+            return Arrangement(block.filtered, columns, SIDES[side], key, bool(block.given.upsert), split_by=len(keys))
 
-        keys = _keys(sides)
+        keys, leads = _keys(sides), sides.shown[:1] if sides.is_asof else sides.shown
+        lead = None if context.by_whole_keys else next(filter(sides.is_always_there, leads), None)
         arrangements = arrangement(LEFT), arrangement(RIGHT)
         properties = replace(
-            _joined(sides, set()),
-            upsert=Upsert(arrangements[LEFT].upsert.key),
+            joined_properties(sides, set()),
+            upsert=arrangements[lead or LEFT].upsert,
             retention=Retention.UNBOUNDED,
             blocking=sides.text,
         )
         reads = tuple(map(sides.feeding, (LEFT, RIGHT)))
-        return KeyedJoin(reads=reads, properties=properties, sides=sides, arrangements=arrangements)
+        return KeyedJoin(reads=reads, properties=properties, sides=sides, arrangements=arrangements, lead=lead)
 
     def lateness(self, later: Timeliness | None) -> Sequence[Timeliness | None]:
         return [None, None]
 
     def lower(self, inputs: Sequence[Flow], lowering: Lowering) -> Flow:
-        sides, key = self.sides, self.arrangements[LEFT].upsert.key
+        sides, key = self.sides, self.arrangements[self.lead or LEFT].upsert.key
         flows = [
             each.lower(flow, lowering)
             for each, flow in zip(self.arrangements, exchange.untimed(self, inputs, lowering), strict=True)
@@ -173,9 +179,9 @@ class KeyedJoin(Node):
         left, right = (flow.name for flow in flows)
         if found := _versions(sides):
             right = found[2].first_arrivals(f"{right} {SIDES[RIGHT]}")
+        owners = sides.shown if self.lead is None else [self.lead]
         keyed = (
-            f"coalesce({commas(f'{SIDES[side]}.{name}' for side in sides.shown)}) AS {name}"
-            for name in key_names(len(key))
+            f"coalesce({commas(f'{SIDES[side]}.{name}' for side in owners)}) AS {name}" for name in key_names(len(key))
         )
         selected, checked = commas(sides.selected(), keyed), guard(sides)
         could_be_final = not sides.is_asof and not any(block.given.changes for block in sides.blocks)
@@ -193,7 +199,7 @@ class KeyedJoin(Node):
         return lowering.flow(operator, lowering.describer.columns(operator.sql), *flows).keyed(key)
 
 
-def _joined(sides: Sides, sides_in_window: set[int]) -> Properties:
+def joined_properties(sides: Fed, sides_in_window: set[int]) -> Properties:
     """Return the properties that every kind of join has."""
     columns = (
         replace(
@@ -258,14 +264,18 @@ def _keys(sides: Sides) -> list[tuple[Expr, Expr, datatypes.Type]]:
     """Return each pair of keys in the type that it is compared in. Leaving one out only joins more rows again."""
     keys = []
     for pair in sides.condition.equalities().values():
-        types = [block.types([key])[0] for block, key in zip(sides.blocks, pair, strict=True)]
-        try:
-            common = datatypes.storable(datatypes.type_of(f"coalesce({commas(map(datatypes.null, types))})"))
-        except duckdb.BinderException:
-            continue
-        if not has_collation(*pair):
+        if (common := common_type(sides, pair)) and not has_collation(*pair):
             left, right = (
-                key if str(kind) == common else tree.cast(key, common) for key, kind in zip(pair, types, strict=True)
+                key if str(sides.condition.type_of(key)) == common else tree.cast(key, common) for key in pair
             )
             keys.append((left, right, datatypes.parse(common)))
     return keys
+
+
+def common_type(sides: Fed, pair: tuple[Expr, Expr]) -> str | None:
+    """Return the type that two keys are compared in, unless one is text that must be read as another type."""
+    nulls = commas(datatypes.null(sides.condition.type_of(key)) for key in pair)
+    try:
+        return datatypes.storable(datatypes.type_of(f"coalesce({nulls})"))
+    except duckdb.BinderException:
+        return None

@@ -26,7 +26,7 @@ from ..inputs import Inputs, visible_columns
 from ..lineage import Lineage
 from ..node import Block, Node, Properties
 from ..properties import Column, Upsert
-from .arrange import Arrangement
+from .arrange import Arrangement, by_row
 from .result import no_columns_yet
 
 _ROWS = f"{PREFIX}recomputed"  # what the SELECT after it calls its rows
@@ -106,7 +106,7 @@ class Recompute(Node):
         reads_clock = clock.is_read_by(self.select)
         is_split = bool(has_keys) and all(has_keys) and not reads_clock
         flows = [
-            replace(each, may_be_split=is_split).lower(flow, lowering)
+            replace(each, split_by=None if is_split else 0).lower(flow, lowering)
             for each, flow in zip(self.arrangements, exchange.untimed(self, inputs, lowering), strict=True)
         ]
         operator = recompute.Recompute(
@@ -211,7 +211,7 @@ def _arranged(
                 (key, Column("", datatypes.parse(kind), block.lineage(key), label=tree.readable(written, table.alias)))
             )
     elif partitioning and number == partitioning.lead:
-        keys = [(tree.scalar(f"hash({ORDER})"), Column("", datatypes.parse("UBIGINT"), Lineage.of("row"), label="row"))]
+        keys = [by_row()]
     return block, Arrangement(given.rows, given.by_name, _KEPT, tuple(keys), bool(given.upsert))
 
 

@@ -1,0 +1,93 @@
+"""Counts and exact sums over rows that change."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..checkpoint.manifest import StateColumn, StateTable
+from ..checkpoint.transaction import Cause, Transaction
+from ..duck.quoting import commas, group_by
+from .base import Delta, Operator, Partials, Relation
+from .columns import ORDER, key_names
+from .groups import sort_key
+from .state import KeyedState
+
+ROWS = "__t0"  # a group's number of rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Totals(Operator):
+    """A GROUP BY that adds the rows that come to their groups, and subtracts those that go. It reads `Differences`.
+
+    Only sums that are exact are kept so, as any other would drift. A group is dropped with its last row.
+    """
+
+    keys: tuple[StateColumn, ...]  # columns of the input
+    totals: tuple[tuple[str, StateColumn], ...]  # each as an aggregate over the input, ROWS first
+    results: tuple[str, ...]  # each call's, as SQL over the totals
+    text: str  # the calls, in words
+    is_asked_whole: bool = False
+
+    @property
+    def is_derived(self) -> bool:
+        return True
+
+    def tables(self) -> list[StateTable]:
+        return [self._stored]
+
+    @functools.cached_property
+    def _stored(self) -> StateTable:
+        columns = (*self.keys, *(column for _, column in self.totals))
+        return StateTable(f"{self.name}_groups", self.name, ("totals",), columns, tuple(key.name for key in self.keys))
+
+    def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
+        (given,), key, cursor = inputs, self._stored.key, tx.cursor(self.name)
+        if self.is_asked_whole:
+            return Delta()
+        state = KeyedState(tx, self._stored, key, is_looked_up=True)
+        # With no keys there is a row even for no input.
+        gives_all, cursor["started"] = tx.cause is Cause.RESTATE or not (key or "started" in cursor), 1
+        signed = ((given.rows, ""), (given.deletes, "-"))
+        changes = [f"({rows.query(self._summed(sign))})" for rows, sign in signed if rows]
+        if not (changes or gives_all):
+            return Delta()
+        sums = (f"coalesce(sum({column.name}), 0) AS {column.name}" for _, column in self.totals)
+        after, _ = tx.materialize(
+            f"{self.name}_after",
+            f"""WITH change AS MATERIALIZED ({" UNION ALL ".join(changes) or f"FROM {state.rows} LIMIT 0"})
+            SELECT {commas(key, sums)}
+            FROM (FROM change UNION ALL FROM {state.rows if gives_all or not key else state.matching("change")})
+            {group_by(key)}""",
+        )
+        state.delete_keys(after)
+        state.append(f"FROM {after} WHERE {ROWS} > 0")
+        named = commas(map("{} AS {}".format, key, key_names(len(key))))
+        return Delta(
+            Relation().then(self.name, self.finished(after)), changed_keys=f"(SELECT {named or 0} FROM {after})"
+        )
+
+    def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
+        return inputs[0] and inputs[0].then(self.name, self.whole_sql)
+
+    @property
+    def whole_sql(self) -> str:
+        return self.finished(f"({self._summed()})")
+
+    def _summed(self, sign: str = "") -> str:
+        totals = (f"{sign}{sql} AS {column.name}" for sql, column in self.totals)
+        return f"SELECT {commas(self._stored.key, totals)} FROM {self.inputs[0]}{group_by(self._stored.key)}"
+
+    def finished(self, groups: str) -> str:
+        """Return the results of some groups' totals, in the columns that any aggregate gives."""
+        key = self._stored.key
+        results = (f"{sql} AS __v{number}" for number, sql in enumerate(self.results))
+        selected = commas(key, ["0 AS __set", f"{sort_key(key)} AS {ORDER}"], results)
+        return f"SELECT {selected} FROM {groups}" + (f" WHERE {ROWS} > 0" if key else "")
+
+    def facts(self) -> list[tuple[str, str]]:
+        return [(self.name, f"changing; adds each change to its group's {self.text}, and reads no other row")]
+
+    def statements(self) -> list[tuple[str, str]]:
+        return [(self.name, self.whole_sql)]
