@@ -49,7 +49,7 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
                 batcher.restart(batch.ending)
             if batch.ending is Pause.END:
                 break
-    run.store.use_threads(several=True)
+    run.store.resources.use_threads(several=True)
     if options.ending is Ending.FINAL and not run.is_over:
         run.attempt(lambda sieve: _flush(run, sieve, "flush"))
     elif options.ending is Ending.PROVISIONAL and not run.is_over:
@@ -72,9 +72,11 @@ def _restate(run: Run, sieve: Sieve | None) -> None:
 def _commit(run: Run, batch: Batch, cause: Cause) -> float:
     """Commit a batch, tell the sources, and return the seconds that it took."""
     began = monotonic()
-    run.store.use_threads(several=not is_light(batch.rows, run.job.plan.graph, run.store.progress))
+    run.store.resources.use_threads(several=not is_light(batch.rows, run.job.plan.graph, run.store.progress))
     progress = run.attempt(lambda sieve: _write(run, sieve, batch, cause))
     progress.commit_seconds = monotonic() - began  # the next commit stores it
+    if batch.ending is None and batch.is_large and run.store.path:
+        run.store.resources.trim_cache()
     for key, share in batch.parts.items():
         run.counters.streams[key].note(progress.streams[key], share.results)
         run.job.inputs[key].source.committed(progress.streams[key].position)

@@ -18,9 +18,12 @@ FLINK_CHECK_ROWS = 200_000
 
 
 def nexmark(args):
-    for engine in args.engines:
-        runs = {"ubik-duck": _ours, "duckdb": _one_shot}.get(engine, _flink)
-        for name, timing in runs(engine, args.queries or list(QUERIES), args.rows, args.repeats):
+    """The engines take turns, a query at a time."""
+    names = args.queries or list(QUERIES)
+    ways = {"ubik-duck": _ours, "duckdb": _one_shot}
+    runs = [ways.get(engine, _flink)(engine, names, args.rows, args.repeats) for engine in args.engines]
+    for turn in zip(*runs, strict=True):
+        for engine, (name, timing) in zip(args.engines, turn, strict=True):
             timings.save(args.rows, engine, name, timing)
             print(engine, name, timing, file=sys.stderr, flush=True)
     timings.print_table(args.rows, QUERIES)

@@ -27,6 +27,7 @@ from .lock import Lock, is_held, locked, while_readers_leave
 from .manifest import Manifest, StateTable
 from .progress import Progress
 from .records import FORMAT_VERSION, FileTables, Records, Upgrade, require_known, unreadable
+from .resources import Resources
 
 DATABASE = "checkpoint_file"
 SCHEMA = f"{DATABASE}.ubik"
@@ -66,7 +67,6 @@ class Store:
     def __init__(self, path: str | None, options: Options) -> None:
         self.path = path and os.path.realpath(path)
         self.version = FORMAT_VERSION
-        self.is_limited = bool(options.memory_limit)
         self._journal = Journal()
         self._lock: Lock | None = None
         self._cleanup = contextlib.ExitStack()
@@ -76,19 +76,10 @@ class Store:
         self.shards_folder = f"{self.path or spill}.shards"
         with reported_as("USAGE", "Check memory_limit and threads."):
             self.con = open_connection(memory_limit=options.memory_limit, threads=options.threads, temp_directory=spill)
-        if options.memory_limit:  # DuckDB's allocator and its unmanaged buffers take about an eighth more
-            limit = value(self.con, "SELECT parse_formatted_bytes(current_setting('memory_limit'))")
-            run(self.con, f"SET memory_limit = '{limit * 7 // 8}B'")
+        self.resources = Resources(self.con, is_limited=bool(options.memory_limit))
         # State is written often and read seldom, and choosing among these would cost more than they save.
         run(self.con, "SET disabled_compression_methods = 'alp,alprd,bitpacking,chimp,patas,zstd,fsst,dict_fsst'")
         run(self.con, "SET checkpoint_threshold = '4MB'")  # the most log that a restart replays
-        self._threads, self._has_several = value(self.con, "SELECT current_setting('threads')"), True
-
-    def use_threads(self, *, several: bool) -> None:
-        """Choose between all threads and one. Waking the others costs a small statement a third more."""
-        if several != self._has_several:
-            run(self.con, f"SET threads = {self._threads if several else 1}")
-            self._has_several = several
 
     @property
     def exists(self) -> bool:
@@ -174,7 +165,7 @@ class Store:
     def last_commit(self) -> Iterator[Store]:
         """Yield the checkpoint as it stands, whatever is committed meanwhile. Any thread may call this."""
         other = self.beside()
-        with other.con:
+        with other.con, self.resources.reading():
             run(other.con, "BEGIN")
             other._views = {}
             other._load(other._stored_records(has_journal=True))

@@ -110,7 +110,9 @@ class Transaction:
 
     def for_lists(self, sql: str, longest: int) -> str | None:
         """Return a query for the same rows a few at a time, if a list for each could break the memory limit."""
-        if not self._store.is_limited or longest <= LONG_LIST or "COLLATE" in sql.upper():  # which Arrow would lose
+        if (
+            not self._store.resources.is_limited or longest <= LONG_LIST or "COLLATE" in sql.upper()
+        ):  # which Arrow would lose
             return None
         rows = self._store.con.sql(sql)
         columns = zip(map(ident, rows.columns), rows.types, strict=True)
@@ -134,7 +136,7 @@ class Transaction:
 
     def rewrite(self, table: str, sql: str) -> None:
         if self.count(table) > _MANY_ROWS:
-            self._store.use_threads(several=True)
+            self._store.resources.use_threads(several=True)
         self.progress.state_rows[table] = self.value(f"CREATE OR REPLACE TABLE {self.table(table)} AS {sql}")
 
     def later(self, write: Callable[[], None]) -> None:

@@ -27,7 +27,7 @@ from .worker import ChunkResult, Worker
 _COMMIT_SECONDS = 1.0  # while there is a backlog; sources that have caught up are committed at once
 _COMMIT_BYTES = 32 * 2**20
 _TICK_SECONDS = 0.5  # between two looks at whether rows have aged
-_COSTLY = 4  # so many times both, where a commit retracts by key or has to go round the shards
+_RETRACTING, _SHARDED = 2, 4  # so many times both, where a commit retracts by key, or has to go round the shards
 
 
 @dataclass
@@ -102,6 +102,10 @@ class Batch:
         if self.failed_at is not None:
             return self.rows > 2 * self.failed_at
         return not scale or self.size > scale * _COMMIT_BYTES or time.monotonic() - self.began > scale * _COMMIT_SECONDS
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > _COMMIT_BYTES // 4
 
     @property
     def _with_rows(self) -> list[BatchPart]:
@@ -266,8 +270,9 @@ class Batcher:
         job = self._job
         if job.plan.limit is not None or any(stream.options.batch_rows for stream in job.inputs.values()):
             return 0
-        is_costly = job.result.retracts or self._run.store.sharded_tables
-        return _COSTLY if is_costly and not job.options.memory_limit else 1
+        if job.options.memory_limit:
+            return 1
+        return _SHARDED if self._run.store.sharded_tables else _RETRACTING if job.result.retracts else 1
 
     def _replan_for_tables(self) -> Replan | None:
         job = self._job
