@@ -32,7 +32,7 @@ crashes: .venv/.dev
 	cd tests && ../$(BIN)/python -m crash && ../$(BIN)/python -m crash.rotating && PYTHONPATH=.. ../$(BIN)/python -m crash.on_kafka
 	cd tests && PYTHONPATH=.. ../$(BIN)/python -m crash.joining && PYTHONPATH=.. ../$(BIN)/python -m crash.on_servers
 	cd tests && PYTHONPATH=.. ../$(BIN)/python -m crash.provisional && PYTHONPATH=.. ../$(BIN)/python -m crash.on_ray
-	cd tests && PYTHONPATH=.. ../$(BIN)/python -m crash.from_postgres
+	cd tests && PYTHONPATH=.. ../$(BIN)/python -m crash.from_postgres && PYTHONPATH=.. ../$(BIN)/python -m crash.script
 	cd tests && PYTHONPATH=.. ../$(BIN)/python -m crash.power  # needs root and loop devices
 
 # Needs clang with libFuzzer. What it learns is kept in .cache/fuzz, and an input that fails is saved beside that.

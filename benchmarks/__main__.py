@@ -2,7 +2,22 @@
 
 import argparse
 
-from . import compare, costs, data, join, kafka, live, on_ray, postgres, readers, replication, speed, tpc, trickle
+from . import (
+    compare,
+    costs,
+    data,
+    join,
+    kafka,
+    live,
+    on_ray,
+    postgres,
+    readers,
+    replication,
+    script,
+    speed,
+    tpc,
+    trickle,
+)
 from .nexmark import race
 
 PARTS = {
@@ -17,6 +32,7 @@ PARTS = {
             replication.replication,
             readers.readers,
             race.nexmark,
+            script.script,
             tpc.tpch,
             tpc.tpcds,
             trickle.trickle,

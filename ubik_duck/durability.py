@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from .duck import catalog
-from .errors import UbikError, unsupported
+from .errors import UbikError, placed, unsupported, within
 from .operators.window_aggregate import WindowAggregate
 from .plan.output import Plan
 from .syntax import calls, clock, tree
 from .syntax.parse import expression
+from .syntax.script import place_of
 from .syntax.tree import Expr
 from .udaf import registry
 
@@ -23,12 +24,12 @@ _CHANGES = "Use emit='changes', which retracts the rows that no longer hold."
 def check_aggregates(query: Expr) -> None:
     """Refuse an aggregate that is not durable, wherever in the query it is."""
     for call in query.find_all(tree.Call):
-        if chain := calls.chain_of(call):
-            chain.require_durable()
-        if call.args.get("export_state"):
-            raise unsupported(
-                "EXPORT_STATE gives a state of DuckDB's own, which cannot be stored.", "Use the State suffix."
-            )
+        with within(place_of(call)):
+            if chain := calls.chain_of(call):
+                chain.require_durable()
+            if call.args.get("export_state"):
+                message = "EXPORT_STATE gives a state of DuckDB's own, which cannot be stored."
+                raise unsupported(message, "Use the State suffix.")
 
 
 def check_overlap(plan: Plan) -> None:
@@ -39,7 +40,10 @@ def check_overlap(plan: Plan) -> None:
             continue
         if name := next((call.name for call in each.groups.measures if call.aggregate.order_dependent), None):
             raise unsupported(
-                f"{name} is order-dependent, which HOP windows do not support. Use TUMBLE or a plain GROUP BY.",
+                placed(
+                    each.place,
+                    f"{name} is order-dependent, which HOP windows do not support. Use TUMBLE or a plain GROUP BY.",
+                ),
                 "Or give the call its own order, as in first(x ORDER BY ts).",
             )
 
@@ -50,7 +54,7 @@ def check_determinism(query: Expr, columns: set[str]) -> None:
         if not clock.is_in_condition(node) and (name := _differs(node, columns)):
             raise UbikError(
                 "DETERMINISM_NOT_SUPPORTED",
-                f"{name} would give another result when rows are replayed after a crash.",
+                placed(place_of(node), f"{name} would give another result when rows are replayed after a crash."),
                 "Use a value from the rows or a literal, or run without a checkpoint. "
                 "A condition may have the clock itself, as in WHERE ts > now() - INTERVAL 1 DAY.",
             )

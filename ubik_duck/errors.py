@@ -77,6 +77,24 @@ def reported_as(code: str, hint: str = "") -> Iterator[None]:
 
 
 @contextmanager
+def within(place: str) -> Iterator[None]:
+    """Name a part of the job in an error, such as "the stream orders", unless that is empty. The outermost name stays."""
+    try:
+        yield
+    except UbikError as error:
+        if not place:
+            raise
+        kind = RowFailure if isinstance(error, RowFailure) else UbikError
+        named = kind(error.code, placed(place, bare := getattr(error, "bare", error.message)), error.hint)
+        named.__dict__["bare"] = bare
+        raise named from error
+
+
+def placed(place: str, message: str) -> str:
+    return f"In {place}: {message}" if place else message
+
+
+@contextmanager
 def row_failures() -> Iterator[None]:
     """Turn the errors that DuckDB raises for values into a `RowFailure`. Any other passes."""
     try:

@@ -232,6 +232,7 @@ class Options:
 
     checkpoint: str | None = _option(_database, "a DuckDB file that the first run creates and later runs resume")
     evolve: bool = _option(_flag, "let the checkpoint take a changed job, and keep the state that still applies", False)
+    from_now: bool = _option(_flag, "with evolve, a script's new steps take only the rows from here on", False)
     to: str | None = _option(
         _path,
         "a sink: out.ndjson, out.csv, or a parquet://, delta://, duckdb://, postgresql:// or kafka:// address",
@@ -317,6 +318,9 @@ OF_A_STREAM = (
 )  # fmt: skip
 
 
+OF_A_COPY = ("emit", "partition_by", "to_key", "roll_rows", "roll_age", "escape_formulas")
+
+
 def parse_options(given: Mapping[str, Any]) -> Options:
     return Options(**_checked(given, DECLARED))
 
@@ -327,6 +331,15 @@ def parse_stream_options(given: Mapping[str, Any]) -> dict[str, Any]:
         hint = f"Give it to the job. A stream's own options are {', '.join(OF_A_STREAM)}."
         raise UbikError("USAGE", f"{others[0]} is an option of the whole job.", hint)
     return _checked(given, OF_A_STREAM)
+
+
+def for_copy(job: Options, to: str, given: Mapping[str, Any]) -> Options:
+    """Return the options of a script's copy. Of the job's, those that describe a result are for its own alone."""
+    if others := [name for name in given if name in DECLARED and name not in OF_A_COPY]:
+        hint = f"Give it to the job. A copy's own options are {', '.join(OF_A_COPY)}."
+        raise UbikError("USAGE", f"{others[0]} is an option of the whole job.", hint)
+    unset: dict[str, Any] = dict.fromkeys(("emit", "partition_by", "to_key"))
+    return dataclasses.replace(job, **unset | _checked(given, OF_A_COPY) | _checked({"to": to}, ["to"]))
 
 
 def require_known(name: str, known: Collection[str]) -> None:

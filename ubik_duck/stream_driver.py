@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Generator
 from time import monotonic
 
-from .checkpoint import outbox, provisional
+from .checkpoint import rejects
 from .checkpoint.progress import Progress
-from .checkpoint.transaction import Cause, Transaction
+from .checkpoint.transaction import Cause
 from .duck.results import Results
 from .errors import RowFailure, UbikError
 from .options import Ending
@@ -18,15 +18,15 @@ from .runtime.retyping import Replan
 from .runtime.run import Run
 from .runtime.schedule import Pause
 from .runtime.sieve import Sieve
-from .runtime.stepping import results_commit, step
+from .runtime.stepping import restate, results_commit, step
 
 
 def drive(run: Run) -> Generator[Results | None, None, None]:
     """Run a job. It yields results once they are in the sink, and None after each batch, which may be empty."""
     options, delivery = run.job.options, run.delivery
     yield from delivery.start()
-    if run.job.emission.restates(run.store.progress):
-        run.attempt(lambda sieve: _restate(run, sieve))
+    if restated := [each for each in run.job.emissions.values() if each.restates(run.store.progress)]:
+        run.attempt(lambda sieve: restate(run, sieve, restated))
         yield from delivery.after_commit()
     pacer = Pacer()
     with contextlib.closing(Batcher(run)) as batcher:
@@ -58,17 +58,6 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
     yield None
 
 
-def _restate(run: Run, sieve: Sieve | None) -> None:
-    """Emit the whole result. For a job that turns to changes, that takes the place of all that it gave before."""
-    turns = run.job.emission.turns_to_changes  # and then the open results stay until the next commit
-    with results_commit(run, sieve, Ending.PROVISIONAL if turns else None) as progress:
-        if turns:
-            progress.replaces_from = progress.produced
-            provisional.forget(Transaction(run.store))
-            run.store.record_emit("changes")
-        step(run, sieve, Cause.RESTATE, {})
-
-
 def _commit(run: Run, batch: Batch, cause: Cause) -> float:
     """Commit a batch, tell the sources, and return the seconds that it took."""
     began = monotonic()
@@ -91,7 +80,7 @@ def _write(run: Run, sieve: Sieve | None, batch: Batch, cause: Cause) -> Progres
             share.add_to(stream)
             stream.backlog = source.remaining(stream.position) if source.is_remote else None
             if share.rejects:
-                outbox.append_rejects(run.store, stream.name, share.rejects.rows)
+                rejects.append(run.store, stream.name, share.rejects.rows)
         if any(share.has_state for share in batch.parts.values()):
             progress.batch += 1
         step(run, sieve, cause, partials)

@@ -101,7 +101,9 @@ def test_every_operator_has_a_fixture(tmp_path, monkeypatch):
         for each in pkgutil.iter_modules(operators.__path__, f"{operators.__name__}.")
     )
     kinds = {kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)}
-    assert {kind for kind in kinds if issubclass(kind, Operator)} - planned == set()
+    assert {kind for kind in kinds if issubclass(kind, Operator)} - planned == {
+        operators.sharing.Stored
+    }  # only evolve uses it
 
 
 @pytest.mark.parametrize("version", every(3, VERSIONS))

@@ -25,4 +25,4 @@ def test_only_the_planner_knows_sqlglot_and_one_module_reads_duckdbs_tree():
         "plan",
         "checkpoint",
     }
-    assert [name for name, text in texts.items() if "json_serialize_sql" in text] == ["syntax/parse.py"]
+    assert [name for name, text in texts.items() if "json_serialize_sql" in text] == ["syntax/serialized.py"]

@@ -213,7 +213,7 @@ def _reporting_stats(planned: Stream, seconds: float | None) -> Iterator[None]:
 def _print_results(planned: Stream, output: str, *, escape_formulas: bool | None) -> None:
     job = planned._job
     will_end = all(source.finite for source in job.sources) and not job.options.follow
-    if job.target:
+    if job.options.to or not job.own:
         planned.run()
     elif output == "csv":
         _print_csv(planned, escape_formulas=escape_formulas)
@@ -234,7 +234,7 @@ def _print_csv(planned: Stream, *, escape_formulas: bool | None) -> None:
             _write(header + results.csv(escape_formulas=escape_formulas))
             has_header = True
     if not has_header:
-        _write(planned._job.emission.heading.csv_header(escape_formulas=escape_formulas))
+        _write(planned._job.heading.csv_header(escape_formulas=escape_formulas))
 
 
 class _Signals:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import collections
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from .. import native
 from ..duck.quoting import commas
 from ..formats.scanner import Scanner, Unscannable
 from ..job import evolution
+from ..job.emission import Emission
 from ..job.inputs import Input
 from ..job.plan import JobPlan
 from ..operators.base import Operator, Retention
 from ..options import Ending
-from ..plan.output import Amendment
+from ..plan.output import Amendment, Plan
 from ..runtime.shards.placement import Placement
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -40,27 +42,50 @@ def facts(job: JobPlan) -> list[tuple[str, str]]:
         *(("source", _of(stream, stream.source.name)) for stream, _ in streams),
         *(("reads", _of(stream, _columns(program.columns.items()))) for stream, program in streams),
         *(("reader", _of(stream, _reader(job, stream))) for stream, _ in streams),
-        ("operators", " -> ".join(operator.name for operator in plan.graph.operators)),
-        ("window", plan.window.text if plan.window else "none"),
+        *(_statements(plan) if plan.is_script else _operators(plan)),
         *(("watermark", _of(stream, _behind(stream.delay))) for stream in _timed(job)),
         *(fact for operator in working for fact in operator.facts()),
         ("state", _state(job, working)),
         *_shards(job),
-        ("emits", _emits(job)),
-        *_open_results(job),
-        ("result", _columns(zip(job.result.names, job.result.types, strict=True))),
+        *(("table", f"{name}: {_columns(table.properties.typed)}") for name, table in plan.tables.items()),
+        *(fact for emission in job.emissions.values() for fact in _output(job, emission)),
         ("checkpoint", job.options.checkpoint or "none"),
-        ("to", job.target.name if job.target else "the caller"),
         *(("evolve", line) for line in (evolution.describe(job, change) if change else ())),
     ]
     return [(name, _escaped(text)) for name, text in rows]
+
+
+def _operators(plan: Plan) -> list[tuple[str, str]]:
+    names = " -> ".join(operator.name for operator in plan.graph.operators)
+    return [("operators", names), ("window", plan.window.text if plan.window else "none")]
+
+
+def _statements(plan: Plan) -> Iterator[tuple[str, str]]:
+    """Yield each statement's operators, with the results that share them."""
+    graph, users = plan.graph, collections.defaultdict[str, list[str]](list)
+    for end in (*(each.operator for each in plan.tables.values()), *(each.operator for each in plan.outputs.values())):
+        for place in dict.fromkeys(operator.place for operator in graph.up_to(end).operators):
+            users[place].append(graph.named(end).place)
+    for place in filter(None, users):
+        shared = f"; shared by {commas(users[place])}" if len(users[place]) > 1 else ""
+        yield "operators", f"{place}: {commas(each.name for each in graph.operators if each.place == place)}{shared}"
+
+
+def _output(job: JobPlan, emission: Emission) -> list[tuple[str, str]]:
+    rows = [
+        ("emits", _emits(job, emission)),
+        *_open_results(job, emission),
+        ("result", _columns(zip(emission.output.names, emission.output.types, strict=True))),
+        ("to", emission.target.name if emission.target else "the caller"),
+    ]
+    return [(title, f"{emission.place}: {text}") for title, text in rows] if job.plan.is_script else rows
 
 
 def _of(stream: Input, text: str) -> str:
     return f"{stream.label}: {text}" if stream.label else text
 
 
-def _columns(columns: Iterable[tuple[str, str]]) -> str:
+def _columns(columns: Iterable[tuple[str, object]]) -> str:
     return commas(f"{name} {kind}" for name, kind in columns) or "no column"
 
 
@@ -108,21 +133,21 @@ def _shards(job: JobPlan) -> list[tuple[str, str]]:
     return [("shards", f"{text}; not split: {commas(whole)}" if whole else text)]
 
 
-def _open_results(job: JobPlan) -> list[tuple[str, str]]:
-    if (amendment := job.result.mode.amendment) is Amendment.RETRACT and job.options.early:
+def _open_results(job: JobPlan, emission: Emission) -> list[tuple[str, str]]:
+    if (amendment := emission.output.mode.amendment) is Amendment.RETRACT and job.options.early:
         return [("open results", "are given after each batch as they stand, and corrected until they are final")]
     return (
         [("open results", _AMENDMENTS[amendment])] if job.spec.ends_provisionally and amendment in _AMENDMENTS else []
     )
 
 
-def _emits(job: JobPlan) -> str:
-    plan, emission = job.plan, job.emission
+def _emits(job: JobPlan, emission: Emission) -> str:
+    plan = emission.plan
     if emission.emit == "changes" and emission.changes:
         return "inserts and deletes after each batch"
     if emission.updates:
         return "each changed group after each batch"
-    if blocking := job.result.properties.blocking:
+    if blocking := plan.result.properties.blocking:
         return f"at the end of the source, as {blocking} needs the whole result"
     if plan.aggregate:
         return "each window once, when it closes" if plan.window else "at the end of the source"

@@ -65,9 +65,10 @@ class Gauges:
 def stored_stats(checkpoint: str, job: Job, progress: Progress) -> Stats:
     """Return the stats of a job that is stopped or in another process. Its files are looked at, but no server is asked."""
     checkpoint = os.path.abspath(os.path.expanduser(checkpoint))
-    own_files = [checkpoint, *(name.removeprefix("rejects ") for name in progress.sinks if name != "to")]
-    if job.to and job.to.startswith(("file:///", "parquet:///", "duckdb:///", "delta:///")):
-        own_files.append(parse_target(job.to).path)
+    own_files = [checkpoint, *(name.removeprefix("rejects ") for name in progress.sinks)]
+    for to in (output.to or "" for output in job.outputs.values()):
+        if to.startswith(("file:///", "parquet:///", "duckdb:///", "delta:///")):
+            own_files.append(parse_target(to).path)
     backlogs = {stream.name: stream.backlog for stream in progress.streams.values()}
     for key, stream in progress.streams.items():
         if job.sources[key].startswith("file://"):

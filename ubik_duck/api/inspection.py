@@ -48,8 +48,8 @@ def describe_job(path: str) -> dict[str, Any]:
         "running": is_running,
         "query": job.sql,
         "source": job.sources.get(SOURCE),
-        "to": job.to,
-        "emit": job.emit,
+        "to": job.result.to,
+        "emit": job.result.emit,
     }
     if progress.shards:
         described["shards"] = progress.shards.count

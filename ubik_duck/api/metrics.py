@@ -28,6 +28,11 @@ _OF_THE_JOB = {
     "ubik_undelivered_rows": ("undelivered", "Results that wait for the sink or the reader."),
     "ubik_slot_bytes": ("slot_bytes", "How much of PostgreSQL's log the job's slots hold."),
 }
+_OF_EACH_RESULT = {
+    "ubik_result_rows_out_total": ("rows_out", "Results produced for a sink of a script."),
+    "ubik_result_undelivered_rows": ("undelivered", "Results that wait for a sink of a script."),
+    "ubik_result_rows": ("rows", "Rows that a table of a script keeps."),
+}
 
 
 class _Collector:
@@ -40,6 +45,8 @@ class _Collector:
             yield _family(name, summary, [({"stream": stream}, share[key]) for stream, share in stats.streams.items()])
         for name, (key, summary) in _OF_THE_JOB.items():
             yield _family(name, summary, [({}, stats[key])])
+        for name, (key, summary) in _OF_EACH_RESULT.items() if stats.results else ():
+            yield _family(name, summary, [({"result": result}, own.get(key)) for result, own in stats.results.items()])
 
 
 def _family(name: str, summary: str, samples: list[tuple[dict[str, str], Any]]) -> Any:

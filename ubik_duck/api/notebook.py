@@ -15,7 +15,9 @@ from ..checkpoint.progress import Stats
 from ..connectors.sink import Revision
 from ..duck.results import Results
 from ..errors import missing_extra
+from ..job.emission import Emission
 from ..job.plan import JobPlan
+from ..runtime.snapshot import own_part
 from . import explain
 
 _REDRAW_SECONDS = 0.2
@@ -45,7 +47,7 @@ def _table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _stats(stream: Stream) -> str:
-    totals = dict(stream.stats)
+    totals = {name: each for name, each in dict(stream.stats).items() if name != "results"}
     if not (shares := totals.pop("streams", None)):
         return _table(list(totals), [totals.values()])
     rows = ([name, *(share.get(count, "") for count in totals)] for name, share in shares.items())
@@ -53,7 +55,7 @@ def _stats(stream: Stream) -> str:
 
 
 def summary_html(stream: Stream) -> str:
-    job, heading = stream._job, stream._job.emission.heading
+    job, heading = stream._job, stream._job.heading
     statements = "".join(
         f"<p>{html.escape(title)}</p><pre>{html.escape(sql)}</pre>" for title, sql in explain.statements(job)
     )
@@ -69,19 +71,23 @@ def _tuples(columns: Iterable[pa.ChunkedArray]) -> Iterator[tuple[Any, ...]]:
     return zip(*(column.to_pylist() for column in columns), strict=True)
 
 
+def _own(stream: Stream) -> Emission:
+    return stream._job.emissions[own_part(stream._job.plan).result.name]
+
+
 class _Latest:
     """The last rows of a result that only grows or updates. A group that comes again replaces its earlier row."""
 
     def __init__(self, stream: Stream, most: int) -> None:
-        self._job, self._most = stream._job, most
+        self._stream, self._most = stream, most
         self._rows: collections.OrderedDict[object, tuple[Any, ...]] = collections.OrderedDict()
 
     def add(self, results: Results | None) -> None:
         if not results:
             return
-        is_by_key = self._job.emission.revision(has_deletes=False) is Revision.BY_KEY
-        keys = self._job.result.key_columns if is_by_key else None
-        without_op = results.arrow().columns[-len(self._job.result.names) :]
+        own = _own(self._stream)
+        keys = own.output.key_columns if own.revision(has_deletes=False) is Revision.BY_KEY else None
+        without_op = results.arrow().columns[-len(own.output.names) :]
         for row in _tuples(column[-self._most :] for column in without_op):
             self._rows[object() if keys is None else repr([row[i] for i in keys])] = row
             if len(self._rows) > self._most:
@@ -116,13 +122,13 @@ def show_live(stream: Stream, deliveries: Iterator[Results | None], rows: int) -
         from IPython.display import display
     except ImportError:
         raise missing_extra("notebook", "A live table") from None
-    emission = stream._job.emission
+    emission = _own(stream)
     loses_rows = emission.plan.result.retracts or (emission.updates and emission.plan.result.properties.drops_groups)
     result = _Current(stream, rows) if loses_rows and emission.changes else _Latest(stream, rows)
 
     def view() -> dict[str, str]:
         return {
-            "text/html": _table(stream._job.result.names, result.rows()) + _stats(stream),
+            "text/html": _table(_own(stream).output.names, result.rows()) + _stats(stream),
             "text/plain": repr(stream),
         }
 

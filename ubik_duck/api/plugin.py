@@ -161,7 +161,7 @@ def _plan_stream(number: int, arguments: str) -> str:
     weakref.finalize(read, job.spec.close)
     for caution in cautions.about_plan(job):
         warnings.warn(caution, stacklevel=2)
-    return session.publish(_Rows(job.emission.heading, read, waits=options.follow))
+    return session.publish(_Rows(job.heading, read, waits=options.follow))
 
 
 def _plan_checkpoint(number: int, view: str, checkpoint: str) -> str:
@@ -199,6 +199,10 @@ def _table_macros(number: int) -> dict[str, tuple[str, str]]:
         "ubik_state": ("path", f"__ubik_plan_checkpoint({number}, 'state', path)"),
         "ubik_rejects": ("path", f"__ubik_plan_checkpoint({number}, 'rejects', path)"),
         "ubik_results": ("path", f"__ubik_plan_checkpoint({number}, 'results', path)"),
+        "ubik_view": (
+            "path, name := NULL",
+            f"__ubik_plan_checkpoint({number}, coalesce(to_json(name::VARCHAR)::VARCHAR, 'view'), path)",
+        ),
         "ubik_aggregates": ("", "__ubik_list_aggregates()"),
     }
 

@@ -20,7 +20,7 @@ _CONNECTION_SECONDS = 2.0  # for another connection to let go of a file
 
 
 def read_view(checkpoint: str, view: str) -> Results:
-    """Return a checkpoint's state, rejects or results, as `view` says."""
+    """Return one of a checkpoint's `Views`."""
     path = os.path.realpath(os.path.expanduser(checkpoint))
     began = job_seen_at = time.monotonic()
     while True:
@@ -41,7 +41,7 @@ def read_view(checkpoint: str, view: str) -> Results:
 def _from_file(path: str, view: str) -> Results:
     with contextlib.closing(Store(path, Options())) as store:
         store.read(migrate.upgrade)
-        return Views().by_name()[view](store)
+        return Views().read(store, view)
 
 
 def _check_worth_waiting(path: str, waited: float) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
 from dataclasses import replace
 
 from .. import disk
-from ..checkpoint import channel, migrate, outbox
+from ..checkpoint import channel, migrate, rejects
 from ..checkpoint.lock import is_held, locked
+from ..checkpoint.outbox import Outbox, delivery_end, writer_id
 from ..checkpoint.store import DATABASE, Store
 from ..connectors.address import split_scheme
 from ..connectors.files.text_sink import TextFile
@@ -20,6 +20,7 @@ from ..duck.engine import numbers, rows_where, run
 from ..duck.results import Results
 from ..errors import UbikError, reported_as
 from ..options import Options
+from ..runtime.deliveries import next_rejects
 from ..runtime.views import Views
 
 _HINT = "Fix that, and reset again. The checkpoint is still there."
@@ -51,63 +52,64 @@ def reset(checkpoint: str | os.PathLike[str], sinks: bool = False) -> dict[str, 
     return report
 
 
-def _table_within(store: Store) -> str | None:
-    """Return the sink's table, if that is in the checkpoint's own file."""
-    scheme, rest = split_scheme(store.job.to or "")
+def _table_within(store: Store, to: str | None) -> str | None:
+    """Return a sink's table, if that is in the checkpoint's own file."""
+    scheme, rest = split_scheme(to or "")
     file, _, table = rest.rpartition("/")
     return table if scheme == "duckdb" and os.path.realpath(file) == store.path else None
 
 
 def _refuse_other_tables(store: Store, *, sinks: bool) -> None:
-    own = (_table_within(store) or "").lower()
+    own = {f"main.{_table_within(store, each.to)}".lower() for each in store.job.outputs.values() if sinks}
     others = f"table_catalog = '{DATABASE}' AND table_schema <> 'ubik'"
     listed = f"SELECT table_schema || '.' || table_name FROM information_schema.tables WHERE {others}"
     for (name,) in run(store.con, listed):
-        if not (sinks and name.lower() == f"main.{own}"):
+        if name.lower() not in own:
             hint = "Copy it elsewhere and drop it there. If it is the job's sink, sinks=True (--sinks) removes it too."
             raise UbikError("USAGE", f"The checkpoint's file {store.path} also has the table {name}.", hint)
 
 
 def _remove_outputs(store: Store, report: dict[str, list[str]]) -> None:
-    to = store.job.to or ""
-    if split_scheme(to)[0] == "kafka":
-        report["left"].append(f"{to}: it is a topic, which keeps its messages")
-    elif _table_within(store):
-        report["removed"].append(to)
-    for sink, delivery in _outputs(store):
-        with contextlib.closing(sink), reported_as("SINK_ERROR", _HINT):
-            try:
-                report["removed"] += sink.remove(delivery)
-            except NotOurs as error:
-                report["left"].append(f"{sink.name}: {error}")
+    for name, (to, sink_from) in ((name, (each.to, each.sink_from)) for name, each in store.job.outputs.items()):
+        if to and split_scheme(to)[0] == "kafka":
+            report["left"].append(f"{to}: it is a topic, which keeps its messages")
+        elif to and _table_within(store, to):
+            report["removed"].append(to)
+        elif to:
+            sink = parse_target(to).open(Options(), None)
+            delivery = _next_delivery(Outbox(store, name), with_rows=isinstance(sink, TextFile))
+            _remove(sink, delivery.counted_from(sink_from), report)
+    for name in store.progress.sinks:
+        file = TextFile(name.removeprefix(rejects.sink_name("")), "ndjson")
+        _remove(file, next_rejects(store, store.progress, name), report)
 
 
-def _outputs(store: Store) -> Iterator[tuple[Sink, Delivery]]:
-    """Yield each file or table that the job writes, with the delivery that would come next."""
-    job, progress = store.job, store.progress
-    if job.to and split_scheme(job.to)[0] != "kafka" and not _table_within(store):
-        sink = parse_target(job.to).open(Options(), None)
-        yield sink, _next_delivery(store, with_rows=isinstance(sink, TextFile)).counted_from(job.sink_from)
-    for name, receipt in progress.sinks.items():
-        if name != (file := name.removeprefix(outbox.rejects_sink(""))):
-            first = outbox.first_kept_reject(store, progress, receipt.get("rows", 0))
-            rows = outbox.read_rejects(store, progress, first, min(first + outbox.DELIVERY_ROWS, progress.rejects))
-            yield TextFile(file, "ndjson"), Delivery(progress.id, first, rows, receipt)
+def _remove(sink: Sink, delivery: Delivery, report: dict[str, list[str]]) -> None:
+    """Remove what the job has written to a sink, for which `delivery` would come next."""
+    with contextlib.closing(sink), reported_as("SINK_ERROR", _HINT):
+        try:
+            report["removed"] += sink.remove(delivery)
+        except NotOurs as error:
+            report["left"].append(f"{sink.name}: {error}")
 
 
-def _next_delivery(store: Store, *, with_rows: bool) -> Delivery:
+def _next_delivery(outbox: Outbox, *, with_rows: bool) -> Delivery:
     """Return what a crash may have left in the sink unrecorded. Only a text file needs the rows to tell."""
-    progress = store.progress
-    delivery = Delivery(progress.id, progress.delivered, Results.none(["_"], ["BIGINT"]), progress.sinks.get("to", {}))
+    store, progress, record = outbox.store, outbox.progress, outbox.store.job.outputs[outbox.output]
+    none = Results.none(["_"], ["BIGINT"])
+    delivery = Delivery(writer_id(store.progress.id, outbox.output), progress.delivered, none, progress.receipt)
     if progress.cuts and (cut := progress.cuts[0]).end == progress.delivered:
-        return replace(delivery, cut=Cut(cut.start, progress.final_receipt if cut.start > store.job.sink_from else {}))
+        return replace(delivery, cut=Cut(cut.start, progress.final_receipt if cut.start > record.sink_from else {}))
     if not with_rows or progress.delivered == progress.produced:
         return delivery
-    plan, end = Views().plan(store), min(outbox.delivery_end(progress, progress.delivered), progress.produced)
-    with store.viewing(progress, store.manifest, plan.manifest):
-        results, _, deletes = outbox.read(store, progress.delivered, end, plan.result.names, plan.result.types)
+    plan, end = (
+        Views().plan(store).only(outbox.output),
+        min(delivery_end(progress, progress.delivered), progress.produced),
+    )
+    with store.viewing(store.progress, store.manifest, plan.manifest):
+        results, _, deletes = outbox.read(progress.delivered, end, plan.result.names, plan.result.types)
     inserts = replace(results, table=rows_where(results.table, numbers(deletes) == 0))
-    return replace(delivery, results=results.with_op(deletes) if store.job.emit == "changes" else inserts)
+    return replace(delivery, results=results.with_op(deletes) if record.emit == "changes" else inserts)
 
 
 def _remove_files(store: Store, path: str) -> list[str]:

@@ -24,7 +24,7 @@ from ..options import parse_options
 from ..runtime import cautions
 from ..runtime.delivery import Reader
 from ..runtime.run import Run
-from ..runtime.snapshot import current_results
+from ..runtime.snapshot import current_results, own_part
 from ..stream_driver import drive
 from . import explain
 from .arrow_stream import without_traceback
@@ -72,7 +72,7 @@ class Stream:
 
     @property
     def schema(self) -> pa.Schema:
-        return self._job.emission.heading.arrow().schema
+        return self._job.heading.arrow().schema
 
     @property
     def stats(self) -> Stats:
@@ -178,11 +178,12 @@ class Stream:
 
     def run(self) -> Stats:
         """Drive the job into its sink, to the end of the source or until `close`."""
-        if not self._job.target and self._job.options.flush is not False and self._job.options.checkpoint:
+        is_unread = self._job.own and not self._job.own.target
+        if is_unread and self._job.options.flush is not False and self._job.options.checkpoint:
             raise UbikError("USAGE", "run() has no sink, so the results would be lost.", "Give to=, or use arrow().")
         self._claim()
         try:
-            for _ in self._deliveries(Reader() if self._job.target else COLLECTOR):
+            for _ in self._deliveries(COLLECTOR if is_unread else Reader()):
                 pass
         finally:
             self._release(keep=True)
@@ -240,11 +241,11 @@ class Stream:
         """Yield results to a reader that was told their types. They count as delivered only once all have been read."""
         self._claim()
         job = self._job
-        acknowledges = bool(job.options.checkpoint) and not job.spec.is_relation and not job.target
+        acknowledges = bool(job.options.checkpoint) and not job.spec.is_relation and not job.options.to
         try:
             yield from self._deliveries(Reader(acknowledges=acknowledges, knows_types=True))
             if self._run and not self._stop.is_set():
-                if job.spec.is_relation and not job.emission.has_op:
+                if job.own and job.own.is_relation and not job.own.has_op:
                     yield self._run.current_results()
                 self._run.delivery.acknowledge_all()
         finally:
@@ -257,9 +258,9 @@ class Stream:
                 return self._run.current_results().arrow()
             with stored(self._job.options) as store:
                 if not store or not (migration := (job := open_job(self._job.spec, store)).migration):
-                    return self._job.result.schema.empty_table()
+                    return own_part(self._job.plan).result.schema.empty_table()
                 with store.viewing(migration.progress, migration.tables, job.plan.manifest):
-                    return current_results(store, job.plan).arrow()
+                    return current_results(store, own_part(job.plan)).arrow()
 
     def show(self, rows: int = 20) -> None:
         """Read the stream, and keep a table of its latest results up to date in a notebook."""
@@ -276,7 +277,7 @@ class Stream:
 
     def __repr__(self) -> str:
         sources = " and ".join(source.name for source in self._job.sources)
-        return f"<ubik_duck.Stream of {sources}: {', '.join(self._job.emission.heading.names)}>"
+        return f"<ubik_duck.Stream of {sources}: {', '.join(self._job.heading.names)}>"
 
     def close(self) -> None:
         """Stop the job, from any thread, without flushing. The batch in hand is not counted as delivered."""

@@ -25,7 +25,7 @@ from . import access
 
 _ADDRESS_BYTES = 100  # systems allow 104 or 108
 _NAME_BYTES = 32  # what is left of those under a temporary folder
-_REQUEST_BYTES = 64
+_REQUEST_BYTES = 4096
 _MOST_READERS = 128
 _TICK_SECONDS = 1.0
 _READER_SECONDS = 60.0  # for a reader to ask, and again to take its answer

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from ..duck.tokens import normalized
 from ..errors import UbikError
 from ..formats.changes import APPENDS, KEY, ChangeFormat
+from .progress import RESULT
 from .records import Record, fields_of, record_of
 
 _WAY_OUT = "Run the job as it was, or give this one its own checkpoint."
 _KEYS = (
-    *("sql", "sources", "to", "emit", "emit_given", "relation", "aggregates", "tables", "state_ttl", "sink_from"),
-    *("overs_by_time", "shares_ctes", "by_whole_keys", "provisional", "steps", "incomplete", "changes", "to_key"),
+    *("sql", "sources", "is_script", "relation", "aggregates", "tables", "state_ttl"),
+    *("overs_by_time", "shares_ctes", "by_whole_keys", "provisional", "steps", "incomplete", "changes"),
 )
+_DESTINATION_KEYS = ("to", "emit", "emit_given", "to_key", "sink_from")
 
 
 class Step(NamedTuple):
@@ -30,21 +33,37 @@ Steps = Mapping[str, Step]  # by the operator's id
 
 
 @dataclass(frozen=True)
+class Destination:
+    """Where one output goes, and in what form."""
+
+    to: str | None = None
+    emit: str = "final"
+    emit_given: bool = False
+    to_key: tuple[str, ...] = ()  # in lower case, if `to` is a topic
+    sink_from: int = 0  # the number of the first result that went to `to`
+
+    def changes(self, stored: Destination, *, evolves: bool) -> Iterator[tuple[str, object, object]]:
+        if not (evolves or is_same_place(stored.to, self.to)):
+            yield "to", stored.to, self.to
+        if stored.to_key != self.to_key and is_same_place(stored.to, self.to):
+            yield "to_key", ", ".join(stored.to_key) or None, ", ".join(self.to_key) or None
+        if stored.emit != self.emit and (self.emit_given or stored.emit_given):
+            yield "emit", stored.emit, self.emit
+
+
+@dataclass(frozen=True)
 class Job:
     """What must stay the same from run to run."""
 
     sql: str
     sources: dict[str, str]  # by stream
-    to: str | None
-    emit: str
-    emit_given: bool
+    outputs: Mapping[str, Destination]  # by id, in the script's order
+    is_script: bool  # it has tables or copies
     relation: bool
     aggregates: dict[str, int]  # the versions of users' aggregates
     tables: dict[str, dict[str, str]]  # their columns, so that the query can be planned without them; these may change
     state_ttl: int | None = None
     changes: Mapping[str, ChangeFormat] = field(default_factory=dict)  # of the streams for which that is said
-    to_key: tuple[str, ...] = ()  # in lower case, if `to` is a topic
-    sink_from: int = 0  # the number of the first result that went to `to`
     # How it was planned. A job keeps the plan that its state was made by.
     overs_by_time: bool = True
     shares_ctes: bool = True
@@ -54,15 +73,46 @@ class Job:
     incomplete: dict[str, list[str]] = field(default_factory=dict)  # by aggregate, calls that missed some groups' rows
 
     def to_record(self) -> Record:
-        return record_of(self, _KEYS)
+        outputs = {name: record_of(each, _DESTINATION_KEYS) for name, each in self.outputs.items()}
+        return record_of(self, _KEYS) | {"outputs": outputs}
 
     @staticmethod
     def from_record(record: Record) -> Job:
         fields = fields_of(record, _KEYS)
         fields["steps"] = {name: Step(own, tuple(columns)) for name, (own, columns) in fields["steps"].items()}
         fields["changes"] = {name: ChangeFormat(kind, tuple(key)) for name, (kind, key) in fields["changes"].items()}
-        fields["to_key"] = tuple(fields["to_key"])
-        return Job(**fields)
+        outputs = {
+            name: Destination(**fields_of(each | {"to_key": tuple(each["to_key"])}, _DESTINATION_KEYS))
+            for name, each in record["outputs"].items()
+        }
+        return Job(**fields, outputs=outputs)
+
+    @property
+    def result(self) -> Destination:
+        """That of the job's own result. A script may have none."""
+        return self.outputs.get(RESULT, Destination())
+
+    def with_output(self, name: str, **changes: Any) -> Job:
+        return replace(self, outputs={**self.outputs, name: replace(self.outputs[name], **changes)})
+
+    def emitting_as(self, other: Job) -> Job:
+        """Return the same with the `emit` that another has for each output."""
+        emits = {name: replace(each, emit=other.outputs.get(name, each).emit) for name, each in self.outputs.items()}
+        return replace(self, outputs=emits)
+
+    def with_ids_of(self, stored: Job) -> Job:
+        """Return the same with each copy under the id that a stored job has for its sink, or else under an unused one."""
+        unused = (name for number in itertools.count(1) if (name := copy_id(number)) not in stored.outputs)
+        copies = {name: each for name, each in stored.outputs.items() if name != RESULT}
+
+        def known(own: Destination) -> str:
+            return next((name for name, each in copies.items() if is_same_place(each.to, own.to)), "") or next(unused)
+
+        outputs = {RESULT if name == RESULT else known(each): each for name, each in self.outputs.items()}
+        continued = {
+            name: replace(each, sink_from=stored.outputs.get(name, each).sink_from) for name, each in outputs.items()
+        }
+        return replace(self, outputs=continued)
 
     def has_query_of(self, other: Job) -> bool:
         return other.sql == self.sql or normalized(other.sql) == normalized(self.sql)
@@ -80,18 +130,17 @@ class Job:
             yield "the query", stored.sql, self.sql
         for key in stored.sources | self.sources:
             old, new = stored.sources.get(key), self.sources.get(key)
-            may_move = evolves and old and new
+            may_move = evolves and ((old and new) or self.is_script or stored.is_script)
             if not (may_move or is_same_place(old, new)):
                 yield f"the stream {key}" if key else "the source", old, new
             was, now = (_described(job.changes.get(key, APPENDS)) for job in (stored, self))
             if old and new and was != now:
                 yield f"the changelog of {key or 'the source'}", was, now
-        if not (evolves or is_same_place(stored.to, self.to)):
-            yield "to", stored.to, self.to
-        if stored.to_key != self.to_key and is_same_place(stored.to, self.to):
-            yield "to_key", ", ".join(stored.to_key) or None, ", ".join(self.to_key) or None
-        if stored.emit != self.emit and (self.emit_given or stored.emit_given):
-            yield "emit", stored.emit, self.emit
+        for name, output in self.outputs.items():
+            if name in stored.outputs:
+                yield from output.changes(stored.outputs[name], evolves=evolves)
+            elif not evolves and self.has_query_of(stored):  # a relative path, from another folder
+                yield "the sink of a copy", None, output.to
         if stored.state_ttl != self.state_ttl:
             yield "state_ttl", _seconds(stored.state_ttl), _seconds(self.state_ttl)
         if stored.relation != self.relation:
@@ -100,6 +149,10 @@ class Job:
         compared = before.keys() & after.keys() if evolves else before.keys() | after.keys()
         if any(before.get(name) != after.get(name) for name in compared):
             yield "the aggregates' version", before, after
+
+
+def copy_id(number: int) -> str:
+    return f"copy_{number}"
 
 
 def _described(changes: ChangeFormat) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -14,13 +15,16 @@ from .clock import WatermarkState
 from .records import Record, fields_of, record_of
 
 SOURCE = ""  # the key of the stream that is given as `source`; any other goes by its name, in lower case
-RESULT = "result"  # the name of a query's own output
+RESULT = "result"  # the id of a query's own output
 # Counts of rows that are no source's own, and that `Stats` has among the bad rows. The first stream keeps them.
 FAILED, REFUSED = "failed", "refused"  # by an expression after the workers, and by the sink
 
-_KEYS = ("id", "batch", "cursors", "state_rows", "rejects", "committed_at", "commit_seconds", "sinks")
+_KEYS = ("id", "batch", "cursors", "state_rows", "rejects", "committed_at", "commit_seconds", "sinks", "kept")
 _STREAM_KEYS = ("name", "position", "counts", "backlog")
-_OUTPUT_KEYS = ("produced", "delivered", "delivery_rows", "replaces_from", "provisional_from", "cuts", "final_receipt")
+_OUTPUT_KEYS = (
+    *("name", "produced", "delivered", "delivery_rows", "replaces_from", "provisional_from", "cuts"),
+    *("receipt", "final_receipt"),
+)
 _LAYOUT_KEYS = ("count", "tables", "engine", "folder", "epoch")
 
 
@@ -38,6 +42,7 @@ class Stats:
     tombstones: int = 0
     watermark: datetime | None = None  # the least of the streams'
     streams: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)  # each one's share, by name
+    results: dict[str, dict[str, int]] = field(default_factory=dict, repr=False, compare=False)  # of a script, by name
     backlog: int | None = field(default=None, compare=False)  # bytes of files, messages of a topic, rows of a table
     state_rows: int = field(default=0, compare=False)
     state_bytes: int = field(default=0, compare=False)
@@ -50,8 +55,8 @@ class Stats:
         return vars(self)[name]
 
     def keys(self) -> Any:
-        """Return the names of its numbers. `streams` is among them only if there are several, and a slot's if it has one."""
-        absent = {"streams": len(self.streams) < 2, "slot_bytes": self.slot_bytes is None}
+        """Return the names of its numbers. `streams`, `results` and a slot's are among them only if they apply."""
+        absent = {"streams": len(self.streams) < 2, "results": not self.results, "slot_bytes": self.slot_bytes is None}
         return {name: None for name in vars(self) if not absent.get(name)}.keys()
 
     def measured(self, backlogs: dict[str, int | None], state_bytes: int) -> Stats:
@@ -120,8 +125,38 @@ class Span(NamedTuple):
 
 
 @dataclass
+class OutputProgress:
+    """How far one output has come. Its results are numbered from 0 over its life."""
+
+    name: str = ""  # for people, if it is a script's: its sink's address
+    produced: int = 0
+    delivered: int = 0
+    delivery_rows: int | None = None  # the most in the next delivery, if the job sets that
+    replaces_from: int | None = None  # this result and those after it take the place of all before
+    provisional_from: int | None = None  # this result and those after it are provisional, in a sink that can be cut
+    cuts: list[Span] = field(default_factory=list)  # void results, to be cut off the sink before it takes the next
+    receipt: dict[str, Any] = field(default_factory=dict)  # what the sink needs to resume
+    final_receipt: dict[str, Any] = field(default_factory=dict)  # the same from before its provisional results
+
+    @property
+    def provisional(self) -> list[Span]:
+        """The results that a sink may have to cut off. A delivery has all of one span's kind, or none."""
+        return self.cuts if self.provisional_from is None else [*self.cuts, Span(self.provisional_from, self.produced)]
+
+    @property
+    def stats(self) -> dict[str, int]:
+        return {"rows_out": self.produced, "undelivered": self.produced - self.delivered}
+
+    @staticmethod
+    def from_record(record: Record) -> OutputProgress:
+        fields = fields_of(record, _OUTPUT_KEYS)
+        fields["cuts"] = [Span(*each) for each in fields["cuts"]]
+        return OutputProgress(**fields)
+
+
+@dataclass
 class Progress:
-    """How far a job has come. Its results and its rejects are each numbered from 0 over its life."""
+    """How far a job has come."""
 
     streams: dict[str, StreamProgress]  # by key
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -129,17 +164,12 @@ class Progress:
     cursors: Cursors = field(default_factory=dict)
     state_rows: dict[str, int] = field(default_factory=dict)  # by table
     shards: Layout | None = None
-    produced: int = 0
-    delivered: int = 0
-    delivery_rows: int | None = None  # the most in the next delivery, if the job sets that
-    replaces_from: int | None = None  # this result and those after it take the place of all before
-    provisional_from: int | None = None  # this result and those after it are provisional, in a sink that can be cut
-    cuts: list[Span] = field(default_factory=list)  # void results, to be cut off the sink before it takes the next
-    final_receipt: dict[str, Any] = field(default_factory=dict)  # the sink's, from before its provisional results
+    outputs: dict[str, OutputProgress] = field(default_factory=dict)  # by id
+    kept: dict[str, str] = field(default_factory=dict)  # for each table of a script, the stored one that has its rows
     rejects: int = 0
     committed_at: float | None = None  # in seconds since 1970
     commit_seconds: float | None = None  # how long the last batch took to commit
-    sinks: dict[str, dict[str, Any]] = field(default_factory=dict)  # what each sink needs to resume, by name
+    sinks: dict[str, dict[str, Any]] = field(default_factory=dict)  # the receipt of each file of rejects
 
     @property
     def schemas(self) -> Schemas:
@@ -165,20 +195,34 @@ class Progress:
         slots = {position["slot"]: position["slot_bytes"] or 0 for position in logged}  # each as it was last seen
         return Stats(
             **totals,
-            rows_out=self.produced,
+            rows_out=sum(each.produced for each in self.outputs.values()),
+            results={name: {"rows": self.state_rows.get(table, 0)} for name, table in self.kept.items()}
+            | {each.name: each.stats for each in self.outputs.values() if each.name},
             watermark=least,
             streams=shares,
             state_rows=sum(self.state_rows.values()),
-            undelivered=self.produced - self.delivered,
+            undelivered=sum(each.produced - each.delivered for each in self.outputs.values()),
             committed_at=committed,
             commit_seconds=self.commit_seconds,
             slot_bytes=sum(slots.values()) if slots else None,
         )
 
     @property
-    def provisional(self) -> list[Span]:
-        """The results that a sink may have to cut off. A delivery has all of one span's kind, or none."""
-        return self.cuts if self.provisional_from is None else [*self.cuts, Span(self.provisional_from, self.produced)]
+    def has_produced(self) -> bool:
+        return any(output.produced for output in self.outputs.values())
+
+    def cursors_of(self, operators: Collection[str]) -> Cursors:
+        """Return the cursors of some operators and of their tables."""
+        return {
+            name: each
+            for name, each in self.cursors.items()
+            if name in operators or name.rpartition("_")[0] in operators
+        }
+
+    def without(self, operators: Collection[str]) -> Progress:
+        """Return the same without the cursors of some operators."""
+        gone = self.cursors_of(operators)
+        return replace(self, cursors={name: each for name, each in self.cursors.items() if name not in gone})
 
     def copy(self) -> Progress:
         """Return one that does not change with this. A clock, a schema and a position's entries are only ever replaced."""
@@ -190,18 +234,16 @@ class Progress:
     def dumps(self) -> str:
         record = record_of(self, _KEYS) | {
             "streams": {key: stream.to_record() for key, stream in self.streams.items()},
-            "outputs": {RESULT: record_of(self, _OUTPUT_KEYS)},
+            "outputs": {name: record_of(each, _OUTPUT_KEYS) for name, each in self.outputs.items()},
             "shards": self.shards and record_of(self.shards, _LAYOUT_KEYS),
         }
         return json.dumps(record)
 
     @staticmethod
     def from_record(record: Record) -> Progress:
-        output = fields_of(record["outputs"][RESULT], _OUTPUT_KEYS)
-        output["cuts"] = [Span(*each) for each in output["cuts"]]
         return Progress(
             streams={key: StreamProgress.from_record(stream) for key, stream in record["streams"].items()},
             shards=record["shards"] and Layout(**fields_of(record["shards"], _LAYOUT_KEYS)),
+            outputs={name: OutputProgress.from_record(each) for name, each in record["outputs"].items()},
             **fields_of(record, _KEYS),
-            **output,
         )

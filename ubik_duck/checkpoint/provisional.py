@@ -10,88 +10,106 @@ from collections.abc import Iterable
 
 from ..duck.engine import run
 from ..duck.quoting import commas, same_keys
-from . import outbox
 from .manifest import StateColumn, StateTable, result_columns
-from .progress import Progress
-from .store import Store
+from .outbox import Outbox
+from .progress import RESULT
 from .transaction import Transaction
 
-NAME = "recompute_1"  # their id in the stored format. Its cursor has the batch as of which they were `emitted`.
-_TABLE = f"{NAME}_shown"
+
+def name_of(output: str) -> str:
+    """Return their id in the stored format."""
+    return "recompute_1" if output == RESULT else f"provisional_{output}"
 
 
-def table(types: Iterable[str]) -> StateTable:
+def table(output: str, types: Iterable[str]) -> StateTable:
     """Return the table of what the sink has besides its final results. A delete is a final result that it lacks."""
-    return StateTable(_TABLE, NAME, ("result",), (*result_columns(types), StateColumn("is_delete", "BOOLEAN")))
+    name = name_of(output)
+    return StateTable(f"{name}_shown", name, ("result",), (*result_columns(types), StateColumn("is_delete", "BOOLEAN")))
 
 
-def are_out(progress: Progress) -> bool:
-    return bool(progress.state_rows.get(_TABLE)) or progress.provisional_from is not None
+class Provisional:
+    """One output's provisional results, within a transaction."""
 
+    def __init__(self, outbox: Outbox, tx: Transaction) -> None:
+        self._outbox, self._tx, self._name = outbox, tx, name_of(outbox.output)
+        self._table = f"{self._name}_shown"
 
-def forget(tx: Transaction) -> None:
-    """Take the provisional results for gone, as when a whole result has replaced all."""
-    tx.progress.provisional_from = None
-    tx.cursor(NAME).clear()
-    if tx.count(_TABLE):
-        tx.delete(_TABLE, "true")
+    @property
+    def cursor(self) -> dict[str, int]:
+        """It has the batch as of which they were `emitted`."""
+        return self._tx.cursor(self._name)
 
+    @property
+    def stored(self) -> str | None:
+        """Their table, if it has rows."""
+        return self._tx.table(self._table) if self._tx.count(self._table) else None
 
-def exchange(store: Store, tx: Transaction, first: int, changes: str | None, *, retracts: bool) -> None:
-    """Make the rows of `changes` the provisional ones. The results from number `first` on are final, and new.
+    @property
+    def are_out(self) -> bool:
+        return bool(self.stored) or self._outbox.progress.provisional_from is not None
 
-    The outbox gets those of both kinds that the sink lacks and, if it `retracts`, a delete for each that is void.
-    """
-    stored = _stored(store)
-    given = f"{changes or f'(FROM {tx.table(_TABLE)} LIMIT 0)'} t({commas(column.name for column in stored.columns)})"
-    new, _ = tx.materialize(f"{NAME}_new", stored.typed(given))
-    net = new
-    if tx.count(_TABLE):
-        net = _net(store, tx, first, f"SELECT *, {store.progress.produced} + rowid FROM {new}")
-    outbox.append(store, _rows(stored, net, "NOT is_delete"), _rows(stored, net, "is_delete") if retracts else None)
-    tx.rewrite(_TABLE, f"FROM {new}")
+    def forget(self) -> None:
+        """Take them for gone, as when a whole result has replaced all."""
+        self._outbox.progress.provisional_from = None
+        self.cursor.clear()
+        if self.stored:
+            self._tx.delete(self._table, "true")
 
+    def exchange(self, first: int, changes: str | None, *, retracts: bool) -> None:
+        """Make the rows of `changes` the provisional ones. The results from number `first` on are final, and new.
 
-def confirm(store: Store, tx: Transaction, first: int) -> None:
-    """Take those results from number `first` on out of the outbox that were given while they were provisional."""
-    if first == store.progress.produced:
-        return
-    stored, net = _stored(store), _net(store, tx, first, None)
-    outbox.append(store, _rows(stored, net, "NOT is_delete"), None)
-    tx.rewrite(_TABLE, f"SELECT * REPLACE (false AS is_delete) FROM {net} WHERE is_delete")
+        The outbox gets those of both kinds that the sink lacks and, if it `retracts`, a delete for each that is void.
+        """
+        tx, layout = self._tx, self._layout
+        given = (
+            f"{changes or f'(FROM {tx.table(self._table)} LIMIT 0)'} t({commas(each.name for each in layout.columns)})"
+        )
+        new, _ = tx.materialize(f"{self._name}_new", layout.typed(given))
+        net = self._net(first, f"SELECT *, {self._outbox.progress.produced} + rowid FROM {new}") if self.stored else new
+        self._outbox.append(self._rows(net, "NOT is_delete"), self._rows(net, "is_delete") if retracts else None)
+        tx.rewrite(self._table, f"FROM {new}")
 
+    def confirm(self, first: int) -> None:
+        """Take those results from number `first` on out of the outbox that were given while they were provisional."""
+        if first == self._outbox.progress.produced:
+            return
+        net = self._net(first, None)
+        self._outbox.append(self._rows(net, "NOT is_delete"), None)
+        self._tx.rewrite(self._table, f"SELECT * REPLACE (false AS is_delete) FROM {net} WHERE is_delete")
 
-def _net(store: Store, tx: Transaction, first: int, later: str | None) -> str:
-    """Move the outbox's last results, then `later` ones, to a table, net of the stored ones. Their order stays."""
-    names = commas(column.name for column in _stored(store).columns[:-1])
-    undone = f"SELECT {names}, NOT is_delete AS is_delete, -1 - rowid AS place FROM {tx.table(_TABLE)}"
-    final = f"SELECT {names}, is_delete, seq FROM {store.table('outbox')} WHERE seq >= {first}"
-    net, _ = tx.materialize(
-        f"{NAME}_net",
-        f"""SELECT * EXCLUDE (place) FROM ({" UNION ALL ".join(filter(None, (undone, final, later)))})
-        QUALIFY row_number() OVER (PARTITION BY {names}, is_delete ORDER BY place) > CASE
-            WHEN is_delete THEN count_if(NOT is_delete) OVER (PARTITION BY {names})
-            ELSE count_if(is_delete) OVER (PARTITION BY {names}) END
-        ORDER BY abs(place)""",
-    )
-    outbox.truncate(store, first)
-    return net
+    def _net(self, first: int, later: str | None) -> str:
+        """Move the outbox's last results, then `later` ones, to a table, net of the stored ones. Their order stays."""
+        names = self._names
+        undone = f"SELECT {names}, NOT is_delete AS is_delete, -1 - rowid AS place FROM {self._tx.table(self._table)}"
+        final = f"SELECT {names}, is_delete, seq FROM {self._outbox.table} WHERE seq >= {first}"
+        net, _ = self._tx.materialize(
+            f"{self._name}_net",
+            f"""SELECT * EXCLUDE (place) FROM ({" UNION ALL ".join(filter(None, (undone, final, later)))})
+            QUALIFY row_number() OVER (PARTITION BY {names}, is_delete ORDER BY place) > CASE
+                WHEN is_delete THEN count_if(NOT is_delete) OVER (PARTITION BY {names})
+                ELSE count_if(is_delete) OVER (PARTITION BY {names}) END
+            ORDER BY abs(place)""",
+        )
+        self._outbox.truncate(first)
+        return net
 
+    def withdraw_waiting(self) -> None:
+        """Leave only final results in the outbox, for a sink that has had none of the provisional ones."""
+        outbox, progress = self._outbox, self._outbox.progress
+        is_void = ["is_delete", *(f"seq >= {start} AND seq < {end}" for start, end in progress.provisional)]
+        if self.stored:
+            is_same = same_keys("o", "p", (column.name for column in self._layout.columns))
+            is_void.append(f"EXISTS (FROM {self.stored} p WHERE {is_same})")
+        waiting = f"SELECT seq FROM {outbox.table} o WHERE seq >= {progress.delivered} AND ({' OR '.join(is_void)})"
+        outbox.withdraw([number for (number,) in run(outbox.store.con, waiting)])
 
-def withdraw_waiting(store: Store) -> None:
-    """Leave only final results in the outbox, for a sink that has had none of the provisional ones."""
-    progress = store.progress
-    is_void = ["is_delete", *(f"seq >= {start} AND seq < {end}" for start, end in progress.provisional)]
-    if progress.state_rows.get(_TABLE):
-        is_same = same_keys("o", "p", (column.name for column in _stored(store).columns))
-        is_void.append(f"EXISTS (FROM {store.table(_TABLE)} p WHERE {is_same})")
-    waiting = f"SELECT seq FROM {store.table('outbox')} o WHERE seq >= {progress.delivered}"
-    outbox.withdraw(store, [number for (number,) in run(store.con, f"{waiting} AND ({' OR '.join(is_void)})")])
+    @property
+    def _layout(self) -> StateTable:
+        return next(each for each in self._outbox.store.manifest if each.name == self._table)
 
+    @property
+    def _names(self) -> str:
+        return commas(column.name for column in self._layout.columns[:-1])
 
-def _stored(store: Store) -> StateTable:
-    return next(each for each in store.manifest if each.name == _TABLE)
-
-
-def _rows(stored: StateTable, table: str, condition: str) -> str:
-    return f"SELECT {commas(column.name for column in stored.columns[:-1])} FROM {table} WHERE {condition}"
+    def _rows(self, table: str, condition: str) -> str:
+        return f"SELECT {self._names} FROM {table} WHERE {condition}"

@@ -245,9 +245,9 @@ class Store:
         row = "{} AS job, {} AS progress, {} AS manifest".format(*texts)
         return f"CREATE OR REPLACE TABLE {schema}.job AS SELECT {FORMAT_VERSION} AS format_version, {row}"
 
-    def record_emit(self, emit: str) -> None:
-        """Within a commit, record that the job has another `emit` from now on."""
-        self.job = replace(self.job, emit=emit)
+    def record_emit(self, output: str, emit: str) -> None:
+        """Within a commit, record that an output has another `emit` from now on."""
+        self.job = self.job.with_output(output, emit=emit)
         run(self.con, self._job_table(self.progress, self.manifest))
 
     def _drop_tables(self, kept: Manifest = ()) -> None:
@@ -281,11 +281,7 @@ class Store:
             run(self.con, f"ALTER TABLE {SCHEMA}.new_{name} RENAME TO {name}")
         counts = progress.state_rows | counts
         rows = {table.name: counts.get(table.name, 0) for table in wanted if table.operator != "outbox"}
-        # A cursor has the name of an operator, or of one of its tables.
-        cursors = {
-            name: each for name, each in progress.cursors.items() if gone.isdisjoint([name, name.rpartition("_")[0]])
-        }
-        self.job, self.progress, self.manifest = job, replace(progress, state_rows=rows, cursors=cursors), wanted
+        self.job, self.progress, self.manifest = job, replace(progress.without(gone), state_rows=rows), wanted
         run(self.con, self._job_table(self.progress, self.manifest))
 
     def _copy(self, table: StateTable) -> int:

@@ -19,6 +19,7 @@ from ..options import Options
 Receipt = dict[str, Any]  # JSON that a sink gives for a delivery, and that the checkpoint keeps for it
 OwnFile = Callable[[], tuple[Connection, str]]  # gives the checkpoint's connection and database
 PROVISIONAL_FILE = ".provisional.parquet"  # how the name of a file ends that a later run may replace
+SINK_HINT = "Fix the sink and run again. With a checkpoint, no result is lost."
 RESULTS_KEPT = "With a checkpoint, no result is lost."  # for the end of a hint
 
 

@@ -1,4 +1,4 @@
-"""When a job's result is given and how it is encoded, from `emit`, `follow` and the sink."""
+"""When an output is given and how it is encoded, from `emit`, `follow` and the sink."""
 
 from __future__ import annotations
 
@@ -6,26 +6,55 @@ import functools
 from dataclasses import dataclass, replace
 
 from .. import durability
-from ..checkpoint.progress import Progress
+from ..checkpoint.identity import Job
+from ..checkpoint.manifest import Manifest
+from ..checkpoint.progress import RESULT, Progress
+from ..connectors.schemes import parse_target
 from ..connectors.sink import Revision, Target
 from ..duck.engine import integers
 from ..duck.quoting import fold, places_of
 from ..duck.results import OP, Results
-from ..errors import UbikError
+from ..errors import UbikError, unsupported
 from ..operators.changelog import Changelog
 from ..options import Options
 from ..plan.node import Properties
-from ..plan.output import Amendment, Mode, Pace, Plan
+from ..plan.output import Amendment, Mode, Output, Pace, Plan
 
 
 @dataclass(frozen=True)
 class Emission:
-    planned: Plan  # the query's one plan
+    planned: Plan  # the part of the job's one plan that gives the output
     options: Options
     is_relation: bool  # a ubik_stream with a checkpoint
     target: Target | None
     stored_emit: str | None  # of the job's earlier runs
     is_provisional: bool  # this run or an earlier one ends with provisional results
+    place: str = ""  # of its statement in a script
+
+    @staticmethod
+    def of_stored(planned: Plan, job: Job, name: str, options: Options) -> Emission:
+        """Return an output's as a checkpoint's own job ran it."""
+        own = job.outputs[name]
+        options = replace(options, emit=own.emit if own.emit_given else None, follow=own.emit == "updates")
+        target = parse_target(own.to) if own.to else None
+        return Emission(planned.only(name), options, job.relation and name == RESULT, target, own.emit, job.provisional)
+
+    @property
+    def name(self) -> str:
+        return self.planned.result.name
+
+    @property
+    def output(self) -> Output:
+        return self.plan.result
+
+    @property
+    def own_tables(self) -> Manifest:
+        """The tables of its results: as they were given, and on their way out."""
+        return (*self.output.tables(), *(self.changelog.tables() if self.changelog else ()))
+
+    @property
+    def changelog(self) -> Changelog | None:
+        return next(iter(self.plan.operators(Changelog)), None)
 
     @property
     def into_table(self) -> bool:
@@ -49,6 +78,8 @@ class Emission:
     def emit(self) -> str:
         if self.options.emit or self.stored_emit == "changes":
             return self.options.emit or "changes"
+        if self.planned.is_script and self.changes and self._is_mirrored:  # its steps are live in any case
+            return "changes"
         never_gives_whole = self.changes and self.options.flush is False and not self.options.follow
         if self.options.early and (never_gives_whole or not self.into_table):
             return "changes"
@@ -90,9 +121,14 @@ class Emission:
         if self.options.early and self.emit != "changes" and not self.into_table:
             message = f"early corrects what it has given, and emit='{self.emit}' takes nothing back."
             raise UbikError("USAGE", message, "Use emit='changes', or send the results to a table.")
+        if self._result.flush_only and (self.emit == "changes" or self.planned.is_script):
+            raise self._result.flush_only
+        if self.planned.is_script and self.updates and not self.changes:
+            message = (
+                "In a script, other results may share a window, so emit='updates' cannot give it while it is open."
+            )
+            raise unsupported(message, "Use early=True (--early), or run the query as a job of its own.")
         if self.emit == "changes":
-            if self._result.flush_only:
-                raise self._result.flush_only
             return Pace.BATCH if self.changes else Pace.FLUSH
         if self.updates and (objection := self._objection_to_updates):
             raise objection
@@ -133,8 +169,7 @@ class Emission:
 
     def _leaves_results_open(self, mode: Mode) -> bool:
         """Return whether a run's end finds results that wait. Updates with no key to retract by cannot be given early."""
-        waits = any(each.waits for each in self.planned.emitting(mode).graph.operators)
-        return self.is_provisional and waits and (mode.retracts or not self.updates)
+        return self.is_provisional and self.planned.emitting(mode).graph.waits and (mode.retracts or not self.updates)
 
     @property
     def _cuts(self) -> bool:
@@ -166,7 +201,8 @@ class Emission:
         plan = self.planned
         has_subtotals = plan.aggregate and len(plan.aggregate.groups.sets) > 1
         is_unkeyed = plan.aggregate and not plan.window and (plan.result.key_columns is None or has_subtotals)
-        is_replaced = (is_unkeyed and self.into_table) or (self.changes and self._cuts)
+        is_shared = plan.is_script and not self.updates  # its steps give their changes in every batch
+        is_replaced = (is_unkeyed and self.into_table) or (self.changes and (self._cuts or is_shared))
         return self.emit != "changes" and bool(self._result.blocking or is_replaced)
 
     @property
@@ -214,7 +250,8 @@ class Emission:
 
     def restates(self, progress: Progress) -> bool:
         """Return whether a run begins with the whole result: for a followed relation, or if it has just become live."""
-        begins_to_retract = self.plan.result.retracts and not progress.cursors.get(Changelog.name) and progress.produced
+        has_results = progress.outputs[self.name].produced
+        begins_to_retract = self.output.retracts and has_results and not progress.cursors.get(self.output.changelog)
         return bool(
             self.turns_to_changes or begins_to_retract or (self.is_relation and self.revises and self.options.follow)
         )

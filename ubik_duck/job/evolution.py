@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
-from ..checkpoint import manifest
+from ..checkpoint import manifest, rejects
 from ..checkpoint.identity import Job, Refusal, is_same_place
-from ..checkpoint.manifest import Manifest
-from ..checkpoint.progress import Progress
+from ..checkpoint.manifest import Manifest, StateTable
+from ..checkpoint.progress import RESULT, Progress, StreamProgress
 from ..checkpoint.store import Store
 from ..connectors.files.moving import moved
-from ..connectors.schemes import parse_target
 from ..duck import datatypes
-from ..errors import UbikError
+from ..errors import UbikError, placed, within
 from ..operators.aggregate import GroupAggregate, Trigger
 from ..operators.base import Operator
 from ..operators.current_rows import CurrentRows
@@ -23,15 +23,17 @@ from ..plan.planner import Planner
 from ..schema.fields import paths, types_by_stream
 from .aggregate_change import AggregateChange
 from .emission import Emission
+from .filling import Fill
 from .plan import Evolution, JobPlan, Migration
 from .result_change import ResultChange
 
 
 def with_moved_sources(store: Store, job: Job) -> Progress:
-    """Return the store's progress, with its positions where a job's sources are now."""
+    """Return the store's progress for a job's streams, with its positions where their sources are now."""
     progress = store.progress.copy()
+    progress.streams = {key: progress.streams.get(key, StreamProgress("", {})) for key in job.sources}
     for key, stream in progress.streams.items():
-        old, new = store.job.sources[key], job.sources[key]
+        old, new = store.job.sources.get(key, ""), job.sources[key]
         if is_same_place(old, new) or not stream.position:
             continue
         are_files = old.startswith("file://") and new.startswith("file://")
@@ -49,9 +51,7 @@ def stored_plan(store: Store, options: Options) -> Plan:
     job = store.job
     try:
         planned = Planner.for_stored(job).plan(types_by_stream(store.progress.schemas))
-        options = replace(options, emit=job.emit if job.emit_given else None, follow=job.emit == "updates")
-        target = parse_target(job.to) if job.to else None
-        return Emission(planned, options, job.relation, target, job.emit, job.provisional).plan
+        return planned.with_outputs([Emission.of_stored(planned, job, name, options).plan for name in job.outputs])
     except UbikError as error:
         raise Refusal(store.path, f"its own query can no longer be planned ({error.message})") from error
 
@@ -59,16 +59,12 @@ def stored_plan(store: Store, options: Options) -> Plan:
 def evolved(job: JobPlan, store: Store, progress: Progress, old: Plan) -> tuple[JobPlan, Migration]:
     """Return a job, and its migration from the checkpoint of the plan `old`."""
     new, kept = job.plan, stateful(job.plan)
-    if (
-        cause := _difference(stateful(old), kept)
-        or _held_row_conflict(progress, old, new)
-        or _unread_fields(job, store, old)
-    ):
+    if cause := _difference(stateful(old), kept) or unread_values(job, store, progress, old):
         raise Refusal(store.path, cause)
     others = {name for name, step in kept.items() if not isinstance(step, GroupAggregate)}
     for name in (name for name, step in kept.items() if not (isinstance(step, CurrentRows) and step.is_reloaded)):
         plan = new if name in others else old  # only an aggregate can make up for state that it lacks
-        stored, wanted = _tables_of(name, store.manifest), _tables_of(name, plan.manifest)
+        stored, wanted = tables_of(name, store.manifest), tables_of(name, plan.manifest)
         if cause := manifest.missing_for_rows(stored, wanted, progress.state_rows):
             raise Refusal(store.path, f"the step {name} keeps rows, and {cause}")
     can_read_again = job.can_read_again(progress)
@@ -78,27 +74,48 @@ def evolved(job: JobPlan, store: Store, progress: Progress, old: Plan) -> tuple[
     for aggregate in aggregates:
         if not aggregate.can_replay:
             aggregate.refuse_partial_numbers(new, store.path)
-    results = ResultChange(old, job.emission, job.target, has_new_sink=not is_same_place(job.record.to, store.job.to))
-    progress = results.carried_progress(store, progress)
-    if results.has_new_sink:
-        job = replace(job, record=replace(job.record, sink_from=progress.delivered))
+    job, progress, results = with_results(job, store, progress, old, [RESULT])
     job = job.with_incomplete({each.name: each.incomplete for each in aggregates if each.incomplete})
     carried = [
         *(table for table in store.manifest if table.operator in others),
         *(table for each in aggregates for table in each.carried(job.plan, store.manifest)),
-        *results.carried_tables(store.manifest),
     ]
-    dropped = (table.unused() for table in store.manifest if table.name not in {each.name for each in carried})
-    return job, Migration(progress, (*carried, *dropped), evolution=Evolution(store.job, aggregates, results))
+    return job, migration(store, progress, carried, Evolution(store.job, aggregates, results))
 
 
-def dropping_all(job: JobPlan, store: Store, migration: Migration) -> Migration:
+def with_results(
+    job: JobPlan, store: Store, progress: Progress, old: Plan, names: Iterable[str]
+) -> tuple[JobPlan, Progress, tuple[ResultChange, ...]]:
+    """Return a job and its progress once some of its outputs have changed, and how each has."""
+    progress, results = progress.copy(), []
+    for name in names:
+        has_new_sink = not is_same_place(job.record.outputs[name].to, store.job.outputs[name].to)
+        results.append(change := ResultChange(old.only(name), job.emissions[name], has_new_sink))
+        with within(change.emission.place):
+            change.carry(store, progress.outputs[name])
+        if has_new_sink:
+            job = replace(job, record=job.record.with_output(name, sink_from=progress.outputs[name].delivered))
+    return job, progress, tuple(results)
+
+
+def migration(store: Store, progress: Progress, carried: Iterable[StateTable], evolution: Evolution) -> Migration:
+    """Return the migration that keeps the rejects, the results and some tables of state, and drops the rest."""
+    kept = [
+        *carried,
+        *(table for each in evolution.results for table in each.carried_tables(store.manifest)),
+        *(table for table in store.manifest if table.name == rejects.TABLE.name),
+    ]
+    dropped = (table.unused() for table in store.manifest if table.name not in {each.name for each in kept})
+    return Migration(progress, (*kept, *dropped), evolution=evolution)
+
+
+def dropping_all(job: JobPlan, store: Store, planned: Migration) -> Migration:
     """Return the migration for a checkpoint whose state is empty, or is to be built again."""
-    progress = replace(migration.progress, cursors={})
-    if not is_same_place(job.record.to, store.job.to):
-        progress.sinks = {name: receipt for name, receipt in progress.sinks.items() if name != "to"}
+    progress = replace(planned.progress.copy(), cursors={})
+    if RESULT in progress.outputs and not is_same_place(job.record.result.to, store.job.result.to):
+        progress.outputs[RESULT].receipt = {}
     return Migration(
-        progress, tuple(table.unused() for table in store.manifest), migration.starts_over, Evolution(store.job)
+        progress, tuple(table.unused() for table in store.manifest), planned.starts_over, Evolution(store.job)
     )
 
 
@@ -108,11 +125,13 @@ def describe(job: JobPlan, evolution: Evolution) -> list[str]:
     moves = [
         f"{name} goes on where {before[key]} stood"
         for key, name in job.record.sources.items()
-        if not is_same_place(name, before[key])
+        if not is_same_place(name, before.get(key, name))
     ]
-    kept = [f"{name} keeps its state" for name in stateful(job.plan)]
+    fill = evolution.fill or Fill()
+    kept = [f"{name} keeps its state" for name in stateful(job.plan) if name not in fill.emptied]
     calls = [line for aggregate in evolution.aggregates for line in aggregate.describe()]
-    return [*moves, *kept, *calls, *(evolution.results.describe() if evolution.results else ())]
+    results = [placed(each.emission.place, line) for each in evolution.results for line in each.describe()]
+    return [*moves, *kept, *calls, *fill.describe(job.plan), *results]
 
 
 def stateful(plan: Plan) -> dict[str, Operator]:
@@ -147,15 +166,20 @@ def _forgets(step: Operator) -> bool:
     return isinstance(step, GroupAggregate) and step.is_final and step.trigger is not Trigger.NEVER
 
 
-def _tables_of(operator: str, tables: Manifest) -> Manifest:
+def tables_of(operator: str, tables: Manifest) -> Manifest:
     return tuple(table for table in tables if table.operator == operator)
+
+
+def unread_values(job: JobPlan, store: Store, progress: Progress, old: Plan) -> str | None:
+    """Return why rows that the checkpoint has lack something that the new query reads, if they do."""
+    return _held_row_conflict(progress, old, job.plan) or _unread_fields(job, store, old)
 
 
 def _unread_fields(job: JobPlan, store: Store, old: Plan) -> str | None:
     """Return a field that the new query reads, and that stored objects have NULL for, as it was not read."""
     query, progress = Planner.for_stored(store.job).query, store.progress
     kept = {column.type for table in store.manifest if progress.state_rows.get(table.name) for column in table.columns}
-    for key, program in old.programs.items():
+    for key, program in ((key, each) for key, each in old.programs.items() if key in job.inputs):
         kinds = {name: datatypes.parse(kind) for name, kind in program.columns.items()}
         for name, kind in ((name, kind) for name, kind in kinds.items() if str(kind) in kept):
             before, now = (

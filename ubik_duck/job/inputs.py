@@ -18,13 +18,13 @@ from ..connectors.secrets import may_hold_password
 from ..connectors.source import STAR, Source
 from ..duck.quoting import commas, fold
 from ..duck.typed_table import collated_columns, collation_refusal
-from ..errors import UbikError
+from ..errors import UbikError, placed, within
 from ..formats.changes import APPENDS, KEY, ChangeFormat
 from ..formats.payloads import Payload
 from ..options import Options, parse_stream_options
 from ..syntax import addresses
-from ..syntax.parse import parse
 from ..syntax.query import Query
+from ..syntax.script import Script
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def given_streams(source: Any, streams: Any) -> dict[str, Given]:
 def with_addresses(given: Mapping[str, Given], sql: str, tables: Collection[str]) -> dict[str, Given]:
     """Return the streams with one for each path or address in the query, unless that only names the source."""
     source, found = given[SOURCE].origin if SOURCE in given else None, dict(given)
-    for address in addresses.in_query(parse(sql), [*given, *tables]):
+    for address in addresses.in_query(Script.of(sql).tree(), [*given, *tables]):
         if "://" in address.path and may_hold_password(address.path):
             message = "An address in FROM has a password, and a query's text is stored and shown."
             raise UbikError("USAGE", message, "Write a plain name in FROM, and give the address in streams.")
@@ -95,19 +95,13 @@ def _with_overrides(name: str, stream: Mapping[str, Any]) -> Given:
     return Given(name, stream["source"], parse_stream_options(overrides))
 
 
-@contextlib.contextmanager
-def about(label: str) -> Iterator[None]:
+def about(label: str) -> contextlib.AbstractContextManager[None]:
     """Name the stream in an error, if it has a label."""
-    try:
-        yield
-    except UbikError as error:
-        if not label:
-            raise
-        raise UbikError(error.code, labelled(label, error.message), error.hint) from error
+    return within(label and f"the stream {label}")
 
 
 def labelled(label: str, message: str) -> str:
-    return f"In the stream {label}: {message}" if label else message
+    return placed(label and f"the stream {label}", message)
 
 
 def check_names(given: Mapping[str, Given], tables: Collection[str]) -> None:

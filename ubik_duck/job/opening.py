@@ -8,11 +8,10 @@ from dataclasses import replace
 from .. import durability
 from ..checkpoint import manifest, provisional, shard_files
 from ..checkpoint.identity import Refusal, is_same_place, mismatch
-from ..checkpoint.progress import Progress
+from ..checkpoint.progress import OutputProgress, Progress
 from ..checkpoint.store import Store
 from ..duck import datatypes
-from ..errors import UbikError
-from ..operators.changelog import Changelog
+from ..errors import UbikError, within
 from ..operators.over import Over
 from ..options import Options
 from ..plan import names
@@ -20,7 +19,8 @@ from ..plan.output import Plan
 from ..plan.planner import Planner
 from ..schema.fields import Schemas
 from ..syntax import usage
-from . import drift, evolution, static_tables, widening
+from ..syntax.script import Script
+from . import drift, evolution, script_change, static_tables, widening
 from .fitting import Fitter
 from .inputs import about
 from .plan import Evolution, JobPlan, Migration, has_values, small_streams
@@ -57,19 +57,23 @@ def _orders_by_null(job: JobPlan) -> bool:
 def _only_ranks_at_the_end(job: JobPlan) -> bool:
     """Return whether event time would bring a run nothing sooner, and only make it keep the rows that a rank prunes."""
     options, has_watermark = job.options, any(stream.delay is not None for stream in job.inputs.values())
-    is_one_off = not has_watermark and not (options.checkpoint or options.emit or options.state_ttl is not None)
+    is_one_off = not has_watermark and not (
+        job.plan.is_script or options.checkpoint or options.emit or options.state_ttl is not None
+    )
     return is_one_off and bool(job.plan.operators(Over)) and usage.only_ranks(job.query.tree)
 
 
 def has_shown(progress: Progress, options: Options) -> bool:
     """Return whether anyone may have seen a result or a reject of an earlier run."""
-    return bool(progress.produced or progress.sinks or (progress.rejects and options.rejects))
+    has_delivered = progress.sinks or any(output.receipt for output in progress.outputs.values())
+    return bool(progress.has_produced or has_delivered or (progress.rejects and options.rejects))
 
 
 class _Resumption:
     def __init__(self, spec: JobSpec, store: Store) -> None:
         self._spec, self._store, self._stored, self._path = spec, store, store.job, store.path
-        self._record = replace(spec.record, emit=store.job.emit)  # which the plan is yet to settle
+        self._own = spec.record.with_ids_of(store.job)
+        self._record = self._own.emitting_as(store.job)  # which the plan is yet to settle
 
     def job(self) -> JobPlan:
         difference, progress = self._record.difference(self._stored), self._store.progress
@@ -97,15 +101,23 @@ class _Resumption:
         job, migration = self._take_up(progress, None, shares_ctes=self._stored.shares_ctes)
         if difference := replace(job.record, sources=self._stored.sources).difference(self._stored):
             raise mismatch(self._path, difference, "evolve would refuse it too: emit cannot change.")
-        job.emission.check_continues(self._path)
+        self._check_continues(job)
         if not migration.starts_over and (cause := self._misfit(job, progress)):
             raise mismatch(self._path, cause)
         return job, migration
 
+    def _check_continues(self, job: JobPlan) -> None:
+        for emission in job.emissions.values():
+            with within(emission.place):
+                emission.check_continues(self._path)
+
     def _misfit(self, job: JobPlan, progress: Progress) -> str | None:
         """Return why a plan would not find all its state. The last result may go, for it is then given again."""
         wanted, rows = job.plan.manifest, progress.state_rows
-        spare = {Changelog.name, provisional.NAME} - {table.operator for table in wanted}
+        spare = {
+            name for each in job.plan.outputs.values() for name in (each.changelog, provisional.name_of(each.name))
+        }
+        spare -= {table.operator for table in wanted}
         stored = tuple(table for table in self._store.manifest if table.operator not in spare)
         in_use = _schemas_in_use(progress).items()
         retyped = (
@@ -123,11 +135,20 @@ class _Resumption:
         if cause := self._record.difference(stored, evolves=True):
             raise Refusal(self._path, cause)
         progress = evolution.with_moved_sources(store, self._record)
-        is_same = self._record.has_query_of(stored) and is_same_place(self._record.to, stored.to)
+        has_same_sinks = self._record.outputs.keys() == stored.outputs.keys() and is_same_place(
+            self._record.result.to, stored.result.to
+        )
+        is_same = (
+            self._record.has_query_of(stored)
+            and has_same_sinks
+            and self._record.sources.keys() == stored.sources.keys()
+        )
         if is_same and not self._star_gains_columns(progress):
             job, migration = self._unchanged(progress)
             return job, replace(migration, evolution=Evolution(stored))
         old = evolution.stored_plan(store, self._spec.options)
+        if progress.has_rows and Script.of(stored.sql).settings != self._spec.query.script.settings:
+            raise Refusal(self._path, "its state was computed under other settings")
         try:
             return self._with_new_query(progress, old, shares_ctes=stored.shares_ctes)
         except Refusal:
@@ -141,11 +162,16 @@ class _Resumption:
         job, migration = self._take_up(progress, old, shares_ctes=shares_ctes)
         if cause := job.record.difference(stored, evolves=True):
             raise Refusal(self._path, cause)
-        job.emission.check_continues(self._path)
-        has_heading = "to" in progress.sinks and not job.emission.into_table  # an empty result has made its file
-        if migration.starts_over or not (progress.has_rows or progress.produced or has_heading):
-            return job, evolution.dropping_all(job, store, migration)
-        return evolution.evolved(job, store, progress, old)
+        self._check_continues(job)
+        has_heading = any(  # an empty result has made its file
+            progress.outputs.get(name, OutputProgress()).receipt
+            for name, each in job.emissions.items()
+            if not each.into_table
+        )
+        if migration.starts_over or not (progress.has_rows or progress.has_produced or has_heading):
+            return job, evolution.dropping_all(job, store, replace(migration, progress=job.taking_up(progress)))
+        evolved = script_change.evolved if old.is_script or job.plan.is_script else evolution.evolved
+        return evolved(job, store, progress, old)
 
     def _take_up(self, progress: Progress, old: Plan | None, *, shares_ctes: bool) -> tuple[JobPlan, Migration]:
         """Plan the job with the checkpoint's types and names for steps. `old` is the checkpoint's plan, if that differs."""
@@ -154,25 +180,24 @@ class _Resumption:
             with about(stream.label):
                 stream.source.check(progress.streams[key].position)
         record = replace(
-            spec.record,
+            self._own,
             overs_by_time=stored.overs_by_time,
             shares_ctes=shares_ctes,
             by_whole_keys=stored.by_whole_keys,
             provisional=stored.provisional or spec.record.provisional,
             steps=stored.steps,
             incomplete={} if old else stored.incomplete,
-            sink_from=stored.sink_from,
             changes={key: own for key, own in stored.changes.items() if key in spec.inputs} | dict(spec.record.changes),
         )
         if not progress.has_rows:
-            return JobPlan.of(spec, record, stored.emit), migration
+            return JobPlan.of(spec, record, stored), migration
         in_use = _schemas_in_use(progress, old)
         settled = self._with_declared_types(in_use)
         spec = self._with_conforming_tables(progress, has_changed=bool(old))
         job = JobPlan.of(
             spec,
             record,
-            stored.emit,
+            stored,
             _with_new_columns(spec, Planner.of(record, spec.query), settled) if old else settled,
         )
         if not (harm := job.harm_of_casting(in_use, settled, migration)):
@@ -209,7 +234,7 @@ class _Resumption:
         if not spec.query.tables:
             return spec
         tree = (Planner.for_stored(stored) if has_changed else spec).query.tree
-        has_results = progress.produced > progress.delivered or bool(spec.is_relation and progress.produced)
+        has_results = bool(progress.stats.undelivered or (spec.is_relation and progress.has_produced))
         rests = has_values(progress) or has_results or usage.deduplicates(tree)
 
         def harm(column: str, old: str, new: str) -> str | None:

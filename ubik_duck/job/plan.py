@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -9,15 +10,16 @@ from .. import durability
 from ..checkpoint import provisional
 from ..checkpoint.identity import Job
 from ..checkpoint.manifest import Manifest
-from ..checkpoint.progress import Progress, StreamProgress
-from ..connectors.sink import Target
+from ..checkpoint.progress import RESULT, OutputProgress, Progress, StreamProgress
 from ..connectors.source import Source
+from ..duck.results import Results
 from ..duck.typed_table import TypedTable
+from ..errors import within
 from ..operators.arrange import Arrange
 from ..operators.current_rows import CurrentRows
 from ..operators.over import Over
 from ..options import Options
-from ..plan.output import Output, Plan
+from ..plan.output import Plan
 from ..plan.planner import Planner
 from ..schema.fields import ReadSchema, Schemas
 from ..syntax import usage
@@ -25,6 +27,7 @@ from ..syntax.query import Query
 from . import message_key, widening
 from .aggregate_change import AggregateChange
 from .emission import Emission
+from .filling import Fill
 from .fitting import Fit, Fitter
 from .inputs import Input
 from .result_change import ResultChange
@@ -39,7 +42,8 @@ class Evolution:
 
     stored: Job
     aggregates: tuple[AggregateChange, ...] = ()
-    results: ResultChange | None = None  # None if there are none yet, or only a source has moved
+    results: tuple[ResultChange, ...] = ()  # none if there are none yet, or only a source has moved
+    fill: Fill | None = None  # of a script
 
 
 @dataclass(frozen=True)
@@ -58,37 +62,50 @@ class JobPlan:
     record: Job
     fitter: Fitter
     schemas: Schemas
-    emission: Emission
+    planned: Plan
+    stored_emits: Mapping[str, str]  # by output, of the job's earlier runs
     migration: Migration | None = None  # None if there is no checkpoint yet
 
     @staticmethod
     def of(
         spec: JobSpec,
         record: Job,
-        stored_emit: str | None = None,
+        stored: Job | None = None,
         settled: Schemas | None = None,
         surveyed: Collection[str] = (),
     ) -> JobPlan:
         """Plan a job by the rules in its record. The `settled` streams keep their types, and `surveyed` ones are read whole."""
         fitter = spec.fitter.using(Planner.of(record, spec.query))
         schemas, plan = fit = fitter.fit(settled, surveyed=surveyed)
-        emission = Emission(plan, spec.options, spec.is_relation, spec.target, stored_emit, record.provisional)
-        return JobPlan(spec, record, fitter, schemas, emission).adopting(fit)
+        emits = {name: output.emit for name, output in stored.outputs.items()} if stored else {}
+        return JobPlan(spec, record, fitter, schemas, plan, emits).adopting(fit)
 
     def adopting(self, fit: Fit) -> JobPlan:
         """Return the job with other types and their plan. Later plans give its steps the names that this one does."""
         schemas, plan = fit
         durability.check_overlap(plan)
-        if self.target:
-            options = replace(self.options, partition_by=None) if self._awaits_columns else self.options
-            self.target.check(plan.result.names, plan.result.types, options)
-        emission = replace(self.emission, planned=plan)
+        job, record, parts = replace(self, schemas=schemas, planned=plan), self.record, []
+        for name, emission in job.emissions.items():
+            with within(emission.place if plan.is_script else ""):
+                self._check_sink(emission)
+                parts.append(emission.plan)
+                is_given = record.outputs[name].emit_given and not emission.keeps_default
+            record = record.with_output(name, emit=emission.emit, emit_given=is_given)
+        for table in plan.tables.values():
+            with within(plan.graph.named(table.operator).place):
+                if table.properties.flush_only:
+                    raise table.properties.flush_only
+        record = replace(record, steps=plan.with_outputs(parts).steps, tables=self.spec.record.tables)
+        return replace(job, record=record, fitter=self.fitter.using(Planner.of(record, self.query)))
+
+    def _check_sink(self, emission: Emission) -> None:
+        if emission.target:
+            options, planned = emission.options, emission.planned.result
+            emission.target.check(
+                planned.names, planned.types, replace(options, partition_by=None) if self._awaits_columns else options
+            )
         if emission.named_key and not self._awaits_columns:
             message_key.check(emission)
-        record = replace(self.record, emit=emission.emit, steps=emission.plan.steps, tables=self.spec.record.tables)
-        record = replace(record, emit_given=record.emit_given and not emission.keeps_default)
-        fitter = self.fitter.using(Planner.of(record, self.query))
-        return replace(self, record=record, fitter=fitter, schemas=schemas, emission=emission)
 
     def with_incomplete(self, calls: dict[str, list[str]]) -> JobPlan:
         """Return the job for state that lacks the earlier rows of some calls."""
@@ -108,14 +125,30 @@ class JobPlan:
             (self.schemas, fitter.plan(self.schemas))
         )
 
-    @property
-    def plan(self) -> Plan:
-        """The plan as it runs."""
-        return self.emission.plan
+    @functools.cached_property
+    def emissions(self) -> Mapping[str, Emission]:
+        """Each output's, by its id."""
+        found = {}
+        for name, (options, target, place, is_own) in zip(self.record.outputs, self.spec.outlets, strict=True):
+            is_relation, stored = self.spec.is_relation and is_own, self.stored_emits.get(name)
+            part = self.planned.only(name)
+            found[name] = Emission(part, options, is_relation, target, stored, self.record.provisional, place)
+        return found
 
     @property
-    def result(self) -> Output:
-        return self.plan.result
+    def own(self) -> Emission | None:
+        """That of the job's own result. A script may have none."""
+        return self.emissions.get(RESULT)
+
+    @property
+    def heading(self) -> Results:
+        """The columns that a reader gets, with no rows. A script with no SELECT has those of a CREATE statement."""
+        return self.own.heading if self.own else Results.none(["Success"], ["BOOLEAN"])
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """The plan as it runs."""
+        return self.planned.with_outputs([each.plan for each in self.emissions.values()])
 
     @property
     def query(self) -> Query:
@@ -124,10 +157,6 @@ class JobPlan:
     @property
     def options(self) -> Options:
         return self.spec.options
-
-    @property
-    def target(self) -> Target | None:
-        return self.spec.target
 
     @property
     def inputs(self) -> Mapping[str, Input]:
@@ -146,6 +175,19 @@ class JobPlan:
         }
 
     @property
+    def retracts(self) -> bool:
+        """Whether a commit takes rows back by key, from an output or from a table of a script."""
+        tables = self.planned.tables.values()
+        return any(each.output.retracts for each in self.emissions.values()) or any(
+            each.properties.upsert for each in tables
+        )
+
+    @property
+    def revises(self) -> bool:
+        """Whether later rows may take the place of those that a batch gives, and so mend one that fails."""
+        return self.retracts or any(each.revises for each in self.emissions.values())
+
+    @property
     def skips(self) -> bool:
         """Whether a bad row that is no one stream's own is set aside."""
         return all(stream.options.on_error == "skip" for stream in self.inputs.values())
@@ -157,29 +199,37 @@ class JobPlan:
         return any(each.has_no_sample and each.is_blank and self.query.mentioned(key) is None for key, each in samplers)
 
     def new_progress(self) -> Progress:
-        return Progress({key: StreamProgress(stream.name, self.schemas[key]) for key, stream in self.inputs.items()})
+        return self.taking_up(Progress({key: StreamProgress("", {}) for key in self.inputs}))
 
     def taking_up(self, progress: Progress) -> Progress:
-        """Return a progress with the names and types that the streams have now."""
+        """Return a progress with the names and types that the streams have now, and with the job's outputs and tables."""
         streams = {
             key: replace(progress.streams[key], name=each.name, schema=self.schemas[key])
             for key, each in self.inputs.items()
         }
-        return replace(progress, streams=streams)
+        outputs = {
+            name: replace(
+                progress.outputs.get(name, OutputProgress()), name=(own.to or RESULT) if self.record.is_script else ""
+            )
+            for name, own in self.record.outputs.items()
+        }
+        graph = self.planned.graph
+        kept = {name: graph.named(table.operator).tables()[0].name for name, table in self.planned.tables.items()}
+        return replace(progress, streams=streams, outputs=outputs, kept=kept)
 
     def can_read_again(self, progress: Progress) -> bool:
         return all(each.source.origin(progress.streams[key].position) is not None for key, each in self.inputs.items())
 
     def harm_of_casting(self, old: Schemas, new: Schemas, stored: Migration | None = None) -> str | None:
         """Return why state built with some schemas cannot be cast for others. Unless it is `stored`, there may be any."""
-        plan, tree = self.plan, self.query.tree
+        plan, tree, retains = self.plan, self.query.tree, any(each.retains for each in self.emissions.values())
         if stored:
             tracks = (track for each in stored.progress.streams.values() for track in each.clock.partitions.values())
-            has_results = self.emission.retains and stored.progress.produced
+            has_results = retains and stored.progress.has_produced
             keeps_values = has_values(stored.progress) or has_results or any(track.held for track in tracks)
         else:
             keeps_rows = any(isinstance(each, Over | Arrange | CurrentRows) for each in plan.graph.operators)
-            keeps_values = bool(plan.aggregate or keeps_rows or plan.graph.combines or self.emission.retains)
+            keeps_values = bool(plan.aggregate or keeps_rows or plan.graph.combines or retains or plan.is_script)
         for key in old:
             program, label, closed = (
                 plan.programs[key],
@@ -205,6 +255,5 @@ def small_streams(spec: JobSpec) -> list[str]:
 
 def has_values(progress: Progress) -> bool:
     """Return whether any state rests on the rows' values, beyond the keys that were seen and the provisional results."""
-    return any(
-        rows for name, rows in progress.state_rows.items() if not name.startswith(("deduplicate", provisional.NAME))
-    )
+    others = ("deduplicate", *map(provisional.name_of, progress.outputs))
+    return any(rows for name, rows in progress.state_rows.items() if not name.startswith(others))

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..checkpoint import manifest, outbox, provisional
+from ..checkpoint import manifest, provisional
 from ..checkpoint.identity import Refusal
 from ..checkpoint.manifest import Manifest, StateTable
-from ..checkpoint.progress import Progress
+from ..checkpoint.outbox import Outbox
+from ..checkpoint.progress import OutputProgress
 from ..checkpoint.store import Store
 from ..connectors.sink import Target
 from ..duck.datatypes import has_unknown
 from ..duck.quoting import fold, unique
-from ..operators.changelog import Changelog
 from ..plan.output import Output, Plan
 from .emission import Emission
 from .widening import is_widening
@@ -24,11 +24,10 @@ _DELIVER_FIRST = "Run the job as it was until they are delivered, and then chang
 
 @dataclass(frozen=True)
 class ResultChange:
-    """The result before and after. A column is known by its name."""
+    """One output before and after. A column is known by its name."""
 
     before: Plan
     emission: Emission
-    target: Target | None
     has_new_sink: bool
 
     @property
@@ -37,25 +36,23 @@ class ResultChange:
 
     @property
     def new(self) -> Output:
-        return self.emission.plan.result
+        return self.emission.output
 
     @property
     def into_table(self) -> bool:
         return self.emission.into_table
 
-    def carried_progress(self, store: Store, progress: Progress) -> Progress:
-        """Return a progress as it is to be for the new result, or refuse the change."""
-        progress = progress.copy()
+    def carry(self, store: Store, progress: OutputProgress) -> None:
+        """Make the output's progress as it is to be for the new result, or refuse the change."""
+        target = self.emission.target
         if self.starts_anew and self.emission.changes and not self.emission.is_relation:
             progress.delivered = progress.produced  # the whole result comes again, so what waits is out of date
         if self.has_new_sink:
-            progress.sinks.pop("to", None)
-            progress.provisional_from, progress.cuts = None, []
-        elif self.target and (progress.produced > store.job.sink_from or "to" in progress.sinks):
-            self._check_sink(self.target, store)
+            progress.receipt, progress.provisional_from, progress.cuts = {}, None, []
+        elif target and (progress.produced > store.job.outputs[self.new.name].sink_from or progress.receipt):
+            self._check_sink(target, store)
         if progress.produced > (0 if self.emission.retains else progress.delivered) and not self.has_same_columns:
             self._check_waiting(store)
-        return progress
 
     @property
     def has_same_columns(self) -> bool:
@@ -87,7 +84,7 @@ class ResultChange:
         if before - now and now - before and not self.emission.changes:
             cause = f"results wait in it, and would lose their column {min(before - now)[0]}"
             raise Refusal(store.path, cause, _DELIVER_FIRST)
-        if self.into_table and not self.has_new_sink and outbox.takes_several_deliveries(store):
+        if self.into_table and not self.has_new_sink and Outbox(store, self.new.name).takes_several_deliveries():
             raise Refusal(store.path, "results wait in it, and the table may have staged some", _DELIVER_FIRST)
 
     def carried_tables(self, stored: Manifest) -> Iterator[StateTable]:
@@ -96,12 +93,12 @@ class ResultChange:
         results = {f"c{i}": before.get(column) for i, column in enumerate(_columns(self.new).items())}
         pairs = {name: origin for name, origin in results.items() if origin}
         old = {table.name: table for table in self.before.manifest}
-        for table in self.emission.plan.manifest:
+        for table in self.emission.own_tables:
             is_kept = table.name in old and not self.starts_anew
-            if table.operator == "outbox" or (table.operator == provisional.NAME and is_kept):
+            if table.operator == "outbox" or (table.operator == provisional.name_of(self.new.name) and is_kept):
                 own = {column.name: column.name for column in table.columns if column.name not in results}
                 yield from manifest.relabelled(stored, old[table.name], table, own | pairs)
-            elif table.operator == Changelog.name and is_kept:
+            elif is_kept:
                 yield from manifest.relabelled(stored, old[table.name], table, pairs)
 
     def describe(self) -> Iterator[str]:

@@ -6,6 +6,7 @@ import enum
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from ..checkpoint.manifest import StateColumn, StateTable
 from ..checkpoint.transaction import Cause, Transaction
@@ -33,6 +34,8 @@ class GroupAggregate(Operator):
 
     All groups are in window 0. The cursor has the last batch whose changes were `emitted`, and whether it `lags`.
     """
+
+    BATCH_NUMBERS: ClassVar = ("emitted", "more batches", "lags")  # in its cursor
 
     groups: Groups
     upsert_key: tuple[str, ...]  # its own columns that tell groups apart

@@ -97,6 +97,7 @@ class PartialSql:
     fans_out: bool = False  # `rows` may be many for each of the input's
     longest_list: int = 0  # about how long a list it may make for one row
     is_read_once: bool = False  # by `step`, so the driver need not store the states that it computes
+    is_shared: bool = False  # several results of a script are made of `rows`
     reads: StateTable | None = None  # its own state, if it needs that, and so the chunks one after another
     inputs: tuple[str, ...] = ()  # the graph sets them, to those that have rows of the chunk's stream
 
@@ -127,6 +128,7 @@ class Operator:
     inputs: tuple[str, ...] = ()  # by name
     fingerprint: str = ""  # by which a checkpoint knows its state, if it has any
     retention: Retention = Retention.NONE
+    place: str = ""  # in a script, the statement that it comes of
 
     @property
     def holds(self) -> bool:

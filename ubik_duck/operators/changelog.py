@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..checkpoint.manifest import StateColumn, StateTable, result_columns
-from ..checkpoint.transaction import Cause, Transaction
+from ..checkpoint.transaction import Transaction
 from ..duck.quoting import commas, same_keys
 from .base import Delta, Operator, Partials, Relation, as_rows_of
 from .state import KeyedState
@@ -20,7 +20,6 @@ class Changelog(Operator):
     A delete is the stored row, never one computed again: a sum of doubles or a joined table may give another by then.
     """
 
-    name: str = "changes_1"
     types: tuple[str, ...]  # of the result's columns, which are the input's first
     key: tuple[StateColumn, ...]  # the upsert key, which follows the result's columns in the input
     key_places: tuple[int, ...] = ()  # or else is these of them
@@ -54,12 +53,15 @@ class Changelog(Operator):
         )
         if self.bound and given.watermark is not None:
             tx.later(lambda: state.delete(f"{micros(f't.{self.bound}')} < {given.watermark}"))
-        if tx.cause is Cause.RESTATE:
-            delta = Delta(Relation().then(self.name, f"SELECT {self._result} FROM {state.rows}"))
-        elif "started" in cursor or delta.rows is None:
-            return delta
-        cursor["started"] = 1
-        return Delta(delta.rows, replaces=not self.bound)
+        return delta if "started" in cursor or delta.rows is None else self._first(tx, delta.rows)
+
+    def restated(self, tx: Transaction) -> Delta:
+        """After a step, return the whole result in the place of its changes."""
+        return self._first(tx, Relation().then(self.name, f"SELECT {self._result} FROM {self._state(tx).rows}"))
+
+    def _first(self, tx: Transaction, rows: Relation) -> Delta:
+        tx.cursor(self.name)["started"] = 1
+        return Delta(rows, replaces=not self.bound)
 
     def take_all(self, tx: Transaction) -> str | None:
         """Move the stored result, if it has any rows, to a temporary table, and return that."""

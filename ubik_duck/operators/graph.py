@@ -18,7 +18,7 @@ from .sources import Scan
 
 @dataclass(frozen=True)
 class Graph:
-    """Operators in an order in which they can run: each after its inputs, and the result's last."""
+    """Operators in an order in which they can run: each after its inputs. That of one result ends with it."""
 
     operators: tuple[Operator, ...]
 
@@ -77,7 +77,24 @@ class Graph:
     @property
     def combines(self) -> bool:
         """Whether it has a join or a union."""
-        return len(self.trunk[0].inputs) > 1
+        return any(len(operator.inputs) > 1 for operator in self.operators)
+
+    def up_to(self, *ends: str) -> Graph:
+        """Return the graph of some operators, and of all that they take rows from."""
+        wanted = set(ends)
+        for operator in reversed(self.operators):
+            wanted.update(operator.inputs if operator.name in wanted else ())
+        return Graph(tuple(operator for operator in self.operators if operator.name in wanted))
+
+    @functools.cached_property
+    def ends(self) -> list[Operator]:
+        """The operators whose rows no other takes."""
+        read = {name for operator in self.operators for name in operator.inputs}
+        return [operator for operator in self.operators if operator.name not in read]
+
+    @property
+    def waits(self) -> bool:
+        return any(operator.waits for operator in self.operators)
 
     @functools.cached_property
     def reads_clock(self) -> bool:
@@ -86,14 +103,14 @@ class Graph:
     def tables(self) -> list[StateTable]:
         return [table for operator in self.operators for table in operator.tables()]
 
-    def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Delta:
-        """Step each operator, and return what the last gives. `arrived` has the workers' partial states."""
+    def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Mapping[str, Delta]:
+        """Step each operator, and return what each gives. `arrived` has the workers' partial states."""
         deltas: dict[str, Delta] = {}
         for operator in self.operators:
             inputs = [deltas[name] for name in operator.inputs]
             partials = self.partials(tx, operator, [each.rows for each in inputs], arrived)
             deltas[operator.name] = operator.step(tx, inputs, partials)
-        return deltas[self.operators[-1].name]
+        return deltas
 
     def current(self, tx: Transaction) -> Relation | None:
         """Return the last operator's unfinished results."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..duck.engine import Connection
+from ..duck.engine import Connection, run
+from ..duck.quoting import literal
 from ..duck.typed_table import TypedTable
 from ..udaf import oneoff
 from ..udaf.python import Functions
@@ -26,6 +28,7 @@ class TimeQuery:
     query: Relation  # POSITION and TIME, from the scan
     fans_out: bool  # it may give a row several times, or none
     column: str | None  # the source's column, if the time is just that
+    id: str  # the digest of its lineage
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Program:
     tables: tuple[tuple[str, TypedTable], ...]
     functions: tuple[Functions, ...]
     has_one_offs: bool  # whether some SQL of the plan evaluates a chain in one pass
+    settings: Mapping[str, str]  # DuckDB's, that the script has chosen
     gate: Timeliness | None  # where the steps' rules for lateness differ, one that is applied before them all
 
     @property
@@ -51,6 +55,8 @@ class Program:
         return any(step.fans_out for step in self.steps.values())
 
     def prepare(self, con: Connection) -> None:
+        for name, setting in self.settings.items():
+            run(con, f"SET SESSION {name} = {literal(setting)}")
         for name, table in self.tables:
             table.register(con, name)
         for functions in self.functions:

@@ -11,6 +11,7 @@ from ..checkpoint.transaction import Cause, Transaction
 from ..duck.quoting import commas, group_by
 from .base import Delta, Operator, Partials, Relation
 from .columns import ORDER, key_names
+from .differences import Differences
 from .groups import sort_key
 from .state import KeyedState
 
@@ -24,6 +25,7 @@ class Totals(Operator):
     Only sums that are exact are kept so, as any other would drift. A group is dropped with its last row.
     """
 
+    source: Differences
     keys: tuple[StateColumn, ...]  # columns of the input
     totals: tuple[tuple[str, StateColumn], ...]  # each as an aggregate over the input, ROWS first
     results: tuple[str, ...]  # each call's, as SQL over the totals
@@ -49,17 +51,17 @@ class Totals(Operator):
         state = KeyedState(tx, self._stored, key, is_looked_up=True)
         # With no keys there is a row even for no input.
         gives_all, cursor["started"] = tx.cause is Cause.RESTATE or not (key or "started" in cursor), 1
-        signed = ((given.rows, ""), (given.deletes, "-"))
-        changes = [f"({rows.query(self._summed(sign))})" for rows, sign in signed if rows]
-        if not (changes or gives_all):
+        signed = [(given.rows, ""), (self.source.all_rows(tx), "") if gives_all else (given.deletes, "-")]
+        if not (changes := [f"({rows.query(self._summed(sign))})" for rows, sign in signed if rows]):
             return Delta()
+        stored = f"FROM {state.matching('change')}"
+        if gives_all:  # the totals start afresh, as the source may be older or newer than they are
+            stored = f"SELECT {commas(key, ['0'] * len(self.totals))} FROM {state.rows}"
         sums = (f"coalesce(sum({column.name}), 0) AS {column.name}" for _, column in self.totals)
         after, _ = tx.materialize(
             f"{self.name}_after",
-            f"""WITH change AS MATERIALIZED ({" UNION ALL ".join(changes) or f"FROM {state.rows} LIMIT 0"})
-            SELECT {commas(key, sums)}
-            FROM (FROM change UNION ALL FROM {state.rows if gives_all or not key else state.matching("change")})
-            {group_by(key)}""",
+            f"""WITH change AS MATERIALIZED ({" UNION ALL ".join(changes)})
+            SELECT {commas(key, sums)} FROM (FROM change UNION ALL {stored}){group_by(key)}""",
         )
         state.delete_keys(after)
         state.append(f"FROM {after} WHERE {ROWS} > 0")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import duckdb
 from sqlglot import exp
@@ -15,12 +17,14 @@ from ..syntax import relations, sources, tree, windows
 from ..syntax.bind import bind_in_place
 from ..syntax.clauses import plain_limit, without_limit
 from ..syntax.describe import Describer
+from ..syntax.parse import expression
 from ..syntax.query import Query
+from ..syntax.script import Kind, Statement
 from ..syntax.sources import Derived, Source
 from . import from_clause, ordering, tracing
 from .event_time import Timekeeper
 from .inputs import Inputs, has_window
-from .node import Block, Context, Node, Reconsider
+from .node import Block, Context, Node, Reconsider, upstream
 from .reader import Reader
 from .rules.aggregate import Aggregate
 from .rules.aging import Aging
@@ -32,24 +36,34 @@ from .rules.recompute import Recompute
 from .rules.result import Gather, Limit
 from .rules.scan import Constant, Scan
 from .rules.select import SelectResults, SelectRows, labelled
+from .rules.table import Table
 from .rules.union import Union, finishing_selects, sides_of
 
 Types = Mapping[str, Mapping[str, str]]  # of each stream's columns
 
 
-def bind(query: Query, types: Types, describer: Describer, context: Context, *, shares: bool) -> tuple[Node, Context]:
-    """Return the node for a query's result, and the context with each stream's event time.
+class Bound(NamedTuple):
+    results: list[Node]  # for each of the script's
+    context: Context  # with each stream's event time
+    places: Mapping[Node, str]  # of the statement that each node comes of
 
-    Unless it `shares`, a CTE has nodes of its own for each use.
+
+def bind(query: Query, types: Types, describer: Describer, context: Context, *, shares: bool) -> Bound:
+    """Return the nodes for a query's results. Unless it `shares`, a CTE has nodes of its own for each use.
+
+    An error has its statement's place as its first note.
     """
     binder = _Binder(query, types, describer, context, shares=shares)
     try:
-        result = binder.node(query.sources.all[-1], Reader(is_caller=True, keeps_state=False))
-        context = binder.times.granted_to(result)
-        _check_times(result, context)
+        if query.script.has_named_results:
+            results = list(map(binder.result, query.script.results, query.results))
+        else:
+            results = [binder.node(query.sources.all[-1], Reader(is_caller=True, keeps_state=False))]
+        context = binder.times.granted_to(upstream(results))
+        _check_times(upstream(results), context)
     except Reconsider as other:
         return bind(query, types, describer, other.context, shares=shares)
-    return result, context
+    return Bound(results, context, binder.places)
 
 
 class _Binder:
@@ -59,6 +73,31 @@ class _Binder:
         self._inputs = Inputs(query.sources, describer, {name.lower() for each in columns for name in each})
         self._types, self._stream = types, functools.cache(self._new_stream)
         self._outcomes: dict[tuple[Source, Reader], Node | Exception] = {}
+        self.places: dict[Node, str] = {}
+
+    def result(self, statement: Statement, side: exp.Query) -> Node:
+        """Return the node for one of a script's several results. `side` selects all of its rows."""
+        with self._placing(statement.place) as made:
+            source = self._sources.of(side).inputs[0] if sources.is_source(side) else None
+            rows = self.node(source) if source else Constant.of(side, self._describer)
+            if statement.kind is Kind.TABLE:
+                made.append(Table.of(statement.name, rows, self._describer))
+            else:
+                everything = tree.select([expression("*")], relations.input_table("__ubik_result"))
+                made.append(self._block(Block.bind(everything, rows, self._describer), Reader(is_caller=True)))
+        return made[0]
+
+    @contextlib.contextmanager
+    def _placing(self, place: str) -> Iterator[list[Node]]:
+        """Give a statement's place to an error, or else to the new steps of the nodes that are added to the list."""
+        try:
+            yield (made := list[Node]())
+        except (duckdb.Error, UbikError) as error:
+            if place:
+                error.add_note(place)
+            raise
+        for node in upstream(made) if place else ():
+            self.places.setdefault(node, place if node.reads or isinstance(node, Constant) else "")
 
     def node(self, source: Source, reader: Reader = Reader()) -> Node:  # noqa: B008 (it is frozen)
         if isinstance(source, sources.Stream):
@@ -66,7 +105,9 @@ class _Binder:
         assert isinstance(source, Derived)
         if not (self._shares and (source, reader) in self._outcomes):
             try:
-                self._outcomes[source, reader] = self._derived(source.query, reader)
+                with self._placing(source.query.meta_get("place", "")) as made:
+                    made.append(self._derived(source.query, reader))
+                self._outcomes[source, reader] = made[0]
             except (duckdb.Error, UbikError) as error:
                 self._outcomes[source, reader] = error
         if isinstance(outcome := self._outcomes[source, reader], Exception):
@@ -183,9 +224,9 @@ class _Binder:
         return Limit.of(Block.over(node, "", self._describer), cut) if cut else node
 
 
-def _check_times(result: Node, context: Context) -> None:
+def _check_times(nodes: Sequence[Node], context: Context) -> None:
     """Raise `Reconsider` if a deduplication goes by an event time that its stream's rows turn out not to have."""
-    for node in result.upstream():
+    for node in nodes:
         if isinstance(node, FirstArrivals) and node.properties.arrivals:
             claim = context.times.get(node.properties.arrivals.stream or "")
             if claim is None or tracing.fans_out(claim):

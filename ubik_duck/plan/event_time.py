@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from . import tracing
@@ -35,9 +36,9 @@ class Timekeeper:
         self.context = replace(self.context, times=claims | dict(self.context.times))
         return block
 
-    def granted_to(self, result: Node) -> Context:
+    def granted_to(self, nodes: Sequence[Node]) -> Context:
         """Return the context without the claims of nodes that were tried and are not in the plan."""
-        claimed = {each.stream for node in result.upstream() for each in node.claims}
+        claimed = {each.stream for node in nodes for each in node.claims}
         return replace(self.context, times={key: each for key, each in self.context.times.items() if key in claimed})
 
 

@@ -27,13 +27,14 @@ class Lowering:
     lateness: Timeliness | None = None  # which of the node's rows come too late for the nodes after it
     needs_time: bool = False  # a window follows, so a row with no time is a reject
     is_blocked: bool = False  # all that is made of its rows needs the whole result
+    place: str = ""  # of the node's statement
 
     def flow(self, operator: Operator, columns: Columns, *inputs: Flow) -> Flow:
         """Return the flow that ends in an operator. `columns` are all that it gives, hidden ones too."""
         self.describer.declare(operator.name, columns)
         before = {each.name: each for flow in inputs for each in flow.operators}
         on_workers = bool(inputs) and all(flow.on_workers for flow in inputs) and bool(operator.partial().rows)
-        return Flow((*before.values(), operator), columns, on_workers)
+        return Flow((*before.values(), replace(operator, place=self.place)), columns, on_workers)
 
 
 @dataclass(frozen=True)

@@ -114,13 +114,17 @@ class Node:
         raise NotImplementedError
 
     def upstream(self) -> list[Node]:
-        """Return this node and all that it takes rows from, each after its inputs."""
-        found, pending = {self}, [self]
-        while pending:
-            new = {block.input for block in pending.pop().reads} - found
-            found |= new
-            pending += new
-        return sorted(found, key=lambda node: node.number)
+        return upstream([self])
+
+
+def upstream(nodes: Sequence[Node]) -> list[Node]:
+    """Return some nodes and all that they take rows from, each after its inputs."""
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        new = {block.input for block in pending.pop().reads} - found
+        found |= new
+        pending += new
+    return sorted(found, key=lambda node: node.number)
 
 
 @dataclass(frozen=True, eq=False)

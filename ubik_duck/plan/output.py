@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import pyarrow as pa
 
-from ..checkpoint import outbox, provisional
+from ..checkpoint import outbox, provisional, rejects
 from ..checkpoint.identity import Steps
 from ..checkpoint.manifest import Manifest
 from ..checkpoint.progress import RESULT
@@ -65,8 +65,14 @@ class Mode:
     amendment: Amendment = Amendment.NONE
 
 
+_LIVE = Mode(Pace.BATCH, retracts=True)
+
+
 @dataclass(frozen=True)
 class Output:
+    """A result that goes to a sink or to the caller."""
+
+    name: str  # its id in the checkpoint
     node: Node
     operator: str  # that gives the node's rows
     names: tuple[str, ...]
@@ -75,13 +81,13 @@ class Output:
     mode: Mode = Mode()
 
     @staticmethod
-    def of(node: Node, flow: Flow, programs: Iterable[Program]) -> Output:
+    def of(name: str, node: Node, flow: Flow, programs: Iterable[Program]) -> Output:
         columns = [(name, kind) for name, kind in flow.columns if not name.startswith(PREFIX)]
         # A column that has only been NULL will get values, and until then it is text.
         is_pending = any(datatypes.has_unknown(kind) for each in programs for kind in each.columns.values())
         types = tuple(datatypes.storable(kind) if is_pending else str(kind) for _, kind in columns)
         key = tuple(Column(name, flow.types[name], lineage) for name, lineage in flow.key.items())
-        return Output(node, flow.name, tuple(name for name, _ in columns), types, key)
+        return Output(name, node, flow.name, tuple(each for each, _ in columns), types, key)
 
     @property
     def properties(self) -> Properties:
@@ -90,6 +96,21 @@ class Output:
     @property
     def retracts(self) -> bool:
         return self.mode.retracts
+
+    @property
+    def changelog(self) -> str:
+        """The name of its `Changelog`, if it has one."""
+        return "changes_1" if self.name == RESULT else f"changes_{self.name}"
+
+    @property
+    def last(self) -> str:
+        """The operator whose rows go into its outbox."""
+        return self.changelog if self.retracts else self.operator
+
+    def tables(self) -> Manifest:
+        """Return the tables of its results on their way out."""
+        types, is_compared = self.stored_types, self.mode.amendment in (Amendment.ADD, Amendment.RETRACT)
+        return (*[provisional.table(self.name, types)] * is_compared, outbox.table(self.name, types))
 
     @functools.cached_property
     def key_columns(self) -> tuple[int, ...] | None:
@@ -115,14 +136,34 @@ class Output:
 
 
 @dataclass(frozen=True)
+class KeptTable:
+    """A table of a script."""
+
+    operator: str  # that keeps it
+    origin: Flow  # which the statements that name it read
+    properties: Properties
+
+
+@dataclass(frozen=True)
 class Plan:
+    """The operators of a query or a script. Those of a script are all live, whatever the modes of its outputs."""
+
     graph: Graph
     programs: Mapping[str, Program]  # what the workers run, by stream
     outputs: Mapping[str, Output]
+    tables: Mapping[str, KeptTable] = field(default_factory=dict)
+    is_script: bool = False
+
+    def only(self, name: str) -> Plan:
+        """Return the part of the plan that gives one output."""
+        output = self.outputs[name]
+        return replace(self, graph=self.graph.up_to(output.last), outputs={name: output}, tables={})
 
     @property
     def result(self) -> Output:
-        return self.outputs[RESULT]
+        """The output of a plan that has only one."""
+        (output,) = self.outputs.values()
+        return output
 
     def operators(self, kind: type[Op]) -> list[Op]:
         return [operator for operator in self.graph.operators if isinstance(operator, kind)]
@@ -159,14 +200,25 @@ class Plan:
 
     @functools.cached_property
     def manifest(self) -> Manifest:
-        types, is_compared = self.result.stored_types, self.result.mode.amendment in (Amendment.ADD, Amendment.RETRACT)
-        return (*self.graph.tables(), *[provisional.table(types)] * is_compared, *outbox.tables(types))
+        return (
+            *self.graph.tables(),
+            *(table for each in self.outputs.values() for table in each.tables()),
+            rejects.TABLE,
+        )
 
     def emitting(self, mode: Mode) -> Plan:
-        """Return the same operators and state, with the result drained and encoded in this way."""
+        """Return the same operators and state, with the one output drained and encoded in this way."""
         output = replace(self.result, mode=mode)
-        paced = [self._paced(operator, mode) for operator in self.graph.operators]
-        return replace(self, graph=Graph((*paced, *self._changelog(output))), outputs={**self.outputs, RESULT: output})
+        paced = [self._paced(operator, _LIVE if self.is_script else mode) for operator in self.graph.operators]
+        return replace(self, graph=Graph((*paced, *self._changelog(output))), outputs={output.name: output})
+
+    def with_outputs(self, parts: Sequence[Plan]) -> Plan:
+        """Return the plan as it runs, given for each output its `only` part, `emitting`."""
+        if not self.is_script:
+            return parts[0]
+        live = [self._paced(operator, _LIVE) for operator in self.graph.operators]
+        graph = Graph((*live, *(each for part in parts for each in part.operators(Changelog))))
+        return replace(self, graph=graph, outputs={part.result.name: part.result for part in parts})
 
     def _paced(self, operator: Operator, mode: Mode) -> Operator:
         if isinstance(operator, Arrange | CurrentRows | Recompute | Totals):
@@ -188,7 +240,9 @@ class Plan:
         if operator.groups.keeps_rows:
             return replace(operator, trigger=Trigger.AT_ONCE, retention=Retention.NONE)
         trigger = Trigger.ON_CLOSE if mode.pace is Pace.FLUSH else Trigger.ON_CHANGE
-        return replace(operator, trigger=trigger, retracts=mode.retracts, may_lag=operator is self.aggregate)
+        return replace(
+            operator, trigger=trigger, retracts=mode.retracts, may_lag=operator is self.aggregate and not self.is_script
+        )
 
     def _selected_key(self) -> dict[str, int]:
         """Return the result's column for each part of the key of its open windows that it selects."""
@@ -204,5 +258,12 @@ class Plan:
         stored = tuple(map(key_column, key_names(len(key)), key))
         bound = next((name.name for name, column in zip(stored, key, strict=True) if column.bound), None)
         return [
-            Changelog(inputs=(output.operator,), types=output.stored_types, key=stored, key_places=places, bound=bound)
+            Changelog(
+                name=output.changelog,
+                inputs=(output.operator,),
+                types=output.stored_types,
+                key=stored,
+                key_places=places,
+                bound=bound,
+            )
         ]

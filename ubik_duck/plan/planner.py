@@ -15,6 +15,7 @@ from ..duck.engine import scratch
 from ..duck.quoting import commas
 from ..duck.results import OP
 from ..duck.typed_table import TypedTable
+from ..errors import UbikError, within
 from ..formats.changes import APPENDS, HIDDEN, ChangeFormat
 from ..operators.graph import Graph
 from ..operators.program import Program
@@ -22,12 +23,14 @@ from ..operators.timeliness import Timeliness, need_time
 from ..syntax import relations
 from ..syntax.describe import Describer, bind_error
 from ..syntax.query import Query
+from ..syntax.script import Kind
 from . import names, tracing
-from .bind import Types, bind
+from .bind import Bound, Types, bind
 from .flow import Flow, Lowering
-from .node import Block, Context, Node
-from .output import Output, Plan
+from .node import Block, Context, Node, upstream
+from .output import KeptTable, Output, Plan
 from .rules.scan import Scan
+from .rules.table import shared
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,13 @@ class Planner:
     steps: Steps = field(default_factory=dict)  # a checkpoint's
     incomplete: Mapping[str, Collection[str]] = field(default_factory=dict)  # by aggregate, calls that some groups lack
     changes: Mapping[str, ChangeFormat] = field(default_factory=dict)  # of the streams for which that is said
+    outputs: tuple[str, ...] = (RESULT,)  # the ids of the copies and the last SELECT, in the script's order
 
     @staticmethod
     def of(job: Job, query: Query) -> Planner:
         """Return the planner that goes by a job's record."""
         rules = job.state_ttl, job.overs_by_time, job.shares_ctes, job.by_whole_keys
-        return Planner(query, *rules, job.steps, job.incomplete, job.changes)
+        return Planner(query, *rules, job.steps, job.incomplete, job.changes, tuple(job.outputs))
 
     @staticmethod
     def for_stored(job: Job) -> Planner:
@@ -83,25 +87,30 @@ class Planner:
             try:
                 for name, table in self.query.tables.items():
                     table.register(con, relations.registered_name(name))
-                result, context = bind(self.query, read, describer, context, shares=self.shares_ctes)
-                yield self._lower(result, context, describer, names.Names(steps))
-            except duckdb.Error as error:
-                listed = " ".join(self._listing(key, types[key]) for key in self.query.streams)
-                raise bind_error(error, f"{listed} The schema option sets types.") from error
+                yield self._lower(bind(self.query, read, describer, context, shares=self.shares_ctes), describer, steps)
+            except (duckdb.Error, UbikError) as error:
+                with within(next(iter(getattr(error, "__notes__", ())), "")):
+                    if isinstance(error, UbikError):
+                        raise
+                    listed = " ".join(self._listing(key, types[key]) for key in self.query.streams)
+                    raise bind_error(error, f"{listed} The schema option sets types.") from error
 
-    def _lower(self, result: Node, context: Context, describer: Describer, ids: names.Names) -> Plan:
-        nodes, flows = result.upstream(), dict[Node, Flow]()
-        demands = _demands(nodes)
+    def _lower(self, bound: Bound, describer: Describer, steps: Steps) -> Plan:
+        nodes, flows, ids = upstream(bound.results), dict[Node, Flow](), names.Names(steps)
+        demands, script = _demands(nodes, bound.results), self.query.script
         for node in nodes:
-            lateness = {each for later in demands[node].lateness for each in node.lateness(later)[:1]}
+            demand = demands[node]
+            lateness = {each for later in demand.lateness for each in node.lateness(later)[:1]}
             agreed = lateness.pop() if len(lateness) == 1 else None
-            lowering = Lowering(
-                describer, ids, self.incomplete, agreed, need_time(demands[node].lateness), demands[node].is_blocked
-            )
+            needs_time, place = need_time(demand.lateness), bound.places.get(node, "")
+            lowering = Lowering(describer, ids, self.incomplete, agreed, needs_time, demand.is_blocked, place)
             flows[node] = node.lower([flows[block.input] for block in node.reads], lowering)
-        graph, programs = Graph(flows[result].operators), {}
+            if script.has_named_results and demand.readers > 1:
+                flows[node] = shared(node, flows[node], lowering)
+        graph = Graph(tuple({each.name: each for node in bound.results for each in flows[node].operators}.values()))
+        programs = {}
         for scan in (node for node in nodes if isinstance(node, Scan)):
-            name, claim, rules = flows[scan].name, context.times.get(scan.stream), demands[scan].lateness
+            name, claim, rules = flows[scan].name, bound.context.times.get(scan.stream), demands[scan].lateness
             programs[scan.stream] = Program(
                 scan=name,
                 columns={column.name: str(column.type) for column in scan.properties.columns},
@@ -111,10 +120,18 @@ class Planner:
                 tables=tuple((relations.registered_name(name), table) for name, table in self.query.tables.items()),
                 functions=tuple(describer.functions.values()),
                 has_one_offs=describer.has_one_offs,
+                settings=script.settings,
                 gate=Timeliness.by_row(needs_time=need_time(rules)) if claim and len(rules) > 1 else None,
             )
         programs = {key: programs[key] for key in self.query.streams}
-        return Plan(graph, programs, {RESULT: Output.of(result, flows[result], programs.values())})
+        outputs, tables, output_ids = {}, {}, iter(self.outputs)
+        for statement, node in zip(script.results, bound.results, strict=True):
+            if statement.kind is Kind.TABLE:
+                tables[statement.name] = KeptTable(flows[node].name, flows[node.reads[0].input], node.properties)
+            else:
+                name = next(output_ids)
+                outputs[name] = Output.of(name, node, flows[node], programs.values())
+        return Plan(graph, programs, outputs, tables, is_script=script.has_named_results)
 
     def _changes_of(self, stream: str, columns: Mapping[str, str]) -> ChangeFormat:
         """Return how a stream's records are read. Unless that is said, they are changes if they look like our own."""
@@ -143,12 +160,15 @@ class _Demand:
 
     lateness: set[Timeliness | None] = field(default_factory=set)
     is_blocked: bool = True
+    readers: int = 0
 
 
-def _demands(nodes: list[Node]) -> Mapping[Node, _Demand]:
-    demands = collections.defaultdict(_Demand, {nodes[-1]: _Demand({None}, is_blocked=False)})
+def _demands(nodes: list[Node], results: list[Node]) -> Mapping[Node, _Demand]:
+    demands = collections.defaultdict(_Demand, {node: _Demand({None}, is_blocked=False) for node in results})
     for node in reversed(nodes):
         is_blocked = len(node.reads) == 1 and (node.properties.changes or demands[node].is_blocked)
+        for block in node.reads:
+            demands[block.input].readers += 1
         for later in demands[node].lateness:
             for block, lateness in zip(node.reads, node.lateness(later), strict=True):
                 demands[block.input].lateness.add(lateness)

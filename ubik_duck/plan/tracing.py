@@ -46,7 +46,7 @@ def time_query(claim: Claim, scan: str) -> TimeQuery:
         steps.insert(0, (name, block.describer.text(select)))
         if not chain:
             plain = None if has_several else block.input_column(column)
-            return TimeQuery(Relation(tuple(steps)), has_several, plain.name if plain else None)
+            return TimeQuery(Relation(tuple(steps)), has_several, plain.name if plain else None, claim.lineage.digest)
         below, number = chain[-1][1].items, block.input_number(column)
         is_aligned = len(below) == len(block.columns)  # UNNEST of a struct gives several columns
         column = below[number].this if number is not None and is_aligned else exp.Null()

@@ -60,19 +60,21 @@ def _has_shards(job: JobPlan) -> bool:
 
 
 def _writes(kind: str) -> Callable[[JobPlan], object]:
-    return lambda job: job.target and job.target.kind == kind
+    return lambda job: any(each.target and each.target.kind == kind for each in job.spec.outlets)
 
 
 _NO_EVENT_TIME = "no window, join or OVER goes by event time"
 _EVENT_TIME = _Need(_NO_EVENT_TIME, by_stream=_is_timed)
 _CHECKPOINT = _Need("this job has no checkpoint", by_job=lambda job: job.options.checkpoint)
-_MANY_FILES = _Need("no Parquet or Delta sink is written", by_job=lambda job: job.target and job.target.makes_files)
+_MANY_FILES = _Need(
+    "no Parquet or Delta sink is written",
+    by_job=lambda job: any(each.target and each.target.makes_files for each in job.spec.outlets),
+)
 _NEEDS = {
     "evolve": _CHECKPOINT,
+    "from_now": _Need("it is for a script that evolves", by_job=lambda job: job.options.evolve and job.plan.is_script),
     "keep_rejects": _CHECKPOINT,
-    "early": _Need(
-        "no result waits for a watermark", by_job=lambda job: any(each.waits for each in job.plan.graph.operators)
-    ),
+    "early": _Need("no result waits for a watermark", by_job=lambda job: job.plan.graph.waits),
     "watermark_delay": _EVENT_TIME,
     "max_skew": _EVENT_TIME,
     # A stream with no time of its own still has a say in when the whole job is idle.

@@ -191,7 +191,7 @@ class Batcher:
         """Keep a batch that has failed, to be offered again with more rows. Raise the failure if none can mend it."""
         is_dropped = isinstance(batch.ending, Replan) or self._run.stop.is_set()
         is_lost = is_dropped and not all(source.replayable for source in self._job.sources)
-        if not self._job.emission.revises or is_lost or self.has_read_all(batch):
+        if not self._job.revises or is_lost or self.has_read_all(batch):
             raise failure
         if isinstance(batch.ending, Pause):
             if not batch.has_waited:
@@ -272,13 +272,13 @@ class Batcher:
             return 0
         if job.options.memory_limit:
             return 1
-        return _SHARDED if self._run.store.sharded_tables else _RETRACTING if job.result.retracts else 1
+        return _SHARDED if self._run.store.sharded_tables else _RETRACTING if job.retracts else 1
 
     def _replan_for_tables(self) -> Replan | None:
         job = self._job
         if not (changed := job.spec.table_watch and job.spec.table_watch.changed(job.query, self._run.warn)):
             return None
-        return Replan((job.schemas, job.emission.planned), from_start=False, tables={**job.query.tables, **changed})
+        return Replan((job.schemas, job.planned), from_start=False, tables={**job.query.tables, **changed})
 
     def _after_commit(self) -> None:
         """Catch up with the last commit, which may have forced the clock of a stream that has no chunk in flight."""

@@ -8,6 +8,8 @@ from ..checkpoint import outbox
 from ..checkpoint.store import Store
 from ..duck import datatypes
 from ..duck.results import OP
+from ..errors import placed
+from ..job.emission import Emission
 from ..job.plan import JobPlan
 from ..operators.recompute import Recompute
 from .applicability import unused_options
@@ -28,17 +30,20 @@ def about_plan(job: JobPlan) -> list[str]:
     """Return the warnings that a job gets when it is planned."""
     slow = (each for each in job.plan.operators(Recompute) if each.full_runs and job.options.follow)
     said = [
-        f"The step {each.name}, {each.text}, runs again over all its rows {each.full_runs}, so it slows as they grow. "
-        "explain() shows it. An equality between its inputs would let it run for single keys."
+        placed(
+            each.place,
+            f"The step {each.name}, {each.text}, runs again over all its rows {each.full_runs}, so it slows as they grow. "
+            "explain() shows it. An equality between its inputs would let it run for single keys.",
+        )
         for each in slow
     ]
-    return [*said, *filter(None, [_about_appending(job)])]
+    return [*said, *(placed(each.place, text) for each in job.emissions.values() if (text := _about_appending(each)))]
 
 
-def _about_appending(job: JobPlan) -> str | None:
+def _about_appending(emission: Emission) -> str | None:
     """Warn if rows that revise earlier ones go into a sink that keeps both, and the user did not ask for that."""
-    emission, plan, target = job.emission, job.plan, job.target
-    if job.options.emit or not (emission.revises and target and target.only_appends(job.result.key_columns)):
+    plan, target = emission.plan, emission.target
+    if emission.options.emit or not (emission.revises and target and target.only_appends(plan.result.key_columns)):
         return None
     what = "a group again whenever that changes" if emission.updates else f"inserts and deletes, marked by {OP}"
     said = [
@@ -51,10 +56,11 @@ def _about_appending(job: JobPlan) -> str | None:
     return " ".join(said)
 
 
-def about_retyped_deletes(job: JobPlan, store: Store) -> str | None:
+def about_retyped_deletes(job: JobPlan, emission: Emission, store: Store) -> str | None:
     """Warn if the stored result is about to take the job's types, and its rows have left with others."""
-    progress = store.progress
-    if not (job.result.retracts and job.emission.has_op and progress.produced) or job.emission.into_table:
+    progress, name = store.progress, emission.name
+    has_results = name in progress.outputs and progress.outputs[name].produced
+    if not (emission.output.retracts and emission.has_op and has_results) or emission.into_table:
         return None
     retyped = (
         old.type
@@ -65,7 +71,7 @@ def about_retyped_deletes(job: JobPlan, store: Store) -> str | None:
     if all(map(datatypes.has_unknown, retyped)):  # NULL is NULL in any type
         return None
     columns = zip(
-        job.result.names, outbox.stored_types(store.manifest), outbox.stored_types(job.plan.manifest), strict=False
+        emission.output.names, outbox.stored_types(store.manifest, name), emission.output.stored_types, strict=False
     )
     changed = [f"{name} from {old} to {new}" for name, old, new in columns if old != new]
     if not changed:

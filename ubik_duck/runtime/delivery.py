@@ -1,4 +1,4 @@
-"""The one delivery loop: from the checkpoint's outbox to the sink, and on to whoever reads the stream."""
+"""The one delivery loop: from an output's outbox to its sink, and on to whoever reads the stream."""
 
 from __future__ import annotations
 
@@ -9,22 +9,21 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..checkpoint import outbox
-from ..checkpoint.progress import REFUSED, Progress, Span
-from ..checkpoint.store import DATABASE, Store
-from ..connectors.files.text_sink import TextFile
+from ..checkpoint import rejects
+from ..checkpoint.outbox import Outbox, Page, delivery_end, writer_id
+from ..checkpoint.progress import REFUSED, OutputProgress, Progress, Span
+from ..checkpoint.store import DATABASE
 from ..connectors.retry import SINK_RETRIES, Outage
-from ..connectors.sink import Cut, Delivery, Receipt, Refused, Revision, Sink
+from ..connectors.sink import SINK_HINT, Cut, Delivery, Receipt, Refused, Revision, Sink
 from ..duck.engine import integers, numbers, rows_where
 from ..duck.results import Results
 from ..errors import reported_as
-from ..job.opening import has_shown
+from ..job.emission import Emission
 from ..job.plan import JobPlan
 from ..plan.output import Amendment
 from .rolling import Rolling
 from .sieve import as_texts, bad_row
 
-_SINK_HINT = "Fix the sink and run again. With a checkpoint, no result is lost."
 _WAITS = "It waits in the checkpoint, so a change to the query helps only the rows after it."
 
 
@@ -38,78 +37,75 @@ class Reader:
 
 
 class Deliverer:
+    """Delivers one output. With `wait`, a method waits out an outage of the sink, and else leaves results for later."""
+
     def __init__(
         self,
         current: Callable[[], JobPlan],
-        store: Store,
+        outbox: Outbox,
         reader: Reader,
         stop: threading.Event,
         warn: Callable[[str], None],
     ) -> None:
         """`current` gives the job's plan, which changes with its types."""
-        self._current, job = current, current()
-        self._store, self._reader, self._stop, self._warn = store, reader, stop, warn
+        self._current, self._outbox, self._store = current, outbox, outbox.store
+        self._reader, self._stop, self._warn = reader, stop, warn
         self._sink: Sink | None = None
-        self._rejects = TextFile(job.options.rejects, "ndjson") if job.options.rejects else None
-        self._rejects_name = outbox.rejects_sink(job.options.rejects)
-        self._is_endless = job.options.follow or not all(source.finite for source in job.sources)
-        wants_rolling = self._is_endless or job.options.roll_rows or job.options.roll_age
-        self._rolling = Rolling(job.options) if job.target and job.target.makes_files and wants_rolling else None
-        self._delivery_rows = job.options.roll_rows if self._rolling else None
-        self._was_retyped = self._has_ended = self._holds_back = self._has_read_all = False
+        options, target = self.emission.options, self.emission.target
+        wants_rolling = current().spec.is_endless or options.roll_rows or options.roll_age
+        self._rolling = Rolling(options) if target and target.makes_files and wants_rolling else None
+        self._delivery_rows = options.roll_rows if self._rolling else None
+        self.has_shown = self._was_retyped = self._has_ended = self._holds_back = self._has_read_all = False
         self._emptied_at: int | None = None
 
     @property
-    def _job(self) -> JobPlan:
-        return self._current()
+    def emission(self) -> Emission:
+        return self._current().emissions[self._outbox.output]
 
-    def open(self, progress: Progress) -> None:
-        """Have each sink prove what it holds."""
-        job, store = self._job, self._store
-        self._is_new = not store.exists
-        self.has_shown = has_shown(progress, job.options)
+    @property
+    def _sink_from(self) -> int:
+        return self._current().record.outputs[self._outbox.output].sink_from
+
+    def open(self, whole: Progress, *, wait: bool) -> None:
+        """Have the sink prove what it holds. One that is away does so with its next delivery."""
+        emission, store, progress = self.emission, self._store, whole.outputs[self._outbox.output]
+        self._is_new, self._id = not store.exists, writer_id(whole.id, self._outbox.output)
         # A relation gives all its results each time: those that it retains, or else its groups as they stand.
         self._first = self._given = (
-            0 if job.emission.retains else progress.produced if job.spec.is_relation else progress.delivered
+            0 if emission.retains else progress.produced if emission.is_relation else progress.delivered
         )
-        if job.target:
-            is_inside = bool(job.target.path) and store.path == os.path.realpath(job.target.path)
-            self._sink = sink = job.target.open(job.options, (lambda: (store.con, DATABASE)) if is_inside else None)
-            self._outage = Outage(SINK_RETRIES, self._warn, math.inf if job.options.follow else sink.patience)
+        if target := emission.target:
+            is_inside = bool(target.path) and store.path == os.path.realpath(target.path)
+            self._sink = sink = target.open(emission.options, (lambda: (store.con, DATABASE)) if is_inside else None)
+            self._outage = Outage(SINK_RETRIES, self._warn, math.inf if emission.options.follow else sink.patience)
             first = progress.delivered
             delivery = self._cut(progress) or self._delivery(progress, first, self._page(progress, first))
-            with reported_as("SINK_ERROR", _SINK_HINT), contextlib.suppress(Refused):  # as its delivery will be
-                self._outage.attempt(lambda: sink.verify(delivery), self._stop, wait=True)
-        if self._rejects:
-            with reported_as("SINK_ERROR", _SINK_HINT):
-                self._rejects.verify(self._rejects_delivery(progress))
+            with reported_as("SINK_ERROR", SINK_HINT), contextlib.suppress(Refused):  # as its delivery will be
+                self._outage.attempt(lambda: sink.verify(delivery), self._stop, wait=wait)
 
-    def start(self) -> Iterator[Results]:
+    def start(self, *, wait: bool) -> Iterator[Results]:
         """Hand over what an earlier run left, in the same deliveries as then."""
-        progress = self._store.progress
+        progress = self._outbox.progress
         if progress.delivery_rows != self._delivery_rows and progress.delivered == progress.produced:
             with self._store.commit():
                 progress.delivery_rows = self._delivery_rows
-        return self._hand_over(wait=not self._is_endless)
+        return self._hand_over(wait=wait)
 
-    def after_commit(self, *, has_read_all: bool = False) -> Iterator[Results]:
+    def after_commit(self, *, has_read_all: bool, wait: bool) -> Iterator[Results]:
         self._has_read_all = has_read_all
-        # A reject that has been written rules out starting over with wider types.
-        if self.has_shown or self._job.options.follow or not all(source.replayable for source in self._job.sources):
-            self._write_rejects()
         if not self._reader.waits_for_end:
-            yield from self._hand_over(wait=not self._is_endless, may_hold_back=self._may_hold_back)
+            yield from self._hand_over(wait=wait, may_hold_back=self._may_hold_back)
 
     @property
     def _may_hold_back(self) -> bool:
         """Results that do not fill a delivery. A table gets those too with one that is full, to show a whole commit."""
         if not self._rolling or self._rolling.is_due:
             return False
-        return not (self._job.emission.into_table and self._fills_delivery)
+        return not (self.emission.into_table and self._fills_delivery)
 
     @property
     def _fills_delivery(self) -> bool:
-        return outbox.delivery_end(self._store.progress, self._given) <= self._store.progress.produced
+        return delivery_end(self._outbox.progress, self._given) <= self._outbox.progress.produced
 
     def write_held_back(self) -> None:
         """Deliver what waits for a file to fill, when a run is closed or fails before it can `finish`."""
@@ -117,22 +113,21 @@ class Deliverer:
             for _ in self._hand_over(wait=False):
                 pass
 
-    def finish(self) -> Iterator[Results]:
+    def finish(self, *, wait: bool) -> Iterator[Results]:
         self._has_read_all = not self._stop.is_set()
-        self._write_rejects()
-        yield from self._hand_over(wait=True)
-        self._has_ended, job, progress = True, self._job, self._store.progress
+        yield from self._hand_over(wait=wait)
+        self._has_ended, job = True, self._current()
         may_gain_columns = any(
             not stream.has_rows and job.fitter.samplers[key].has_guessed(job.plan.programs[key].columns)
-            for key, stream in progress.streams.items()
+            for key, stream in self._store.progress.streams.items()
         )
         # A result with no rows still makes its file or table.
-        if progress.produced == job.record.sink_from and not may_gain_columns and not self._stop.is_set():
+        if wait and self._outbox.progress.produced == self._sink_from and not (may_gain_columns or self._stop.is_set()):
             self._deliver_nothing(wait=True)
 
     def _hand_over(self, *, wait: bool, may_hold_back: bool = False) -> Iterator[Results]:
         self._holds_back = False
-        while self._given < (progress := self._store.progress).produced:
+        while self._given < (progress := self._outbox.progress).produced:
             if may_hold_back and not self._fills_delivery:
                 self._holds_back = True
                 return
@@ -147,110 +142,108 @@ class Deliverer:
                 if self._withdraw(page, refused):
                     continue
                 return
-            if self._rolling and self._store.progress.delivered == self._store.progress.produced:
+            if self._rolling and not self._outbox.progress.stats["undelivered"]:
                 self._rolling.note_all_written()
             yield self._as_read(page)
             self._given += len(page.results.table)
-            if not self._reader.acknowledges and self._given > self._store.progress.delivered:
+            if not self._reader.acknowledges and self._given > self._outbox.progress.delivered:
                 self._acknowledge(self._given)
         if not self._make_cut(wait=wait):
             return
         is_replaced_by_nothing = progress.produced and progress.replaces_from == progress.produced
         # A table still has to show what it has staged if the rest was refused, and a file that was cut needs its header.
-        is_owed = "offers_again" in progress.sinks.get("to", {})
-        is_due = is_owed or (is_replaced_by_nothing and self._emptied_at != progress.produced)
+        is_due = "offers_again" in progress.receipt or (
+            is_replaced_by_nothing and self._emptied_at != progress.produced
+        )
         if is_due and self._deliver_nothing(wait=wait):
             self._emptied_at = progress.produced
 
-    def _cut(self, progress: Progress) -> Delivery | None:
+    def _cut(self, progress: OutputProgress) -> Delivery | None:
         """Return the cut that the sink is to make before it takes more, if there is one."""
         if not progress.cuts or progress.cuts[0].end != progress.delivered:
             return None
-        (start, end), sink_from = progress.cuts[0], self._job.record.sink_from
-        cut = Cut(start, progress.final_receipt if start > sink_from else {})
-        nothing = self._job.emission.heading
-        return Delivery(progress.id, end, nothing, progress.sinks.get("to", {}), cut=cut).counted_from(sink_from)
+        start, end = progress.cuts[0]
+        cut = Cut(start, progress.final_receipt if start > self._sink_from else {})
+        return Delivery(self._id, end, self.emission.heading, progress.receipt, cut=cut).counted_from(self._sink_from)
 
     def _make_cut(self, *, wait: bool) -> bool:
         """Cut void results off the sink, and return whether none is left at its end."""
-        while self._sink and (delivery := self._cut(self._store.progress)):
+        while self._sink and (delivery := self._cut(self._outbox.progress)):
             if not self._deliver(self._sink, delivery, wait=wait):
                 return False
         return True
 
-    def _withdraw(self, page: outbox.Page, refused: Refused) -> bool:
+    def _withdraw(self, page: Page, refused: Refused) -> bool:
         """Take out the results that the sink has refused, and return whether the rest can be offered again.
 
         One that a later result replaces is just dropped. Any other is a reject or a BAD_ROW, unless later rows may mend it.
         """
-        job, store, places = self._job, self._store, sorted(refused.causes)
-        assert self._sink and job.target
-        is_mirror = not job.target.only_appends(job.result.key_columns)
-        keys = job.emission.sink_key if is_mirror and self._revision is Revision.BY_KEY else None
+        job, emission, outbox, places = self._current(), self.emission, self._outbox, sorted(refused.causes)
+        assert self._sink and emission.target
+        is_mirror = not emission.target.only_appends(emission.output.key_columns)
+        keys = emission.sink_key if is_mirror and self._revision is Revision.BY_KEY else None
         numbers, texts = [self._given + place for place in places], None
-        withdrawn = outbox.overtaken(store, numbers, keys) if is_mirror else _among(numbers, store.progress.cuts)
+        withdrawn = outbox.overtaken(numbers, keys) if is_mirror else _among(numbers, outbox.progress.cuts)
         if not withdrawn:
             rows = page.results.with_op(page.deletes) if self._has_deletes else page.results
             texts = as_texts(replace(rows, table=rows.table.take(integers(places))))
-            is_revised = is_mirror and (job.emission.changes or job.result.mode.amendment is Amendment.RETRACT)
-            may_be_mended = is_revised or _among(numbers, store.progress.provisional)
+            is_revised = is_mirror and (emission.changes or emission.output.mode.amendment is Amendment.RETRACT)
+            may_be_mended = is_revised or _among(numbers, outbox.progress.provisional)
             if not job.skips and may_be_mended and not self._has_read_all:
                 return False
             if not job.skips:
-                fix = f"{_WAITS} {refused.hint}".strip() if store.path else refused.hint
+                fix = f"{_WAITS} {refused.hint}".strip() if self._store.path else refused.hint
                 raise bad_row(f"{self._sink.name} cannot take", texts[0].as_py(), refused.causes[places[0]], fix)
             withdrawn = numbers
         if keys is not None:  # the old row stays, with all that refers to it
-            withdrawn = sorted({*withdrawn, *outbox.paired_deletes(store, withdrawn, keys)})
-        with store.commit() as progress:
-            outbox.withdraw(store, withdrawn)
+            withdrawn = sorted({*withdrawn, *outbox.paired_deletes(withdrawn, keys)})
+        with self._store.commit():
+            outbox.withdraw(withdrawn)
             if texts:
-                outbox.reject_results(store, REFUSED, "sink", texts)
-                outbox.trim_rejects(store, job.options)
-            receipt = progress.sinks.setdefault("to", {})
-            receipt.pop("put_off_end", None)  # the sink has none of the delivery, so that may grow
-            receipt |= {"has_refused": True, "offers_again": True}
-        self._write_rejects()
+                rejects.append_results(self._store, REFUSED, f"sink {outbox.progress.name}".rstrip(), texts)
+                rejects.trim(self._store, job.options)
+            outbox.progress.receipt.pop("put_off_end", None)  # the sink has none of the delivery, so that may grow
+            outbox.progress.receipt |= {"has_refused": True, "offers_again": True}
         return True
 
     def _deliver_nothing(self, *, wait: bool) -> bool:
-        progress = self._store.progress
+        progress = self._outbox.progress
         delivery = self._delivery(progress, progress.produced, self._page(progress, progress.produced))
         return not self._sink or self._deliver(self._sink, delivery, wait=wait)
 
-    def _page(self, progress: Progress, first: int) -> outbox.Page:
-        end = min(outbox.delivery_end(progress, first), progress.produced)
-        return outbox.read(self._store, first, end, self._job.result.names, self._job.result.types)
+    def _page(self, progress: OutputProgress, first: int) -> Page:
+        end, output = min(delivery_end(progress, first), progress.produced), self.emission.output
+        return self._outbox.read(first, end, output.names, output.types)
 
     @property
     def _has_deletes(self) -> bool:
         """Whether the results that wait may have deletes. While they have none, a table is only appended to."""
-        result = self._job.result
-        has_given_open = self._store.exists if self._job.options.early else not self._is_new
-        may_amend = result.mode.amendment is Amendment.RETRACT and has_given_open
-        return result.retracts or (may_amend and outbox.has_deletes(self._store))
+        output = self.emission.output
+        has_given_open = self._store.exists if self.emission.options.early else not self._is_new
+        may_amend = output.mode.amendment is Amendment.RETRACT and has_given_open
+        return output.retracts or (may_amend and self._outbox.has_deletes())
 
     @property
     def _revision(self) -> Revision:
-        return self._job.emission.revision(has_deletes=self._has_deletes)
+        return self.emission.revision(has_deletes=self._has_deletes)
 
-    def _delivery(self, progress: Progress, first: int, page: outbox.Page) -> Delivery:
+    def _delivery(self, progress: OutputProgress, first: int, page: Page) -> Delivery:
         """Return a page as the sink takes it. A table and a topic with keys apply deletes, and others get what a reader does."""
-        job, keys, receipt = self._job, self._job.emission.sink_key, progress.sinks.get("to", {})
+        emission, keys, receipt = self.emission, self.emission.sink_key, progress.receipt
         if self._is_new and not receipt:
             receipt = {"new": True}  # which spares a sink the search for earlier deliveries
         has_refused, revision = "has_refused" in receipt, self._revision
-        if not job.target or job.target.only_appends(keys):
+        if not emission.target or emission.target.only_appends(keys):
             appended = Delivery(
-                progress.id, first, self._as_read(page), receipt, revision=revision, has_refused=has_refused
+                self._id, first, self._as_read(page), receipt, revision=revision, has_refused=has_refused
             )
             is_provisional = bool(_among([first], progress.provisional))
-            return replace(appended, is_provisional=is_provisional).counted_from(job.record.sink_from)
+            return replace(appended, is_provisional=is_provisional).counted_from(self._sink_from)
         end = first + len(page.results.table)
-        has_tombstones = not job.emission.into_table and first < end and self._has_deletes
+        has_tombstones = not emission.into_table and first < end and self._has_deletes
         is_by_key = revision is Revision.BY_KEY
         return Delivery(
-            progress.id,
+            self._id,
             first,
             page.with_bare_deletes(keys or ()) if has_refused and is_by_key else page.results,
             receipt,
@@ -261,15 +254,15 @@ class Deliverer:
             steps=page.steps,
             deletes=page.deletes,
             has_refused=has_refused,
-            superseded=outbox.superseded(self._store, first, end, keys or ()) if has_tombstones else frozenset(),
-        ).counted_from(job.record.sink_from)
+            superseded=self._outbox.superseded(first, end, keys or ()) if has_tombstones else frozenset(),
+        ).counted_from(self._sink_from)
 
     def _deliver(self, sink: Sink, delivery: Delivery, *, wait: bool) -> bool:
         """Offer the sink a delivery, and return whether it has that now."""
-        types, end = list(delivery.results.types), delivery.end + self._job.record.sink_from
+        types, end = list(delivery.results.types), delivery.end + self._sink_from
 
         def deliver() -> None:
-            with reported_as("SINK_ERROR", _SINK_HINT):
+            with reported_as("SINK_ERROR", SINK_HINT):
                 receipt = sink.deliver(delivery)
             if delivery.cut:
                 return self._acknowledge_cut(receipt)
@@ -279,68 +272,52 @@ class Deliverer:
         if self._outage.attempt(deliver, self._stop, wait=wait):
             return True
         if "put_off_end" not in delivery.receipt and delivery.end > delivery.first:
-            with self._store.commit() as progress:  # it may be in the sink already, so it must not grow
-                progress.sinks.setdefault("to", {})["put_off_end"] = end
+            with self._store.commit():  # it may be in the sink already, so it must not grow
+                self._outbox.progress.receipt["put_off_end"] = end
         return False
 
     def _acknowledge_cut(self, receipt: Receipt) -> None:
-        with self._store.commit() as progress:
-            del progress.cuts[0]
-            progress.sinks["to"] = progress.sinks.get("to", {}) | receipt | {"offers_again": True}
+        with self._store.commit():
+            del self._outbox.progress.cuts[0]
+            self._outbox.progress.receipt = self._outbox.progress.receipt | receipt | {"offers_again": True}
 
     def _acknowledge(self, end: int, receipt: Receipt | None = None) -> None:
-        with self._store.commit() as progress:
+        with self._store.commit():
+            progress = self._outbox.progress
             if receipt is not None and any(span.start == progress.delivered for span in progress.provisional):
-                progress.final_receipt = progress.sinks.get("to", {})
+                progress.final_receipt = progress.receipt
             progress.delivered, progress.delivery_rows = end, self._delivery_rows
             if receipt is not None:
-                progress.sinks["to"] = receipt
+                progress.receipt = receipt
             is_awaited = receipt is not None and self._reader.acknowledges
-            if end == progress.produced and not self._job.emission.retains and not is_awaited:
-                outbox.clear(self._store)
+            if end == progress.produced and not self.emission.retains and not is_awaited:
+                self._outbox.clear()
 
     def all_given(self) -> Results:
         """Return all that the run has given to a reader that `acknowledges`."""
-        page = outbox.read(self._store, self._first, self._given, self._job.result.names, self._job.result.types)
-        return self._as_read(page)
+        output = self.emission.output
+        return self._as_read(self._outbox.read(self._first, self._given, output.names, output.types))
 
-    def _as_read(self, page: outbox.Page) -> Results:
-        job, results = self._job, page.results
-        if job.emission.has_op:
+    def _as_read(self, page: Page) -> Results:
+        emission, results = self.emission, page.results
+        if emission.has_op:
             return results.with_op(page.deletes)
-        if not (job.result.retracts or job.result.mode.amendment is Amendment.RETRACT):
+        if not (emission.output.retracts or emission.output.mode.amendment is Amendment.RETRACT):
             return results
-        if job.spec.is_relation:  # it ends with the whole result
-            return job.emission.heading
+        if emission.is_relation:  # it ends with the whole result
+            return emission.heading
         return replace(results, table=rows_where(results.table, numbers(page.deletes) == 0))
 
     def acknowledge_all(self) -> None:
         if self._reader.acknowledges and self._given > self._first:
             self._acknowledge(self._given)
 
-    def _rejects_delivery(self, progress: Progress) -> Delivery:
-        receipt = progress.sinks.get(self._rejects_name, {})
-        first = outbox.first_kept_reject(self._store, progress, receipt.get("rows", 0))
-        rows = outbox.read_rejects(self._store, progress, first, min(first + outbox.DELIVERY_ROWS, progress.rejects))
-        return Delivery(progress.id, first, rows, receipt)
-
-    def _write_rejects(self) -> None:
-        progress = self._store.progress
-        while self._rejects and progress.sinks.get(self._rejects_name, {}).get("rows", 0) < progress.rejects:
-            delivery = self._rejects_delivery(progress)
-            self.has_shown = True
-            with reported_as("SINK_ERROR", _SINK_HINT):
-                receipt = self._rejects.deliver(delivery)
-            with self._store.commit():
-                progress.sinks[self._rejects_name] = receipt | {"rows": delivery.end}
-                outbox.trim_rejects(self._store, self._job.options)
-
     def warnings(self) -> list[str]:
-        said, progress, target = [], self._store.progress, self._job.target
-        if self._was_retyped and target and target.kind == "parquet" and not self._job.emission.rewrites_all:
+        said, target = [], self.emission.target
+        if self._was_retyped and target and target.kind == "parquet" and not self.emission.rewrites_all:
             said.append("A result's type has changed, and earlier files keep the old: read them with union_by_name.")
         is_over = self._has_ended or self._stop.is_set()
-        if is_over and self._sink and not self._store.path and (lost := progress.produced - progress.delivered):
+        if is_over and self._sink and not self._store.path and (lost := self._outbox.progress.stats["undelivered"]):
             said.append(f"{lost:,} result(s) did not reach the sink, and with no checkpoint they are not kept.")
         return said
 

@@ -1,16 +1,16 @@
-"""Builds an aggregate's state again from the source, beside the checkpoint, and proves that it is of the same rows."""
+"""Builds state again from the source, beside the checkpoint, and proves that it is of the same rows."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from ..checkpoint import outbox
+from ..checkpoint import rejects
 from ..checkpoint.clock import NO_TIME, WatermarkState
 from ..checkpoint.progress import Progress, StreamProgress
 from ..checkpoint.store import Store
@@ -31,6 +31,7 @@ from ..operators.project import Project
 from ..operators.sources import Scan
 from ..operators.union import Union
 from .executors import WorkerFactory
+from .results import store_results
 from .sieve import Sieve
 from .snapshot import prepare
 from .watermarks import LineOrigins, Task, advance
@@ -57,24 +58,32 @@ class Replay:
     """The checkpoint is only read meanwhile, so a replay that is cut short leaves no trace."""
 
     def __init__(
-        self, job: JobPlan, store: Store, last: str, warn: Callable[[str], None], *, goes_by_rejects: bool
+        self,
+        job: JobPlan,
+        store: Store,
+        graph: Graph,
+        warn: Callable[[str], None],
+        *,
+        goes_by_rejects: bool = False,
+        outputs: Collection[str] = (),
     ) -> None:
-        """It runs the plan up to the operator named `last`.
+        """It runs a part of the plan, and keeps the results of some `outputs`.
 
         If it `goes_by_rejects`, the late rows are those that the checkpoint lists, and no watermark frees any state.
         """
         self._goes_by_rejects = goes_by_rejects
         self._job, self._stored, self._warn = job, store, warn
-        operators = job.plan.graph.operators
-        self._graph = Graph(operators[: [each.name for each in operators].index(last) + 1])
+        self._graph, self._emissions = graph, [job.emissions[name] for name in outputs]
+        read = (each.stream for each in graph.operators if isinstance(each, Scan))
+        self._streams = [key for key in read if store.progress.streams[key].has_rows]
         self.store = store.draft(job.plan.manifest, job.new_progress())
         prepare(store, job.plan)
 
     def run(self, stop: threading.Event) -> None:
         streams = self.store.progress.streams
         with self._stored.writing():
-            for key, stream in self._job.inputs.items():
-                with about(stream.label), reported_as("SOURCE_ERROR"):
+            for key in self._streams:
+                with about((stream := self._job.inputs[key]).label), reported_as("SOURCE_ERROR"):
                     for result in self._results(stream, stop):
                         for name, count in {"rows_in": result.rows, **result.counts}.items():
                             streams[key].count(name, count)
@@ -89,22 +98,24 @@ class Replay:
             for name, relation in relations.items():
                 stack.enter_context(self.store.slot(relation).holding(partials[name]))
             self.store.progress.batch += 1
-            self._graph.step(
-                tx := Transaction(self.store, sieve=Sieve.for_stored(self._job.plan, self._stored)), relations
-            )
+            tx = Transaction(self.store, sieve=Sieve.for_stored(self._job.plan, self._stored))
+            deltas = self._graph.step(tx, relations)
+            for emission in self._emissions:
+                store_results(self.store, tx, emission, deltas[emission.output.last])
             tx.settle()
 
     def _results(self, stream: Input, stop: threading.Event) -> Iterator[ChunkResult]:
         """Yield the result of each chunk, as far as the checkpoint had read."""
         job, key = self._job, stream.key
         stored, progress = self._stored.progress.streams[key], self.store.progress.streams[key]
-        program = job.plan.programs[key]
+        program, names = job.plan.programs[key], {each.name for each in self._graph.operators}
+        program = replace(program, steps={name: step for name, step in program.steps.items() if name in names})
         skips = stream.options.on_error == "skip" or "bad_row" in stored.counts
-        factory = WorkerFactory(job.plan.programs, job.wanted, frozenset([key] if skips else []))
+        factory = WorkerFactory({key: program}, job.wanted, frozenset([key] if skips else []))
         worker = factory.worker(key, self.store.beside() if program.is_sequential else None)
         partitions = frozenset(stored.clock.partitions)
         delay = None if self._goes_by_rejects else _delay(stored.clock)
-        late = outbox.late_rows(self._stored, stored.name) if self._goes_by_rejects else {}
+        late = rejects.late_rows(self._stored, stored.name) if self._goes_by_rejects else {}
         with contextlib.closing(worker):
             for chunk, is_last in _chunks(stream, ReadContext(program.columns, self._warn), progress, stored, stop):
                 decoded = _read_before(worker.decode(chunk), chunk, progress.clock, stored.clock)
@@ -120,9 +131,13 @@ class Replay:
                     raise UbikError(row.code, f"{place}: {row.cause}", hint)
                 yield result
 
+    @property
+    def has_read_the_same(self) -> bool:
+        return self._has_same("rows_in")
+
     def is_proved(self, change: AggregateChange) -> bool:
         """Return whether the open groups have had the very rows that the checkpoint's have."""
-        return self._has_same("rows_in") and self._counts_vouch(change) and self._agrees(change)
+        return self.has_read_the_same and self._counts_vouch(change) and self._agrees(change)
 
     def _counts_vouch(self, change: AggregateChange) -> bool:
         """Return whether a count vouches for the rows. Equal results alone do not: most rows leave a minimum as it is."""
@@ -143,8 +158,9 @@ class Replay:
 
     def _has_same(self, *counts: str) -> bool:
         return all(
-            stream.counts.get(name, 0) == self.store.progress.streams[key].counts.get(name, 0)
-            for key, stream in self._stored.progress.streams.items()
+            self._stored.progress.streams[key].counts.get(name, 0)
+            == self.store.progress.streams[key].counts.get(name, 0)
+            for key in self._streams
             for name in counts
         )
 

@@ -11,11 +11,13 @@ from ..duck.quoting import ident
 from ..duck.typed_table import TypedTable
 from ..errors import UbikError
 from ..job import drift
+from ..job.emission import Emission
 from ..job.fitting import Fit
 from ..job.inputs import Input, labelled
 from ..job.plan import JobPlan
 from ..job.sampling import SHOWN_ROWS
 from ..job.widening import changes, harm, is_widening
+from ..plan.output import Output
 from ..schema.fields import RECORD, Schema
 from ..syntax import usage
 from .worker import ChunkResult
@@ -41,7 +43,7 @@ def first_types(job: JobPlan, stream: Input, chunk: Chunk, result: ChunkResult) 
 def first_epochs(job: JobPlan, stream: Input) -> Replan | None:
     """Return a plan with the units of the times whose first numbers have come. No type changes, and no earlier row."""
     timed = job.schemas | {stream.key: drift.with_epochs(job.fitter.samplers[stream.key], job.schemas[stream.key])}
-    return None if timed == job.schemas else Replan((timed, job.emission.planned), from_start=False)
+    return None if timed == job.schemas else Replan((timed, job.planned), from_start=False)
 
 
 def new_columns(
@@ -110,11 +112,16 @@ def _keeps_results(job: JobPlan, stream: Input, fit: Fit) -> bool:
         old, new = job.schemas[stream.key][name].type, schemas[stream.key][name].type
         if old != new and harm(old, new, usage.operations(job.query.tree, name), was_closed=True):
             return False
-    if plan.result.names != job.result.names:
+    return all(_takes(emission, plan.outputs[name]) for name, emission in job.emissions.items())
+
+
+def _takes(emission: Emission, wider: Output) -> bool:
+    """Return whether an output's sink can go on with wider types."""
+    if wider.names != emission.output.names:
         return False
-    retyped = {i for i, (old, new) in enumerate(zip(job.result.types, plan.result.types, strict=True)) if old != new}
-    keys = job.emission.to_key or plan.result.key_columns or ()
-    return not job.target or job.emission.rewrites_all or job.target.can_retype(retyped, keys)
+    retyped = {i for i, (old, new) in enumerate(zip(emission.output.types, wider.types, strict=True)) if old != new}
+    keys = emission.to_key or wider.key_columns or ()
+    return not emission.target or emission.rewrites_all or emission.target.can_retype(retyped, keys)
 
 
 def bad_row_error(job: JobPlan, stream: Input, result: ChunkResult, wider: Schema) -> UbikError:

@@ -13,7 +13,7 @@ from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
 from ..connectors.source import Chunk
 from ..duck.results import Results
-from ..errors import UbikError, reported_as
+from ..errors import UbikError, placed, reported_as
 from ..job import drift, widening
 from ..job.inputs import Input
 from ..job.opening import open_job
@@ -22,12 +22,13 @@ from ..operators.limit import Limit
 from ..options import Options
 from . import cautions, retyping
 from .counters import RejectCounters, late_row_error
-from .delivery import Deliverer, Reader
+from .deliveries import Deliveries
+from .delivery import Reader
 from .evolving import evolve
 from .retyping import Replan
 from .serving import Server
 from .sieve import Sieve
-from .snapshot import current_results, prepare
+from .snapshot import current_results, own_part, prepare
 from .state import State
 from .worker import ChunkResult
 
@@ -40,7 +41,7 @@ class Run:
     def __init__(self, job: JobPlan, reader: Reader, stop: threading.Event, warn: Callable[[str], None]) -> None:
         self.job, self._reader, self.stop, self.warn = job, reader, stop, warn
         self.store = Store(job.options.checkpoint, job.options)
-        self.delivery = Deliverer(lambda: self.job, self.store, reader, stop, warn)
+        self.delivery = Deliveries(lambda: self.job, self.store, reader, stop, warn)
         self.state = _state(self.store, job.options)
         self._server = Server(self.state)
         self.is_open = False
@@ -133,12 +134,12 @@ class Run:
             self.counters = RejectCounters(self.store.progress)
         else:
             self._check_state_fits(replan.first_rows_of)
-            self._convert(replace(self.store.job, emit=self.job.record.emit))  # a type decides whether an OVER is final
+            self._convert(self.store.job.emitting_as(self.job.record))  # a type decides whether an OVER is final
         if replan.warning:
             self.warn(replan.warning)
 
     def _would_round(self, replan: Replan) -> bool:
-        wanted = replace(self.job.emission, planned=replan.fit[1]).plan.manifest
+        wanted = replace(self.job, planned=replan.fit[1]).plan.manifest
         return widening.would_round(self.store, self.store.manifest, wanted, self.state.show_shards)
 
     def _check_state_fits(self, first_rows_of: Input | None) -> None:
@@ -164,14 +165,15 @@ class Run:
         job, store = self.job, self.store
 
         def convert() -> None:
-            caution = cautions.about_retyped_deletes(job, store)
+            said = [(each.place, cautions.about_retyped_deletes(job, each, store)) for each in job.emissions.values()]
             store.convert(
                 replace(record, tables=job.record.tables, provisional=job.record.provisional, steps=job.record.steps),
                 job.taking_up(store.progress),
                 job.plan.manifest,
             )
-            if caution:
-                self.warn(caution)
+            for place, caution in said:
+                if caution:
+                    self.warn(placed(place, caution))
 
         prepare(store, job.plan)
         self.state.adopt(job.plan, convert)
@@ -185,8 +187,8 @@ class Run:
         self.state.adopt(job.plan, lambda: store.start_over(job.record, progress, job.plan.manifest))
 
     def current_results(self) -> Results:
-        sieve = Sieve.of(self.job.plan, skips=self.job.skips)
-        return sieve.if_needed(lambda used: current_results(self.store, self.job.plan, self.state, used, self.warn))
+        sieve, plan = Sieve.of(self.job.plan, skips=self.job.skips), own_part(self.job.plan)
+        return sieve.if_needed(lambda used: current_results(self.store, plan, self.state, used, self.warn))
 
     def warnings(self) -> list[str]:
         return [*self.counters.warnings(self.job, self.store.progress), *self.delivery.warnings()]

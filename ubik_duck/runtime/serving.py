@@ -30,7 +30,7 @@ class _SharedAnswer:
         self._lock = threading.Lock()
         self._answer = b""
         self._commit: float | None = _NO_COMMIT  # the time of the one that the answer is as of
-        self._asked_at = self._rests_until = 0.0
+        self._asked_at, self._rests_until = time.monotonic(), 0.0
         self._snapshot: Store | None = None  # the last that was read
         self._is_closed = False
 
@@ -55,11 +55,9 @@ class _SharedAnswer:
             known = error if isinstance(error, UbikError) else translate(error, "RUNTIME_ERROR")
             return channel.encode(known), _NO_COMMIT
 
-    def forget_if_unused(self) -> None:
-        if self._lock.acquire(blocking=False):
-            if time.monotonic() > max(self._asked_at + _KEPT_SECONDS, self._rests_until):
-                self._answer = b""
-            self._lock.release()
+    @property
+    def is_unused(self) -> bool:
+        return not self._lock.locked() and time.monotonic() > max(self._asked_at + _KEPT_SECONDS, self._rests_until)
 
     def close(self) -> None:
         """Stop answering, and wait until nothing reads the checkpoint."""
@@ -76,31 +74,40 @@ class Server:
     """`start` it once the checkpoint is open for writing, and `close` it before the checkpoint."""
 
     def __init__(self, state: State) -> None:
-        self._checkpoint = state.store.path
-        self._answers = {name: _SharedAnswer(state, read) for name, read in Views(state).by_name().items()}
+        self._checkpoint, self._state, self._views = state.store.path, state, Views(state)
+        self._answers: dict[str, _SharedAnswer] = {}
+        self._lock = threading.Lock()
         self._listener: channel.Listener | None = None
 
     def start(self, warn: Callable[[str], None]) -> None:
         if not self._checkpoint:
             return
         try:
-            self._listener = channel.Listener(self._checkpoint, self._answer, self._forget_unused)
+            with self._lock:
+                self._listener = channel.Listener(self._checkpoint, self._answer, self._forget_unused)
         except OSError as error:
             socket = channel.socket_path(self._checkpoint)
             warn(f"This job cannot be read while it runs, because {socket} cannot be made: {describe(error)}")
 
     def _answer(self, view: str) -> bytes:
-        if view not in self._answers:
-            return channel.encode(UbikError("USAGE", f"The running job has no view {view!r}."))
-        return self._answers[view].get()
+        with self._lock:
+            if not self._listener:
+                return b""
+            if view not in self._answers:
+                self._answers = self._answers | {
+                    view: _SharedAnswer(self._state, lambda store: self._views.read(store, view))
+                }
+            answer = self._answers[view]
+        return answer.get()
 
     def _forget_unused(self) -> None:
-        for answer in self._answers.values():
-            answer.forget_if_unused()
+        with self._lock:
+            self._answers = {view: answer for view, answer in self._answers.items() if not answer.is_unused}
 
     def close(self) -> None:
-        if self._listener:
-            self._listener.close()
-            self._listener = None
+        with self._lock:
+            listener, self._listener = self._listener, None
+        if listener:
+            listener.close()
         for answer in self._answers.values():
             answer.close()

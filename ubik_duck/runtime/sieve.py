@@ -9,13 +9,13 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from ..checkpoint import outbox
+from ..checkpoint import rejects
 from ..checkpoint.progress import FAILED
 from ..checkpoint.store import Store
 from ..checkpoint.transaction import Failed, Transaction
 from ..duck.engine import Connection, Slot, integers, open_threadless, run
 from ..duck.results import Results
-from ..errors import RowFailure, UbikError
+from ..errors import RowFailure, UbikError, within
 from ..operators.base import Relation
 from ..operators.columns import NUMBER, TRAIL
 from ..operators.graph import Graph
@@ -116,7 +116,8 @@ class Sieve:
     ) -> None:
         texts = as_texts(rows)
         if not self.skips:
-            raise bad_row(f"The step {step} fails on", texts[0].as_py(), first_cause, fix)
+            with within(self.graph.named(step).place):
+                raise bad_row(f"The step {step} fails on", texts[0].as_py(), first_cause, fix)
         tx.failed.append(Failed(step, texts, again))
 
     @contextlib.contextmanager
@@ -141,7 +142,7 @@ def bad_row(what: str, row: str, cause: str, fix: str) -> RowFailure:
 def record(store: Store, tx: Transaction) -> None:
     """Within a commit, add the rows that failed in a step to the rejects."""
     for failed in tx.failed:
-        outbox.reject_results(store, FAILED, failed.step, failed.texts, again=failed.again)
+        rejects.append_results(store, FAILED, failed.step, failed.texts, again=failed.again)
 
 
 def _pages(tx: Transaction, table: str, count: int) -> Iterator[Results]:

@@ -11,6 +11,7 @@ from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
 from ..checkpoint.transaction import Transaction
 from ..operators.base import Delta, Relation
+from ..operators.graph import Graph
 from ..options import Options
 from ..plan.output import Plan
 from .executors import Executor, Threads, WorkerFactory
@@ -47,12 +48,12 @@ class State:
         """Hold one commit of all the state. `parcels` are those that the workers have for the shards."""
         return self.store.commit()
 
-    def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Delta:
+    def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Mapping[str, Delta]:
         return self.plan.graph.step(tx, arrived)
 
-    def current(self, tx: Transaction) -> Relation | None:
-        """Within a commit, return the results that are open after its steps."""
-        return self.plan.graph.current(tx)
+    def current(self, tx: Transaction, graph: Graph) -> Relation | None:
+        """Within a commit, return the results that are open after its steps, of the part of the plan for one output."""
+        return graph.current(tx)
 
     def closing_times(self) -> dict[str, int]:
         return self.plan.graph.closing_times(Transaction(self.store))

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from ..checkpoint import outbox, provisional
+from ..checkpoint import rejects
 from ..checkpoint.clock import wall_clock
+from ..checkpoint.outbox import Outbox
 from ..checkpoint.progress import Progress
+from ..checkpoint.provisional import Provisional
 from ..checkpoint.transaction import Cause, Transaction
-from ..errors import row_failures
+from ..errors import row_failures, within
+from ..job.emission import Emission
 from ..options import Ending
-from .amending import amend
+from .amending import Amender
+from .results import store_results
 from .run import Run
 from .sieve import Sieve, record
 
@@ -22,23 +26,38 @@ def results_commit(
 ) -> Iterator[Progress]:
     """Hold a commit whose steps may give results."""
     with run.state.commit(parcels) as progress:
-        first = progress.produced
+        firsts = {name: output.produced for name, output in progress.outputs.items()}
         if run.job.plan.graph.reads_clock and not ending:
             Transaction(run.store).set_time(wall_clock())
             progress.batch += 1  # new time is new input
         yield progress
-        amend(run, sieve, first, ending)
+        for name, emission in run.job.emissions.items():
+            Amender(run, emission, sieve, firsts[name]).amend(ending)
 
 
-def step(run: Run, sieve: Sieve | None, cause: Cause, partials: Mapping[str, str]) -> None:
-    """Step every operator once, and put the results into the outbox."""
+def step(
+    run: Run, sieve: Sieve | None, cause: Cause, partials: Mapping[str, str], restated: Collection[str] = ()
+) -> None:
+    """Step every operator once, and put the results into the outboxes. The `restated` outputs get all their rows."""
     tx = Transaction(run.store, cause, sieve)
     with row_failures():
-        delta = run.state.step(tx, partials)
-        if delta.rows and not run.job.emission.emits_whole:
-            deletes = delta.deletes.query() if delta.deletes else None
-            replaces = delta.replaces and not provisional.are_out(tx.progress)  # which are then all that the sink has
-            outbox.append(run.store, run.job.result.query(delta.rows), deletes, replaces=replaces)
+        deltas = run.state.step(tx, partials)
+        for name, emission in run.job.emissions.items():
+            with within(emission.place), row_failures():
+                store_results(run.store, tx, emission, deltas[emission.output.last], restates=name in restated)
         tx.settle()
     record(run.store, tx)
-    outbox.trim_rejects(run.store, run.job.options)
+    rejects.trim(run.store, run.job.options)
+
+
+def restate(run: Run, sieve: Sieve | None, emissions: Sequence[Emission]) -> None:
+    """Emit some outputs whole. For one that turns to changes, that takes the place of all that it gave before."""
+    turning = [
+        each.name for each in emissions if each.turns_to_changes
+    ]  # whose open results stay until the next commit
+    with results_commit(run, sieve, Ending.PROVISIONAL if turning else None) as progress:
+        for name in turning:
+            progress.outputs[name].replaces_from = progress.outputs[name].produced
+            Provisional(Outbox(run.store, name), Transaction(run.store)).forget()
+            run.store.record_emit(name, "changes")
+        step(run, sieve, Cause.RESTATE, {}, [each.name for each in emissions])

@@ -74,8 +74,8 @@ class Worker:
         self._uncommitted = collections.defaultdict[str, Spool](Spool)
         self._spools = bool(store) and program.fans_out
         self._ungrouped = collections.Counter[str]()  # for how many more chunks each state is not grouped
-        program.prepare(self._con)
-        self._decoder = Decoder(self._con, wanted, explains=not skips)
+        program.prepare(self._con)  # whose settings are the query's, and have no say in how a source is read
+        self._decoder = Decoder(open_threadless() if program.settings else self._con, wanted, explains=not skips)
 
     def close(self) -> None:
         self._con.close()
@@ -181,7 +181,7 @@ class Worker:
                 rows = rows.then(step.reads.name, self._state(step.reads)) if step.reads else rows
                 rows, is_cheap = rows.then(name, step.rows), is_cheap and step.is_cheap and len(rows.steps) == 1
             readers = len(step.states) + bool(checks and step.left_out) + bool(step.rows)
-            if readers > 1 and not is_cheap:
+            if (readers > 1 and not is_cheap) or (step.is_shared and step.rows):
                 last = rows.steps[-1][0]
                 run(self._con, f"CREATE OR REPLACE TEMP TABLE {last}_rows AS {rows.query()}")
                 rows, is_cheap = Relation().then(last, f"FROM {last}_rows"), True

@@ -1,4 +1,4 @@
-"""DuckDB parses. This is the only reader of its JSON, and it refuses any node or field that it does not know."""
+"""From DuckDB's syntax tree to the planner's. Any node or field that it does not know is refused."""
 
 from __future__ import annotations
 
@@ -6,85 +6,47 @@ import functools
 import itertools
 import json
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from sqlglot import exp
 
 from ..duck import catalog
-from ..duck.engine import run, scratch, value
+from ..duck.engine import run, scratch
 from ..duck.quoting import fold, ident, literal
-from ..errors import UbikError, unsupported
 from ..udaf import factory
 from . import tree
-from .parameters import PARAMETERS, mark_parameters
+from .definitions import Definitions
+from .parameters import PARAMETERS
+from .serialized import (
+    HOLE,
+    MAX_DEPTH,
+    Json,
+    base_table,
+    checked,
+    column_ref,
+    filled,
+    hole_for,
+    in_upper_case,
+    is_query,
+    query_json,
+    selecting,
+    stripped,
+    too_deep,
+)
 from .tree import Expr
 
-Json = dict[str, Any]
-
-MAX_DEPTH = 500  # DuckDB allows 1,000 levels, and the SQL that we build around a query needs some
-_HOLE = "__ubik_hole_"
 _PIECE_DEPTH = 100
 _NAMING = ("struct_pack", "struct_insert", "struct_update", "union_value")  # these name a field after a column
 _ENCLOSED = {"PIVOT": "(FROM {})", "SHOW_REF": "({})"}  # bare, a PIVOT would take in all that is joined before it
 
-_EVERYWHERE = {"class", "type", "alias", "query_location", "query_location_length"}
-_CALL = "function_name schema catalog qualified_name arguments distinct"
-_TABLE = "sample column_name_alias"
-_QUERY = "modifiers cte_map"
-_EXPRESSIONS = {
-    "BETWEEN": "input lower upper",
-    "CASE": "case_checks else_expr",
-    "CAST": "child type_expr try_cast",
-    "COLLATE": "child collation",
-    "COLUMN_REF": "column_names",
-    "COMPARISON": "left right",
-    "CONJUNCTION": "children",
-    "CONSTANT": "literal",
-    "FUNCTION": f"{_CALL} filter order_bys is_operator export_state",
-    "LAMBDA": "lhs expr syntax_type",
-    "OPERATOR": "children",
-    "PARAMETER": "identifier",
-    "POSITIONAL_REFERENCE": "index",
-    "STAR": "relation_name exclude_list qualified_exclude_list replace_list rename_list columns expr",
-    "SUBQUERY": "subquery subquery_type child comparison_type",
-    "WINDOW": f"{_CALL} partitions orders start end start_expr end_expr exclude_clause filter_expr arg_orders "
-    "ignore_nulls has_ignore_nulls",
-}
-_STRUCTURES = {
-    "SELECT_NODE": f"{_QUERY} select_list from_table where_clause group_expressions group_sets aggregate_handling "
-    "having qualify sample",
-    "SET_OPERATION_NODE": f"{_QUERY} setop_type setop_all children",
-    "RECURSIVE_CTE_NODE": f"{_QUERY} cte_name union_all left right aliases key_targets",
-    "CTE": "aliases materialized key_targets query_node",
-    "DISTINCT_MODIFIER": "distinct_on_targets",
-    "ORDER_MODIFIER": "orders",
-    "LIMIT_MODIFIER": "limit offset limit_type",
-    "ORDER": "null_order expression",
-    "BASE_TABLE": f"{_TABLE} table_name schema_name catalog_name qualified_name at_clause",
-    "SUBQUERY": f"{_TABLE} subquery",
-    "TABLE_FUNCTION": f"{_TABLE} function with_ordinality",
-    "JOIN": "sample left right condition join_type ref_type using_columns is_implicit "
-    "ranking_expression nearest_approx nearest_count nearest_order_type",
-    "EXPRESSION_LIST": f"{_TABLE} values expected_names expected_types",
-    "PIVOT": f"{_TABLE} source aggregates unpivot_names pivots groups include_nulls",
-    "SHOW_REF": f"{_TABLE} query show_type table_name schema_name catalog_name qualified_name",
-}
 
-
-def parse(sql: str, users_functions: Callable[[], set[str]] | None = None) -> exp.Query:
+def parse(
+    sql: str, users_functions: Callable[[], set[str]] | None = None, definitions: Definitions | None = None
+) -> exp.Query:
     """Parse one SELECT statement. If it is to run on the user's connection, that has schemas and `users_functions`."""
-    options = "skip_null := true, skip_empty := true, skip_default := true"
-    text = value(scratch(), f"SELECT json_serialize_sql({literal(mark_parameters(sql))}, {options})")
-    if text.count("{") > 200:
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * MAX_DEPTH))
-    try:
-        statement = _only_statement(json.loads(text))
-    except RecursionError:
-        raise _too_deep() from None
-    converter = _Converter(users_functions)
-    query = converter.query(statement["node"])
+    converter = _Converter(users_functions, definitions := definitions or Definitions())
+    query = converter.query(definitions.parsed(query_json(sql)))
     converter.print_texts()
     return query
 
@@ -94,81 +56,11 @@ def expression(sql: str) -> Expr:
     return item
 
 
-def _only_statement(document: Json) -> Json:
-    if document["error"] and "depth" in document["error_message"].lower():
-        raise _too_deep()
-    if document["error"] and document.get("error_type") != "parser":
-        hint = "Write the query as SELECT ... FROM ... A PIVOT must list its values: ON k IN ('a', 'b')."
-        raise unsupported("Only a SELECT statement can run here.", hint)
-    if document["error"]:
-        raise UbikError("PARSE_ERROR", document["error_message"], "The query is in DuckDB's SQL dialect.")
-    if len(statements := document.get("statements", [])) != 1:
-        raise UbikError("PARSE_ERROR", f"Expected one query, found {len(statements)}.", "Give one SELECT.")
-    return dict(statements[0])
-
-
-def _too_deep() -> UbikError:
-    hint = "Split a long chain with parentheses, or over several subqueries."
-    return UbikError("LIMIT_EXCEEDED", f"The query nests deeper than the limit of {MAX_DEPTH} levels.", hint)
-
-
-def _checked(node: Json, kind: str = "") -> str:
-    """Return the node's kind, if we know it and all of its fields."""
-    kind = kind or node.get("class") or node["type"]
-    known = (_EXPRESSIONS if "class" in node else _STRUCTURES).get(kind)
-    unknown = [kind] if known is None else sorted(node.keys() - _EVERYWHERE - set(known.split()))
-    if unknown:
-        raise unsupported(f"The query uses {unknown[0].upper()}, which the planner does not know.", "Write it without.")
-    return str(kind)
-
-
-def _name(text: str) -> Json:
-    return {"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": [text]}
-
-
-def _base_table(name: str) -> Json:
-    return {"type": "BASE_TABLE", "table_name": name, "qualified_name": {"path": [name]}}
-
-
-def _selecting(item: Json, source: Json | None = None) -> Json:
-    clauses = {"select_list": [item], "from_table": source or {"type": "EMPTY"}}
-    return {"type": "SELECT_NODE", "cte_map": {}, "aggregate_handling": "STANDARD_HANDLING"} | clauses
-
-
-def _is_query(part: Json) -> bool:
-    return str(part.get("type")).endswith("_NODE")
-
-
-def _hole_for(part: Json, number: int) -> Json:
-    if _is_query(part):
-        return _selecting(_name(f"{_HOLE}query{number}"))
-    return _name(f"{_HOLE}{number}") | {"alias": part.get("alias", "")}
-
-
-def _filled(text: str, filling: Callable[[int], str]) -> str:
-    return re.sub(rf"(?:SELECT {_HOLE}query|{_HOLE})(\d+)", lambda match: filling(int(match[1])), text)
-
-
-def _stripped(part: Any, *fields: str) -> Any:
-    if isinstance(part, dict):
-        return {key: _stripped(child, *fields) for key, child in part.items() if key not in fields}
-    return [_stripped(child, *fields) for child in part] if isinstance(part, list) else part
-
-
-def _in_upper_case(kind: Json) -> Json:
-    """Put types' names in upper case, so that ::double and ::DOUBLE are one expression."""
-    if kind.get("class") != "TYPE":
-        return kind
-    if "children" in kind:
-        return kind | {"children": [_in_upper_case(child) for child in kind["children"]]}
-    *schema, name = kind["qualified_name"]["path"]
-    return kind | {"type_name": name.upper(), "qualified_name": {"path": [*schema, name.upper()]}}
-
-
 class _Converter:
     """From DuckDB's JSON to the planner's tree, for one statement."""
 
-    def __init__(self, users_functions: Callable[[], set[str]] | None) -> None:
+    def __init__(self, users_functions: Callable[[], set[str]] | None, definitions: Definitions) -> None:
+        self._definitions = definitions
         self._has_schemas = users_functions is not None  # without any, `k.upper()` can only mean `upper(k)`
         self._users_functions = functools.cache(users_functions or set)
         self._unprinted: list[tuple[Json, str, Callable[[str], object]]] = []
@@ -188,13 +80,13 @@ class _Converter:
         def cut(part: Any, depth: int) -> Any:
             if not isinstance(part, dict):
                 return [cut(child, depth + 1) for child in part] if isinstance(part, list) else part
-            if depth < _PIECE_DEPTH or not (_is_query(part) or part.get("class", "TYPE") != "TYPE"):
+            if depth < _PIECE_DEPTH or not (is_query(part) or part.get("class", "TYPE") != "TYPE"):
                 return {key: cut(child, depth + 1) for key, child in part.items()}
             self._print_in_pieces(part, functools.partial(pieces.__setitem__, number := next(numbers)))
-            return _hole_for(part, number)
+            return hole_for(part, number)
 
-        query, pattern = (whole, "(.*)") if _is_query(whole) else (_selecting(whole | {"alias": ""}), "SELECT (.*)")
-        self._print(cut(query, 0), pattern, lambda text: receive(_filled(text, pieces.__getitem__) if pieces else text))
+        query, pattern = (whole, "(.*)") if is_query(whole) else (selecting(whole | {"alias": ""}), "SELECT (.*)")
+        self._print(cut(query, 0), pattern, lambda text: receive(filled(text, pieces.__getitem__) if pieces else text))
 
     def print_texts(self) -> None:
         documents = [json.dumps({"error": False, "statements": [{"node": query}]}) for query, _, _ in self._unprinted]
@@ -210,7 +102,7 @@ class _Converter:
         made.set("expressions", children)
 
         def receive(text: str) -> None:
-            made.set("this", tree.identifier(_filled(text, tree.hole) if children else text))
+            made.set("this", tree.identifier(filled(text, tree.hole) if children else text))
 
         self._print(query, pattern, receive)
         return made
@@ -221,19 +113,19 @@ class _Converter:
             return [self._with_holes(child, children, expressions=expressions) for child in part]
         if not isinstance(part, dict) or part.get("class") == "TYPE":
             return part
-        if _is_query(part) or ("class" in part and expressions):
-            children.append(self.query(part) if _is_query(part) else self.expression(part))
-            return _hole_for(part, len(children) - 1)
+        if is_query(part) or ("class" in part and expressions):
+            children.append(self.query(part) if is_query(part) else self.expression(part))
+            return hole_for(part, len(children) - 1)
         if part.get("type") == "BASE_TABLE":
             children.append(self._named_table(part))
             unnamed = {key: child for key, child in part.items() if key not in ("schema_name", "catalog_name")}
-            return unnamed | _base_table(f"{_HOLE}{len(children) - 1}") | {"alias": _alias_of(part)}
+            return unnamed | base_table(f"{HOLE}{len(children) - 1}") | {"alias": _alias_of(part)}
         return {key: self._with_holes(child, children, expressions=expressions) for key, child in part.items()}
 
     # Queries
 
     def query(self, node: Json) -> exp.Query:
-        query = self._select(node) if _checked(node) == "SELECT_NODE" else self._set_operation(node)
+        query = self._select(node) if checked(node) == "SELECT_NODE" else self._set_operation(node)
         for modifier in node.get("modifiers", []):
             self._modify(query, modifier)
         if entries := node["cte_map"].get("map"):
@@ -242,7 +134,7 @@ class _Converter:
         return query
 
     def _cte(self, entry: Json) -> exp.CTE:
-        _checked(cte := entry["value"], "CTE")
+        checked(cte := entry["value"], "CTE")
         return exp.CTE(
             this=self.query(cte["query_node"]),
             alias=tree.table_alias(fold(entry["key"]), cte.get("aliases", [])),
@@ -279,7 +171,7 @@ class _Converter:
                 group.meta["sets"] = tuple(map(tuple, sets))
             select.set("group", group)
         if "sample" in node:
-            sampled = _selecting(_name("x"), _base_table("t")) | {"sample": node["sample"]}
+            sampled = selecting(column_ref("x"), base_table("t")) | {"sample": node["sample"]}
             select.set("sample", self._template(sampled, "SELECT x FROM t (.*)", []))
         return select
 
@@ -297,7 +189,7 @@ class _Converter:
         return node
 
     def _modify(self, query: exp.Query, modifier: Json) -> None:
-        kind = _checked(modifier)
+        kind = checked(modifier)
         if kind == "DISTINCT_MODIFIER":
             keys = [self.expression(key) for key in modifier.get("distinct_on_targets", [])]
             query.set("distinct", exp.Distinct(on=exp.Tuple(expressions=keys) if keys else None))
@@ -313,7 +205,7 @@ class _Converter:
 
     def _order(self, terms: list[Json]) -> exp.Order | None:
         def term(node: Json) -> exp.Ordered:
-            _checked(node, "ORDER")
+            checked(node := self._definitions.ordered(node), "ORDER")
             desc = {"DESCENDING": True, "ASCENDING": False}.get(node["type"])
             nulls_first = {"NULLS FIRST": True, "NULLS LAST": False}.get(node["null_order"])
             return exp.Ordered(this=self.expression(node["expression"]), desc=desc, nulls_first=nulls_first)
@@ -323,7 +215,7 @@ class _Converter:
     # Tables
 
     def _joined(self, node: Json) -> tuple[Expr, list[exp.Join]]:
-        if _checked(node) != "JOIN" or "sample" in node:
+        if checked(node) != "JOIN" or "sample" in node:
             return self._table(node), []
         first, joins = self._joined(node["left"])
         right, nested = self._joined(node["right"])
@@ -345,8 +237,8 @@ class _Converter:
         if form == "NEAREST":
             children: list[Expr] = []
             ranking = self._with_holes(node["ranking_expression"], children)
-            bare = node | {"left": _base_table("a"), "right": _base_table("b"), "ranking_expression": ranking}
-            join.set("nearest", self._template(_selecting(_name("x"), bare), r".*? JOIN b (.*)\)", children))
+            bare = node | {"left": base_table("a"), "right": base_table("b"), "ranking_expression": ranking}
+            join.set("nearest", self._template(selecting(column_ref("x"), bare), r".*? JOIN b (.*)\)", children))
         return first, [*joins, join]
 
     def _named_table(self, node: Json) -> exp.Table:
@@ -354,6 +246,7 @@ class _Converter:
         return exp.Table(**dict(zip(("this", "db", "catalog"), parts, strict=False)))
 
     def _table(self, node: Json) -> Expr:
+        node = self._definitions.table(node)
         kind = node["type"]
         if "sample" in node or "at_clause" in node or kind not in ("BASE_TABLE", "SUBQUERY", "TABLE_FUNCTION"):
             return self._opaque_table(node)
@@ -372,7 +265,7 @@ class _Converter:
         """Convert a table that cannot take a stream, and so is only ever handed back to DuckDB."""
         children: list[Expr] = []
         outline = self._with_holes(node, children, expressions=node["type"] == "EXPRESSION_LIST")
-        text = self._template(_selecting(_name("x"), outline), "(?:SELECT x FROM )?(.*)", children)
+        text = self._template(selecting(column_ref("x"), outline), "(?:SELECT x FROM )?(.*)", children)
         if node["type"] in _ENCLOSED:
             alias = f" AS {ident(node['alias'])}" if node.get("alias") else ""
             text = tree.scalar(_ENCLOSED[node["type"]].format(tree.hole()) + alias, text)
@@ -410,7 +303,8 @@ class _Converter:
     def expression(self, node: Json) -> Expr:
         self._depth += 1
         if self._depth > MAX_DEPTH:
-            raise _too_deep()
+            raise too_deep()
+        node = self._definitions.expression(node)
         convert = {
             "COLUMN_REF": self._reference,
             "CONSTANT": self._constant,
@@ -418,7 +312,7 @@ class _Converter:
             "LAMBDA": self._lambda,
             "STAR": self._star,
             "WINDOW": self._over,
-        }.get(_checked(node), self._scalar)
+        }.get(checked(node), self._scalar)
         made = convert(node | {"alias": ""})
         self._depth -= 1
         return made
@@ -433,12 +327,12 @@ class _Converter:
         else:
             outline = {key: self._with_holes(child, children) for key, child in node.items()}
         if "type_expr" in node:
-            outline["type_expr"] = _in_upper_case(node["type_expr"])
-        made = self._template(_selecting(outline), "SELECT (.*)", children)
+            outline["type_expr"] = in_upper_case(node["type_expr"])
+        made = self._template(selecting(outline), "SELECT (.*)", children)
         made.meta.update(kind=node["type"], function=node.get("function_name", "").lower())
         if "type_expr" in node:
             made.meta["written_type"] = json.dumps(
-                _stripped(node["type_expr"], "query_location", "query_location_length")
+                stripped(node["type_expr"], "query_location", "query_location_length")
             )
         if "index" in node:
             made.meta["index"] = node["index"]
@@ -471,9 +365,9 @@ class _Converter:
         children: list[Expr] = []
         outline = inner | {"replace_list": self._with_holes(inner.get("replace_list", []), children)}
         outline = outline if inner is node else node | {"expr": outline}
-        star = self._template(_selecting(outline), "SELECT (.*)", children, exp.Star())
-        unrenamed = _selecting(_stripped(outline, "rename_list"))
-        self._print(unrenamed, "SELECT (.*)", lambda text: star.meta.update(plain=_filled(text, lambda _: "NULL")))
+        star = self._template(selecting(outline), "SELECT (.*)", children, exp.Star())
+        unrenamed = selecting(stripped(outline, "rename_list"))
+        self._print(unrenamed, "SELECT (.*)", lambda text: star.meta.update(plain=filled(text, lambda _: "NULL")))
         excluded = [("", name) for name in inner.get("exclude_list", [])]
         excluded += [(each.get("table", ""), each["column"]) for each in inner.get("qualified_exclude_list", [])]
         star.meta["details"] = tree.StarDetails(
@@ -492,7 +386,7 @@ class _Converter:
         is_aggregate = not is_users and factory.resolve(name) is not None
         is_method = qualifier and qualifier[-1] not in ("main", "system", "pg_catalog")
         if is_method and (is_aggregate or not self._has_schemas or fold(qualifier[0]) in self._lambda_parameters):
-            arguments = [{"expression": _name("") | {"column_names": qualifier}}, *node.get("arguments", [])]
+            arguments = [{"expression": column_ref("") | {"column_names": qualifier}}, *node.get("arguments", [])]
             node = node | {"qualified_name": {"path": [name]}, "schema": "", "catalog": "", "arguments": arguments}
         if is_aggregate:
             return self._call(node, node.get("filter"), node["order_bys"].get("orders", []))
@@ -529,7 +423,7 @@ class _Converter:
             "function_name": "count",
             "qualified_name": {"path": ["count"]},
         }
-        framed = _selecting(counting | self._with_holes(frame, children))
+        framed = selecting(counting | self._with_holes(frame, children))
         over.set("spec", self._template(framed, r"SELECT count\(\) OVER \((.*)\)", children))
         over.set("this", self._call(node, node.get("filter_expr"), node.get("arg_orders", [])))
         over.meta.update(

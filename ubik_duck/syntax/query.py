@@ -13,7 +13,7 @@ from ..duck.typed_table import TypedTable
 from ..schema.fields import ColumnUsage
 from . import addresses, calls, desugar, relations, sources, tree, windows
 from .clauses import needs_many_rows
-from .parse import parse
+from .script import Script
 from .sources import Source
 
 _ORDERING = (
@@ -26,7 +26,8 @@ class Query:
     def __init__(self, sql: str, tables: Mapping[str, TypedTable], named: Collection[str] = ()) -> None:
         """`named` are the keys of the streams that have a name."""
         self.tables = tables
-        addresses.name_streams(parsed := parse(sql), named)
+        self.script = Script.of(sql)
+        addresses.name_streams(parsed := self.script.tree(), named)
         self.tree = sources.without_pivots(desugar.simplified(parsed), tables)
         self.paths = [tree.path(node) for node in self.tree.walk() if tree.is_reference(node)]
         self.names = {word.lower() for path in (*self.paths, self._listed()) for word in path}
@@ -36,6 +37,12 @@ class Query:
         self._later_aliases: dict[str, set[str]] = {key: set() for key in self.streams}  # with those of subqueries
         self._taken_whole = self._trace_streams()
         self.times = {path[-1].lower() for path in map(tree.path, self._times()) if path}
+
+    @property
+    def results(self) -> list[exp.Query]:
+        """The SELECT of each result, if the script has named ones."""
+        sides = (each for each in self.sources.root.find_all(exp.Select) if each.meta_get("result") is not None)
+        return sorted(sides, key=lambda side: side.meta["result"])
 
     def _trace_streams(self) -> set[str]:
         """Note the aliases of each stream, and return the streams of which the query may take every column."""

@@ -10,9 +10,10 @@ from sqlglot.optimizer.scope import traverse_scope
 
 from ..checkpoint.progress import SOURCE
 from ..duck.quoting import fold
-from ..errors import UbikError, unsupported
+from ..errors import UbikError, unsupported, within
 from . import clock, desugar, pivots, relations, tree, windows
 from .parse import expression
+from .script import place_of
 from .tree import Expr
 
 _GENERATORS = frozenset(
@@ -47,6 +48,7 @@ class Sources:
     all: tuple[Source, ...]  # each after its inputs, and the query's own last
     ctes: tuple[exp.CTE, ...]  # those that read only tables, under names that no SELECT shares
     streams: dict[str, str]  # the name of each in the query, by key
+    root: exp.Query
 
     def of(self, part: Expr) -> Source:
         """Return the source that one of a query's `parts` stands for."""
@@ -110,10 +112,10 @@ class _Finder:
         for select in self._query.find_all(exp.Select):
             if select.args.get("labels") and not self._streams(select):
                 raise unsupported("A window in FROM takes a stream, not a table.", "Use time_bucket for a table.")
-        self._derived(self._query)
+        self._query.meta["source"] = self._derived(self._query)
         for number in (number for number, read in self._streams_in_cte.items() if _stands_alone(read)):
             _drop(self._ctes[number])  # its readers have it as a source
-        return Sources(tuple(self._made), tuple(ctes), streams)
+        return Sources(tuple(self._made), tuple(ctes), streams, self._query)
 
     def _streams(self, node: Expr) -> set[str]:
         """Return the name of each stream that a node reads."""
@@ -137,7 +139,8 @@ class _Finder:
             return set() if table.name in self._tables or table.meta_get("is_table") else {_stream_name(table)}
         if (function := tree.function_name(table.this)) and function not in _GENERATORS:
             hint = "Write the path itself in FROM, or compute its rows first and pass them in tables."
-            raise unsupported(f"The table function {function} cannot be read in a stream's query.", hint)
+            with within(place_of(table)):
+                raise unsupported(f"The table function {function} cannot be read in a stream's query.", hint)
         return set()
 
     def _keys(self) -> dict[str, str]:

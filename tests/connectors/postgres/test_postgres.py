@@ -383,7 +383,7 @@ def test_no_password_is_kept_or_shown_and_another_is_the_same_job(job, sink, mon
     job, bare = job(SUMS), sink.to.replace(f":{PASSWORD}", "")
     job.run(("a", 1))
     with job.stream(("a", 1), to=f"{bare}&password={PASSWORD}&connect_timeout=9") as stream:
-        shown = [stream.explain(), repr(stream), repr(stream._job.target), repr(stream._job.options)]
+        shown = [stream.explain(), repr(stream), repr(stream._job.own.target), repr(stream._job.options)]
         stream.run()
     monkeypatch.setenv("PGPASSWORD", PASSWORD)
     assert job.run(("a", 1), to=bare.replace("postgresql:", "postgres:")) == [("a", 3)]

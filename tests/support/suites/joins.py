@@ -106,7 +106,7 @@ def run_in_parts(sql, oracle_sql, folder, rng, *, changes, rows=None):
         for name in rows:
             job.grow(name, 40 if is_last else rng.choice([0, 1, 9, 25]))
         stream = job.run(flush=is_last, batch_rows=rng.choice([4, 11, None]))
-        assert stream._job.emission.changes == changes
+        assert stream._job.own.changes == changes
         if changes and stream.stats.rows_in and not any(program.time for program in stream._job.plan.programs.values()):
             job.check()
     job.check()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..progress import SOURCE
+from ..progress import RESULT, SOURCE
 from ..records import FileTables, Record, Records
 from . import connectors, streams
 
@@ -20,7 +20,8 @@ def upgrade(version: int, records: Records, tables: FileTables) -> Records:
     job = _JOB | job
     job |= {"overs_by_time": job["has_final_over"], "shares_ctes": True, "steps": {}, "provisional": False}
     job["changes"] = dict.fromkeys(job["sources"], ("none", ()))  # even if a stream has _op first
-    job |= {"to_key": [], "by_whole_keys": True}
+    job |= {"to_key": [], "by_whole_keys": True, "is_script": False}
+    job["outputs"] = {RESULT: dict(job)}
     return Records(job, _progress(version, job, _PROGRESS | progress), list(map(_table, manifest)))
 
 
@@ -52,8 +53,11 @@ def _from_version_1(records: Records, tables: FileTables) -> Records:
 
 
 def _progress(version: int, job: Record, stored: Record) -> Record:
+    receipt = connectors.receipt(version, job["to"], stored["sinks"].get("to", {}))
     progress = stored | {
-        "outputs": {"result": {key: stored[key] for key in _OUTPUT} | _NO_PROVISIONAL},
+        "outputs": {RESULT: {key: stored[key] for key in _OUTPUT} | _NO_PROVISIONAL | {"name": "", "receipt": receipt}},
+        "sinks": {name: each for name, each in stored["sinks"].items() if name != "to"},
+        "kept": {},
         "cursors": _cursors(stored["cursors"]),
     }
     progress["streams"] = {
@@ -66,8 +70,6 @@ def _progress(version: int, job: Record, stored: Record) -> Record:
         }
         for key, stream in stored["streams"].items()
     }
-    if receipt := connectors.receipt(version, job["to"], stored["sinks"].get("to", {})):
-        progress["sinks"] = stored["sinks"] | {"to": receipt}
     return progress
 
 

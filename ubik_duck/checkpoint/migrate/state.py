@@ -25,6 +25,7 @@ from ...syntax import sources
 from .. import provisional
 from ..identity import Job, mismatch
 from ..manifest import Manifest, StateTable
+from ..progress import RESULT
 from ..store import Store
 from . import version1
 
@@ -97,7 +98,7 @@ def _call_ids(aggregate: Operator, texts: list[str]) -> list[str]:
 def _encoder_tables(plan: Plan, *, was_live: bool) -> list[StateTable]:
     """Return the table of the last result. For open windows it had all of their key, and not only what is selected."""
     if not was_live:
-        return [provisional.table(plan.result.stored_types)]
+        return [provisional.table(RESULT, plan.result.stored_types)]
     if plan.result.properties.upsert:
         return plan.emitting(Mode(Pace.BATCH, retracts=True)).graph.operators[-1].tables()
     (table,) = plan.emitting(Mode(Pace.EARLY, retracts=True)).graph.operators[-1].tables()
@@ -113,7 +114,7 @@ def _with_ids(stored: StateTable, wanted: StateTable | None, rows: int) -> State
     def names(table: StateTable) -> list[str]:  # a join's key is named for its text
         return [column.name.partition(":")[0] for column in table.columns]
 
-    if wanted and wanted.operator == provisional.NAME:  # it had no deletes
+    if wanted and wanted.operator == provisional.name_of(RESULT):  # it had no deletes
         inserts = replace(wanted.columns[-1], name="false", id=wanted.columns[-1].name)
         return replace(wanted, columns=(*stored.columns, inserts))
     if not wanted or names(stored) != names(wanted):

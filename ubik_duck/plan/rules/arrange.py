@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -98,24 +97,26 @@ def differences(
     lowering: Lowering,
     block: Block,
     columns: Sequence[Column],
+    kind: Callable[..., Differences] = Differences,
     *,
-    is_final: bool = False,
-    found_by: int = 0,
+    role: str = "differences",
+    is_numbered: bool = True,
 ) -> Flow:
-    """Return the flow of the rows that come and go among those that a block has fed, under their `identity`."""
+    """Return the flow of the rows that come and go among those that a block has fed, under their `identity`.
+
+    Rows that are only appended have none unless each `is_numbered`.
+    """
     parts: list[tuple[Expr, datatypes.Type]] = [(tree.column(name), flow.types[name]) for name in flow.key]
     parts = parts if block.given.upsert else [(tree.scalar("0"), datatypes.parse("BIGINT"))]
-    keys = [(key, Column("", kind, lineage)) for (key, kind), lineage in zip(parts, identity(block), strict=True)]
+    keys = [(key, Column("", own, lineage)) for (key, own), lineage in zip(parts, identity(block), strict=True)]
     arrangement = Arrangement(
-        Lineage.of("differences", block.filtered),
+        Lineage.of(role, block.filtered),
         {column.name: column for column in columns},
         "__ubik_differing",
-        () if is_final else tuple(keys),
+        tuple(keys) if block.given.upsert or is_numbered else (),
         bool(block.given.upsert),
     )
-    return arrangement.lower(
-        replace(flow, key={}), lowering, functools.partial(Differences, is_final=is_final, found_by=found_by)
-    )
+    return arrangement.lower(replace(flow, key={}), lowering, kind)
 
 
 def identity(block: Block) -> tuple[Lineage, ...]:

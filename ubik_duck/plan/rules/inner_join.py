@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -57,7 +58,8 @@ class InnerJoin(Node):
         keys, flows = [key for pair in sides.condition.equalities().values() for key in pair], []
         for flow, block, fed in zip(exchange.untimed(self, inputs, lowering), sides.blocks, sides.fed, strict=True):
             found_by = next((list(fed).index(key) for key in keys if key in fed), 0)
-            flows.append(differences(flow, lowering, block, [*fed.values()], is_final=not upsert, found_by=found_by))
+            kind = functools.partial(Differences, is_final=not upsert, found_by=found_by)
+            flows.append(differences(flow, lowering, block, [*fed.values()], kind, is_numbered=bool(upsert)))
         aliases = list(map(inner_join.alias_of, sides.shown))
         columns = (f"{aliases[side]}.{ident(name)}" for side in sides.shown for name in sides.names(side))
         order = commas(f"o{side} := {alias}.{ORDER}" for side, alias in enumerate(aliases))

@@ -9,6 +9,7 @@ from ...checkpoint.manifest import StateColumn
 from ...duck import datatypes
 from ...duck.quoting import commas
 from ...operators import totals
+from ...operators.differences import Differences
 from ...operators.groups import Measure
 from .. import exchange
 from ..flow import Flow, Lowering
@@ -44,6 +45,8 @@ class Totals(Node):
         (block,), own = self.reads, self.properties
         fed = exchange.feed(inputs[0], lowering, block, "false")  # no sum goes by the order of rows
         flow = differences(fed, lowering, block, block.output())
+        source = flow.operators[-1]
+        assert isinstance(source, Differences)
         sums, results = {"count(*)": Lineage.of("rows")}, []
         for measure in self.grouping.measures.bound:
             states = []
@@ -58,6 +61,7 @@ class Totals(Node):
             inputs=(flow.name,),
             fingerprint=identity,
             retention=own.retention,
+            source=source,
             keys=tuple(StateColumn(key.name, str(key.type), key.lineage.digest, key.label) for key in keys),
             totals=tuple(
                 (sql, StateColumn(f"__t{number}", str(kind)))

@@ -45,12 +45,16 @@ class Placement:
     def _can_follow(self, operator: Operator) -> bool:
         if not isinstance(operator, Project):
             return isinstance(operator, Recompute)
-        orders_result = operator is [each for each in self.graph.operators if isinstance(each, Project)][-1]
+        orders_result = operator.name in map(self._last_select, self.graph.ends)
         has_all_it_compares = not operator.compares or isinstance(self.operators[operator.inputs[0]], Arrange)
         may_add_collation = "COLLATE" in operator.sql.upper()  # which Arrow would lose
         return has_all_it_compares and not (
             orders_result or may_add_collation or operator.name in self.graph.on_workers
         )
+
+    def _last_select(self, operator: Operator) -> str:
+        is_last = isinstance(operator, Project) or not operator.inputs
+        return operator.name if is_last else self._last_select(self.operators[operator.inputs[0]])
 
     def travels(self, source: str, operator: Operator) -> bool:
         """Return whether an input's rows have to be sent to the operator."""

@@ -19,6 +19,7 @@ from ...checkpoint.transaction import Transaction
 from ...duck.engine import registered
 from ...errors import UbikError, describe, reported_as
 from ...operators.base import Delta, Operator, Relation, latest
+from ...operators.graph import Graph
 from ...options import Options
 from ...plan.output import Plan
 from ..executors import Executor, WorkerFactory
@@ -134,29 +135,29 @@ class ShardedState(State):
             progress.state_rows |= {name: sum(each.get(name, 0) for each in counts) for name in layout.tables}
         self._is_open = True
 
-    def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Delta:
+    def step(self, tx: Transaction, arrived: Mapping[str, str]) -> Mapping[str, Delta]:
         if not tx.progress.shards:
             return super().step(tx, arrived)
         self.actors.tell("start", tx.cause, tx.progress.batch, _skips(tx), each=self._from_workers)
         tx.later(lambda: self._settle(tx))
-        return self._walk(Pass(self.placement, tx, arrived, only_looks=False))
+        return self._walk(Pass(self.placement, tx, arrived, only_looks=False), self.plan.graph)
 
     def _settle(self, tx: Transaction) -> None:
         self.actors.tell("settle")
         if tx.sieve:
             tx.failed += (failed for own in self.actors.ask("take_failed") for failed in own)
 
-    def current(self, tx: Transaction) -> Relation | None:
+    def current(self, tx: Transaction, graph: Graph) -> Relation | None:
         if not tx.progress.shards:
-            return super().current(tx)
+            return super().current(tx, graph)
         self.actors.tell("start", None, tx.progress.batch, _skips(tx))
         tx.later(lambda: self._settle(tx))
-        return self._walk(Pass(self.placement, tx, {}, only_looks=True)).rows
+        return self._walk(Pass(self.placement, tx, {}, only_looks=True), graph)[graph.operators[-1].name].rows
 
-    def _walk(self, here: Pass) -> Delta:
-        """Run each operator where it is placed. The last is in the driver."""
-        sharded, operators = self.placement.sharded, self.plan.graph.operators
-        for operator in operators:
+    def _walk(self, here: Pass, graph: Graph) -> Mapping[str, Delta]:
+        """Run each operator where it is placed, and return what those in the driver give. Each result's last is there."""
+        sharded = self.placement.sharded
+        for operator in graph.operators:
             sources = [source for source in operator.inputs if self.placement.travels(source, operator)]
             if operator.name in sharded:
                 sent = [own for source in sources for own in self._for_shards(here, source, operator.name)]
@@ -164,7 +165,7 @@ class ShardedState(State):
             else:
                 parcels = [own for source in sources for own in self.actors.ask("send", source, operator.name)]
                 here.run(operator.name, parcels)
-        return here.deltas[operators[-1].name]
+        return here.deltas
 
     def _for_shards(self, here: Pass, source: str, receiver: str) -> list[list[Any]]:
         if source in self.placement.sharded:
