@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.functions import register_function
     from .api.plugin import connect, load
     from .api.query import sql
     from .api.reset import reset
@@ -16,7 +17,18 @@ if TYPE_CHECKING:
     from .errors import UbikError
     from .udaf.registry import register_aggregate
 
-__all__ = ["Stream", "UbikError", "connect", "load", "register_aggregate", "reset", "sql", "stream", "validate"]
+__all__ = [
+    "Stream",
+    "UbikError",
+    "connect",
+    "load",
+    "register_aggregate",
+    "register_function",
+    "reset",
+    "sql",
+    "stream",
+    "validate",
+]
 
 _MODULES = {
     "Stream": "api.stream",
@@ -24,6 +36,7 @@ _MODULES = {
     "connect": "api.plugin",
     "load": "api.plugin",
     "register_aggregate": "udaf.registry",
+    "register_function": "api.functions",
     "reset": "api.reset",
     "sql": "api.query",
     "stream": "api.stream",

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
 
 import duckdb
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # How str(UbikError) reads once DuckDB has wrapped it on its way out of a Python function.
 _WRAPPED = re.compile(r"UbikError: ([A-Z_]+): (.*?)(?:\nHint: (.*?))?(?:\n\nAt:|\n\nLINE|\Z)", re.DOTALL)
@@ -32,6 +37,11 @@ class UbikError(Exception):
     def __str__(self) -> str:
         return f"{self.code}: {self.message}" + (f"\nHint: {self.hint}" if self.hint else "")
 
+    def as_sql(self) -> str:
+        """Return an expression that fails with this error."""
+        text = f"UbikError: {self}".replace("'", "''").replace("\0", "")
+        return f"error('{text}')"
+
 
 class RowFailure(UbikError):
     """The error of a query that has failed on the values of its rows, and would not on others."""
@@ -47,6 +57,22 @@ class NoRule(UbikError):
 
     def __init__(self, message: str, hint: str = "Compute the window in a subquery of its own.") -> None:
         super().__init__("NOT_SUPPORTED", message, hint)
+
+
+def without_our_frames(function: Callable[P, T]) -> Callable[P, T]:
+    """Have a public function raise our errors as from its caller. A cause in the user's own code stays."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except UbikError as error:
+            while isinstance(error.__cause__, UbikError | duckdb.Error | OSError):
+                error.__cause__ = error.__cause__.__cause__
+            error.__traceback__, error.__suppress_context__ = None, True
+            raise
+
+    return call
 
 
 def describe(error: BaseException) -> str:

@@ -233,6 +233,8 @@ class Options:
     checkpoint: str | None = _option(_database, "a DuckDB file that the first run creates and later runs resume")
     evolve: bool = _option(_flag, "let the checkpoint take a changed job, and keep the state that still applies", False)
     from_now: bool = _option(_flag, "with evolve, a script's new steps take only the rows from here on", False)
+    resync: bool = _option(_flag, "bring a sink's table that is ahead or was edited back to the job's result", False)
+    standby: bool = _option(_flag, "wait while another job has the checkpoint, and then take over", False)
     to: str | None = _option(
         _path,
         "a sink: out.ndjson, out.csv, or a parquet://, delta://, duckdb://, postgresql:// or kafka:// address",
@@ -344,7 +346,7 @@ def for_copy(job: Options, to: str, given: Mapping[str, Any]) -> Options:
 
 def require_known(name: str, known: Collection[str]) -> None:
     if name not in known:
-        near = " or ".join(difflib.get_close_matches(str(name), known, 2))
+        near = " or ".join(difflib.get_close_matches(str(name), known, 2, cutoff=0.65))
         hint = f"Did you mean {near}?" if near else "The options are " + ", ".join(known) + "."
         raise UbikError("USAGE", f"There is no option {name!r}.", hint)
 

@@ -40,7 +40,9 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
                 batcher.hold(batch, failure)
             if batch.ending is Pause.IDLE:
                 run.attempt(lambda sieve: _flush(run, sieve, "idle_timeout"))
-            yield from delivery.after_commit(has_read_all=options.follow and batcher.has_read_all(batch))
+            has_read_all = options.follow and batcher.has_read_all(batch)
+            yield from delivery.after_commit(has_read_all=has_read_all)
+            run.idle_rounds += has_read_all and not pacer.may_be_behind
             yield None
             if isinstance(batch.ending, UbikError):
                 raise batch.ending
@@ -49,6 +51,8 @@ def drive(run: Run) -> Generator[Results | None, None, None]:
                 batcher.restart(batch.ending)
             if batch.ending is Pause.END:
                 break
+    if pacer.may_be_behind:  # it was stopped within a backlog
+        _commit(run, Batch(), Cause.BATCH)
     run.store.resources.use_threads(several=True)
     if options.ending is Ending.FINAL and not run.is_over:
         run.attempt(lambda sieve: _flush(run, sieve, "flush"))

@@ -192,6 +192,24 @@ def test_a_statement_may_change_or_go(old, new):
     job.check()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("COPY best TO", "COPY (SELECT shop, net FROM paid) TO", "would only add to it"),
+        (
+            "COPY best",
+            f"CREATE TABLE a AS {ADDED['over final windows']}; CREATE TABLE b AS {ADDED['over the view']}; COPY best",
+            "kept table",
+        ),
+    ],
+)
+def test_a_change_that_would_make_results_disagree_is_refused(old, new, said):
+    (job := Pipeline()).run()
+    job.script = job.script.replace(old, new)
+    assert said in refusal("CHECKPOINT_JOB_MISMATCH", job.run, evolve=True).message
+
+
 DEFINED = [
     "CREATE MACRO f(a) AS a + 1, (a, b) AS a * b; SELECT f(v), f(v, 3), v.f() FROM e",
     "CREATE MACRO f(a, b := 2, c DOUBLE := 2) AS a * b + c; SELECT f(v, c := 1), f(v, 5) FROM e",
@@ -199,6 +217,12 @@ DEFINED = [
     "CREATE MACRO over_(n) AS TABLE SELECT k, v, n FROM e WHERE v > n; FROM over_(1) t(a)",
     "CREATE MACRO m(l, x) AS list_transform(l, lambda x: x + 1)[x]; CREATE MACRO s(p) AS p.a; SELECT m([v, 7], 2), s({a: v}) FROM e",
     "CREATE TYPE mood AS ENUM ('b', 'a'); CREATE TYPE moods AS mood[]; SELECT k::mood AS m, [k]::moods FROM e ORDER BY m, v",
+    "CREATE VIEW d AS FROM (VALUES ('a', 1), ('b', 2)) t(k, r); CREATE MACRO rate(x) AS (SELECT max(r) FROM d WHERE k = x); "
+    "CREATE MACRO twice(y) AS (SELECT 2 * rate(y)); SELECT v, rate(k), twice(k) FROM e",
+    "CREATE MACRO f(x) AS list_transform([1, 2], lambda v: v + x); CREATE MACRO IF NOT EXISTS f(x) AS 0; SELECT f(v) FROM e",
+    "SET VARIABLE x = 1; SET VARIABLE y = getvariable('x'); SET VARIABLE x = getvariable('x') + 1; SET VARIABLE c = k; "
+    "SELECT getvariable('y'), getvariable('c'), v FROM e ORDER BY getvariable('x'), v DESC LIMIT 2",
+    "CREATE MACRO two() AS 2; SELECT v, k FROM e ORDER BY two(), v DESC LIMIT 2",
     "SET VARIABLE least = 1 + 1; SELECT v FROM e WHERE v >= getvariable('least')",
     "SET TimeZone = 'Asia/Tokyo'; SELECT day(at_) AS d, count(*) FROM e GROUP BY d",
     "SET integer_division = true; SET default_order = 'desc'; SET default_null_order = 'first'; SELECT v / 2 FROM e ORDER BY 1 LIMIT 3",
@@ -242,6 +266,9 @@ def test_definitions_mean_what_they_do_in_duckdb(script):
         ("COPY (FROM e) TO 'a.csv' (follow true)", "USAGE", "whole job"),
         ("COPY (FROM e) TO 'a.csv' (to_kee ['v'])", "USAGE", "to_key"),
         ("COPY (FROM e) TO 'postgresql://app:hunter2@db/shop?table=t'", "USAGE", "password"),
+        ("SET VARIABLE t = now(); FROM e", "DETERMINISM_NOT_SUPPORTED", "another value in each run"),
+        ("CREATE MACRO s(x) AS sum(x); SELECT s(v) FILTER (v > 1) FROM e", "BIND_ERROR", "takes no"),
+        ("CREATE VIEW a AS\nSELECT 1,\n(2 +) FROM e; FROM a", "PARSE_ERROR", "(line 3)"),
         ("SET threads = 1; FROM e", "NOT_SUPPORTED", "threads"),
         ("FROM e; FROM e", "PARSE_ERROR", "one SELECT"),
     ],

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from support import append, every, folded, in_any_order, oracle, query, rows_of
+from support import append, every, folded, in_any_order, oracle, query, refusal, rows_of
 from support.jobs import OutTable
 
 import ubik_duck
@@ -23,6 +23,8 @@ QUERIES = [
     "SELECT a.id FROM a ANTI JOIN b ON a.k = b.k AND a.v > b.v",
     "SELECT a.id, c.id FROM a, b, c WHERE a.k = b.k AND b.v = c.k AND a.v IN (SELECT k FROM c GROUP BY k HAVING count(*) > 1)",
     "SELECT a.id, b.id FROM a, b, (SELECT max(v) AS most FROM c) m WHERE a.k = b.k AND b.v = m.most",
+    "SELECT k, sum(v / 4), avg(v * 0.5::DOUBLE) FILTER (v > 1), count(*) FROM a GROUP BY k",
+    "SELECT sum(a.v / 2) FROM a JOIN b USING (k)",
 ]
 CHANGING = ["abc", "a", "b", ""]
 
@@ -51,6 +53,27 @@ def test_each_run_gives_duckdbs_answer(tmp_path, sql, changing):
         assert in_any_order(sink.rows()) == in_any_order(query(con, sql))
 
 
+@pytest.mark.parametrize("first", every(2, [1, None]))
+def test_a_sum_can_widen_to_one_that_is_not_exact(tmp_path, first):
+    sink, source = OutTable(tmp_path / "out.duckdb"), tmp_path / "a.ndjson"
+    options = {"checkpoint": tmp_path / "job.duckdb", "to": sink.to, "changelog": "upsert", "key": "id", "follow": True}
+    append(source, [{"id": 1, "k": 1, "v": first}, {"id": 2, "k": 2, "v": first}, {"id": 3, "k": 1, "v": first}])
+    with ubik_duck.stream("SELECT k, sum(v) FROM a GROUP BY k", source, **options).start() as job:
+        job.wait()
+        for key, value in (1, 1e30), (1, 0.5), (3, 0.25):
+            append(source, [{"id": key, "k": 1, "v": value}, {"id": 2, "k": 3, "v": 2}])
+            job.wait()
+    assert in_any_order(sink.rows()) == [(1, 0.75), (3, 2.0)]
+
+
+def test_a_final_join_cannot_take_another_condition(tmp_path):
+    streams = {name: append(tmp_path / f"{name}.ndjson", [{"k": 1, "v": None}]) for name in "abc"}
+    sql = "SELECT a.k FROM a JOIN b ON a.k = b.k JOIN c ON c.k = b.k"
+    options = {"streams": streams, "checkpoint": tmp_path / "job.duckdb", "evolve": True}
+    ubik_duck.stream(sql, **options).rows()
+    refusal("CHECKPOINT_JOB_MISMATCH", ubik_duck.stream, sql.replace("c.k =", "c.k IS NOT DISTINCT FROM"), **options)
+
+
 def test_a_join_of_several_streams_keeps_each_row_once_and_no_pairs(tmp_path):
     rows = [{"k": 1, "v": number} for number in range(20)]
     streams = {name: append(tmp_path / f"{name}.ndjson", rows) for name in "abc"}
@@ -64,7 +87,7 @@ def test_a_join_of_several_streams_keeps_each_row_once_and_no_pairs(tmp_path):
 )
 def test_only_exact_sums_are_taken_out_again(call, is_kept):
     stream = ubik_duck.stream(f"SELECT {call} FROM e", [{"_op": "insert", "v": 1}], emit="changes")
-    assert ("adds each change" in stream.explain()) == is_kept
+    assert ("reads no other row" in stream.explain()) == is_kept
 
 
 def test_a_sum_of_doubles_does_not_keep_the_error_of_a_row_that_has_gone():

@@ -25,14 +25,13 @@ from ..options import Options
 from ..runtime.delivery import Reader
 from ..runtime.run import Run
 from ..stream_driver import drive
+from .background import holder
 
 COLLECTOR = Reader(waits_for_end=True, acknowledges=True)  # takes all results at once
 _SOURCE_HINT = "Check the source and its permissions."
 
 
 def plan_job(sql: str, source: Any, streams: Any, options: Options, *, relation: bool = False) -> JobPlan:
-    if not isinstance(sql, str):
-        raise UbikError("USAGE", "The query must be text.", "Call stream(sql, source).")
     given = given_streams(source, streams)
     watch = None if options.table_refresh is None else TableWatch(options.tables or {}, options.table_refresh, _table)
     tables = {name: _table(name, data) for name, data in (options.tables or {}).items()}
@@ -51,13 +50,21 @@ def _planned(spec: JobSpec) -> JobPlan:
 
 @contextlib.contextmanager
 def stored(options: Options) -> Iterator[Store | None]:
-    """Yield a job's checkpoint, open for reading, if there is one."""
-    if not (options.checkpoint and os.path.lexists(options.checkpoint)):
+    """Yield a job's checkpoint, open for reading, if there is one that no job in the background has."""
+    if not (options.checkpoint and os.path.lexists(options.checkpoint)) or holder(options.checkpoint):
         yield None
         return
     with contextlib.closing(Store(options.checkpoint, options)) as store:
         migrate.read(store)
         yield store
+
+
+def stored_sql(options: Options) -> str | None:
+    """Return the text of the job that a checkpoint has."""
+    if running := holder(options.checkpoint):
+        return running.job.record.sql
+    with stored(options) as store:
+        return store.job.sql if store else None
 
 
 def with_settled_types(job: JobPlan) -> JobPlan:

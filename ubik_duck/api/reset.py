@@ -70,15 +70,15 @@ def _refuse_other_tables(store: Store, *, sinks: bool) -> None:
 
 
 def _remove_outputs(store: Store, report: dict[str, list[str]]) -> None:
-    for name, (to, sink_from) in ((name, (each.to, each.sink_from)) for name, each in store.job.outputs.items()):
-        if to and split_scheme(to)[0] == "kafka":
+    for name, output in store.job.outputs.items():
+        if (to := output.to) and split_scheme(to)[0] == "kafka":
             report["left"].append(f"{to}: it is a topic, which keeps its messages")
         elif to and _table_within(store, to):
             report["removed"].append(to)
         elif to:
             sink = parse_target(to).open(Options(), None)
             delivery = _next_delivery(Outbox(store, name), with_rows=isinstance(sink, TextFile))
-            _remove(sink, delivery.counted_from(sink_from), report)
+            _remove(sink, delivery.counted_from(output.sink_from), report)
     for name in store.progress.sinks:
         file = TextFile(name.removeprefix(rejects.sink_name("")), "ndjson")
         _remove(file, next_rejects(store, store.progress, name), report)

@@ -17,8 +17,8 @@ from ..duck.quoting import ident, literal
 from ..udaf import registry, shims
 from ..udaf.factory import Chain
 
-_DATABASE = "__ubik_shims"
-_IS_OURS = """starts_with(function_name, '__ubik_')
+_DATABASE, _FOR_CURSORS = "__ubik_shims", "__ubik_common"
+IS_OURS = """starts_with(function_name, '__ubik_')
     OR contains(macro_definition, '__ubik_')
     OR contains(parameters::VARCHAR, '__x0')"""
 # DuckDB binds a macro as it is created, which is quick with these, and again at each use, with the real helpers.
@@ -38,8 +38,8 @@ def _functions(con: Connection) -> tuple[set[str], set[str]]:
     ((users, ours),) = run(
         con,
         f"""SELECT
-            list(lower(function_name)) FILTER (function_type IN ('macro', 'scalar') AND ({_IS_OURS}) IS NOT TRUE),
-            list(lower(function_name)) FILTER (database_name = 'temp' AND ({_IS_OURS}))
+            list(lower(function_name)) FILTER (function_type IN ('macro', 'scalar') AND ({IS_OURS}) IS NOT TRUE),
+            list(lower(function_name)) FILTER (database_name = 'temp' AND ({IS_OURS}))
         FROM duckdb_functions() WHERE NOT internal""",
     )
     return set(users or ()), set(ours or ())
@@ -54,11 +54,19 @@ def install(con: Connection, cursor: Connection, installed: dict[str, Chain]) ->
     others = dict(shims.chains(itertools.filterfalse(registry.is_common, registry.names())))
     users, ours = _functions(con)
     with ThreadPoolExecutor(1, "ubik-load") as pool:  # creating macros is most of `load`, and each set is half
-        hidden = pool.submit(_install_hidden, cursor, others)
+        hidden = pool.submit(_install_hidden, cursor, _DATABASE, others)
         _install_temporary(con, common, users, ours, installed)
         hidden.result()
-    _put_last_on_path(con)
+    _put_last_on_path(con, _DATABASE)
     return users
+
+
+def install_on_cursor(con: Connection, helper: Connection) -> None:
+    """Give the shims to a new cursor of a connection that has them. Only a database's first cursor has to create any."""
+    common = dict(shims.chains(filter(registry.is_common, registry.names())))
+    _install_hidden(helper, _FOR_CURSORS, common)
+    _put_last_on_path(con, _FOR_CURSORS)
+    _put_last_on_path(con, _DATABASE)
 
 
 def _install_temporary(
@@ -75,18 +83,19 @@ def _install_temporary(
     installed |= new
 
 
-def _install_hidden(cursor: Connection, chains: dict[str, Chain]) -> None:
+def _install_hidden(cursor: Connection, database: str, chains: dict[str, Chain]) -> None:
     """Create shims in a hidden database, which is to be last on the search path."""
     with contextlib.suppress(duckdb.BinderException):  # another connection to the database has made them
-        run(cursor, f"ATTACH ':memory:' AS {_DATABASE} (READ_WRITE, HIDDEN)")
+        run(cursor, f"ATTACH ':memory:' AS {database} (READ_WRITE, HIDDEN)")
         macros = (f"CREATE MACRO {ident(name)}{shims.definition(chain)}" for name, chain in chains.items())
-        with cursor.cursor() as writer:
-            run(writer, "; ".join([*_STAND_INS, f"USE {_DATABASE}", "BEGIN", *macros, "COMMIT"]))
+        helpers = (f"CREATE MACRO {name}{body}" for name, body in shims.HELPERS.items() if database == _FOR_CURSORS)
+        with cursor.duplicate() as writer:
+            run(writer, "; ".join([*_STAND_INS, f"USE {database}", "BEGIN", *macros, *helpers, "COMMIT"]))
 
 
-def _put_last_on_path(con: Connection) -> None:
+def _put_last_on_path(con: Connection, database: str) -> None:
     path = value(con, "SELECT current_setting('search_path')")
-    if _DATABASE not in path:
+    if database not in path:
         path = path or ".".join(map(ident, run(con, "SELECT current_database(), current_schema()")[0]))
         with contextlib.suppress(duckdb.InvalidInputException):  # its configuration is locked
-            run(con, f"SET search_path = {literal(f'{path},{_DATABASE}.main')}")
+            run(con, f"SET search_path = {literal(f'{path},{database}.main')}")

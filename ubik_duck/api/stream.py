@@ -7,8 +7,9 @@ import importlib
 import re
 import threading
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar, Unpack
 
 import duckdb
 import pyarrow as pa
@@ -17,7 +18,7 @@ from ..checkpoint.progress import Stats
 from ..duck.engine import Connection, scratch
 from ..duck.quoting import unique
 from ..duck.results import Results
-from ..errors import UbikError, missing_extra
+from ..errors import UbikError, missing_extra, translate, without_our_frames
 from ..job.opening import open_job
 from ..job.plan import JobPlan
 from ..options import parse_options
@@ -25,37 +26,63 @@ from ..runtime import cautions
 from ..runtime.delivery import Reader
 from ..runtime.run import Run
 from ..runtime.snapshot import current_results, own_part
+from ..runtime.views import Views
 from ..stream_driver import drive
 from . import explain
 from .arrow_stream import without_traceback
+from .background import Background
+from .calling import prelude
+from .calling.request import Request, in_connection
 from .conversions import as_dicts, as_relation
 from .gauges import Gauges
+from .keywords import Keywords, listing_options
+from .lazy_rows import LazyRows
 from .planning import COLLECTOR, plan_job, stored, with_settled_types
 from .progress_bar import ProgressBar
+from .reading import read_view
 
 T = TypeVar("T")
 _NUMBER = re.compile(r"\d[\d,.]*")
 
 
-def stream(sql: str, source: Any = None, *, streams: Mapping[str, Any] | None = None, **options: Any) -> Stream:
-    """Plan `sql` over `source` and the named `streams`. Nothing runs until the stream is read."""
-    job = plan_job(sql, source, streams, parse_options(options))
+@listing_options
+@without_our_frames
+def stream(
+    sql: str,
+    source: Any = None,
+    *,
+    streams: Mapping[str, Any] | None = None,
+    con: Connection | None = None,
+    params: Sequence[Any] | Mapping[str, Any] | None = None,
+    **options: Unpack[Keywords],
+) -> Stream:
+    """Plan a query or a script over `source` and the named `streams`. Nothing runs until the stream is read.
+
+    With `con`, it can use that connection's tables, macros, types, variables and settings. `params` binds ? or $name.
+    """
+    request = Request(prelude.before_query(sql, params), source, streams, parse_options(options))
+    request = request if con is None else in_connection(request, con)
+    job = plan_job(request.sql, request.source, request.streams, request.options)
     for caution in cautions.about_plan(job):
-        warnings.warn(caution, stacklevel=2)
-    return Stream(job)
+        warnings.warn(caution, stacklevel=3)
+    return Stream(job, con)
 
 
-def validate(sql: str, source: Any = None, *, streams: Mapping[str, Any] | None = None, **options: Any) -> pa.Schema:
+@without_our_frames
+def validate(sql: str, source: Any = None, **arguments: Any) -> pa.Schema:
     """Return the result's schema, or raise the error that `stream` would. It runs nothing and writes nothing."""
-    with stream(sql, source, streams=streams, **options) as planned:
+    with stream(sql, source, **arguments) as planned:
         return planned.schema
 
 
 class Stream:
     """Iterates `pyarrow.RecordBatch`es. It can be read once; make it with `ubik_duck.stream`."""
 
-    def __init__(self, job: JobPlan) -> None:
-        self._planned = job
+    def __init__(self, job: JobPlan, con: Connection | None = None) -> None:
+        self._planned, self._con = job, con
+        self.error: UbikError | None = None
+        self._outcome = "running"
+        self._background: Background | None = None
         self._stop = threading.Event()
         self._run: Run | None = None
         self._iterator: Generator[pa.RecordBatch, None, None] | None = None  # only for next(stream)
@@ -78,6 +105,15 @@ class Stream:
     def stats(self) -> Stats:
         """As of the last commit. Read it by attribute or by key."""
         return self._gauges.read()
+
+    @property
+    def status(self) -> str:
+        """One of planned, running, finished, stopped and failed."""
+        if self._background and self._background.is_alive:
+            return "running"
+        if self._closed and self._outcome == "running":
+            return "stopped"
+        return self._outcome if self._started else "planned"
 
     def explain(self) -> str:
         return explain.explain(self._job)
@@ -106,6 +142,8 @@ class Stream:
         bar, rejects = ProgressBar(self._gauges), _RejectsWarning(run)
         try:
             with self._busy:
+                if self._closed:
+                    return
                 self._serve_metrics()
                 run.open()
             self._has_run = True
@@ -117,13 +155,20 @@ class Stream:
                         try:
                             results = next(deliveries)
                         except StopIteration:
+                            self._outcome = "stopped" if self._stop.is_set() else "finished"
                             break
                         self._gauges.note(run.store)
-                    bar.update()
+                    if not self._background:
+                        bar.update()
                     if self._job.options.follow:
                         rejects.warn_of_new_causes()
                     yield results
+        except Exception as error:
+            self.error = error if isinstance(error, UbikError) else translate(error, "RUNTIME_ERROR")
+            self._outcome = "failed"
+            raise
         finally:
+            self._outcome = "stopped" if self._outcome == "running" else self._outcome
             bar.finish()
             if run.is_open:
                 rejects.warn_of_any_change()
@@ -154,10 +199,10 @@ class Stream:
                     self._run.close()
                     self._run = None
 
-    def _live(self) -> Generator[Results | None, None, None]:
+    def _live(self, reader: Reader | None = None) -> Generator[Results | None, None, None]:
         """Results, each counted as delivered when the next is asked for, and None while the source is quiet."""
         try:
-            yield from self._deliveries(Reader())
+            yield from self._deliveries(reader or Reader())
         finally:
             self._release(keep=True)
 
@@ -171,11 +216,45 @@ class Stream:
         self._iterator = self.__iter__()
         return next(self._iterator)
 
+    async def __aiter__(self) -> AsyncIterator[pa.RecordBatch]:
+        import asyncio
+
+        batches, loop = iter(self), asyncio.get_running_loop()
+        with ThreadPoolExecutor(1, "ubik-async") as thread:
+            try:
+                while (batch := await loop.run_in_executor(thread, next, batches, None)) is not None:
+                    yield batch
+            finally:
+                if self.status == "running":
+                    self.close()
+                thread.submit(batches.close)
+
+    @without_our_frames
+    def start(self) -> Self:
+        """Run the job on a thread. Any job that this process has started on the same checkpoint is stopped first."""
+        self._claim()
+        own = self._job.own
+        keeps_results = bool(own and not own.target and not own.changes)  # all of a changing result is in the state
+        self._background = Background(self._job, self._live(Reader(acknowledges=keeps_results)), self.close)
+        self._background.start(lambda: self._has_run)
+        return self
+
+    @without_our_frames
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait until a started job has ended or, if it follows, has caught up. Return whether it has, or raise its error."""
+        if not self._background:
+            raise UbikError("USAGE", "This stream is not running in the background.", "Call start() first.")
+        is_there = self._background.wait(self._run, timeout)
+        if self.error:
+            raise self.error
+        return is_there
+
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
         with contextlib.closing(self._live()) as deliveries:
             for results in filter(None, deliveries):
                 yield from results.arrow().combine_chunks().to_batches()
 
+    @without_our_frames
     def run(self) -> Stats:
         """Drive the job into its sink, to the end of the source or until `close`."""
         is_unread = self._job.own and not self._job.own.target
@@ -204,23 +283,47 @@ class Stream:
         finally:
             self._release(keep=True)
 
+    @without_our_frames
     def arrow(self) -> pa.Table:
         return self._collect(Results.arrow)
 
+    @without_our_frames
     def rows(self) -> list[dict[str, Any]]:
         return self._collect(as_dicts)
 
+    @without_our_frames
     def df(self) -> Any:
         _require("pandas")
         return self._collect(lambda results: as_relation(results, scratch()).df())
 
+    @without_our_frames
     def pl(self) -> Any:
         polars = _require("polars")
         return self._collect(lambda results: polars.from_arrow(results.arrow().rename_columns(unique(results.names))))
 
+    @without_our_frames
     def relation(self, con: Connection | None = None) -> duckdb.DuckDBPyRelation:
-        """Return all results as a relation on `con`, or on DuckDB's default connection."""
-        return self._collect(lambda results: as_relation(results, con or duckdb.default_connection()))
+        """Return all results as a relation on `con`, or on DuckDB's default connection.
+
+        Of a started job, it gives the whole current result each time that it is run.
+        """
+        home = con or self._con or duckdb.default_connection()
+        if not self._background:
+            return self._collect(lambda results: as_relation(results, home))
+        rows = LazyRows.of(self._whole_result(), self._whole_result)
+        return home.from_arrow(rows).project(rows.select_list)
+
+    def _whole_result(self) -> Results:
+        with self._fairly_locked():
+            if (run := self._run) and run.is_open:
+                if self._outcome == "finished" and (own := run.job.own) and not (own.target or own.changes):
+                    return run.delivery.all_given()
+                return Views(run.state).read(run.store, "view")
+        if not self._job.options.checkpoint:
+            raise self.error or UbikError(
+                "USAGE", "The job is closed, and its result is gone.", "Give it a checkpoint."
+            )
+        return read_view(self._job.options.checkpoint, "view")
 
     def _settle_types(self) -> None:
         if not self._started:
@@ -251,6 +354,7 @@ class Stream:
         finally:
             self._release(keep=True)
 
+    @without_our_frames
     def snapshot(self) -> pa.Table:
         """Return the open groups, or all of a changing result, as of the last commit. It consumes nothing."""
         with self._fairly_locked():
@@ -288,6 +392,8 @@ class Stream:
                 if self._iterator:
                     self._iterator.close()
             self._release(keep=False)
+        if self._background:
+            self._background.join()
 
     def __enter__(self) -> Self:
         return self

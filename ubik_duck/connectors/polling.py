@@ -57,6 +57,7 @@ class PolledTable(Source):
         self.changes = ChangeFormat(kind) if options.checkpoint or options.follow else None
         self._options, self._chunk_rows = options, min(options.batch_rows or CHUNK_ROWS, CHUNK_ROWS)
         self._context, self._is_current = ReadContext(), False
+        self._is_wanted = False
 
     def types(self) -> dict[str, str]:
         """Return the types of the table's columns, by name. It may raise `Unavailable`."""
@@ -73,7 +74,7 @@ class PolledTable(Source):
     def read(self, position: Position, context: ReadContext) -> Chunks:
         self._context, position = context, dict(position)
         while True:
-            self._is_current = False
+            self._is_current = self._is_wanted = False
             for chunk in self.catch_up(position):
                 position |= chunk.position if chunk else {}
                 yield chunk
@@ -82,7 +83,7 @@ class PolledTable(Source):
                 return
             due = time.monotonic() + self.interval
             yield None
-            while time.monotonic() < due:
+            while time.monotonic() < due and not self._is_wanted:
                 time.sleep(context.poll_seconds)
                 yield None
 
@@ -90,7 +91,10 @@ class PolledTable(Source):
         return None if self.changes else {}
 
     def partitions(self, quiet: bool) -> dict[int, bool]:
-        return {0: quiet and self._is_current}
+        return {0: quiet and self._is_current and not self._is_wanted}
+
+    def look_again(self) -> None:
+        self._is_wanted = True
 
     def _awaited(self, action: Callable[[], T]) -> T:
         """Return the action's result once it is not `Unavailable`, for a job that is being planned."""

@@ -16,6 +16,7 @@ from ..duck.typed_table import as_reader, as_table
 from ..errors import UbikError
 from ..options import Options
 from .address import split_scheme
+from .duckdb.own import OwnTable, OwnTableSource
 from .files.source import Files
 from .python import IterableSource, TableSource
 from .secrets import may_hold_password
@@ -83,6 +84,8 @@ def open_source(
     if isinstance(source, str | os.PathLike):
         return _open_address(os.fspath(source), options, own_files, named)
     _refuse_file_options(options)
+    if isinstance(source, OwnTable):
+        return OwnTableSource(source, options)
     if isinstance(source, duckdb.DuckDBPyRelation):
         reader, types = as_reader(source)
         return IterableSource(reader, options, types)

@@ -92,6 +92,9 @@ class Source:
         """Return whether each partition has been read to its present end. `quiet` says that `read` yielded None."""
         return {0: quiet}
 
+    def look_again(self) -> None:
+        """Count as behind until the source has next been asked. Any thread may call it."""
+
     def remaining(self, position: Position) -> int | None:
         """Return how many bytes or rows are left, if that is known."""
         return None

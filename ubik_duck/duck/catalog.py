@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 
 from .engine import run, scratch
+from .functions import registered
 
 _PLAIN = frozenset(
     {"to_seconds", "to_minutes", "to_hours", "to_days", "trunc", "round", "list_value", "lower", "upper"}
@@ -35,11 +36,15 @@ def functions() -> dict[str, Function]:
            FROM duckdb_functions() WHERE internal GROUP BY 1""",
     )
     return {
-        name: Function(aggregate, bool(volatile), tuple(macros or ())) for name, aggregate, volatile, macros in rows
+        name: Function(aggregate, bool(volatile), tuple(macros or ()))
+        for name, aggregate, volatile, macros in rows
+        if name not in registered
     }
 
 
 def lookup(name: str) -> Function | None:
+    if users := registered.get(name):
+        return Function(is_volatile=bool(users.settings.get("side_effects")))
     if name in _PLAIN or not name[:1].isalpha():
         return Function()
     return Function(is_aggregate=True) if name in _AGGREGATES else functions().get(name)

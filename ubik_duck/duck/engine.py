@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from ..errors import UbikError
 from ..native import compiled
-from . import nesting
+from . import functions, nesting
 from .quoting import commas, ident
 
 Connection = duckdb.DuckDBPyConnection
@@ -24,7 +24,7 @@ _ARROW_HOURS = 2**63 // (3600 * 10**9)  # as many as 64 bits of nanoseconds hold
 
 # Not threading.local: on DuckDB's own threads that is emptied after every call into Python.
 # Thread identifiers are reused, so this stays as small as the most threads alive at once.
-_scratch: dict[tuple[int, int, bool], Connection] = {}
+_scratch: dict[tuple[int, int, bool, int], Connection] = {}
 _PREPARED_QUERIES = 64
 
 
@@ -37,6 +37,7 @@ def open_connection(**settings: Any) -> Connection:
     }
     con = duckdb.connect(config=config)
     run(con, "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+    functions.install(con, list(functions.registered.values()))
     return without_progress_bar(con)
 
 
@@ -54,7 +55,7 @@ def without_progress_bar(con: Connection) -> Connection:
 
 def scratch(*, lossless: bool = True) -> Connection:
     """Return this thread's connection for parsing, typing and other work that keeps nothing."""
-    key = os.getpid(), threading.get_ident(), lossless
+    key = os.getpid(), threading.get_ident(), lossless, functions.generation
     if key not in _scratch:
         _scratch[key] = open_threadless(lossless=lossless)
     return _scratch[key]

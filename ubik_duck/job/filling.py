@@ -20,6 +20,8 @@ from ..operators.sources import Scan
 from ..operators.window_aggregate import WindowAggregate
 from ..plan.output import KeptTable, Plan
 
+FROM_NOW = "With from_now=True (--from-now), a new or changed statement starts empty, and takes the rows from here on."
+
 
 @dataclass(frozen=True)
 class Fill:
@@ -49,13 +51,18 @@ class Fill:
         are_arrivals = any(table.properties.arrivals for table in used)
         return not self.streams(plan) and not (are_arrivals and any(map(_needs_stream, graph.operators)))
 
+    def unfilled(self, plan: Plan) -> list[Operator]:
+        """Return the steps that start from now."""
+        return [
+            each for each in plan.graph.operators if each.name in self.emptied - self.filled and not each.is_derived
+        ]
+
     def describe(self, plan: Plan) -> Iterator[str]:
         origin = "from the tables that are kept" if self.tables else "by reading the source again"
         for operator in plan.graph.operators:
             if operator.name in self.filled:
                 yield f"{operator.name}, of {operator.place}, is filled {origin}"
-            elif operator.name in self.emptied and not operator.is_derived:
-                yield f"{operator.name}, of {operator.place}, starts from now"
+        yield from (f"{each.name}, of {each.place}, starts from now" for each in self.unfilled(plan))
 
 
 def readable_tables(plan: Plan, emptied: Collection[str]) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from ..plan.output import Output, Plan
 from .emission import Emission
 from .widening import is_widening
 
-_NEW_SINK = "Give it a new sink with to (--to). The old one keeps what it has."
+_NEW_SINK = "Give it a new sink, with to (--to) or after a copy's TO. The old one keeps what it has."
 _DELIVER_FIRST = "Run the job as it was until they are delivered, and then change it."
 
 
@@ -67,6 +67,10 @@ class ResultChange:
         old, new, name = self.old, self.new, target.name
         if not (self.into_table or self.has_same_columns):
             raise Refusal(store.path, f"the columns of {name} would change", _NEW_SINK)
+        if old.properties.changes and not self.emission.changes and not target.only_appends(old.key_columns):
+            raise Refusal(
+                store.path, f"{name} has a result that changes, and the new one would only add to it", _NEW_SINK
+            )
         is_replaced = self.into_table and self.emission.changes
         revises = self.emission.updates if self.into_table else not target.only_appends(old.key_columns)
         if revises and not is_replaced and (_keys(old), old.retracts) != (_keys(new), new.retracts):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from ..checkpoint import manifest
@@ -13,10 +14,8 @@ from ..operators.base import Operator
 from ..operators.current_rows import CurrentRows
 from ..plan.output import Output, Plan
 from . import evolution
-from .filling import Fill, readable_tables
+from .filling import FROM_NOW, Fill, readable_tables
 from .plan import Evolution, JobPlan, Migration
-
-_FROM_NOW = "With from_now=True (--from-now) it takes only the rows from here on. Or build it on a table that is kept."
 
 
 def evolved(job: JobPlan, store: Store, progress: Progress, old: Plan) -> tuple[JobPlan, Migration]:
@@ -87,12 +86,18 @@ def _fill(job: JobPlan, store: Store, progress: Progress, emptied: frozenset[str
     )
     if possible == wanted or job.options.from_now:
         return replace(tables, filled=possible)
+    if possible:  # read again, the sources need not give a kept table's rows
+        cause = f"{_places(plan, possible)} is filled from a kept table, and {_places(plan, wanted - possible)} from the sources"
+        raise Refusal(store.path, cause, "Make one of these changes and run the job, and then the other.")
     fill = Fill(emptied, frozenset(wanted))
     read = [key for key in fill.streams(plan) if progress.streams[key].has_rows]
     if lost := [
         job.inputs[key] for key in read if job.inputs[key].source.origin(progress.streams[key].position) is None
     ]:
-        places = dict.fromkeys(each.place for each in plan.graph.operators if each.name in wanted - possible)
-        cause = f"{commas(places)} needs the rows so far, and {lost[0].source.name} cannot give them all again"
-        raise Refusal(store.path, cause, _FROM_NOW)
+        cause = f"{_places(plan, wanted)} needs the rows so far, and {lost[0].source.name} cannot give them all again"
+        raise Refusal(store.path, cause, FROM_NOW)
     return fill
+
+
+def _places(plan: Plan, steps: Collection[str]) -> str:
+    return commas(dict.fromkeys(each.place for each in plan.graph.operators if each.name in steps))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..duck.engine import Connection, run
+from ..duck.functions import PythonFunction, install, registered
 from ..duck.quoting import literal
 from ..duck.typed_table import TypedTable
 from ..udaf import oneoff
@@ -40,6 +41,7 @@ class Program:
     suspects: Relation | None  # from the scan: rows on which an expression may fail
     tables: tuple[tuple[str, TypedTable], ...]
     functions: tuple[Functions, ...]
+    python_functions: tuple[PythonFunction, ...]  # the users' that it calls, which a worker's process may lack
     has_one_offs: bool  # whether some SQL of the plan evaluates a chain in one pass
     settings: Mapping[str, str]  # DuckDB's, that the script has chosen
     gate: Timeliness | None  # where the steps' rules for lateness differ, one that is applied before them all
@@ -61,5 +63,6 @@ class Program:
             table.register(con, name)
         for functions in self.functions:
             functions.install(con)
+        install(con, (each for each in self.python_functions if each.name.lower() not in registered))
         if self.has_one_offs:
             oneoff.install(con)

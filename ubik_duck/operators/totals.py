@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..checkpoint.manifest import StateColumn, StateTable
 from ..checkpoint.transaction import Cause, Transaction
-from ..duck.quoting import commas, group_by
+from ..duck.quoting import commas, group_by, same_keys
 from .base import Delta, Operator, Partials, Relation
 from .columns import ORDER, key_names
 from .differences import Differences
@@ -22,13 +22,14 @@ ROWS = "__t0"  # a group's number of rows
 class Totals(Operator):
     """A GROUP BY that adds the rows that come to their groups, and subtracts those that go. It reads `Differences`.
 
-    Only sums that are exact are kept so, as any other would drift. A group is dropped with its last row.
+    Sums that are not exact would drift, so their groups are added up again. A group is dropped with its last row.
     """
 
     source: Differences
     keys: tuple[StateColumn, ...]  # columns of the input
     totals: tuple[tuple[str, StateColumn], ...]  # each as an aggregate over the input, ROWS first
     results: tuple[str, ...]  # each call's, as SQL over the totals
+    is_exact: bool
     text: str  # the calls, in words
     is_asked_whole: bool = False
 
@@ -55,6 +56,8 @@ class Totals(Operator):
         if not (changes := [f"({rows.query(self._summed(sign))})" for rows, sign in signed if rows]):
             return Delta()
         stored = f"FROM {state.matching('change')}"
+        if not (self.is_exact or gives_all):
+            changes, stored = self._added_again(tx, given)
         if gives_all:  # the totals start afresh, as the source may be older or newer than they are
             stored = f"SELECT {commas(key, ['0'] * len(self.totals))} FROM {state.rows}"
         sums = (f"coalesce(sum({column.name}), 0) AS {column.name}" for _, column in self.totals)
@@ -70,6 +73,16 @@ class Totals(Operator):
             Relation().then(self.name, self.finished(after)), changed_keys=f"(SELECT {named or 0} FROM {after})"
         )
 
+    def _added_again(self, tx: Transaction, given: Delta) -> tuple[list[str], str]:
+        """Return the totals of the rows that come, with none for those that go; and of the rows that stay in their groups."""
+        key, rows = self._stored.key, self.source.all_rows(tx)
+        none = f"SELECT {commas(key, (f'0 AS {column.name}' for _, column in self.totals))} FROM {self.inputs[0]}"
+        changes = [
+            f"({each.query(sql)})" for each, sql in ((given.rows, self._summed()), (given.deletes, none)) if each
+        ]
+        touched = f"SELECT r.* FROM {rows.name} r SEMI JOIN change ON {same_keys('r', 'change', key) or 'true'}"
+        return changes, f"({rows.query(self._summed(rows=f'({touched})'))})"
+
     def current(self, tx: Transaction, inputs: Sequence[Relation | None], partials: Partials) -> Relation | None:
         return inputs[0] and inputs[0].then(self.name, self.whole_sql)
 
@@ -77,9 +90,9 @@ class Totals(Operator):
     def whole_sql(self) -> str:
         return self.finished(f"({self._summed()})")
 
-    def _summed(self, sign: str = "") -> str:
+    def _summed(self, sign: str = "", rows: str = "") -> str:
         totals = (f"{sign}{sql} AS {column.name}" for sql, column in self.totals)
-        return f"SELECT {commas(self._stored.key, totals)} FROM {self.inputs[0]}{group_by(self._stored.key)}"
+        return f"SELECT {commas(self._stored.key, totals)} FROM {rows or self.inputs[0]}{group_by(self._stored.key)}"
 
     def finished(self, groups: str) -> str:
         """Return the results of some groups' totals, in the columns that any aggregate gives."""
@@ -89,7 +102,8 @@ class Totals(Operator):
         return f"SELECT {selected} FROM {groups}" + (f" WHERE {ROWS} > 0" if key else "")
 
     def facts(self) -> list[tuple[str, str]]:
-        return [(self.name, f"changing; adds each change to its group's {self.text}, and reads no other row")]
+        others = "no other row" if self.is_exact else "the group's other rows, as its sums are not exact"
+        return [(self.name, f"changing; adds each change to its group's {self.text}, and reads {others}")]
 
     def statements(self) -> list[tuple[str, str]]:
         return [(self.name, self.whole_sql)]

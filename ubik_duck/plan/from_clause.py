@@ -263,7 +263,9 @@ def _is_inner(join: exp.Join) -> bool:
 
 def _is_unbounded(pair: _Side, *, has_more: bool) -> bool:
     """Return whether a join of two keeps all its rows, and either changes or has more to join."""
-    return has_more and not pair.node.times if isinstance(pair.node, FinalJoin) else True
+    if isinstance(pair.node, FinalJoin):
+        return has_more and not pair.node.times
+    return True
 
 
 def _is_filter(side: _Side, test: relations.Test) -> bool:

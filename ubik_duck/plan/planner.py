@@ -119,6 +119,7 @@ class Planner:
                 suspects=tracing.suspects(_first_path(scan, nodes), name),
                 tables=tuple((relations.registered_name(name), table) for name, table in self.query.tables.items()),
                 functions=tuple(describer.functions.values()),
+                python_functions=script.python_functions,
                 has_one_offs=describer.has_one_offs,
                 settings=script.settings,
                 gate=Timeliness.by_row(needs_time=need_time(rules)) if claim and len(rules) > 1 else None,

@@ -14,9 +14,9 @@ from ..checkpoint.provisional import Provisional
 from ..checkpoint.store import DRAFT, Store
 from ..checkpoint.transaction import Transaction
 from ..duck.quoting import commas
-from ..errors import UbikError
+from ..errors import UbikError, placed
 from ..job.aggregate_change import AggregateChange
-from ..job.filling import Fill
+from ..job.filling import FROM_NOW, Fill
 from ..job.plan import JobPlan
 from ..operators.aggregate import GroupAggregate
 from .renewing import renew_results
@@ -40,6 +40,9 @@ def evolve(job: JobPlan, store: Store, stop: threading.Event, warn: Callable[[st
         change.refuse_partial_numbers(job.plan, store.path)
     job = job.with_incomplete({name: calls for name, calls in job.record.incomplete.items() if name not in replayed})
     said = [*map(_warning, lacking), *_about_dropped(job, store)]
+    if evolution.fill and job.options.from_now:
+        places = dict.fromkeys(each.place for each in evolution.fill.unfilled(job.plan))
+        said += [placed(place, "It starts from now, without the rows so far.") for place in places]
     prepare(store, job.plan)
     store.reopen_for_writing()
     shard_files.gather(store)
@@ -85,8 +88,7 @@ def _filled(
     replay.run(stop)
     _refuse_stop(stop)
     if not replay.has_read_the_same:
-        hint = "With from_now=True (--from-now), what is new takes only the rows from here on."
-        raise Refusal(store.path, "what is new needs the rows so far, and the source no longer has the same", hint)
+        raise Refusal(store.path, "what is new needs the rows so far, and the source no longer has the same", FROM_NOW)
     return replay.store
 
 

@@ -45,6 +45,7 @@ class Run:
         self.state = _state(self.store, job.options)
         self._server = Server(self.state)
         self.is_open = False
+        self.idle_rounds = 0  # how often it has found its followed sources read to their ends
 
     def open(self) -> None:
         """Lock the checkpoint and bring it to the job's plan. Whatever can refuse the job does so before a write."""

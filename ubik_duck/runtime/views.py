@@ -59,8 +59,9 @@ class Views:
         return ways[view](store)
 
     def _state(self, store: Store) -> Results:
-        plan = own_part(self.plan(store))
-        _refuse_tables(plan.graph)
+        plan = own_part(self._running.plan if self._running else self.plan(store))
+        if not self._running:
+            _refuse_tables(plan.graph)
         with store.viewing(store.progress, store.manifest, plan.manifest):
             return current_results(store, plan, self._running)
 
@@ -83,8 +84,10 @@ class Views:
             return self._state(store)
         if emission.retains:
             return _combined(self._results(store), self._state(store))
+        if not (store.job.result.to or Outbox(store).progress.delivered):  # all of it waits for a reader
+            return with_open_results(store, emission.output, self._state(store), None)
         if not (target := _duckdb_sink(store)):
-            message = f"The job of the checkpoint {store.path} has no DuckDB sink, and keeps no final result."
+            message = "The job has no DuckDB sink, and keeps no final result that it has delivered."
             raise UbikError("USAGE", message, "Make it a CREATE TABLE of a script. ubik_state gives the open windows.")
         with reported_as("SINK_ERROR", _SINK_HINT), self._sink_file(store, target) as place:
             return with_open_results(store, emission.output, self._state(store), place and (*place, target.table))

@@ -52,7 +52,17 @@ def in_query(query: Expr, names: Collection[str]) -> list[Address]:
 
 
 def name_streams(query: Expr, keys: Collection[str]) -> None:
-    """Put a table that names a stream in the place of each address which has one of these keys."""
+    """Put a table that names a stream in the place of each address which has one of these keys.
+
+    A name with a schema is a stream of its own too, if it has such a key. Otherwise its schema is ignored.
+    """
+    for table, key in qualified(query):
+        if key in keys:
+            if not table.alias and not isinstance(table.parent, exp.Anonymous):
+                table.set("alias", tree.table_alias(table.name))
+            table.set("db", None)
+            table.set("catalog", None)
+            _point(table, key)
     for table, found in list(_tables(query, ())):
         if not all(address.key in keys for address in found):
             continue
@@ -61,19 +71,25 @@ def name_streams(query: Expr, keys: Collection[str]) -> None:
             table.set("alias", tree.table_alias(tree.function_name(table.this) or stem or table.name))
         listed = _arguments(table.this).get("columns") if tree.function_name(table.this) else None
         if len(found) == 1 and not listed:
-            _point(table, found[0])
+            _point(table, found[0].key)
             continue
         rows = parse(
             " UNION ALL BY NAME ".join([f"SELECT {commas(map(ident, listed or ())) or '*'} FROM t"] * len(found))
         )
         for each, address in zip(list(rows.find_all(exp.Table, bfs=False)), found, strict=True):
-            _point(each, address)
+            _point(each, address.key)
         table.replace(exp.Subquery(this=rows, alias=table.args.get("alias"), joins=table.args.get("joins")))
 
 
-def _point(table: exp.Table, address: Address) -> None:
-    table.set("this", tree.identifier(address.key))
-    table.meta["address"] = address.key  # whose letter case counts
+def qualified(query: Expr) -> list[tuple[exp.Table, str]]:
+    """Return the tables that are named with a schema, each with its whole name as SQL."""
+    tables = (each for each in query.find_all(exp.Table) if each.db and fold(each.db) != "recurring")
+    return [(each, ".".join(ident(fold(part.name)) for part in each.parts)) for each in tables]
+
+
+def _point(table: exp.Table, key: str) -> None:
+    table.set("this", tree.identifier(key))
+    table.meta["address"] = key  # whose letter case counts
 
 
 def _tables(query: Expr, names: Collection[str]) -> Iterator[tuple[exp.Table, list[Address]]]:

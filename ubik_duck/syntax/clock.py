@@ -25,6 +25,7 @@ _FUNCTIONS = {
     "get_current_time": "TIMETZ",
     "current_localtime": "TIME",
 }
+NAMES = _KEYWORDS.keys() | _FUNCTIONS.keys()
 
 
 def _type_of(node: Expr) -> str | None:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import duckdb
 
 from ..connectors.secrets import may_hold_password
+from ..duck import catalog
 from ..duck.engine import open_threadless, run, scratch, value
-from ..duck.quoting import commas, fold, ident
+from ..duck.quoting import commas, fold, ident, literal
 from ..errors import UbikError, describe, unsupported
+from . import clock, tree
 from .definitions import WRITTEN_OUT, Definitions, Macro, Parameter, Path, type_json
-from .serialized import expression_json, query_json
+from .parse import parse
+from .serialized import Json, expression_json, query_json
 from .words import Words
 
 # The settings that change an answer. These go to each connection that runs the query, and `WRITTEN_OUT` into its tree.
@@ -50,7 +54,7 @@ def macro(path: Path, words: Words, definitions: Definitions) -> None:
 
 
 def _is_bare_query(overload: Words) -> bool:
-    (trial,) = overload.split()
+    trial = Words.of(overload.sql)
     trial.enclosed()
     return bool(trial.take("as table")) and (trial.enclosed() is None or bool(trial))
 
@@ -73,7 +77,7 @@ def setting(words: Words, definitions: Definitions, of_connections: dict[str, st
     if words.take("variable"):
         name = words.name()
         words.require("=", "to")
-        definitions.variables[fold(name)] = expression_json(words.sql)
+        definitions.variables[fold(name)] = _evaluated(words.sql, definitions, of_connections)
         return
     words.take("global", "session", "local")
     name = "timezone" if words.take("time zone") else fold(words.name())
@@ -89,6 +93,28 @@ def setting(words: Words, definitions: Definitions, of_connections: dict[str, st
             raise UbikError("BIND_ERROR", describe(error), f"Give {name} a value that DuckDB takes.") from None
         chosen = value(con, f"SELECT current_setting('{name}')::VARCHAR")
     (definitions.settings if name in WRITTEN_OUT else of_connections)[name] = chosen
+
+
+def _evaluated(sql: str, definitions: Definitions, settings: Mapping[str, str]) -> Json:
+    """Return a variable's value as a constant."""
+    text = tree.sql(parse(f"SELECT ({sql}\n)", definitions=definitions).expressions[0].unalias())
+    for (*_, name), is_call in Words.of(text).names():
+        if fold(name) in clock.NAMES or (is_call and (found := catalog.lookup(fold(name))) and found.is_volatile):
+            message = f"With {name}, the variable would have another value in each run."
+            raise UbikError("DETERMINISM_NOT_SUPPORTED", message, "Give it a constant, or write that in the query.")
+    with scratch().cursor() as con:
+        try:
+            chosen = (f"SET SESSION {name} = {literal(each)}" for name, each in settings.items())
+            run(con, "; ".join([*chosen, f"SET VARIABLE v = {text}"]))
+        except duckdb.Error as error:
+            raise UbikError("BIND_ERROR", describe(error), "A variable can read no stream or table.") from None
+        return expression_json(constant(*run(con, "SELECT getvariable('v')::VARCHAR, typeof(getvariable('v'))")[0]))
+
+
+def constant(text: str | None, kind: str) -> str:
+    """Return SQL for a value. Text is left bare, to take the type that is called for."""
+    is_bare = kind == '"NULL"' or (text is not None and kind == "VARCHAR")
+    return literal(text) if is_bare else f"{literal(text)}::{kind}"
 
 
 def destination(words: Words) -> tuple[str, dict[str, Any]]:

@@ -95,13 +95,23 @@ class Definitions:
             raise unsupported(message, "Give it the order and the place of NULLs as arguments.")
         if not (found := _named(self.macros, path)) and path[0] != "system" and (found := self.macros.get(path[-1:])):
             arguments = [{"expression": column_ref("") | {"column_names": [*path[:-1]]}}, *arguments]  # as in x.f()
-        return self.expression(_applied(found, path, arguments)) if found else node
+        if not found:
+            return node
+        if node.get("distinct") or node.get("filter") or node["order_bys"].get("orders"):
+            hint = "Put it on the aggregate inside the macro."
+            raise UbikError("BIND_ERROR", f"The macro {path[-1]} takes no DISTINCT, FILTER or ORDER BY.", hint)
+        body = self.expression(_applied(found, path, arguments))
+        is_number = body["class"] == "CONSTANT" and str(body["literal"].get("kind")) == "INTEGER"
+        return _with(expression_json("+x"), x=body) if is_number else body  # which is no column's number in ORDER BY
 
     def table(self, node: Json) -> Json:
         """Return a table, as a subquery if it calls a macro."""
         call = node.get("function")
         if not (call and (found := _named(self.table_macros, path := _path(call)))):
             return node
+        if bare := next(filter(_is_bare_column, walk(call.get("arguments"))), None):
+            message = f"In the table macro {path[-1]}, {bare['column_names'][0]} could mean a column of its own query."
+            raise UbikError("BIND_ERROR", message, "Put its table's name before it.")
         kept = {key: node[key] for key in ("column_name_alias", "sample") if key in node}
         query = {"node": _applied(found, path, call.get("arguments", []))}
         return kept | {"type": "SUBQUERY", "subquery": query, "alias": node.get("alias", path[-1])}
@@ -158,10 +168,21 @@ def _applied(overloads: Sequence[Macro], path: Path, arguments: Sequence[Json]) 
     return fitting[0]
 
 
-def _substituted(part: Any, values: Mapping[str, Any]) -> Any:
-    """Return a part of a macro's body with an argument in the place of each parameter."""
+def _is_bare_column(node: Json) -> bool:
+    return node.get("class") == "COLUMN_REF" and len(node["column_names"]) == 1
+
+
+def _with(template: Any, /, **values: Json) -> Any:
+    return _substituted(template, values, is_safe=True)
+
+
+def _substituted(part: Any, values: Mapping[str, Any], *, is_safe: bool = False) -> Any:
+    """Return a part of a macro's body with an argument in the place of each parameter.
+
+    Unless that `is_safe`, an argument's columns are kept from the names that the body's subqueries bring in.
+    """
     if isinstance(part, list):
-        return [_substituted(child, values) for child in part]
+        return [_substituted(child, values, is_safe=is_safe) for child in part]
     if not isinstance(part, dict):
         return part
     if part.get("class") == "COLUMN_REF" and fold(part["column_names"][0]) in values:
@@ -172,7 +193,31 @@ def _substituted(part: Any, values: Mapping[str, Any]) -> Any:
             value = {"class": "OPERATOR", "type": "STRUCT_EXTRACT", "children": [value, text]}
         return value | {"alias": part.get("alias", "")}
     if part.get("class") == "LAMBDA" and "ARROW" not in part.get("syntax_type", "ARROW"):
-        own = [each["expression"] for each in part["lhs"].get("arguments", [])] or [part["lhs"]]
-        hidden = {fold(each["column_names"][0]) for each in own}
-        return part | {"expr": _substituted(part["expr"], {name: values[name] for name in values.keys() - hidden})}
-    return {key: _substituted(child, values) for key, child in part.items()}
+        own, taken = _names_in(part["lhs"]), _names_in(list(values.values()))
+        values = {**values, **{name: column_ref(_unused(name, taken | _names_in(part))) for name in own}}
+    elif part.get("class") == "SUBQUERY" and not is_safe:
+        return _with_arguments_outside(part, values)
+    return {key: _substituted(child, values, is_safe=is_safe) for key, child in part.items()}
+
+
+def _with_arguments_outside(subquery: Json, values: Mapping[str, Any]) -> Json:
+    """Return a subquery of a macro's body within another, which evaluates the arguments that have columns."""
+    names = [name for name in sorted(values.keys() & _names_in(subquery["subquery"])) if _names_in(values[name])]
+    stand_ins = {
+        name: _unused(f"__ubik_{number}", _names_in(list(values.values()))) for number, name in enumerate(names)
+    }
+    inner = _with(subquery, **{**values, **{name: column_ref(each) for name, each in stand_ins.items()}})
+    if not names:
+        return dict(inner)
+    outer = expression_json(f"SELECT body FROM (SELECT {commas(f'{each} AS {each}' for each in stand_ins.values())})")
+    return _with(outer, body=inner, **{each: values[name] for name, each in stand_ins.items()}) | {
+        "alias": subquery.get("alias", "")
+    }
+
+
+def _names_in(part: Any) -> set[str]:
+    return {fold(node["column_names"][0]) for node in walk(part) if node.get("class") == "COLUMN_REF"}
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name

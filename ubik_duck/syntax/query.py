@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import collections
 import itertools
+import os
 from collections.abc import Collection, Iterator, Mapping
 
 from sqlglot import exp
 
-from ..duck.quoting import fold
+from ..duck.quoting import fold, ident
 from ..duck.typed_table import TypedTable
 from ..schema.fields import ColumnUsage
 from . import addresses, calls, desugar, relations, sources, tree, windows
@@ -137,6 +138,21 @@ class Query:
         foreign = {word.lower() for path in self.paths if fold(path[0]) in others for word in path[1:]}
         shared = {word.lower() for path in self.paths if fold(path[0]) not in others for word in path}
         return self.names - (foreign - shared - {word.lower() for word in self._listed()})
+
+
+def free_names(sql: str, taken: Collection[str], source: object) -> tuple[dict[str, str], bool]:
+    """Return as SQL, by key, the names in FROM that are no path and not `taken`; and whether a path names the source."""
+    parsed, given = Script.of(sql).tree(), set(map(fold, taken))
+    paths = addresses.in_query(parsed, taken)
+    whole = [key for table, key in addresses.qualified(parsed) if fold(table.name) not in given]
+    addresses.name_streams(parsed, [*whole, *(each.key for each in paths)])
+    names = {}
+    for table in sources.named_tables(sources.without_pivots(desugar.simplified(parsed), taken)):
+        if (key := table.meta_get("address")) in whole:
+            names[key] = key
+        elif not key and fold(table.name) not in given:
+            names[fold(table.name)] = ident(fold(table.name))
+    return names, isinstance(source, str | os.PathLike) and any(each.path == os.fspath(source) for each in paths)
 
 
 def _names_in(table: tree.Expr) -> Iterator[str]:

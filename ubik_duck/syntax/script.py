@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from ..duck.functions import PythonFunction, registered
 from ..duck.quoting import fold, ident
 from ..errors import UbikError, unsupported, within
 from . import declarations, desugar, tree
@@ -70,6 +71,11 @@ class Script:
     def has_named_results(self) -> bool:
         """Whether it has tables or copies. If not, it is planned as the one query that it amounts to."""
         return any(each.kind is not Kind.SELECT for each in self.results)
+
+    @property
+    def python_functions(self) -> tuple[PythonFunction, ...]:
+        nodes = (node for each in self.statements for node in each.query.walk()) if registered else ()
+        return tuple(registered[name] for name in sorted(registered.keys() & map(tree.function_name, nodes)))
 
     def of_kind(self, *kinds: Kind) -> list[Statement]:
         return [each for each in self.statements if each.kind in kinds]
@@ -147,7 +153,8 @@ class _Reader:
             elif words.take("create or replace", "create"):
                 self._create(words, line)
             elif fold(words.next) in _QUERY_STARTS:
-                self.statements.append(Statement(Kind.SELECT, "", f"the SELECT at line {line}", self._query(words.sql)))
+                place = f"the SELECT at line {line}" if self.statements else ""
+                self.statements.append(Statement(Kind.SELECT, "", place, self._query(words.in_place)))
             else:
                 raise unsupported(f"{words.next.upper():.40} cannot be part of a stream.", _STATEMENTS)
 
@@ -158,8 +165,13 @@ class _Reader:
         words.take("temp", "temporary")
         if not (what := words.take("view", "table", "materialized view", "macro", "function", "type")):
             raise unsupported(f"CREATE {words.next.upper():.40} cannot be part of a stream.", _STATEMENTS)
-        words.take("if not exists")
-        path = words.path()
+        keeps_earlier, path = words.take("if not exists"), words.path()
+        if (
+            keeps_earlier
+            and declarations.is_defined(tuple(map(fold, path)), self._definitions)
+            and what in ("macro", "function")
+        ):
+            return None
         if what == "type":
             return declarations.type_alias(tuple(map(fold, path)), words, self._definitions)
         if what in ("macro", "function"):
@@ -175,12 +187,12 @@ class _Reader:
             raise unsupported(
                 f"The {kind.value} {path[0]} has no query.", "Write CREATE TABLE ... AS SELECT, or AS VALUES."
             )
-        query = self._query(f"FROM ({words.sql}\n) t({columns.sql})" if columns else words.sql)
+        query = self._query(f"FROM ({words.sql}\n) t({columns.sql})" if columns else words.in_place)
         self.statements.append(Statement(kind, path[0], f"the {kind.value} {path[0]} at line {line}", query))
 
     def _copy(self, words: Words, line: int) -> None:
         if inner := words.enclosed():
-            sql = inner.sql
+            sql = inner.in_place
         else:
             table, columns = ".".join(map(ident, words.path())), words.enclosed()
             sql = f"SELECT {columns.sql if columns else '*'} FROM {table}"

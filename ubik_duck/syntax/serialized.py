@@ -64,11 +64,11 @@ _STRUCTURES = {
 def query_json(sql: str) -> Json:
     """Return the tree of one SELECT statement."""
     options = "skip_null := true, skip_empty := true, skip_default := true"
-    text = value(scratch(), f"SELECT json_serialize_sql({literal(mark_parameters(sql))}, {options})")
+    text = value(scratch(), f"SELECT json_serialize_sql({literal(marked := mark_parameters(sql))}, {options})")
     if text.count("{") > 200:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * MAX_DEPTH))
     try:
-        return dict(_only_statement(json.loads(text))["node"])
+        return dict(_only_statement(json.loads(text), marked)["node"])
     except RecursionError:
         raise too_deep() from None
 
@@ -78,14 +78,17 @@ def expression_json(sql: str) -> Json:
     return dict(query["select_list"][0])
 
 
-def _only_statement(document: Json) -> Json:
+def _only_statement(document: Json, sql: str) -> Json:
     if document["error"] and "depth" in document["error_message"].lower():
         raise too_deep()
     if document["error"] and document.get("error_type") != "parser":
         hint = "Write the query as SELECT ... FROM ... A PIVOT must list its values: ON k IN ('a', 'b')."
         raise unsupported("Only a SELECT statement can run here.", hint)
     if document["error"]:
-        raise UbikError("PARSE_ERROR", document["error_message"], "The query is in DuckDB's SQL dialect.")
+        line = sql.encode().count(b"\n", 0, int(document.get("position", len(sql.encode())))) + 1
+        raise UbikError(
+            "PARSE_ERROR", f"{document['error_message']} (line {line})", "The query is in DuckDB's SQL dialect."
+        )
     if len(statements := document.get("statements", [])) != 1:
         raise UbikError("PARSE_ERROR", f"Expected one query, found {len(statements)}.", "Give one SELECT.")
     return dict(statements[0])

@@ -81,6 +81,13 @@ def find(query: exp.Query, tables: Collection[str], named: Collection[str]) -> S
     return _Finder(query.copy(), tables, named).sources()
 
 
+def named_tables(query: exp.Query) -> list[exp.Table]:
+    """Return the tables of a query that have a name which is no CTE's. It leaves marks in the query."""
+    _Finder(query, ())
+    tables = query.find_all(exp.Table, bfs=False)
+    return [each for each in tables if isinstance(each.this, exp.Identifier) and each.meta["cte"] is None]
+
+
 class _Finder:
     def __init__(self, query: exp.Query, tables: Collection[str], named: Collection[str] = ()) -> None:
         self._query, self._tables, self._named = query, set(map(fold, tables)), named

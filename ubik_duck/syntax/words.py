@@ -41,6 +41,11 @@ class Words:
         (start, _), (last, word) = self._found[0], self._found[-1]
         return self._text[start : last + len(word)].decode()
 
+    @property
+    def in_place(self) -> str:
+        """What is left, after as many line breaks as come before it, so that an error has the right line."""
+        return "\n" * (self.line - 1) + self.sql if self else ""
+
     def take(self, *phrases: str) -> str:
         """Take the first of some phrases, in lower case, that comes next, and return it. With none, return nothing."""
         for phrase in phrases:
@@ -74,6 +79,18 @@ class Words:
     def path(self) -> tuple[str, ...]:
         name = self.name()
         return (name, *self.path()) if self.take(".") else (name,)
+
+    def names(self) -> Iterator[tuple[tuple[str, ...], bool]]:
+        """Take all, and yield each name with its qualifiers, and whether a parenthesis follows it."""
+        path: tuple[str, ...] = ()
+        while self:
+            if not (self.next.startswith('"') or self.next.isidentifier()):
+                path = path if self.word() == "." else ()
+                continue
+            path += (self.name(),)
+            if self.next != ".":
+                yield path, self.next == "("
+                path = ()
 
     def enclosed(self) -> Words | None:
         """Take what is in parentheses, if they come next."""

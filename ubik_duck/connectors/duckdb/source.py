@@ -1,12 +1,13 @@
-"""duckdb://FILE/TABLE as a source. Whenever its rows differ it gives them all, and the job keeps what has changed."""
+"""duckdb://FILE/TABLE as a source. It gives appended rows alone. After any other change it gives all, and the job compares."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import duckdb
@@ -15,7 +16,7 @@ import pyarrow as pa
 from ... import disk
 from ...duck import nesting
 from ...duck.engine import Connection, run, value
-from ...duck.quoting import commas, ident, literal
+from ...duck.quoting import commas, fold, ident, literal
 from ...duck.typed_table import as_reader, collated_columns, collation_refusal
 from ...errors import UbikError, describe, unsupported
 from ...formats.changes import INSERT
@@ -29,90 +30,78 @@ _SETTLED_SECONDS = 2.0  # a file's time is coarse, and a commit is in the log be
 _RESTING = 9  # so that the file is open for at most a tenth of the time
 
 
-def _stamp(path: str) -> str:
-    """Return a text that changes with the file and its log, and once more when they have been quiet for a while."""
-    found = []
-    for file in (path, disk.log_of(path)):
-        with contextlib.suppress(FileNotFoundError):
-            status = os.stat(file)
-            is_settled = abs(time.time() - status.st_mtime) > _SETTLED_SECONDS
-            found.append((status.st_ino, status.st_size, status.st_mtime_ns, is_settled))
-    return str(found)
+class ComparedTable(PolledTable):
+    """A table or view in DuckDB, whose changes are found by a digest of its rows.
 
+    Its position has that digest, the `end` of its row ids, and the `stamp` that it had before it was read.
+    """
 
-class DuckSource(PolledTable):
-    """A table or view. Its position has a digest of the rows, and the stamp that the file had before they were read."""
-
-    def __init__(self, name: str, path: str, table: str, options: Options) -> None:
+    def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, "duckdb", options)
-        self._path, self._table = os.path.realpath(path), table
         self._seen = ""
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[Connection, duckdb.DuckDBPyRelation]]:
-        limit, threads = self._options.memory_limit, self._options.threads
-        with (
-            tempfile.TemporaryDirectory(prefix="ubik-") as spill,
-            opened(self._path, memory_limit=limit, threads=threads, temp_directory=spill) as con,
-        ):
-            try:
-                database = ident(value(con, "SELECT current_database()"))
-                rows = con.sql(f"FROM {database}.{'.'.join(map(ident, self._place(con)[:2]))}")
-            except (duckdb.CatalogException, duckdb.BinderException) as error:
-                raise UbikError("SOURCE_ERROR", f"{self.name} cannot be read: {describe(error)}") from None
-            yield con, rows
+    def _opened(self) -> contextlib.AbstractContextManager[tuple[Connection, str]]:
+        """Return a context with a connection that sees one version of the table, and its name there."""
+        raise NotImplementedError
 
-    def _place(self, con: Connection) -> tuple[str, ...]:
-        """Return the schema, name and kind of TABLE, which may be SCHEMA.TABLE."""
-        own = "FROM information_schema.tables WHERE table_catalog = current_database()"
-        spelled = "if(table_schema = 'main', table_name, table_schema || '.' || table_name)"
-        is_named = f"lower({literal(self._table)}) IN (lower({spelled}), lower(table_schema || '.' || table_name))"
-        if found := run(con, f"SELECT table_schema, table_name, table_type {own} AND {is_named}"):
-            return found[0]
-        names = commas(name for (name,) in run(con, f"SELECT {spelled} {own} ORDER BY 1 LIMIT 20"))
-        raise UbikError("SOURCE_ERROR", f"{self._path} has no table {self._table}.", f"It has: {names or 'none'}.")
+    def _stamp(self) -> str:
+        """Return a text that changes whenever the table does."""
+        raise NotImplementedError
+
+    def _is_stamped(self, *, is_view: bool) -> bool:
+        """Return whether a later run can trust the stamp. A view may read other files."""
+        return not is_view
 
     def types(self) -> dict[str, str]:
-        with self._opened() as (_, rows):
-            return _types(rows)
+        with self._opened() as (con, table):
+            return _types(con.sql(f"FROM {table}"))
 
     def read(self, position: Position, context: ReadContext) -> Chunks:
         self._seen = ""  # what an earlier reading saw may not have been committed
         return super().read(position, context)
 
     def catch_up(self, position: Position) -> Chunks:
-        stamp = fingerprint([_stamp(self._path), sorted(self._context.columns or ())])
+        stamp = fingerprint([self._stamp(), sorted(self._context.columns or ())])
         if stamp in (self._seen, position.get("stamp")):
             self.interval = PolledTable.interval
             return
         with tempfile.TemporaryFile() as copy:
-            reached, types = yield from self._retrying(lambda: self._look(position, stamp, copy))
+            reached, types, is_appended = yield from self._retrying(lambda: self._look(position, stamp, copy))
             self._seen = stamp
             if copy.tell():
                 copy.seek(0)
-                yield from [self._truncate(types)] if position else ()
+                yield from [self._truncate(types)] if position and not is_appended else ()
                 for batch in pa.ipc.open_stream(copy):
                     columns = dict(zip(self._wanted(types), batch.columns, strict=False))
                     yield self._chunk(INSERT, len(batch), columns, types)
         if reached != position:
             yield self._end(reached)
 
-    def _look(self, position: Position, stamp: str, copy: IO[bytes]) -> tuple[Position, dict[str, str]]:
-        """Copy the rows unless they are those of the position. Return the new position and the table's types."""
+    def _look(self, position: Position, stamp: str, copy: IO[bytes]) -> tuple[Position, dict[str, str], bool]:
+        """Copy the rows that the job needs. Return the new position, the table's types, and whether they only add to it."""
         began = time.monotonic()
         with self._opened() as (con, table):
-            self._require_columns(types := _types(table))
-            rows = table.project(commas(map(ident, self._wanted(types))) or "true")
-            self._require_portable(rows)
-            digest = fingerprint([_digest(rows), rows.columns, types]) if self.changes else ""
+            self._require_columns(types := _types(con.sql(f"FROM {table}")))
+            selection = f"SELECT {commas(map(ident, self._wanted(types))) or 'true'}"
+            self._require_portable(rows := con.sql(f"{selection} FROM {table}"))
+            row_id = "rowid" if _has_row_ids(con, table, types) else "NULL::BIGINT"
+            is_old = f"{row_id} < {position.get('end') or 0}"
+            digest, of_old, end = "", "", None
+            if self.changes:
+                numbered = f"({selection}, {row_id} AS __ubik_id, {is_old} AS __ubik_is_old FROM {table})"
+                digests = digest_of(rows.columns), digest_of(rows.columns, "__ubik_is_old")
+                ((*found, end),) = run(con, f"SELECT {commas(digests)}, max(__ubik_id) + 1 FROM {numbered}")
+                digest, of_old = (fingerprint([each, rows.columns, types]) for each in found)
+            is_appended = end is not None and of_old == position.get("digest")
             if digest != position.get("digest"):
-                reader, _ = as_reader(rows, self._chunk_rows)
+                wanted = con.sql(f"{selection} FROM {table} WHERE NOT {is_old}") if is_appended else rows
+                reader, _ = as_reader(wanted, self._chunk_rows)
                 with pa.ipc.new_stream(copy, reader.schema) as writer:
                     for batch in reader:
                         writer.write_batch(batch)
-            is_view = self._place(con)[2] == "VIEW"  # it may read other files, so every run looks at it
         self.interval = max(PolledTable.interval, _RESTING * (time.monotonic() - began))
-        return {"digest": digest, "stamp": None if is_view else stamp}, types
+        is_stamped = self._is_stamped(is_view=row_id != "rowid")
+        return {"digest": digest, "stamp": stamp if is_stamped else None, "end": end}, types, is_appended
 
     def _require_portable(self, rows: duckdb.DuckDBPyRelation) -> None:
         """Refuse the columns that would not mean the same once they have passed through Arrow."""
@@ -124,15 +113,62 @@ class DuckSource(PolledTable):
                 raise unsupported(message, "Read a view that casts it to JSON.")
 
 
+class DuckSource(ComparedTable):
+    """A table or view in a file."""
+
+    def __init__(self, name: str, path: str, table: str, options: Options) -> None:
+        super().__init__(name, options)
+        self._path, self._table = os.path.realpath(path), table
+
+    def _stamp(self) -> str:
+        """Return a text that changes with the file and its log, and once more when they have been quiet for a while."""
+        found = []
+        for file in (self._path, disk.log_of(self._path)):
+            with contextlib.suppress(FileNotFoundError):
+                status = os.stat(file)
+                is_settled = abs(time.time() - status.st_mtime) > _SETTLED_SECONDS
+                found.append((status.st_ino, status.st_size, status.st_mtime_ns, is_settled))
+        return str(found)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[tuple[Connection, str]]:
+        limit, threads = self._options.memory_limit, self._options.threads
+        with (
+            tempfile.TemporaryDirectory(prefix="ubik-") as spill,
+            opened(self._path, memory_limit=limit, threads=threads, temp_directory=spill) as con,
+        ):
+            try:
+                table = ".".join(map(ident, self._place(con)))
+                con.sql(f"FROM {table}")
+            except (duckdb.CatalogException, duckdb.BinderException) as error:
+                raise UbikError("SOURCE_ERROR", f"{self.name} cannot be read: {describe(error)}") from None
+            yield con, table
+
+    def _place(self, con: Connection) -> tuple[str, ...]:
+        """Return the database, schema and name of TABLE, which may be SCHEMA.TABLE."""
+        own = "FROM information_schema.tables WHERE table_catalog = current_database()"
+        spelled = "if(table_schema = 'main', table_name, table_schema || '.' || table_name)"
+        is_named = f"lower({literal(self._table)}) IN (lower({spelled}), lower(table_schema || '.' || table_name))"
+        if found := run(con, f"SELECT table_catalog, table_schema, table_name {own} AND {is_named}"):
+            return found[0]
+        names = commas(name for (name,) in run(con, f"SELECT {spelled} {own} ORDER BY 1 LIMIT 20"))
+        raise UbikError("SOURCE_ERROR", f"{self._path} has no table {self._table}.", f"It has: {names or 'none'}.")
+
+
 def _types(rows: duckdb.DuckDBPyRelation) -> dict[str, str]:
     return dict(zip(rows.columns, map(str, rows.types), strict=True))
 
 
-def _digest(rows: duckdb.DuckDBPyRelation) -> str:
-    """Return a checksum of the rows, in any order. hash() would not do, as it takes some different values for one."""
-    cells = commas(f"{ident(name)}::VARCHAR" for name in rows.columns)
-    ((count, total),) = rows.aggregate(f"count(*), sum(md5_number_lower([{cells}]::VARCHAR))").fetchall()
-    return f"{count} {total}"
+def _has_row_ids(con: Connection, table: str, columns: Iterable[str]) -> bool:
+    bound = value(con, f"SELECT json_serialize_plan({literal(f'SELECT rowid FROM {table}')})")
+    return not json.loads(bound)["error"] and "rowid" not in map(fold, columns)
+
+
+def digest_of(columns: Iterable[str], condition: str = "true") -> str:
+    """Return an aggregate for a checksum of rows, in any order. hash() would not do: it takes some different values for one."""
+    cells = commas(f"{ident(name)}::VARCHAR" for name in columns)
+    total = f"sum(md5_number_lower([{cells}]::VARCHAR)) FILTER ({condition})"
+    return f"count(*) FILTER ({condition}) || ' ' || coalesce({total}::VARCHAR, 'None')"
 
 
 def open_table(rest: str, options: Options, shared: dict[str, Any]) -> DuckSource:

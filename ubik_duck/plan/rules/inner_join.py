@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from ...duck.quoting import commas, ident
 from ...errors import NoRule
@@ -56,10 +57,11 @@ class InnerJoin(Node):
     def lower(self, inputs: Sequence[Flow], lowering: Lowering) -> Flow:
         sides, upsert = self.sides, self.properties.upsert
         keys, flows = [key for pair in sides.condition.equalities().values() for key in pair], []
+        role = "differences" if upsert else f"joined by {sides.definition.digest}"  # final results cannot be made again
         for flow, block, fed in zip(exchange.untimed(self, inputs, lowering), sides.blocks, sides.fed, strict=True):
             found_by = next((list(fed).index(key) for key in keys if key in fed), 0)
             kind = functools.partial(Differences, is_final=not upsert, found_by=found_by)
-            flows.append(differences(flow, lowering, block, [*fed.values()], kind, is_numbered=bool(upsert)))
+            flows.append(differences(flow, lowering, block, [*fed.values()], kind, role=role, is_numbered=bool(upsert)))
         aliases = list(map(inner_join.alias_of, sides.shown))
         columns = (f"{aliases[side]}.{ident(name)}" for side in sides.shown for name in sides.names(side))
         order = commas(f"o{side} := {alias}.{ORDER}" for side, alias in enumerate(aliases))
@@ -67,7 +69,7 @@ class InnerJoin(Node):
         operator = inner_join.InnerJoin(
             name=lowering.names.new("join"),
             inputs=tuple(flow.name for flow in flows),
-            sides=tuple(each for flow in flows if isinstance(each := flow.operators[-1], Differences)),
+            sides=tuple(cast(Differences, flow.operators[-1]) for flow in flows),
             selected=commas(columns, [f"struct_pack({order}) AS {ORDER}"], () if upsert else exchange.UNTIMED),
             condition=sides.sql(*sides.condition.terms, aliases=aliases),
             key=key if upsert else None,

@@ -1,4 +1,4 @@
-"""A GROUP BY over rows that change, whose calls can all take a row out again."""
+"""A GROUP BY over rows that change, whose calls are all made of sums."""
 
 from __future__ import annotations
 
@@ -23,16 +23,17 @@ _EXACT = datatypes.INTEGERS | {"decimal"}
 
 
 def can_total(grouping: Grouping) -> bool:
+    """Return whether its calls are sums. That must not depend on the kind of number, which can widen as the job runs."""
     is_plain = not (grouping.windowing or grouping.keeps_rows) and grouping.sets == [[*range(len(grouping.keys))]]
-    return is_plain and all(map(_is_exact_sum, grouping.measures.bound))
+    return is_plain and all(map(_is_sum, grouping.measures.bound))
 
 
-def _is_exact_sum(measure: Measure) -> bool:
+def _is_sum(measure: Measure) -> bool:
     aggregate = measure.aggregate
     is_sum = all(part.is_flat and all(column.is_sum for column in part.columns) for part in aggregate.layout)
     if not (is_sum and aggregate.value([part.names for part in aggregate.layout])):
         return False
-    return all(kind.id in _EXACT for part in aggregate.layout for kind in aggregate.state_types(part))
+    return all(kind.id != "interval" for part in aggregate.layout for kind in aggregate.state_types(part))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,6 +69,7 @@ class Totals(Node):
                 for number, (sql, (_, kind)) in enumerate(zip(sums, types, strict=True))
             ),
             results=tuple(results),
+            is_exact=all(kind.id in _EXACT for _, kind in types),
             text=commas(measure.text for measure in self.grouping.measures.bound) or "count",
         )
         given = lowering.flow(operator, lowering.describer.columns(operator.whole_sql), flow)

@@ -1,0 +1,1 @@
+"""What a query takes from the DuckDB connection that calls it."""
