@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 NATIVE = $(wildcard ubik_duck/native/*.[ch])
 
-.PHONY: demo test test-slow test-no-scanner test-all lint benchmark crashes fuzz
+.PHONY: demo test test-slow test-no-scanner test-dbt test-all lint benchmark crashes fuzz
 
 demo: .venv/.demo
 	$(BIN)/python examples/flights.py
@@ -16,6 +16,12 @@ test-slow: .venv/.dev
 test-no-scanner: .venv/.dev
 	UBIK_NO_SCANNER=1 $(BIN)/python -m pytest -q -n 2 -m 'not long' $(patsubst %,tests/formats/test_%.py,scanner csv formats values) tests/udaf/test_sketches.py
 	$(BIN)/python -m pytest -q tests/formats/test_scanner.py -k no_compiler
+
+# dbt pins many libraries, so it gets an environment of its own.
+test-dbt: .venv/.dev
+	test -d .cache/dbt || $(PYTHON) -m venv .cache/dbt
+	.cache/dbt/bin/python -m pip install -q -e '.[dbt]'
+	$(BIN)/python -m pytest -q tests/product/test_dbt.py
 
 test-all: .venv/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup

@@ -9,18 +9,21 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.backup import backup
     from .api.functions import register_function
     from .api.plugin import connect, load
     from .api.query import sql
     from .api.reset import reset
-    from .api.stream import Stream, stream, validate
+    from .api.stream import Stream, from_job, stream, validate
     from .errors import UbikError
     from .udaf.registry import register_aggregate
 
 __all__ = [
     "Stream",
     "UbikError",
+    "backup",
     "connect",
+    "from_job",
     "load",
     "register_aggregate",
     "register_function",
@@ -33,7 +36,9 @@ __all__ = [
 _MODULES = {
     "Stream": "api.stream",
     "UbikError": "errors",
+    "backup": "api.backup",
     "connect": "api.plugin",
+    "from_job": "api.stream",
     "load": "api.plugin",
     "register_aggregate": "udaf.registry",
     "register_function": "api.functions",

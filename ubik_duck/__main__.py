@@ -10,11 +10,11 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback for Ctrl-C during the imports
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that we never use
     gc.disable()
-    from .api import cli
+    from .api.command import main as command
 
     gc.freeze()
     gc.enable()
-    status = cli.main()
+    status = command.main()
     if "ray" in sys.modules:
         sys.exit(status)  # Ray stops what it started as the interpreter exits
     sys.stdout.flush()

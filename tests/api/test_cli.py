@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import UBIK, append, at, every, refusal, ubik
 
-from ubik_duck.api import cli
+from ubik_duck.api.command import arguments
 from ubik_duck.connectors.secrets import Secrets
 from ubik_duck.options import DECLARED
 
@@ -40,9 +40,9 @@ def test_other_outputs(source, output, text):
 )  # fmt: skip
 def test_a_flag_that_takes_one_value_is_not_repeated(flag):
     values = ("csv", "table") if flag == "--output" else ("a=secret", "a=other")
-    parser = cli._parser()
+    parser = arguments.for_job()
     given = [TOTALS, flag, values[0], f"{flag}={values[1]}"]
-    error = refusal("USAGE", lambda: cli._settings(parser.parse_args(given), parser, Secrets()))
+    error = refusal("USAGE", lambda: arguments.settings_of(parser.parse_args(given), parser, Secrets()))
     assert "given twice" in error.message and "secret" not in str(error)
 
 
@@ -131,9 +131,7 @@ def test_a_plain_run_imports_no_extra(source):
     ),
 )
 def test_a_missing_extra_says_how_to_install_it(source, extra, modules, args):
-    script = (
-        f"import sys; sys.modules |= dict.fromkeys({modules}); from ubik_duck.api.cli import main; sys.exit(main())"
-    )
+    script = f"import sys; sys.modules |= dict.fromkeys({modules}); from ubik_duck.api.command.main import main; sys.exit(main())"
     done = subprocess.run(
         [sys.executable, "-c", script, TOTALS, *with_source(args, source)], capture_output=True, text=True
     )

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 
-from ubik_duck.api import cli
+from ubik_duck.api.command.main import main
 from ubik_duck.checkpoint import outbox, store
 from ubik_duck.connectors import storage
 from ubik_duck.connectors.duckdb import sink as table_sink
@@ -86,4 +86,4 @@ if "parquet://s3://" in addresses:
     from ubik_duck.connectors.s3.client import Client
 
     around(Client, "put")
-sys.exit(cli.main(sys.argv[2:]))
+sys.exit(main(sys.argv[2:]))

@@ -1,5 +1,7 @@
 """Real data, through the examples."""
 
+import copy
+
 import nbclient
 import nbformat
 import pytest
@@ -31,8 +33,9 @@ def test_the_csv_file_runs_as_it_is(tmp_path):
 
 
 @pytest.mark.long
-def test_the_notebook_runs_in_a_real_kernel(departures):
+def test_the_notebook_runs_in_a_real_kernel_with_each_cell_twice(departures):
     notebook = nbformat.read(ROOT / "examples" / "flights.ipynb", 4)
+    notebook.cells = [copy.deepcopy(cell) for cell in notebook.cells for _ in range(2)]
     nbclient.execute(notebook, cwd=str(ROOT / "examples"), timeout=120)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     ((days, worst),) = query(
@@ -40,9 +43,10 @@ def test_the_notebook_runs_in_a_real_kernel(departures):
         f"SELECT count(*), round(max(d), 1) FROM (SELECT avg(dep_delay) AS d FROM '{departures}' GROUP BY origin, ts::DATE)",
     )
     assert f"{days} days by airport; the worst: {worst}\n" in [output.get("text") for output in outputs]
+    assert outputs[-1]["text"] == "running [('JFK', 2)]\n"
     shown = [output["data"] for output in outputs if "data" in output]
     assert any("image/png" in data for data in shown)
     assert [("TUMBLE" in html, "57979" in html) for data in shown if (html := data.get("text/html"))] == [
-        (True, False),
-        (False, True),
+        *[(True, False)] * 2,
+        *[(False, True)] * 2,
     ]

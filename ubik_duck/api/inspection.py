@@ -10,7 +10,7 @@ from typing import Any
 
 from ..checkpoint import migrate
 from ..checkpoint.identity import Job
-from ..checkpoint.lock import is_held, running_status
+from ..checkpoint.lock import is_held, last_error, running_status
 from ..checkpoint.progress import SOURCE, Progress, StreamProgress
 from ..checkpoint.records import require_known
 from ..checkpoint.store import Store
@@ -51,6 +51,8 @@ def describe_job(path: str) -> dict[str, Any]:
         "to": job.result.to,
         "emit": job.result.emit,
     }
+    if not is_running and (error := last_error(os.path.realpath(os.path.expanduser(path)))):
+        described["error"] = error
     if progress.shards:
         described["shards"] = progress.shards.count
     if not progress.has_named_streams:

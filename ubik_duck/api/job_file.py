@@ -19,6 +19,7 @@ from ..options import DECLARED, OF_A_STREAM, require_known
 # Besides the options, each with its type.
 _OWN_KEYS = {
     "query": str, "query_file": str, "source": str, "streams": dict, "output": str, "stats": bool, "stats_every": str,
+    "verbose": bool,
 }  # fmt: skip
 _KEYS = (*_OWN_KEYS, *DECLARED)
 _STREAM_KEYS = ("source", *OF_A_STREAM)
@@ -32,7 +33,7 @@ _SECRET_NAME = re.compile(
 )
 
 
-def read_job(path: str, flags: Mapping[str, Any], secrets: Secrets) -> dict[str, Any]:
+def read_job(path: str, flags: Mapping[str, Any], secrets: Secrets, *, reads_inputs: bool = True) -> dict[str, Any]:
     """Return the file's settings, overruled by `flags`. The variables in an overruled setting need not be set."""
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -42,12 +43,33 @@ def read_job(path: str, flags: Mapping[str, Any], secrets: Secrets) -> dict[str,
         raise UbikError("USAGE", message, 'It is TOML in UTF-8, with lines such as source = "events.ndjson".') from None
     try:
         _check(written)
-        kept = _not_overruled(written, flags)
+        kept = _not_overruled(written if reads_inputs else _without(written, ("streams", "tables")), flags)
         is_stored = "checkpoint" in written or "checkpoint" in flags
         expanded = _expanded(kept, secrets, is_stored=is_stored)
     except UbikError as error:
         raise UbikError(error.code, f"In {path}: {error.message}", error.hint) from None
     return _merged(_located(expanded, os.path.dirname(os.path.abspath(path))), flags)
+
+
+def query_of(settings: Mapping[str, Any]) -> str:
+    """Return the query that some settings have, or whose file they name."""
+    if "query" in settings:
+        return str(settings["query"])
+    try:
+        with open(settings["query_file"], encoding="utf-8-sig") as file:
+            return file.read()
+    except (OSError, UnicodeError, KeyError) as error:
+        raise UbikError("USAGE", f"The query cannot be read: {error}.", "Give the query, or a file in UTF-8.") from None
+
+
+def checkpoint_of(path: str, secrets: Secrets) -> str:
+    """Return the checkpoint that a path is, or that it names if it is a job file."""
+    if not path.endswith(".toml"):
+        return path
+    others = dict.fromkeys(key for key in _KEYS if key not in ("checkpoint", "streams", "tables"))
+    if not (checkpoint := read_job(path, others, secrets, reads_inputs=False).get("checkpoint")):
+        raise UbikError("USAGE", f"The job file {path} names no checkpoint.", "Give the checkpoint's own path.")
+    return str(checkpoint)
 
 
 def _check(written: dict[str, Any]) -> None:

@@ -61,9 +61,22 @@ def _family(name: str, summary: str, samples: list[tuple[dict[str, str], Any]]) 
     return family
 
 
+def _with_health(metrics: Any, outages: Callable[[], list[str]]) -> Any:
+    """Return a WSGI application that answers /healthz, and leaves any other path to `metrics`."""
+
+    def application(request: dict[str, Any], respond: Callable[..., object]) -> Any:
+        if request["PATH_INFO"] != "/healthz":
+            return metrics(request, respond)
+        causes = outages()
+        respond("503 Service Unavailable" if causes else "200 OK", [("Content-Type", "text/plain; charset=utf-8")])
+        return ["".join(f"{line}\n" for line in causes or ["ok"]).encode()]
+
+    return application
+
+
 @contextlib.contextmanager
-def serving(address: Address, read: Callable[[], Stats]) -> Iterator[None]:
-    """Serve the stats over HTTP, from a registry of its own, so that a process can run several jobs."""
+def serving(address: Address, read: Callable[[], Stats], outages: Callable[[], list[str]]) -> Iterator[None]:
+    """Serve the stats and /healthz over HTTP, from a registry of its own, so that a process can run several jobs."""
     try:
         import prometheus_client
     except ImportError:
@@ -75,6 +88,7 @@ def serving(address: Address, read: Callable[[], Stats]) -> Iterator[None]:
     except (OSError, UnicodeError) as error:
         message = f"Metrics cannot be served at port {address.port} of {address.host}: {describe(error)}."
         raise UbikError("USAGE", message, "Give metrics a free port, and a host that is this machine.") from None
+    server.set_app(_with_health(server.get_app(), outages))
     server.handle_error = lambda *_: None  # type: ignore[method-assign]  # no traceback for a client that hangs up
     try:
         yield

@@ -50,13 +50,22 @@ def _planned(spec: JobSpec) -> JobPlan:
 
 @contextlib.contextmanager
 def stored(options: Options) -> Iterator[Store | None]:
-    """Yield a job's checkpoint, open for reading, if there is one that no job in the background has."""
+    """Yield a job's checkpoint, open for reading, if there is one.
+
+    One that another job has does not count if this job is to take it over, as it is planned again then.
+    """
     if not (options.checkpoint and os.path.lexists(options.checkpoint)) or holder(options.checkpoint):
         yield None
         return
     with contextlib.closing(Store(options.checkpoint, options)) as store:
-        migrate.read(store)
-        yield store
+        try:
+            migrate.read(store)
+        except UbikError as error:
+            if not (options.standby and error.code == "STATE_LOCKED"):
+                raise
+            yield None
+        else:
+            yield store
 
 
 def stored_sql(options: Options) -> str | None:

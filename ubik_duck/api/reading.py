@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from ..checkpoint import channel, migrate
 from ..checkpoint.lock import is_held
@@ -14,6 +16,7 @@ from ..errors import UbikError
 from ..options import Options
 from ..runtime.views import Views
 
+T = TypeVar("T")
 _RETRY_SECONDS = 0.02
 _JOB_SECONDS = 60.0  # for a job to start or to stop
 _CONNECTION_SECONDS = 2.0  # for another connection to let go of a file
@@ -21,14 +24,21 @@ _CONNECTION_SECONDS = 2.0  # for another connection to let go of a file
 
 def read_view(checkpoint: str, view: str) -> Results:
     """Return one of a checkpoint's `Views`."""
+    return from_file_or_job(checkpoint, lambda path: _from_file(path, view), lambda path: channel.ask(path, view))
+
+
+def from_file_or_job(
+    checkpoint: str | os.PathLike[str], from_file: Callable[[str], T], from_job: Callable[[str], T | None]
+) -> T:
+    """Return what one of two functions makes of a checkpoint's path. The job's gives None if that does not answer."""
     path = os.path.realpath(os.path.expanduser(checkpoint))
     began = job_seen_at = time.monotonic()
     while True:
         try:
             if not is_held(path):
-                return _from_file(path, view)
-            if results := channel.ask(path, view):
-                return results
+                return from_file(path)
+            if (answer := from_job(path)) is not None:
+                return answer
         except UbikError as error:
             if error.code != "STATE_LOCKED" or time.monotonic() > job_seen_at + _CONNECTION_SECONDS:
                 raise

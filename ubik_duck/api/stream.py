@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import re
 import threading
 import warnings
@@ -15,20 +16,21 @@ import duckdb
 import pyarrow as pa
 
 from ..checkpoint.progress import Stats
+from ..connectors.secrets import Secrets
 from ..duck.engine import Connection, scratch
 from ..duck.quoting import unique
 from ..duck.results import Results
 from ..errors import UbikError, missing_extra, translate, without_our_frames
 from ..job.opening import open_job
 from ..job.plan import JobPlan
-from ..options import parse_options
+from ..options import DECLARED, parse_options
 from ..runtime import cautions
 from ..runtime.delivery import Reader
 from ..runtime.run import Run
 from ..runtime.snapshot import current_results, own_part
 from ..runtime.views import Views
 from ..stream_driver import drive
-from . import explain
+from . import explain, job_file
 from .arrow_stream import without_traceback
 from .background import Background
 from .calling import prelude
@@ -75,6 +77,16 @@ def validate(sql: str, source: Any = None, **arguments: Any) -> pa.Schema:
         return planned.schema
 
 
+@without_our_frames
+def from_job(path: str | os.PathLike[str], **options: Unpack[Keywords]) -> Stream:
+    """Plan the job that a TOML file describes. The `options` overrule the file's."""
+    given = {name: each for name, each in options.items() if name != "tables" or each}
+    parse_options(given)
+    settings = job_file.read_job(os.fspath(path), given, Secrets())
+    chosen: Any = {name: settings.get(name) for name in DECLARED}
+    return stream(job_file.query_of(settings), settings.get("source"), streams=settings["streams"], **chosen)
+
+
 class Stream:
     """Iterates `pyarrow.RecordBatch`es. It can be read once; make it with `ubik_duck.stream`."""
 
@@ -92,6 +104,8 @@ class Stream:
         self._busy = threading.RLock()  # held while the job works, so that another thread can look between steps
         self._turnstile = threading.RLock()  # locks are not fair: the job would take `_busy` straight back
         self._warn: Callable[[str], None] = lambda message: warnings.warn(message, stacklevel=2)
+        self._on_open: Callable[[JobPlan, Stats], None] = lambda job, stats: None
+        self._shows_progress = True
 
     @property
     def _job(self) -> JobPlan:
@@ -142,10 +156,11 @@ class Stream:
         bar, rejects = ProgressBar(self._gauges), _RejectsWarning(run)
         try:
             with self._busy:
-                if self._closed:
+                if self._closed or not run.lock():
                     return
-                self._serve_metrics()
+                self._serve_metrics(run)
                 run.open()
+                self._on_open(run.job, run.store.progress.stats)
             self._has_run = True
             with contextlib.closing(drive(run)) as deliveries:
                 while True:
@@ -158,7 +173,7 @@ class Stream:
                             self._outcome = "stopped" if self._stop.is_set() else "finished"
                             break
                         self._gauges.note(run.store)
-                    if not self._background:
+                    if self._shows_progress:
                         bar.update()
                     if self._job.options.follow:
                         rejects.warn_of_new_causes()
@@ -166,6 +181,8 @@ class Stream:
         except Exception as error:
             self.error = error if isinstance(error, UbikError) else translate(error, "RUNTIME_ERROR")
             self._outcome = "failed"
+            if run.is_open:
+                run.store.leave_error(self.error)
             raise
         finally:
             self._outcome = "stopped" if self._outcome == "running" else self._outcome
@@ -176,11 +193,11 @@ class Stream:
                     for note in source.notes():
                         self._warn(note)
 
-    def _serve_metrics(self) -> None:
+    def _serve_metrics(self, run: Run) -> None:
         if address := self._job.options.metrics:
             from .metrics import serving
 
-            self._servers.enter_context(serving(address, self._gauges.read))
+            self._servers.enter_context(serving(address, self._gauges.read, run.outages))
 
     def _release(self, *, keep: bool) -> None:
         """Let go of ports, files and locks. State that is only in memory can be kept for `snapshot`."""
@@ -235,6 +252,7 @@ class Stream:
         self._claim()
         own = self._job.own
         keeps_results = bool(own and not own.target and not own.changes)  # all of a changing result is in the state
+        self._shows_progress = False
         self._background = Background(self._job, self._live(Reader(acknowledges=keeps_results)), self.close)
         self._background.start(lambda: self._has_run)
         return self
@@ -312,6 +330,11 @@ class Stream:
             return self._collect(lambda results: as_relation(results, home))
         rows = LazyRows.of(self._whole_result(), self._whole_result)
         return home.from_arrow(rows).project(rows.select_list)
+
+    def _current_results(self) -> Results:
+        assert self._run
+        with self._fairly_locked():
+            return self._run.current_results()
 
     def _whole_result(self) -> Results:
         with self._fairly_locked():

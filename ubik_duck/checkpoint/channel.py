@@ -1,7 +1,8 @@
 """The Unix socket beside a checkpoint, on which its running job answers readers.
 
 A reader sends one line, the name of a view. The job sends a line of JSON, with an error or with the columns and a
-number of bytes, and then that many bytes of an Arrow stream.
+number of bytes, and then that many bytes of an Arrow stream. For COPY they are a checkpoint file, as the job must not
+write where a reader says.
 """
 
 from __future__ import annotations
@@ -10,11 +11,13 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import socket
 import stat
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -23,6 +26,7 @@ from ..duck.results import Results
 from ..errors import UbikError
 from . import access
 
+COPY = "copy"
 _ADDRESS_BYTES = 100  # systems allow 104 or 108
 _NAME_BYTES = 32  # what is left of those under a temporary folder
 _REQUEST_BYTES = 4096
@@ -59,16 +63,23 @@ def encode(answer: Results | UbikError) -> bytes:
     return b"".join([json.dumps(header).encode(), b"\n", rows])
 
 
+@contextlib.contextmanager
+def _asking(checkpoint: str, request: str) -> Iterator[tuple[dict[str, Any], IO[bytes]]]:
+    """Yield the header of the running job's answer, and the rest of it."""
+    with socket.socket(socket.AF_UNIX) as peer, peer.makefile("rb") as answer:
+        with _address(socket_path(checkpoint)) as address:
+            peer.connect(address)
+        peer.sendall(f"{request}\n".encode())
+        header = json.loads(answer.readline())
+        if "error" in header:
+            raise UbikError(*header["error"])
+        yield header, answer
+
+
 def ask(checkpoint: str, view: str) -> Results | None:
     """Return the running job's answer, or None if no job listens or it went away before it had answered."""
     try:
-        with socket.socket(socket.AF_UNIX) as peer, peer.makefile("rb") as answer:
-            with _address(socket_path(checkpoint)) as address:
-                peer.connect(address)
-            peer.sendall(f"{view}\n".encode())
-            header = json.loads(answer.readline())
-            if "error" in header:
-                raise UbikError(*header["error"])
+        with _asking(checkpoint, view) as (header, answer):
             rows = answer.read(header["bytes"])
     except (OSError, ValueError):
         return None
@@ -77,11 +88,23 @@ def ask(checkpoint: str, view: str) -> Results | None:
     return Results(pa.ipc.open_stream(rows).read_all(), header["names"], header["types"])
 
 
+def fetch_copy(checkpoint: str, path: str) -> bool | None:
+    """Write the running job's copy of its checkpoint to a path. Return None if it does not give all of one."""
+    with (
+        contextlib.suppress(ConnectionError, FileNotFoundError, ValueError),
+        _asking(checkpoint, COPY) as (header, answer),
+    ):
+        with open(path, "wb") as file:
+            shutil.copyfileobj(answer, file)
+        return os.path.getsize(path) == header["bytes"] or None
+    return None
+
+
 class Listener:
     """Serves each reader on a thread of its own. Only the holder of the checkpoint's lock may make one."""
 
-    def __init__(self, checkpoint: str, answer: Callable[[str], bytes], tick: Callable[[], None]) -> None:
-        """`answer` takes a view's name, and gives what `encode` does. `tick` is called at least once a second."""
+    def __init__(self, checkpoint: str, answer: Callable[[str], bytes | IO[bytes]], tick: Callable[[], None]) -> None:
+        """`answer` takes a view's name, and gives what `encode` does, or a file. `tick` is called at least once a second."""
         self._checkpoint, self._path, self._answer, self._tick = checkpoint, socket_path(checkpoint), answer, tick
         self._places = threading.Semaphore(_MOST_READERS)
         self._allowed: tuple[int, int, int] | None = None
@@ -135,7 +158,11 @@ class Listener:
             with contextlib.suppress(OSError), peer, peer.makefile("rb") as request:
                 peer.settimeout(_READER_SECONDS)
                 view = request.readline(_REQUEST_BYTES).decode(errors="replace").strip()
-                peer.sendall(self._answer(view))
+                if isinstance(answer := self._answer(view), bytes):
+                    return peer.sendall(answer)
+                with answer:
+                    peer.sendall(json.dumps({"bytes": os.fstat(answer.fileno()).st_size}).encode() + b"\n")
+                    peer.sendfile(answer)
         finally:
             self._places.release()
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ _KEYS = (
     *("sql", "sources", "is_script", "relation", "aggregates", "tables", "state_ttl"),
     *("overs_by_time", "shares_ctes", "by_whole_keys", "provisional", "steps", "incomplete", "changes"),
 )
-_DESTINATION_KEYS = ("to", "emit", "emit_given", "to_key", "sink_from")
+_DESTINATION_KEYS = ("to", "emit", "emit_given", "to_key", "sink_from", "earlier")
 
 
 class Step(NamedTuple):
@@ -41,6 +42,7 @@ class Destination:
     emit_given: bool = False
     to_key: tuple[str, ...] = ()  # in lower case, if `to` is a topic
     sink_from: int = 0  # the number of the first result that went to `to`
+    earlier: tuple[int, ...] = ()  # the same for each sink that it had before
 
     def changes(self, stored: Destination, *, evolves: bool) -> Iterator[tuple[str, object, object]]:
         if not (evolves or is_same_place(stored.to, self.to)):
@@ -82,7 +84,9 @@ class Job:
         fields["steps"] = {name: Step(own, tuple(columns)) for name, (own, columns) in fields["steps"].items()}
         fields["changes"] = {name: ChangeFormat(kind, tuple(key)) for name, (kind, key) in fields["changes"].items()}
         outputs = {
-            name: Destination(**fields_of(each | {"to_key": tuple(each["to_key"])}, _DESTINATION_KEYS))
+            name: Destination(
+                **fields_of(each | {key: tuple(each.get(key, ())) for key in ("to_key", "earlier")}, _DESTINATION_KEYS)
+            )
             for name, each in record["outputs"].items()
         }
         return Job(**fields, outputs=outputs)
@@ -100,17 +104,23 @@ class Job:
         emits = {name: replace(each, emit=other.outputs.get(name, each).emit) for name, each in self.outputs.items()}
         return replace(self, outputs=emits)
 
-    def with_ids_of(self, stored: Job) -> Job:
-        """Return the same with each copy under the id that a stored job has for its sink, or else under an unused one."""
+    def with_ids_of(self, stored: Job, renewed: Collection[str] = ()) -> Job:
+        """Return the same with each copy under the id that a stored job has for its sink, or else under an unused one.
+
+        A copy to one of the `renewed` addresses counts as new.
+        """
         unused = (name for number in itertools.count(1) if (name := copy_id(number)) not in stored.outputs)
-        copies = {name: each for name, each in stored.outputs.items() if name != RESULT}
+        copies = {name: each for name, each in stored.outputs.items() if name != RESULT and each.to not in renewed}
 
         def known(own: Destination) -> str:
             return next((name for name, each in copies.items() if is_same_place(each.to, own.to)), "") or next(unused)
 
         outputs = {RESULT if name == RESULT else known(each): each for name, each in self.outputs.items()}
         continued = {
-            name: replace(each, sink_from=stored.outputs.get(name, each).sink_from) for name, each in outputs.items()
+            name: replace(each, sink_from=old.sink_from, earlier=old.earlier)
+            if (old := stored.outputs.get(name))
+            else each
+            for name, each in outputs.items()
         }
         return replace(self, outputs=continued)
 
@@ -123,11 +133,12 @@ class Job:
             (what, *("absent" if each is None else repr(each) for each in pair))
             for what, *pair in self._changes(stored, evolves)
         )
-        return "; ".join(f"{what} was {old} and is now {new}" for what, old, new in changes)
+        edits = (
+            [] if evolves or self.has_query_of(stored) else [f"the query has changed: {_edits(stored.sql, self.sql)}"]
+        )
+        return "; ".join([*edits, *(f"{what} was {old} and is now {new}" for what, old, new in changes)])
 
     def _changes(self, stored: Job, evolves: bool) -> Iterator[tuple[str, object, object]]:
-        if not (evolves or self.has_query_of(stored)):
-            yield "the query", stored.sql, self.sql
         for key in stored.sources | self.sources:
             old, new = stored.sources.get(key), self.sources.get(key)
             may_move = evolves and ((old and new) or self.is_script or stored.is_script)
@@ -149,6 +160,18 @@ class Job:
         compared = before.keys() & after.keys() if evolves else before.keys() | after.keys()
         if any(before.get(name) != after.get(name) for name in compared):
             yield "the aggregates' version", before, after
+
+
+def _edits(old: str, new: str) -> str:
+    """Return the words in which two texts differ, marked as wdiff does, each with a few of those around it."""
+    before, after = old.split(), new.split()
+
+    def marked(kind: str, start: int, end: int, new_start: int, new_end: int) -> str:
+        gone, added = " ".join(before[start:end]), " ".join(after[new_start:new_end])
+        return gone if kind == "equal" else (gone and f"[-{gone}-]") + (added and f"{{+{added}+}}")
+
+    groups = difflib.SequenceMatcher(None, before, after).get_grouped_opcodes()
+    return " ... ".join(" ".join(marked(*each) for each in group) for group in groups) or "in the spaces of a text"
 
 
 def copy_id(number: int) -> str:

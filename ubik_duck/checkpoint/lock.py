@@ -10,6 +10,7 @@ import fcntl
 import itertools
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -31,16 +32,24 @@ def while_readers_leave() -> Iterator[int]:
         time.sleep(0.01)
 
 
-def locked(path: str) -> UbikError:
-    message = f"The checkpoint {path} is in use by another job or connection."
-    return UbikError("STATE_LOCKED", message, "Stop that first. `ubik inspect` shows a running job's progress.")
+def locked(path: str, cause: Exception | None = None) -> UbikError:
+    """Return the error for a checkpoint in use. DuckDB's error, or else the lock file, names the process."""
+    named = re.search(r"PID (\d+)", str(cause))
+    process = named[1] if named else is_held(path) and _status(path)[1].get("pid")
+    message = (
+        f"The checkpoint {path} is in use by another job or connection{f', in process {process}' if process else ''}."
+    )
+    hint = (
+        "Stop that first, or wait for it with standby=True (--standby). `ubik inspect` shows a running job's progress."
+    )
+    return UbikError("STATE_LOCKED", message, hint)
 
 
 class Lock:
     def __init__(self, checkpoint: str) -> None:
         self._path = checkpoint + ".lock"
         self._pages: tuple[str, ...] = ()  # those in the file
-        self._pages_end = 0
+        self._pages_end, self._has_error = 0, False
         # A reader shares the lock for an instant to see whether a writer has it.
         for attempt in while_readers_leave():
             self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, access.file_mode(checkpoint))
@@ -62,9 +71,17 @@ class Lock:
             if os.pwrite(self._descriptor, lines + status.encode() + b"\n", self._pages_end) > len(lines):
                 self._pages, self._pages_end = pages, self._pages_end + len(lines)
 
+    def leave(self, error: UbikError) -> None:
+        """Add the error that has stopped the job to the status. The file then stays until the next job takes it."""
+        pages, status = _status(self._path.removesuffix(".lock"))
+        described = {"code": error.code, "message": error.message, "hint": error.hint}
+        self.publish(tuple(pages), json.dumps(status | {"error": described}))
+        self._has_error = True
+
     def release(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._path)
+            if not self._has_error:
+                os.unlink(self._path)
         os.close(self._descriptor)
 
 
@@ -84,10 +101,21 @@ def running_status(checkpoint: str) -> tuple[list[str], dict[str, Any]] | None:
     for _ in range(500):
         if not is_held(checkpoint):
             return None
-        with contextlib.suppress(OSError, ValueError), open(checkpoint + ".lock", "rb") as file:
-            lines = file.read().split(b"\n")
-            for number, line in enumerate(lines):
-                if isinstance(status := json.loads(line), dict):
-                    return [page.decode() for page in lines[:number]], status
+        if (published := _status(checkpoint))[1]:
+            return published
         time.sleep(0.01)
     raise locked(checkpoint)
+
+
+def last_error(checkpoint: str) -> dict[str, str] | None:
+    """Return the error that ended a stopped job's last run, if one did."""
+    return _status(checkpoint)[1].get("error")
+
+
+def _status(checkpoint: str) -> tuple[list[str], dict[str, Any]]:
+    with contextlib.suppress(OSError, ValueError), open(checkpoint + ".lock", "rb") as file:
+        lines = file.read().split(b"\n")
+        for number, line in enumerate(lines):
+            if isinstance(status := json.loads(line), dict):
+                return [page.decode() for page in lines[:number]], status
+    return [], {}

@@ -32,17 +32,17 @@ from .resources import Resources
 DATABASE = "checkpoint_file"
 SCHEMA = f"{DATABASE}.ubik"
 DRAFT = "memory.draft"
-_ROW_GROUPS = "ROW_GROUP_SIZE 32768"  # a commit writes each table's last one again, so they are a quarter of the usual
+ROW_GROUPS = "ROW_GROUP_SIZE 32768"  # a commit writes each table's last one again, so they are a quarter of the usual
 _VERIFIED_BYTES = 64 * 2**20
 _WRITE_HINT = "Free some disk space or fix the folder's permissions, and run again. Nothing committed is lost."
 
 
 def _attach(con: Connection, path: str, *settings: str) -> None:
     try:
-        run(con, f"ATTACH {literal(path)} AS {DATABASE} ({', '.join(['TYPE duckdb', _ROW_GROUPS, *settings])})")
+        run(con, f"ATTACH {literal(path)} AS {DATABASE} ({', '.join(['TYPE duckdb', ROW_GROUPS, *settings])})")
     except duckdb.Error as error:
         if disk.is_in_use(error):
-            raise locked(path) from error
+            raise locked(path, error) from error
         raise
 
 
@@ -67,7 +67,7 @@ class Store:
     def __init__(self, path: str | None, options: Options) -> None:
         self.path = path and os.path.realpath(path)
         self.version = FORMAT_VERSION
-        self._journal = Journal()
+        self._journal, self._is_relocated = Journal(), False
         self._lock: Lock | None = None
         self._cleanup = contextlib.ExitStack()
         self._views: dict[str, str] = {}
@@ -98,6 +98,8 @@ class Store:
         assert self.path
         if not self._lock and is_held(self.path):
             raise locked(self.path)
+        if not self.exists:
+            raise UbikError("CHECKPOINT_READ_FAILED", f"There is no checkpoint at {self.path}.", "Check the path.")
         if not self._lock:  # the spill folder beside the checkpoint is its writer's
             with contextlib.suppress(OSError):
                 private = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ubik-"))
@@ -133,6 +135,15 @@ class Store:
     def redescribe(self, job: Job, manifest: Manifest) -> None:
         """Take other records for the same state. Those of another version are stored by the next commit."""
         self.job, self.manifest = job, manifest
+
+    def relocate(self, job: Job, progress: Progress) -> None:
+        """Take records with other addresses, which the next commit stores."""
+        self.job, self.progress, self._is_relocated = job, progress, True
+
+    def leave_error(self, error: UbikError) -> None:
+        """Keep the error that has stopped the job, for whoever inspects it."""
+        if self._lock:
+            self._lock.leave(error)
 
     def _file_tables(self) -> FileTables:
         own = f"database_name = '{DATABASE}' AND schema_name = 'ubik'"
@@ -225,7 +236,7 @@ class Store:
         """Write a new file of this job's, with the `rows` of some queries in its tables."""
         draft, schema = f"{path}.new", "new_file.ubik"
         disk.remove(draft, disk.log_of(draft), disk.log_of(path))
-        run(self.con, f"ATTACH {literal(draft)} AS new_file (TYPE duckdb, {_ROW_GROUPS})")
+        run(self.con, f"ATTACH {literal(draft)} AS new_file (TYPE duckdb, {ROW_GROUPS})")
         run(self.con, "; ".join(["BEGIN", f"CREATE SCHEMA {schema}", *self._fresh_tables(progress, manifest, schema)]))
         for name, query in rows.items():
             progress.state_rows[name] = value(self.con, f"INSERT INTO {schema}.{name} {query}")
@@ -264,7 +275,9 @@ class Store:
     def convert(self, job: Job, progress: Progress, manifest: Manifest) -> None:
         """Bring the same job's checkpoint to another plan of it, in one commit, unless it is there."""
         has_same_job = json.dumps(self.job.to_record()) == json.dumps(job.to_record())  # with columns in the same order
-        if not (has_same_job and (self.version, self.manifest, self.progress) == (FORMAT_VERSION, manifest, progress)):
+        if self._is_relocated or not (
+            has_same_job and (self.version, self.manifest, self.progress) == (FORMAT_VERSION, manifest, progress)
+        ):
             with self.commit():
                 self.reshape(job, progress, self.manifest, manifest)
 
@@ -328,7 +341,7 @@ class Store:
             with contextlib.suppress(duckdb.Error):
                 run(self.con, "ROLLBACK")
             raise
-        self.version, self._journal = FORMAT_VERSION, journal
+        self.version, self._journal, self._is_relocated = FORMAT_VERSION, journal, False
         self._prepare_log()  # a sink's table may be in this file, and is written to between commits
         self._publish(journal, after)
 
@@ -338,7 +351,7 @@ class Store:
 
     def _recording(self, journal: Journal, progress: str) -> Iterator[str]:
         """Yield the statements that end a commit. The first in a file of another version stores all its records anew."""
-        if self.version != FORMAT_VERSION:
+        if self.version != FORMAT_VERSION or self._is_relocated:
             yield from (_journal_table(SCHEMA), self._job_table(self.progress, self.manifest))
         if journal is not self._journal:
             last = len(journal.pages) - 1
@@ -355,7 +368,7 @@ class Store:
             access.follow(self.path)
             self._sync_log_name()
             job = json.dumps(self.job.to_record())
-            status = f'{{"version":{self.version},"records":{FORMAT_VERSION},"job":{job},"progress":{progress}}}'
+            status = f'{{"pid":{os.getpid()},"version":{self.version},"records":{FORMAT_VERSION},"job":{job},"progress":{progress}}}'
             self._lock.publish(journal.pages, status)
 
     def _sync_log_name(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
+import weakref
 from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeVar
 
@@ -35,14 +36,15 @@ class Outage:
     def __init__(self, policy: RetryPolicy, warn: Callable[[str], None], patience: float) -> None:
         self._policy, self._warn, self._patience = policy, warn, patience
         self._began: float | None = None
-        self._retry_at, self._has_warned = 0.0, False
+        self._retry_at = 0.0
 
     @property
     def is_under_way(self) -> bool:
         return self._began is not None
 
     def end(self) -> None:
-        self._began, self._has_warned = None, False
+        self._began = None
+        _reported.pop(self, None)
 
     def failed(self, error: Unavailable) -> None:
         """Record a failure of a caller that times its own tries. Raise it if the outage has lasted too long."""
@@ -76,6 +78,14 @@ class Outage:
         now = time.monotonic()
         self._retry_at = now + max(self._policy.pause, now - tried)  # the job keeps at least half of its time
         self._began = tried if self._began is None else self._began
-        if now - self._began >= self._policy.quiet and not self._has_warned:
-            self._has_warned = True
+        if now - self._began >= self._policy.quiet and self not in _reported:
+            _reported[self] = error.message
             self._warn(f"{error.message} {self._policy.notice}")
+
+
+_reported: weakref.WeakKeyDictionary[Outage, str] = weakref.WeakKeyDictionary()  # the cause of each that is under way
+
+
+def reported_to(warn: Callable[[str], None]) -> list[str]:
+    """Return the causes of a job's outages. It is known by the function through which they have warned."""
+    return [cause for outage, cause in list(_reported.items()) if outage._warn is warn]

@@ -67,6 +67,7 @@ class Source:
     is_remote = False  # only the job can ask it, so each commit records `remaining`, which must then be quick
     has_keys = False  # its records have keys besides their columns
     changes: ChangeFormat | None = None  # if its rows are a table's changes, whatever the options say
+    outage: str | None = None  # why it is away, if it waits for that without an `Outage`
     group = ""  # the name of the sources whose transactions span one another, if its chunks can be partial
 
     def sample(self) -> Iterator[Payload]:

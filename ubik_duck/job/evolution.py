@@ -89,12 +89,14 @@ def with_results(
     """Return a job and its progress once some of its outputs have changed, and how each has."""
     progress, results = progress.copy(), []
     for name in names:
-        has_new_sink = not is_same_place(job.record.outputs[name].to, store.job.outputs[name].to)
+        stored = store.job.outputs[name]
+        has_new_sink = name in job.resynced or not is_same_place(job.record.outputs[name].to, stored.to)
         results.append(change := ResultChange(old.only(name), job.emissions[name], has_new_sink))
         with within(change.emission.place):
             change.carry(store, progress.outputs[name])
         if has_new_sink:
-            job = replace(job, record=job.record.with_output(name, sink_from=progress.outputs[name].delivered))
+            first, earlier = progress.outputs[name].delivered, tuple({*stored.earlier, stored.sink_from})
+            job = replace(job, record=job.record.with_output(name, sink_from=first, earlier=earlier))
     return job, progress, tuple(results)
 
 

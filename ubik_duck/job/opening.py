@@ -1,4 +1,4 @@
-"""Plans a job, afresh or to go on from its checkpoint, or refuses it. It changes neither the checkpoint nor its store."""
+"""Plans a job, afresh or to go on from its checkpoint, or refuses it. It does not change the checkpoint."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 from .. import durability
 from ..checkpoint import manifest, provisional, shard_files
 from ..checkpoint.identity import Refusal, is_same_place, mismatch
-from ..checkpoint.progress import OutputProgress, Progress
+from ..checkpoint.progress import RESULT, OutputProgress, Progress
 from ..checkpoint.store import Store
 from ..duck import datatypes
 from ..errors import UbikError, within
@@ -20,7 +20,7 @@ from ..plan.planner import Planner
 from ..schema.fields import Schemas
 from ..syntax import usage
 from ..syntax.script import Script
-from . import drift, evolution, script_change, static_tables, widening
+from . import drift, evolution, relocation, script_change, static_tables, widening
 from .fitting import Fitter
 from .inputs import about
 from .plan import Evolution, JobPlan, Migration, has_values, small_streams
@@ -32,7 +32,11 @@ def open_job(spec: JobSpec, store: Store | None = None, *, settles_types: bool =
 
     If it `settles_types`, for a reader that is told them before the first row, a new job reads each small source whole.
     """
-    job = _Resumption(spec, store).job() if store else _new(spec, small_streams(spec) if settles_types else [])
+    if store:
+        relocation.follow_folder(store, spec)
+        job = _Resumption(spec, store).job()
+    else:
+        job = _new(spec, small_streams(spec) if settles_types else [])
     if spec.options.checkpoint:
         durability.check_determinism(
             job.query.tree, {name.lower() for schema in job.schemas.values() for name in schema}
@@ -72,15 +76,18 @@ def has_shown(progress: Progress, options: Options) -> bool:
 class _Resumption:
     def __init__(self, spec: JobSpec, store: Store) -> None:
         self._spec, self._store, self._stored, self._path = spec, store, store.job, store.path
-        self._own = spec.record.with_ids_of(store.job)
+        self._resynced = relocation.tables_to_write_anew(store, spec)
+        self._own = spec.record.with_ids_of(store.job, self._resynced)
         self._record = self._own.emitting_as(store.job)  # which the plan is yet to settle
 
     def job(self) -> JobPlan:
-        difference, progress = self._record.difference(self._stored), self._store.progress
-        if not difference and not (self._spec.options.evolve and self._star_gains_columns(progress)):
+        options, stored, progress = self._spec.options, self._stored, self._store.progress
+        difference = self._spec.record.with_ids_of(stored).emitting_as(stored).difference(stored)
+        is_blank = not (progress.has_rows or has_shown(progress, options))  # so there is nothing to protect
+        if not (difference or self._resynced or (options.evolve and self._star_gains_columns(progress))):
             job, migration = self._unchanged(progress)
-        elif self._spec.options.evolve:
-            job, migration = self._evolved()
+        elif options.evolve or is_blank or not difference:
+            job, migration = self._changed()
         else:
             raise mismatch(self._path, difference, self._verdict())
         if not migration.starts_over and widening.would_round(
@@ -90,9 +97,23 @@ class _Resumption:
             raise UbikError("CHECKPOINT_JOB_MISMATCH", message, "Give the column the type DECIMAL(38,9) in schema.")
         return replace(job, migration=migration)
 
+    def _changed(self) -> tuple[JobPlan, Migration]:
+        """Plan an evolution. A table that is written anew counts as a new sink, which needs the final results again."""
+        job, migration = self._evolved()
+        if RESULT not in job.resynced or job.emissions[RESULT].changes or not migration.progress.has_rows:
+            return job, migration
+        if job.plan.is_script or not job.can_read_again(migration.progress):
+            message = f"{job.record.result.to} cannot be written anew: neither the checkpoint nor the source has its final results."
+            hint = "Give the job a new sink, with evolve. It gets the results from here on."
+            raise UbikError("CHECKPOINT_JOB_MISMATCH", message, hint)
+        job = replace(job, record=job.record.with_output(RESULT, sink_from=0))
+        return job, replace(
+            migration, progress=job.taking_up(replace(migration.progress, outputs={})), starts_over=True
+        )
+
     def _verdict(self) -> str:
         try:
-            self._evolved()
+            self._changed()
         except UbikError as error:
             return f"evolve would refuse it too: {error.reason if isinstance(error, Refusal) else error.message}"
         return "Or add evolve=True (--evolve), which would take this change."
@@ -143,7 +164,7 @@ class _Resumption:
             and has_same_sinks
             and self._record.sources.keys() == stored.sources.keys()
         )
-        if is_same and not self._star_gains_columns(progress):
+        if is_same and not self._resynced and not self._star_gains_columns(progress):
             job, migration = self._unchanged(progress)
             return job, replace(migration, evolution=Evolution(stored))
         old = evolution.stored_plan(store, self._spec.options)
@@ -160,6 +181,8 @@ class _Resumption:
     def _with_new_query(self, progress: Progress, old: Plan, *, shares_ctes: bool) -> tuple[JobPlan, Migration]:
         stored, store = self._stored, self._store
         job, migration = self._take_up(progress, old, shares_ctes=shares_ctes)
+        outputs = frozenset(name for name, each in job.record.outputs.items() if each.to in self._resynced)
+        job = replace(job, resynced=outputs)
         if cause := job.record.difference(stored, evolves=True):
             raise Refusal(self._path, cause)
         self._check_continues(job)

@@ -65,6 +65,7 @@ class JobPlan:
     planned: Plan
     stored_emits: Mapping[str, str]  # by output, of the job's earlier runs
     migration: Migration | None = None  # None if there is no checkpoint yet
+    resynced: frozenset[str] = frozenset()  # the outputs whose tables are emptied, and written anew
 
     @staticmethod
     def of(

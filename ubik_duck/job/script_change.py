@@ -72,7 +72,11 @@ def _is_same(old: Output, new: Output, job: JobPlan, store: Store) -> bool:
         own = output.properties
         return own.rows, [each.lineage for each in own.columns], output.names, output.types, output.retracts
 
-    return described(old) == described(new) and job.record.outputs[new.name].to == store.job.outputs[new.name].to
+    return (
+        new.name not in job.resynced
+        and described(old) == described(new)
+        and job.record.outputs[new.name].to == store.job.outputs[new.name].to
+    )
 
 
 def _fill(job: JobPlan, store: Store, progress: Progress, emptied: frozenset[str], known: list[str]) -> Fill:

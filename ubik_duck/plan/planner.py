@@ -93,7 +93,8 @@ class Planner:
                     if isinstance(error, UbikError):
                         raise
                     listed = " ".join(self._listing(key, types[key]) for key in self.query.streams)
-                    raise bind_error(error, f"{listed} The schema option sets types.") from error
+                    columns = [name for key in self.query.streams for name in types[key] if name not in HIDDEN]
+                    raise bind_error(error, f"{listed} The schema option sets types.", columns) from error
 
     def _lower(self, bound: Bound, describer: Describer, steps: Steps) -> Plan:
         nodes, flows, ids = upstream(bound.results), dict[Node, Flow](), names.Names(steps)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from ..checkpoint import outbox
@@ -18,12 +19,15 @@ _TRUNCATED_TIME = re.compile(r"\b(date_?trunc|time_bucket|strftime|date)\"?\(|(:
 
 
 def about_options(job: JobPlan) -> list[str]:
-    """Warn of options that were given and cannot apply."""
+    """Warn of options that were given and cannot apply, and of a followed folder that is not there."""
     unread = [
         f"The query does not read {f'the stream {name}' if name else 'source'}, so it is not opened."
         for name in job.spec.unread
     ]
-    return [*unread, *unused_options(job)]
+    patterns = (source.name.removeprefix("file://") for source in job.sources if source.name.startswith("file://"))
+    folders = (os.path.dirname(re.split(r"[*?[]", each)[0]) for each in patterns if job.options.follow)
+    absent = [f"The folder {each} does not exist. The job waits for it." for each in folders if not os.path.isdir(each)]
+    return [*unread, *absent, *unused_options(job)]
 
 
 def about_plan(job: JobPlan) -> list[str]:

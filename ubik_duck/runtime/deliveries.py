@@ -32,10 +32,8 @@ class Deliveries:
     ) -> None:
         """`current` gives the job's plan, which changes with its types."""
         self._current, self._store, job = current, store, current()
-        self._each = {
-            name: Deliverer(current, Outbox(store, name), reader if name == RESULT else Reader(), stop, warn)
-            for name in job.emissions
-        }
+        self._reader, self._stop, self._warn = reader, stop, warn
+        self._each: dict[str, Deliverer] = {}
         self._is_alone, self._is_endless = not job.plan.is_script, job.spec.is_endless
         self._rejects = TextFile(job.options.rejects, "ndjson") if job.options.rejects else None
         self._has_shown = False
@@ -48,7 +46,11 @@ class Deliveries:
     def open(self, progress: Progress) -> None:
         """Have each sink prove what it holds."""
         self._has_shown = has_shown(progress, self._current().options)
-        for each in self._each.values():
+        for name in self._current().emissions:
+            reader = self._reader if name == RESULT else Reader()
+            each = self._each[name] = Deliverer(
+                self._current, Outbox(self._store, name), reader, self._stop, self._warn
+            )
             with within(each.emission.place):
                 each.open(progress, wait=self._is_alone)
         if self._rejects:

@@ -13,6 +13,7 @@ from ..checkpoint import rejects
 from ..checkpoint.outbox import Outbox, Page, delivery_end, writer_id
 from ..checkpoint.progress import REFUSED, OutputProgress, Progress, Span
 from ..checkpoint.store import DATABASE
+from ..connectors.mirror.sink import MirrorSink
 from ..connectors.retry import SINK_RETRIES, Outage
 from ..connectors.sink import SINK_HINT, Cut, Delivery, Receipt, Refused, Revision, Sink
 from ..duck.engine import integers, numbers, rows_where
@@ -57,6 +58,7 @@ class Deliverer:
         self._delivery_rows = options.roll_rows if self._rolling else None
         self.has_shown = self._was_retyped = self._has_ended = self._holds_back = self._has_read_all = False
         self._emptied_at: int | None = None
+        self._resyncs = False
 
     @property
     def emission(self) -> Emission:
@@ -78,6 +80,10 @@ class Deliverer:
             is_inside = bool(target.path) and store.path == os.path.realpath(target.path)
             self._sink = sink = target.open(emission.options, (lambda: (store.con, DATABASE)) if is_inside else None)
             self._outage = Outage(SINK_RETRIES, self._warn, math.inf if emission.options.follow else sink.patience)
+            if self._outbox.output in self._current().resynced:
+                assert isinstance(sink, MirrorSink)
+                sink.is_to_be_emptied = self._resyncs = True
+                return
             first = progress.delivered
             delivery = self._cut(progress) or self._delivery(progress, first, self._page(progress, first))
             with reported_as("SINK_ERROR", SINK_HINT), contextlib.suppress(Refused):  # as its delivery will be
@@ -151,11 +157,10 @@ class Deliverer:
         if not self._make_cut(wait=wait):
             return
         is_replaced_by_nothing = progress.produced and progress.replaces_from == progress.produced
+        is_resynced_to_nothing = self._resyncs and self._has_read_all and progress.produced == self._sink_from
+        is_to_be_emptied = (is_replaced_by_nothing or is_resynced_to_nothing) and self._emptied_at != progress.produced
         # A table still has to show what it has staged if the rest was refused, and a file that was cut needs its header.
-        is_due = "offers_again" in progress.receipt or (
-            is_replaced_by_nothing and self._emptied_at != progress.produced
-        )
-        if is_due and self._deliver_nothing(wait=wait):
+        if ("offers_again" in progress.receipt or is_to_be_emptied) and self._deliver_nothing(wait=wait):
             self._emptied_at = progress.produced
 
     def _cut(self, progress: OutputProgress) -> Delivery | None:

@@ -107,7 +107,8 @@ def _take_filled(job: JobPlan, store: Store, fill: Fill, draft: Store) -> None:
 
 def _about_dropped(job: JobPlan, store: Store) -> Iterator[str]:
     for name, output in store.progress.outputs.items():
-        if name not in job.emissions and (waiting := output.stats["undelivered"]):
+        is_kept = store.job.outputs[name].to in (each.to for each in job.record.outputs.values())
+        if not (name in job.emissions or is_kept) and (waiting := output.stats["undelivered"]):
             yield f"{output.name} is no longer in the script, and {waiting:,} result(s) that waited for it are dropped."
 
 

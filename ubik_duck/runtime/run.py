@@ -11,6 +11,7 @@ from ..checkpoint import manifest, migrate
 from ..checkpoint.identity import Job
 from ..checkpoint.progress import Progress
 from ..checkpoint.store import Store
+from ..connectors import retry
 from ..connectors.source import Chunk
 from ..duck.results import Results
 from ..errors import UbikError, placed, reported_as
@@ -33,6 +34,7 @@ from .state import State
 from .worker import ChunkResult
 
 T = TypeVar("T")
+_STANDBY_SECONDS = 0.2
 
 
 class Run:
@@ -47,10 +49,25 @@ class Run:
         self.is_open = False
         self.idle_rounds = 0  # how often it has found its followed sources read to their ends
 
+    def lock(self) -> bool:
+        """Take the checkpoint's lock. A standby waits for it, and returns False if it is stopped first."""
+        has_said = False
+        while True:
+            try:
+                self.store.lock()
+                return True
+            except UbikError as error:
+                if not (self.job.options.standby and error.code == "STATE_LOCKED"):
+                    raise
+                if not has_said:
+                    self.warn(f"{error.message} This job stands by to take over.")
+            if self.stop.wait(_STANDBY_SECONDS):
+                return False
+            has_said = True
+
     def open(self) -> None:
-        """Lock the checkpoint and bring it to the job's plan. Whatever can refuse the job does so before a write."""
+        """Bring the locked checkpoint to the job's plan. Whatever can refuse the job does so before a write."""
         store, said = self.store, list[str]()
-        store.lock()
         if store.exists:
             migrate.read(store, verify=True)
             with reported_as("SOURCE_ERROR"):
@@ -190,6 +207,10 @@ class Run:
     def current_results(self) -> Results:
         sieve, plan = Sieve.of(self.job.plan, skips=self.job.skips), own_part(self.job.plan)
         return sieve.if_needed(lambda used: current_results(self.store, plan, self.state, used, self.warn))
+
+    def outages(self) -> list[str]:
+        """Return why each source or sink that the job waits for is away. Any thread may call it."""
+        return [*retry.reported_to(self.warn), *filter(None, (source.outage for source in self.job.sources))]
 
     def warnings(self) -> list[str]:
         return [*self.counters.warnings(self.job, self.store.progress), *self.delivery.warnings()]

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable
+from typing import IO
 
 import duckdb
 
 from ..checkpoint import channel
+from ..checkpoint.copying import write_copy
 from ..checkpoint.store import Store
 from ..duck.results import Results
 from ..errors import UbikError, describe, translate
@@ -76,7 +80,7 @@ class Server:
     def __init__(self, state: State) -> None:
         self._checkpoint, self._state, self._views = state.store.path, state, Views(state)
         self._answers: dict[str, _SharedAnswer] = {}
-        self._lock = threading.Lock()
+        self._lock, self._copying = threading.Lock(), threading.Lock()
         self._listener: channel.Listener | None = None
 
     def start(self, warn: Callable[[str], None]) -> None:
@@ -89,7 +93,22 @@ class Server:
             socket = channel.socket_path(self._checkpoint)
             warn(f"This job cannot be read while it runs, because {socket} cannot be made: {describe(error)}")
 
-    def _answer(self, view: str) -> bytes:
+    def _copy(self) -> bytes | IO[bytes]:
+        """Return a copy of the last commit, as an open file that has no name."""
+        state = self._state
+        try:
+            with self._copying, tempfile.TemporaryDirectory(dir=f"{self._checkpoint}.tmp") as folder:
+                if not self._listener:
+                    return b""
+                with state.held_still(), state.store.last_commit() as snapshot:
+                    write_copy(snapshot, path := os.path.join(folder, "copy.duckdb"), state.show_shards(snapshot))
+                return open(path, "rb")
+        except Exception as error:  # it is the reader's to hear of, and never the job's
+            return channel.encode(error if isinstance(error, UbikError) else translate(error, "RUNTIME_ERROR"))
+
+    def _answer(self, view: str) -> bytes | IO[bytes]:
+        if view == channel.COPY:
+            return self._copy()
         with self._lock:
             if not self._listener:
                 return b""
@@ -105,7 +124,7 @@ class Server:
             self._answers = {view: answer for view, answer in self._answers.items() if not answer.is_unused}
 
     def close(self) -> None:
-        with self._lock:
+        with self._copying, self._lock:
             listener, self._listener = self._listener, None
         if listener:
             listener.close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlglot import exp
 
@@ -65,9 +65,17 @@ class Describer:
         return self._views[key]
 
 
-def bind_error(error: Exception, hint: str = "") -> UbikError:
+def bind_error(error: Exception, hint: str = "", columns: Collection[str] = ()) -> UbikError:
     """Return our error for DuckDB's in binding a query, without our own columns and without far-fetched guesses."""
     text = re.sub(r',? ?"(\w+\.)?__(ubik_\w+|[kv]\d+|set|start|end)"(?=,|\n|$)', "", str(error))
+    if columns and (unknown := re.search(r'(?:Referenced column|column named) "([^"]+)"', text)):
+        # DuckDB has been shown only those of the streams' columns that the query names.
+        text, _, bindings = text.partition("Candidate bindings:")
+        known = {
+            name.lower(): name for name in (*re.findall(r'"(?:[^"]*\.)?([^".]+)"', bindings.split("\n")[0]), *columns)
+        }
+        near = difflib.get_close_matches(unknown[1].lower(), known.keys() - {unknown[1].lower()}, 1)
+        hint = f"Did you mean {known[near[0]]}? {hint}" if near else hint
     if missing := re.search(r'with name "?([^\s"]+)"? does not exist', text):
         if "Function with name" in text and (spelling := clickhouse.hint(missing[1])):
             return UbikError("BIND_ERROR", f"There is no function named {missing[1]}.", spelling)

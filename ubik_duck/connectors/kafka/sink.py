@@ -199,6 +199,8 @@ class TopicSink(Sink):
         return count
 
     def remedy(self, holding: Holding, delivery: Delivery) -> str:
+        if holding is Holding.MORE:
+            return "give the job a new topic, with evolve. A topic cannot take messages back."
         return "check the address, or start over with a new checkpoint and an empty topic."
 
     def write(self, delivery: Delivery) -> None:

@@ -228,9 +228,10 @@ class TopicSource(Source):
     def _report(self, *, stalled: bool) -> None:
         if stalled and not self._is_stalled:
             cause = f"know the topic {self._clients.absent}" if self._absences else "answer"
-            self._context.warn(f"{self._clients.describe(f'the broker does not {cause}')}. The job waits for it.")
+            self.outage = f"{self._clients.describe(f'the broker does not {cause}')}."
+            self._context.warn(f"{self.outage} The job waits for it.")
         elif self._is_stalled and not stalled:
-            self._clients.background_error = None
+            self._clients.background_error = self.outage = None
         self._is_stalled = stalled
 
     def _gather(self) -> tuple[dict[int, Fetched], dict[int, int]]:

@@ -10,6 +10,8 @@ from ...errors import UbikError
 from ..sink import RESULTS_KEPT, Delivery, Holding, NotOurs, Receipt, Sink
 from .commit import Commit, LedgerEntry
 
+_RESYNC = "run once with resync=True (--resync), which writes the table anew"
+
 
 class TableState(NamedTuple):
     """A table as a proof finds it."""
@@ -59,6 +61,7 @@ class MirrorSink(Sink):
     A kind of table supplies `inspect`, `stage`, `apply`, `clear` and `how_to_accept`. The first three may raise `Edited`.
     """
 
+    is_to_be_emptied = False  # before the next delivery, whatever it holds
     _state = TableState()  # as the last proof found it
     _has_created = False  # the receipts say so from then on, as a table that the user made is never dropped
 
@@ -86,7 +89,13 @@ class MirrorSink(Sink):
 
     def remedy(self, holding: Holding, delivery: Delivery) -> str:
         start_over = super().remedy(holding, delivery)
-        return start_over if self._state.is_as_recorded else f"{start_over} {self.how_to_accept(delivery)}"
+        ways = f"{_RESYNC}, or {start_over}"
+        return ways if self._state.is_as_recorded else f"{ways} {self.how_to_accept(delivery)}"
+
+    def has_record_of(self, delivery: Delivery) -> bool:
+        """Return whether the table's last writer was the delivery's job."""
+        with self.claimed(to_write=False):
+            return self.inspect_to_remove(delivery).entry is not None
 
     def write(self, delivery: Delivery) -> None:
         state = self._state
@@ -96,6 +105,11 @@ class MirrorSink(Sink):
         self._has_created |= not state.exists
 
     def deliver(self, delivery: Delivery) -> Receipt:
+        if self.is_to_be_emptied:
+            with self.claimed(to_write=True):
+                self.inspect_to_remove(delivery)
+                self.clear(delivery, drops=False)
+            self.is_to_be_emptied = False
         receipt = super().deliver(delivery)
         return receipt | {"created": True} if self._has_created or "created" in delivery.receipt else receipt
 
@@ -120,5 +134,5 @@ class MirrorSink(Sink):
         try:
             yield
         except Edited as edited:
-            hint = f"Put the rows back as they were, and run again. {RESULTS_KEPT} {self.how_to_accept(delivery)}"
+            hint = f"Put the rows back as they were, or {_RESYNC}. {RESULTS_KEPT} {self.how_to_accept(delivery)}"
             raise UbikError("SINK_ERROR", f"{self.name} has been edited: {edited}.", hint) from None

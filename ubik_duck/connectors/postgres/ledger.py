@@ -60,8 +60,7 @@ class Ledger:
     def clear_stage(self) -> None:
         self._session.run(f"DELETE FROM {self._stage} WHERE sink = $1", self._sink)
 
-    def remove(self, job: str) -> None:
-        """Delete the job's entry and its staged rows."""
-        if self.read(job):
-            self.clear_stage()
-            self._session.run(f"DELETE FROM {self.name} WHERE sink = $1", self._sink)
+    def remove(self) -> None:
+        """Delete the table's entry and its staged rows."""
+        self.clear_stage()
+        self._session.run(f"DELETE FROM {self.name} WHERE sink = $1", self._sink)

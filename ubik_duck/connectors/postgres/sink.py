@@ -91,7 +91,7 @@ class PostgresTable(MirrorSink):
         if self._table.exists:
             self._session.run(f"{'DROP TABLE' if drops else 'DELETE FROM'} {self._table.name}")
         if self._has_ledger:
-            self._ledger.remove(delivery.job)
+            self._ledger.remove()
 
     def how_to_accept(self, delivery: Delivery) -> str:
         accept = f"UPDATE {self._ledger.name} SET row_count = NULL WHERE sink = {literal(self._table_name)}"

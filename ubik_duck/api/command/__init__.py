@@ -1,0 +1,1 @@
+"""The `ubik` command."""
