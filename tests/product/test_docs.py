@@ -1,14 +1,18 @@
 """The docs' examples run, and their lists are complete."""
 
+import os
+import pty
 import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT, every, oracle, ubik
 
 import ubik_duck
+from ubik_duck.api import metrics
 from ubik_duck.options import DECLARED
 from ubik_duck.udaf import factory, registry
 
@@ -37,6 +41,24 @@ def test_python_examples_run(block, folder):
 def test_commands_print_what_is_shown(block, folder):
     command, *shown = block.splitlines()
     assert ubik(*shlex.split(command)[1:], cwd=folder).stdout.splitlines() == [line[2:] for line in shown]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if "```console\n$ " in text])
+def test_a_session_on_a_terminal_shows_what_the_page_does(page, folder):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    session = "".join(re.findall(r"```console\n(.*?)```", PAGES[page], re.DOTALL))
+    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
+        ours, theirs = pty.openpty()
+        subprocess.run(command, shell=True, cwd=folder, stdout=theirs, env=environment, check=True)
+        if shown:
+            assert os.read(ours, 65536).decode().replace("\r", "") == shown, command
+
+
+def test_alerts_name_only_metrics_that_exist():
+    alerts = (ROOT / "examples" / "service" / "alerts.yml").read_text()
+    names = set(re.findall(r"ubik_\w+", " ".join(re.findall(r"expr: .*", alerts))))
+    assert names and names <= metrics._OF_EACH_STREAM.keys() | metrics._OF_THE_JOB.keys()
 
 
 def test_each_suffix_has_a_true_example():
