@@ -37,9 +37,13 @@ class UbikError(Exception):
     def __str__(self) -> str:
         return f"{self.code}: {self.message}" + (f"\nHint: {self.hint}" if self.hint else "")
 
+    def as_text(self) -> str:
+        """Return the message for an error of DuckDB's, from which `translate` gets this one back."""
+        return f"UbikError: {self}".replace("\0", "")
+
     def as_sql(self) -> str:
         """Return an expression that fails with this error."""
-        text = f"UbikError: {self}".replace("'", "''").replace("\0", "")
+        text = self.as_text().replace("'", "''")
         return f"error('{text}')"
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import random
+import threading
 import traceback
 
 import duckdb
@@ -109,6 +110,40 @@ def test_a_transaction_that_has_written_gets_no_stale_answer(con):
     con.execute("DELETE FROM orders WHERE id = 1")
     with pytest.raises(duckdb.Error, match="COMMIT first"):
         streamed(con, sql)
+
+
+def test_another_writer_and_a_view_of_the_clock_are_no_open_transaction(con):
+    con.execute("CREATE VIEW loaded AS SELECT *, now() AS at_ FROM orders; CREATE TABLE busy AS SELECT 1 AS n")
+    assert streamed(con, "SELECT count(*) FROM loaded") == [(20,)]
+    done, other = threading.Event(), con.cursor()
+
+    def write():
+        while not done.is_set():
+            other.execute("INSERT INTO busy VALUES (1)")
+
+    (writer := threading.Thread(target=write)).start()
+    try:
+        assert streamed(con, "SELECT max(n) FROM busy") == [(1,)]
+    finally:
+        done.set(), writer.join()
+
+
+@pytest.mark.slow
+def test_views_over_streams_and_variables_through_macros(con):
+    con.execute("""CREATE VIEW totals AS FROM ubik_stream('SELECT shop, sum(v) AS v FROM orders GROUP BY shop');
+        SET VARIABLE ab = 5; CREATE MACRO setting(name) AS getvariable(name); CREATE SCHEMA dev; USE dev""")
+    sql = "SELECT sum(v) * main.setting('ab'), current_schema() FROM main.totals"
+    assert streamed(con, sql) == plain(con, sql)
+    assert query(con, "WITH orders AS (SELECT 1) FROM ubik_stream('SELECT count(*) FROM orders')") == [(20,)]
+
+
+@pytest.mark.slow
+def test_a_column_that_changes_its_type_stops_the_job_with_one_message(con):
+    job = "SELECT max(v) FROM orders", ", checkpoint := 'job.duckdb'"
+    streamed(con, *job)
+    con.execute("ALTER TABLE orders ALTER v TYPE VARCHAR")
+    with pytest.raises(duckdb.Error, match=r"^Invalid Input Error: UbikError: SOURCE_CHANGED: [^\n]*\nHint: [^\n]*$"):
+        streamed(con, *job)
 
 
 @pytest.mark.slow

@@ -122,7 +122,7 @@ def test_an_error_while_it_runs_is_not_buried_in_a_traceback(con, source, readin
         con.unregister("in_python")
     before, _, after = str(raised.value).partition(str(expected.value))
     assert "\n" not in before
-    assert 1 <= after.count('  File "') <= 2
+    assert before != str(raised.value) and after.count('  File "') <= (0 if reading == "FROM {}" else 2)
 
 
 def test_appended_updates_come_with_a_warning(con, source, tmp_path):

@@ -288,9 +288,7 @@ def test_a_row_that_fails_names_its_result():
 
 
 def test_copy_takes_duckdbs_own_options():
-    script = (
-        "COPY (FROM e) TO 'lake' (FORMAT parquet, PARTITION_BY (k)); COPY e (v) TO 'v.csv' WITH (HEADER, FORMAT 'csv')"
-    )
+    script = "COPY (FROM e) TO 'lake' (FORMAT parquet, PARTITION_BY (k)); COPY e (v) TO 'v.csv' WITH (HEADER TRUE, FORMAT 'csv')"
     ubik_duck.stream(script, [{"k": "a", "v": 1}]).run()
     assert query(oracle(), "SELECT k, l.v, c.v FROM 'lake/*/*.parquet' l, 'v.csv' c") == [("a", 1, 1)]
 

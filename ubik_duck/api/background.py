@@ -10,6 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 
+from ..checkpoint.identity import mismatch
 from ..errors import UbikError
 from ..job.plan import JobPlan
 from ..runtime.run import Run
@@ -20,19 +21,24 @@ _running: set[Background] = set()
 
 
 class Background:
-    """Takes a job's steps until they end. `close` stops the job."""
+    """Takes a job's steps until they end. `stop` stops the job."""
 
-    def __init__(self, job: JobPlan, steps: Iterator[object], close: Callable[[], None]) -> None:
-        self.job, self._close = job, close
+    def __init__(
+        self, job: JobPlan, steps: Iterator[object], stop: Callable[[], None], is_open: Callable[[], bool]
+    ) -> None:
+        self.job, self.stop, self._is_open = job, stop, is_open
         self._thread = threading.Thread(target=self._work, args=[steps], name="ubik-job", daemon=True)
 
-    def start(self, is_open: Callable[[], bool]) -> None:
+    def start(self) -> None:
         """Take the checkpoint over from any other job of this process, and return once it is open or has failed."""
         if earlier := holder(self.job.options.checkpoint):
+            if not (self.job.options.evolve or self.job.record.has_query_of(earlier.job.record)):
+                advice = "Or add evolve=True. The other job is still running."
+                raise mismatch(self.job.options.checkpoint, self.job.record.difference(earlier.job.record), advice)
             earlier.stop()
         _running.add(self)
         self._thread.start()
-        self._await(lambda: is_open() or self.job.options.standby, None)
+        self._await(lambda: self._is_open() or self.job.options.standby, None)
 
     @property
     def is_alive(self) -> bool:
@@ -43,7 +49,7 @@ class Background:
             for _ in steps:
                 pass
         except Exception as error:  # the stream keeps it, and `wait` raises it
-            if threading.main_thread().is_alive():
+            if self._is_open() and threading.main_thread().is_alive():
                 warnings.warn(f"A job in the background has failed. {error}", stacklevel=1)
         finally:
             _running.discard(self)
@@ -64,9 +70,6 @@ class Background:
                 return False
             self._thread.join(_POLL_SECONDS)
         return True
-
-    def stop(self) -> None:
-        self._close()
 
     def join(self) -> None:
         if self.is_alive and threading.current_thread() is not self._thread:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 import pyarrow as pa
 
 from ..duck import datatypes, nesting
-from ..duck.engine import fetch, scratch
+from ..duck.engine import fetch, scratch, strings
 from ..duck.quoting import commas, ident, unique
 from ..duck.results import Results
 from ..errors import UbikError
 from .arrow_stream import passing_on_interrupt, without_traceback
+from .calling.tables import Condition
 
 Deliveries = Generator[Results | None, None, None]
+# An error travels as a row, since Arrow would bury its message in a Python traceback.
+IS_REAL = "if(failure IS NULL, is_real, error(failure))"
 
 
 class LazyRows:
@@ -23,12 +26,20 @@ class LazyRows:
     `read` gives None while it has nothing. If the stream `waits`, each None becomes a heartbeat: a row that is not real.
     """
 
-    def __init__(self, empty: Results, read: Callable[[], Deliveries], *, waits: bool = False) -> None:
+    def __init__(
+        self,
+        empty: Results,
+        read: Callable[[], Deliveries],
+        *,
+        waits: bool = False,
+        conditions: Sequence[Condition] = (),
+    ) -> None:
+        self.conditions = conditions
         self.names, self.types, self.waits = empty.names, empty.types, waits
         self._read = read
         self._carried = [nesting.with_text_for(datatypes.parse(kind), ["interval"]) for kind in self.types]
         nulls = commas(f"{datatypes.null(kind)} AS c{i}" for i, kind in enumerate(self._carried))
-        self._heartbeat = fetch(scratch(), f"SELECT {nulls}, false AS is_real")
+        self._heartbeat = fetch(scratch(), f"SELECT {nulls}, false AS is_real, NULL::VARCHAR AS failure")
 
     @staticmethod
     def of(heading: Results, read: Callable[[], Results]) -> LazyRows:
@@ -48,6 +59,15 @@ class LazyRows:
         return pa.RecordBatchReader.from_batches(self._heartbeat.schema, batches).__arrow_c_stream__()
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self._results()
+        except UbikError as error:
+            failure, last = strings([error.as_text().encode()]), self._heartbeat.num_columns - 1
+            field = self._heartbeat.field(last)
+            yield from self._heartbeat.set_column(last, field, failure.cast(field.type)).to_batches()
+            raise  # a filter may have dropped that row
+
+    def _results(self) -> Iterator[pa.RecordBatch]:
         with contextlib.closing(self._read()) as deliveries:
             for results in deliveries:
                 if results:
@@ -60,4 +80,4 @@ class LazyRows:
             message = "The result's types changed after the statement was bound."
             raise UbikError("SOURCE_CHANGED", message, "Run it again.")
         columns = zip(results.columns(), self._carried, strict=True)
-        return results.query(commas((f"{sql}::{kind}" for (sql, _), kind in columns), ["true"]))
+        return results.query(commas((f"{sql}::{kind}" for (sql, _), kind in columns), ["true", "NULL::VARCHAR"]))

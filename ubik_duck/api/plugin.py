@@ -25,7 +25,7 @@ from ..udaf import oneoff, registry
 from . import shims
 from .calling import prelude, tables
 from .calling.questions import Asking
-from .calling.request import Request, completed
+from .calling.request import Request, completed, unwrapped
 from .lazy_rows import Deliveries, LazyRows
 from .planning import plan_job, with_settled_types
 from .reading import read_view
@@ -69,11 +69,11 @@ def _streaming(session: Session, asked: Request) -> Asking[str]:
     weakref.finalize(read, job.spec.close)
     for caution in cautions.about_plan(job):
         warnings.warn(caution, stacklevel=2)
-    return session.publish(LazyRows(job.heading, read, waits=options.follow), own.conditions)
+    return session.publish(LazyRows(job.heading, read, waits=options.follow, conditions=own.conditions))
 
 
-def _answer(number: int, answer: str) -> str:
-    return Session.of(number).resume(answer)
+def _answer(number: int, question: int, answer: str) -> str:
+    return Session.of(number).resume(question, answer)
 
 
 def _plan_checkpoint(number: int, view: str, checkpoint: str) -> str:
@@ -112,7 +112,7 @@ _FUNCTIONS = {
     **oneoff.FUNCTIONS,
     **tables.FUNCTIONS,
     "__ubik_plan_stream": (_failing_in_sql(_plan_stream), ["INTEGER", "VARCHAR"]),
-    "__ubik_answer": (_failing_in_sql(_answer), ["INTEGER", "VARCHAR"]),
+    "__ubik_answer": (_failing_in_sql(_answer), ["INTEGER", "BIGINT", "VARCHAR"]),
     "__ubik_plan_checkpoint": (_failing_in_sql(_plan_checkpoint), ["INTEGER", "VARCHAR", "VARCHAR"]),
     "__ubik_rewrite": (_failing_in_sql(_rewrite), ["INTEGER", "VARCHAR"]),
     "__ubik_list_aggregates": (_list_aggregates, []),
@@ -144,7 +144,7 @@ def load(con: C) -> C:
 
     Call it again after `register_aggregate`.
     """
-    own = _unwrapped(con)
+    own = unwrapped(con)
     with reported_as("USAGE", "load() needs an open connection."):
         session = _sessions.get(own) or _sessions.setdefault(own, Session(own.duplicate()))
         oneoff.install(own, _FUNCTIONS)
@@ -152,15 +152,6 @@ def load(con: C) -> C:
         run(own, _table_macros(session.number))
     _extend_cursors()
     return con
-
-
-def _unwrapped(con: Any) -> Connection:
-    """Return DuckDB's own connection. SQLAlchemy's and dbt's wrappers pass its methods through."""
-    own = getattr(getattr(getattr(con, "connection", con), "duplicate", None), "__self__", None)
-    if not isinstance(own, Connection):
-        hint = "Give it duckdb.connect(), or for SQLAlchemy engine.connect()."
-        raise UbikError("USAGE", f"A {type(con).__name__} is not a DuckDB connection.", hint)
-    return own
 
 
 @functools.cache
@@ -175,7 +166,7 @@ def _extend_cursors() -> None:
     def cursor(con: Connection) -> Connection:
         made = plain(con)
         if parent := _sessions.get(con):
-            session = _sessions[made] = Session(parent.catalog())
+            session = _sessions[made] = Session(parent.root)
             shims.install_on_cursor(made, session.cursor)
             run(made, _table_macros(session.number))
         return made

@@ -8,11 +8,10 @@ in a database that it has not met yet, so each view gets a hidden one in memory,
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import duckdb
 
@@ -21,24 +20,24 @@ from ..errors import UbikError
 from ..udaf.factory import Chain
 from . import shims
 from .calling.questions import Asking
-from .lazy_rows import LazyRows
+from .lazy_rows import IS_REAL, LazyRows
 
 _numbers = itertools.count()
 _by_number: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()
 
 
 class Session:
-    """It lives as long as its connection. `cursor` is on the same database, and outlives that."""
+    """It lives as long as its connection. `root` is an idle cursor of the connection that `load` was given, and closes with that."""
 
-    def __init__(self, cursor: Connection) -> None:
-        self.number, self.cursor = next(_numbers), cursor
+    def __init__(self, root: Connection) -> None:
+        self.number, self.root, self.cursor = next(_numbers), root, root.duplicate()
         self.macros: dict[str, Chain] = {}
         self.found_functions: set[str] = set()
-        self.resume: Callable[[str], str] = str  # takes the answer to the last question
+        self._waiting: dict[int, Asking[str]] = {}  # for an answer, by the question's number
         self._attached: list[str] = []
         self._lock = threading.Lock()
         _by_number[self.number] = self
-        weakref.finalize(self, _detach, cursor, self._attached).atexit = False
+        weakref.finalize(self, _detach, root, self._attached).atexit = False
 
     @staticmethod
     def of(number: int) -> Session:
@@ -53,13 +52,15 @@ class Session:
         try:
             question = asking.send(answer)
         except StopIteration as stop:
-            self.resume = str
             return str(stop.value)
-        self.resume = functools.partial(self.advance, asking)
-        return f"FROM query(__ubik_answer({self.number}, {question}))"
+        self._waiting[number := next(_numbers)] = asking
+        return f"FROM query(__ubik_answer({self.number}, {number}, {question}))"
 
-    def publish(self, rows: LazyRows, conditions: Sequence[str] = ()) -> str:
-        """Return SQL that reads the rows, once it has evaluated some conditions."""
+    def resume(self, question: int, answer: str) -> str:
+        return self.advance(self._waiting.pop(question), answer)
+
+    def publish(self, rows: LazyRows) -> str:
+        """Return SQL that reads the rows, once it has evaluated their conditions."""
         name = f"__ubik_{next(_numbers)}"
         with self._lock:
             run(self.cursor, f"ATTACH ':memory:' AS {name} (READ_WRITE, HIDDEN); USE {name}")
@@ -71,13 +72,13 @@ class Session:
         # does not; and on several threads each would wait for rows of its own, which row_number() rules out.
         numbered = f"SELECT *, {'row_number() OVER ()' if rows.waits else 0} AS n FROM {name}.rows"
         # IN makes a mark join, whose subquery always runs before the first row is pulled.
-        is_real = f"is_real IN (SELECT {' AND '.join(conditions)})" if conditions else "is_real"
+        conditions = " AND ".join(each.sql for each in rows.conditions)
+        is_real = f"{IS_REAL} IN (SELECT {conditions})" if conditions else IS_REAL
         return f"SELECT {rows.select_list} FROM (SELECT *, unnest(CASE WHEN {is_real} THEN [n] END) FROM ({numbered}))"
 
     def catalog(self) -> Connection:
         """Return a new cursor. The connection itself is busy whenever the plugin is called."""
-        with self._lock:
-            return self.cursor.duplicate()
+        return self.root.duplicate()
 
     def users_functions(self) -> set[str]:
         """Return the names of the user's functions, with the TEMP ones as `load` found them."""

@@ -34,11 +34,11 @@ from . import explain, job_file
 from .arrow_stream import without_traceback
 from .background import Background
 from .calling import prelude
-from .calling.request import Request, in_connection
+from .calling.request import Request, in_connection, unwrapped
 from .conversions import as_dicts, as_relation
 from .gauges import Gauges
 from .keywords import Keywords, listing_options
-from .lazy_rows import LazyRows
+from .lazy_rows import IS_REAL, LazyRows
 from .planning import COLLECTOR, plan_job, stored, with_settled_types
 from .progress_bar import ProgressBar
 from .reading import read_view
@@ -63,7 +63,8 @@ def stream(
     With `con`, it can use that connection's tables, macros, types, variables and settings. `params` binds ? or $name.
     """
     request = Request(prelude.before_query(sql, params), source, streams, parse_options(options))
-    request = request if con is None else in_connection(request, con)
+    if con is not None:
+        request = in_connection(request, con := unwrapped(con))
     job = plan_job(request.sql, request.source, request.streams, request.options)
     for caution in cautions.about_plan(job):
         warnings.warn(caution, stacklevel=3)
@@ -253,8 +254,12 @@ class Stream:
         own = self._job.own
         keeps_results = bool(own and not own.target and not own.changes)  # all of a changing result is in the state
         self._shows_progress = False
-        self._background = Background(self._job, self._live(Reader(acknowledges=keeps_results)), self.close)
-        self._background.start(lambda: self._has_run)
+        self._background = Background(
+            self._job, self._live(Reader(acknowledges=keeps_results)), self.close, lambda: self._has_run
+        )
+        self._background.start()
+        if self.error and not self._has_run:
+            raise self.error
         return self
 
     @without_our_frames
@@ -329,7 +334,7 @@ class Stream:
         if not self._background:
             return self._collect(lambda results: as_relation(results, home))
         rows = LazyRows.of(self._whole_result(), self._whole_result)
-        return home.from_arrow(rows).project(rows.select_list)
+        return home.from_arrow(rows).filter(IS_REAL).project(rows.select_list)
 
     def _current_results(self) -> Results:
         assert self._run

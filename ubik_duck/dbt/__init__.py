@@ -29,4 +29,4 @@ class Plugin(BasePlugin):
         arguments = commas(["?", *(f"{ident(name)} := ?" for name in given)])
         with connect() as con:
             values = [meta.get("query", "FROM source"), *given.values()]
-            return con.execute(f"FROM ubik_stream({arguments})", values).to_arrow_table()
+            return con.sql(f"FROM ubik_stream({arguments})", params=values).to_arrow_table()

@@ -20,7 +20,13 @@ from .serialized import Json, expression_json, query_json
 from .words import Words
 
 # The settings that change an answer. These go to each connection that runs the query, and `WRITTEN_OUT` into its tree.
-OF_CONNECTIONS = ("timezone", "calendar", "ieee_floating_point_ops", "scalar_subquery_error_on_multiple_rows")
+OF_CONNECTIONS = (
+    "timezone",
+    "calendar",
+    "error_on_division_by_zero",
+    "ieee_floating_point_ops",
+    "scalar_subquery_error_on_multiple_rows",
+)
 _ALIASES = {"null_order": "default_null_order"}
 _FORMATS = {"csv": r".*\.csv", "json": r".*\.(json|jsonl|ndjson)|kafka://.*", "parquet": r"(parquet|delta)://.*"}
 
@@ -130,7 +136,7 @@ def destination(words: Words) -> tuple[str, dict[str, Any]]:
     if words:
         raise words.unexpected("options in parentheses")
     options = {fold(each.name()): _option(each) for each in (listed.split(",") if listed else ()) if each}
-    if options.pop("header", True) not in (True, "true"):
+    if fold(str(options.pop("header", True))) not in ("true", "1"):
         raise unsupported("A CSV sink always has a header.", "Leave HEADER out.")
     form = fold(str(options.pop("format", "parquet" if address.lower().endswith(".parquet") else "")))
     if form == "parquet" and not re.match(r"(?!s3:)\w+://", address):

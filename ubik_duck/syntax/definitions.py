@@ -56,7 +56,7 @@ class Definitions:
     macros: dict[Path, Sequence[Macro]] = field(default_factory=dict)
     table_macros: dict[Path, Sequence[Macro]] = field(default_factory=dict)
     types: dict[Path, Json] = field(default_factory=dict)
-    variables: dict[str, Json] = field(default_factory=dict)  # and parameters, by name or number
+    variables: dict[str, Json] = field(default_factory=dict)  # and parameters, by $ and their name or number
     settings: dict[str, str] = field(default_factory=lambda: dict(WRITTEN_OUT))
 
     def names_itself(self, path: Path) -> bool:
@@ -81,13 +81,17 @@ class Definitions:
         """Return an expression whose outermost node uses no definition."""
         if node["class"] == "CAST":
             return node | {"type_expr": self.type(node["type_expr"])}
-        if node["class"] == "PARAMETER" and (name := fold(node["identifier"])) in self.variables:
+        if node["class"] == "PARAMETER" and (name := f"${fold(node['identifier'])}") in self.variables:
             return self.expression(self.variables[name])
         if node["class"] != "FUNCTION":
             return node
         path, arguments = _path(node), node.get("arguments", [])
         if path == ("getvariable",) and (name := fold(_text(arguments))) in self.variables:
             return self.expression(self.variables[name])
+        if path == ("getvariable",) and any(each["expression"]["class"] != "CONSTANT" for each in arguments):
+            raise unsupported(
+                "A stream cannot read a variable whose name is computed.", "Write the name in single quotes."
+            )
         if len(arguments) < _SORTING.get(path[-1], 0) and any(
             self.settings[name] != WRITTEN_OUT[name] for name in ("default_order", "default_null_order")
         ):

@@ -81,6 +81,8 @@ def bind_error(error: Exception, hint: str = "", columns: Collection[str] = ()) 
             return UbikError("BIND_ERROR", f"There is no function named {missing[1]}.", spelling)
         if "Function with name" in text and (ours := factory.unknown(missing[1])):
             return ours
+        if "Function with name" in text:
+            hint = f"A Python function needs ubik_duck.register_function. {hint}".strip()
         guess = re.search(r'\s*Did you mean "([^"]+)"\?', text)
         if guess and not difflib.get_close_matches(missing[1].lower(), [guess[1].lower().split(".")[-1]], cutoff=0.75):
             text = text.replace(guess[0], "")

@@ -13,6 +13,7 @@ import duckdb
 
 from ...duck.engine import Connection, run, scratch
 from ...duck.quoting import commas, fold, ident, literal
+from ...duck.tokens import tokens
 from ...errors import UbikError, describe, unsupported
 from ...syntax.declarations import OF_CONNECTIONS, constant
 from ...syntax.definitions import WRITTEN_OUT
@@ -24,7 +25,7 @@ from .questions import Asking
 
 SETTINGS = (*OF_CONNECTIONS, *WRITTEN_OUT, "default_collation")  # the last is refused, unless it is unset
 _SETTING = re.compile(r"/\* the connection's \*/ SET (\w+) = '([^']*)';")
-_VARIABLE = re.compile(r"""getvariable"?\s*\(\s*'((?:[^']|'')*)'""", re.IGNORECASE)
+_OF_THE_SESSION = ("current_database", "current_catalog", "current_schema")
 
 
 def settings() -> Asking[dict[str, str]]:
@@ -61,7 +62,12 @@ def for_definitions(sql: str, catalog: Connection) -> Asking[list[str]]:
         kinds = yield from questions.columns(f"SELECT NULL::{name} AS x" for name in types)
         statements[:0] = [f"CREATE TYPE {name} AS {kind['x']}" for name, kind in zip(types, kinds, strict=True)]
         statements += texts
-    return statements
+    asked = [name for name in _OF_THE_SESSION if (ident(name), True) in seen]
+    answers = yield from questions.values(f"{name}()" for name in asked)
+    return [
+        *(f"CREATE MACRO {name}() AS {literal(each)}" for name, each in zip(asked, answers, strict=True)),
+        *statements,
+    ]
 
 
 def _mentions(sql: str) -> Iterator[tuple[str, bool]]:
@@ -93,11 +99,13 @@ def _macro(name: str, home: tuple[str, ...], catalog: Connection) -> str | None:
 
 
 def for_variables(texts: Iterable[str]) -> Asking[list[str]]:
-    """Return statements for the variables that some texts read."""
-    names = sorted({fold(name.replace("''", "'")) for text in texts for name in _VARIABLE.findall(text)})
+    """Return statements for the variables that some texts may read. A macro can take any of their strings for a name."""
+    words = [word.decode() for text in texts for _, word in tokens(text)]
+    strings = {fold(each[1:-1].replace("''", "'")) for each in words if each.startswith("'")}
+    names = sorted(strings) if "getvariable" in (fold(each.strip('"')) for each in words) else []
     reads = [f"getvariable({literal(name)})" for name in names]
     found = yield from questions.values([*reads, *(f"typeof({each})" for each in reads)])
-    return [_variable(*each) for each in zip(names, found, found[len(names) :], strict=False)]
+    return [_variable(*each) for each in zip(names, found, found[len(names) :], strict=False) if each[2] != '"NULL"']
 
 
 def before_query(sql: str, params: Sequence[Any] | Mapping[str, Any] | None) -> str:
@@ -113,7 +121,7 @@ def before_query(sql: str, params: Sequence[Any] | Mapping[str, Any] | None) -> 
         }
     except duckdb.Error as error:
         raise UbikError("USAGE", f"Invalid params: {describe(error)}", "Give values that DuckDB takes.") from None
-    return before(sql, (_variable(str(name), *each) for name, each in typed.items()))
+    return before(sql, (_variable(f"${name}", *each) for name, each in typed.items()))
 
 
 def _variable(name: str, text: str | None, kind: str) -> str:

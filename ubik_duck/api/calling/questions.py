@@ -32,7 +32,7 @@ def plans(statements: Iterable[str]) -> Asking[list[Json]]:
 
 
 def homes(kind: str, names: Iterable[str]) -> Asking[list[tuple[str, ...]]]:
-    """Return the database, schema and name that each of a user's macros or types resolves to, or else nothing."""
+    """Return the database, schema and name that each of a user's macros, types or tables resolves to, or else nothing."""
     found = yield from plans(f"DROP {kind} {name}" for name in names)
     return [() if each["error"] else tuple(each["plans"][0]["info"]["qualified_name"]["path"]) for each in found]
 

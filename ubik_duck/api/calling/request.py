@@ -11,13 +11,14 @@ from typing import Any
 
 import duckdb
 
-from ...duck.engine import Connection, run, without_progress_bar
+from ...duck.engine import Connection, run, scratch, without_progress_bar
 from ...duck.quoting import commas, fold, ident, literal
 from ...duck.typed_table import as_table
-from ...errors import reported_as, unsupported
+from ...errors import UbikError, describe, reported_as, unsupported
 from ...job.inputs import given_streams
 from ...options import Options
 from ...syntax.query import free_names
+from ...syntax.words import Words
 from ...udaf import oneoff
 from ..planning import stored_sql
 from . import prelude, questions, tables
@@ -48,10 +49,15 @@ def completed(
     names, is_source_named = free_names(
         sql, [*given_streams(None, request.streams), *(options.tables or ())], request.source
     )
-    needs_name = request.source is not None and not is_source_named
-    types = yield from tables.existing(names if len(names) > needs_name else {})
-    if needs_name and types and len(types) == len(names):  # the source goes by the first
-        del types[next(iter(types))]
+    types = yield from _of_the_connection(names, None if is_source_named else request.source)
+    if (
+        request.source is None
+        and (missing := [names[key] for key in names if key not in types])
+        and not request.streams
+    ):
+        (plan,) = yield from questions.plans([f"FROM {missing[0]}"])
+        hint = "Name a table of the connection, write a path in FROM, or give a source."
+        raise UbikError("BIND_ERROR", describe(Exception(plan.get("error_message"))), hint)
     if not (types or options.tables):
         return replace(request, sql=sql), tables.Tables()
     connect = yield from _cursors(catalog, chosen)
@@ -59,6 +65,15 @@ def completed(
     static = yield from _static_tables(options.tables or {}, connect)
     streams = {**(request.streams or {}), **own.found}
     return Request(sql, request.source, streams, replace(options, tables=static or None)), own
+
+
+def unwrapped(con: Any) -> Connection:
+    """Return DuckDB's own connection. SQLAlchemy's and dbt's wrappers pass its methods through."""
+    own = getattr(getattr(getattr(con, "connection", con), "duplicate", None), "__self__", None)
+    if not isinstance(own, Connection):
+        hint = "Give it duckdb.connect(), or for SQLAlchemy engine.connect()."
+        raise UbikError("USAGE", f"A {type(con).__name__} is not a DuckDB connection.", hint)
+    return own
 
 
 def in_connection(request: Request, con: Connection) -> Request:
@@ -70,18 +85,34 @@ def in_connection(request: Request, con: Connection) -> Request:
             raise unsupported(message, "Create it without TEMP, or give it in tables if it does not change.")
         if own.conditions:
             oneoff.install(con, tables.FUNCTIONS)
-            run(con, f"SELECT {commas(own.conditions)}")
+            run(con, f"SELECT {commas(each.sql for each in own.conditions)}")
     return request
+
+
+def _of_the_connection(names: Mapping[str, str], source: Any) -> Asking[dict[str, dict[str, str]]]:
+    """Return the column types of those names that are the connection's tables, and not the `source`."""
+    types = yield from tables.existing(names)
+    if source is None or not names:
+        return types
+    stem = fold(os.path.basename(source).partition(".")[0]) if isinstance(source, str | os.PathLike) else ""
+    own = next((key for key in names if key not in types), stem if stem in names else next(iter(names)))
+    bare = {key: Words.of(name).path()[-1] for key, name in names.items()}  # the source may be named with any schema
+    return {key: each for key, each in types.items() if bare[key] != bare[own]}
 
 
 def _kept(chosen: dict[str, str], options: Options) -> dict[str, str]:
     """Return the settings that a job is to have: its checkpoint's, if it has one."""
     if (sql := stored_sql(options)) is None:
+        if "default_collation" in chosen:
+            raise unsupported(
+                "A stream cannot follow the connection's default_collation.", "RESET default_collation first."
+            )
         return chosen
     kept = prelude.settings_in(sql)
     if changed := [name for name in prelude.SETTINGS if kept.get(name) != chosen.get(name)]:
-        listed = commas(f"{name} {kept.get(name, 'at its default')}" for name in changed)
-        message = f"The checkpoint keeps its own {listed}, which the connection does not have."
+        usual = questions.answered(prelude.settings(), scratch())
+        listed = commas(f"{name} {kept.get(name, usual[name])}" for name in changed)
+        message = f"The checkpoint keeps its own {listed}, and not the connection's."
         warnings.warn(f"{message} To use the connection's, start over with a new checkpoint.", stacklevel=2)
     return kept
 
@@ -118,7 +149,7 @@ def _static_tables(given: Mapping[str, Any], connect: Callable[[], Connection]) 
         if not isinstance(place, str) or os.path.exists(place):
             continue
         name = ".".join(ident(fold(part)) for part in place.split("."))
-        if (yield from tables.temporary([name]))[0]:
+        if (yield from questions.columns([f"FROM temp.{name}"]))[0]:
             raise unsupported(f"tables cannot take the TEMP table {place}.", "Leave it out, and name it in FROM.")
         with (
             connect() as cursor,

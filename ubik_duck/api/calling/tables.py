@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import duckdb
 
 from ...connectors.duckdb.own import OwnTable
-from ...connectors.duckdb.source import digest_of
-from ...duck.engine import Connection, open_threadless, run, value
+from ...duck.engine import Connection, open_threadless, value
 from ...duck.quoting import commas, ident, literal
 from ...duck.typed_table import collation_refusal
 from ...errors import UbikError
@@ -23,46 +22,27 @@ from ...syntax.definitions import walk
 from . import questions
 from .questions import Asking
 
-_copies: weakref.WeakValueDictionary[int, _Copy] = weakref.WeakValueDictionary()
+Connect = Callable[[], Connection]
+_conditions: weakref.WeakValueDictionary[int, Condition] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
+
+
+class Condition:
+    """SQL that the connection must evaluate before a job reads. It runs a query, and fails unless `take` accepts the value."""
+
+    def __init__(self, query: str, take: Callable[[str], bool], failure: str = "false") -> None:
+        self.take, _conditions[number := next(_numbers)] = take, self
+        self.sql = f"if(__ubik_take({number}, ({query}))::BOOLEAN, true, {failure})"
+
+
+FUNCTIONS = {"__ubik_take": (lambda number, text: str(_conditions[number].take(text)), ["INTEGER", "VARCHAR"])}
 
 
 @dataclass
 class Tables:
-    """The tables that a query names, and conditions that the connection must evaluate before they are read."""
-
     found: dict[str, OwnTable] = field(default_factory=dict)
-    conditions: list[str] = field(default_factory=list)
-    copied: list[str] = field(default_factory=list)  # the names of those that are handed over
-
-
-class _Copy:
-    def __init__(self, types: Mapping[str, str]) -> None:
-        self.number, self._types, self._con = next(_numbers), types, open_threadless()
-        _copies[self.number] = self
-        self.fill(None)
-
-    def connect(self) -> Connection:
-        return self._con.duplicate()
-
-    def filling(self, name: str) -> str:
-        """Return a condition that hands a table's rows over, as text."""
-        cells = commas(f"{ident(column)}::VARCHAR" for column in self._types)
-        rows = f"(SELECT coalesce(to_json(list([{cells}]))::VARCHAR, '[]') FROM {name})"
-        return f"__ubik_hand_over({self.number}, {rows}) = ''"
-
-    def fill(self, rows: str | None) -> None:
-        typed = commas(f"r[{i}]::{kind} AS {ident(name)}" for i, (name, kind) in enumerate(self._types.items(), 1))
-        with self.connect() as con:
-            con.execute(f"CREATE OR REPLACE TABLE t AS SELECT {typed} FROM unnest(?::JSON::VARCHAR[][]) u(r)", [rows])
-
-
-def _hand_over(number: int, rows: str) -> str:
-    _copies[number].fill(rows)
-    return ""
-
-
-FUNCTIONS = {"__ubik_hand_over": (_hand_over, ["INTEGER", "VARCHAR"])}
+    conditions: list[Condition] = field(default_factory=list)
+    copied: list[str] = field(default_factory=list)  # the keys of those that are handed over
 
 
 def existing(names: Mapping[str, str]) -> Asking[dict[str, dict[str, str]]]:
@@ -71,48 +51,74 @@ def existing(names: Mapping[str, str]) -> Asking[dict[str, dict[str, str]]]:
     return {key: types for key, types in zip(names, described, strict=True) if types}
 
 
-def temporary(names: Sequence[str]) -> Asking[list[bool]]:
-    described = yield from questions.columns(f"FROM temp.{name}" for name in names)
-    return [bool(types) or name.startswith('"temp".') for name, types in zip(names, described, strict=True)]
-
-
-def reached(
-    names: Mapping[str, str], types: Mapping[str, Mapping[str, str]], connect: Callable[[], Connection]
-) -> Asking[Tables]:
+def reached(names: Mapping[str, str], types: Mapping[str, Mapping[str, str]], connect: Connect) -> Asking[Tables]:
     """Return the tables that have `types`. `connect` gives a cursor that is set up like the connection."""
-    tables, are_temporary = Tables(), (yield from temporary([names[key] for key in types]))
-    (is_in_transaction,) = yield from questions.values(["current_transaction_id() <> current_query_id()"])
-    for (key, columns), is_temporary in zip(types.items(), are_temporary, strict=True):
-        name = names[key]
-        with connect() as cursor:
-            is_seen = not is_temporary and _binds(cursor, name)
-            if is_in_transaction == "true" and not is_temporary:
-                tables.conditions.append(_is_as_committed(cursor, name, list(columns), is_seen=is_seen))
-        if is_seen:
+    tables, homes = Tables(), (yield from questions.homes("TABLE", (names[key] for key in types)))
+    for (key, columns), home in zip(types.items(), homes, strict=True):
+        name = ".".join(map(ident, home)) or names[key]  # a DataFrame in a Python variable has no home
+        is_shared = bool(home) and home[0] != "temp"
+        if is_shared and (checksum := _checksum(name, connect)):
             tables.found[key] = OwnTable(key, name, connect)
-            continue
-        (plan,) = yield from questions.plans([f"FROM {name}"])
-        if any(node.get("collation") for node in walk(plan)):
-            raise collation_refusal(["of text"], name)
-        tables.found[key] = OwnTable(key, "t", (copy := _Copy(columns)).connect)
-        tables.conditions.append(copy.filling(name))
-        tables.copied.append(name)
+            tables.conditions.append(_is_as_committed(key, name, checksum, connect))
+        elif is_shared and not _is_view(home, connect):
+            raise _uncommitted(key)
+        elif any(node.get("collation") for node in walk((yield from questions.plans([f"FROM {name}"])))):
+            raise collation_refusal(["of text"], key)
+        else:
+            tables.found[key], filling = _copy(key, name, columns)
+            tables.conditions.append(filling)
+            tables.copied.append(key)
     return tables
 
 
-def _binds(cursor: Connection, name: str) -> bool:
+def _copy(key: str, name: str, types: Mapping[str, str]) -> tuple[OwnTable, Condition]:
+    """Return an empty table in a private database, and the condition that hands the rows over to it, as text."""
+    private = open_threadless()
+    typed = commas(f"r[{i}]::{kind} AS {ident(column)}" for i, (column, kind) in enumerate(types.items(), 1))
+
+    def fill(rows: str) -> bool:
+        with private.duplicate() as con:
+            con.execute(f"CREATE OR REPLACE TABLE t AS SELECT {typed} FROM unnest(?::JSON::VARCHAR[][]) u(r)", [rows])
+        return True
+
+    fill("[]")
+    cells = commas(f"{ident(column)}::VARCHAR" for column in types)
+    rows = f"SELECT coalesce(to_json(list([{cells}]))::VARCHAR, '[]') FROM {name}"
+    return OwnTable(key, "t", private.duplicate), Condition(rows, fill)
+
+
+def _is_view(home: tuple[str, ...], connect: Connect) -> bool:
+    is_named = f"[database_name, schema_name, view_name] = {literal(list(home))}"
+    with connect() as cursor:
+        return bool(value(cursor, f"SELECT count(*) FROM duckdb_views() WHERE {is_named}"))
+
+
+def _summed(name: str) -> str:
+    return f"SELECT concat(count(*), ' ', sum(hash(__ubik_row))) FROM {name} __ubik_row"
+
+
+def _checksum(name: str, connect: Connect) -> str | None:
+    """Return a quick checksum of a table's committed rows, or None if a cursor cannot see it."""
     try:
-        run(cursor, f"DESCRIBE FROM {name}")
-    except (duckdb.CatalogException, duckdb.BinderException, duckdb.InvalidInputException):
-        return False
-    return True
+        with connect() as cursor:
+            return str(value(cursor, _summed(name)))
+    except (duckdb.CatalogException, duckdb.BinderException):
+        return None
 
 
-def _is_as_committed(cursor: Connection, name: str, columns: Sequence[str], *, is_seen: bool) -> str:
-    """Return a condition that fails unless a transaction sees the same rows in a table as a cursor does."""
-    message = f"This transaction sees other rows in {name} than are committed, and a stream takes only those."
-    error = UbikError("USAGE", message, "COMMIT first.")
-    if not (is_seen and cursor.sql(f"FROM {name}").columns == columns):
-        raise error
-    digest = f"(SELECT {digest_of(columns)} FROM {name})"
-    return f"if({digest} = {literal(value(cursor, f'SELECT {digest}'))}, true, {error.as_sql()})"
+def _is_as_committed(key: str, name: str, checksum: str, connect: Connect) -> Condition:
+    """Return a condition that the connection sees the committed rows of a table, as nothing tells what it has written.
+
+    While others are changing the table, no two looks agree, and a difference proves nothing.
+    """
+
+    def agrees(seen: str) -> bool:
+        return seen == checksum or _checksum(name, connect) != checksum
+
+    return Condition(_summed(name), agrees, _uncommitted(key).as_sql())
+
+
+def _uncommitted(key: str) -> UbikError:
+    message = f"This connection sees other rows in {key} than are committed, and a stream takes only those."
+    hint = "COMMIT first, and run it again. If it is a view that rests on something TEMP, make the view TEMP too."
+    return UbikError("USAGE", message, hint)

@@ -1,1 +1,1 @@
-"""A DuckDB table as a sink."""
+"""DuckDB tables, as sources and as sinks."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -24,14 +23,11 @@ class OwnTableSource(ComparedTable):
         super().__init__(f"connection://{table.key}", options)
         self._table = table
 
-    def _stamp(self) -> str:
-        return str(time.time_ns())  # nothing but its rows tells whether it has changed
-
-    def _is_stamped(self, *, is_view: bool) -> bool:
-        return False
-
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Connection, str]]:
-        with reported_as("SOURCE_ERROR", "The job needs the connection open."), self._table.connect() as con:
+        with (
+            reported_as("SOURCE_ERROR", "The job needs the table, and its connection open."),
+            self._table.connect() as con,
+        ):
             run(con, "BEGIN")
             yield con, self._table.sql

@@ -7,14 +7,14 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import duckdb
 import pyarrow as pa
 
 from ... import disk
-from ...duck import nesting
+from ...duck import datatypes, nesting
 from ...duck.engine import Connection, run, value
 from ...duck.quoting import commas, fold, ident, literal
 from ...duck.typed_table import as_reader, collated_columns, collation_refusal
@@ -33,36 +33,32 @@ _RESTING = 9  # so that the file is open for at most a tenth of the time
 class ComparedTable(PolledTable):
     """A table or view in DuckDB, whose changes are found by a digest of its rows.
 
-    Its position has that digest, the `end` of its row ids, and the `stamp` that it had before it was read.
+    Its position has that digest, the `end` of its row ids, the `types` that were read, and the `stamp` that it had before it was read.
     """
 
     def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, "duckdb", options)
-        self._seen = ""
+        self._seen: str | None = None
 
     def _opened(self) -> contextlib.AbstractContextManager[tuple[Connection, str]]:
         """Return a context with a connection that sees one version of the table, and its name there."""
         raise NotImplementedError
 
-    def _stamp(self) -> str:
-        """Return a text that changes whenever the table does."""
-        raise NotImplementedError
-
-    def _is_stamped(self, *, is_view: bool) -> bool:
-        """Return whether a later run can trust the stamp. A view may read other files."""
-        return not is_view
+    def _stamp(self) -> str | None:
+        """Return a text that changes whenever the table does, or None if only its rows can tell."""
+        return None
 
     def types(self) -> dict[str, str]:
         with self._opened() as (con, table):
             return _types(con.sql(f"FROM {table}"))
 
     def read(self, position: Position, context: ReadContext) -> Chunks:
-        self._seen = ""  # what an earlier reading saw may not have been committed
+        self._seen = None  # what an earlier reading saw may not have been committed
         return super().read(position, context)
 
     def catch_up(self, position: Position) -> Chunks:
-        stamp = fingerprint([self._stamp(), sorted(self._context.columns or ())])
-        if stamp in (self._seen, position.get("stamp")):
+        stamp = (own := self._stamp()) and fingerprint([own, sorted(self._context.columns or ())])
+        if stamp and stamp in (self._seen, position.get("stamp")):
             self.interval = PolledTable.interval
             return
         with tempfile.TemporaryFile() as copy:
@@ -77,11 +73,12 @@ class ComparedTable(PolledTable):
         if reached != position:
             yield self._end(reached)
 
-    def _look(self, position: Position, stamp: str, copy: IO[bytes]) -> tuple[Position, dict[str, str], bool]:
+    def _look(self, position: Position, stamp: str | None, copy: IO[bytes]) -> tuple[Position, dict[str, str], bool]:
         """Copy the rows that the job needs. Return the new position, the table's types, and whether they only add to it."""
         began = time.monotonic()
         with self._opened() as (con, table):
             self._require_columns(types := _types(con.sql(f"FROM {table}")))
+            self._require_same_types(position.get("types", {}), self._wanted(types))
             selection = f"SELECT {commas(map(ident, self._wanted(types))) or 'true'}"
             self._require_portable(rows := con.sql(f"{selection} FROM {table}"))
             row_id = "rowid" if _has_row_ids(con, table, types) else "NULL::BIGINT"
@@ -89,7 +86,7 @@ class ComparedTable(PolledTable):
             digest, of_old, end = "", "", None
             if self.changes:
                 numbered = f"({selection}, {row_id} AS __ubik_id, {is_old} AS __ubik_is_old FROM {table})"
-                digests = digest_of(rows.columns), digest_of(rows.columns, "__ubik_is_old")
+                digests = _digest(rows.columns), _digest(rows.columns, "__ubik_is_old")
                 ((*found, end),) = run(con, f"SELECT {commas(digests)}, max(__ubik_id) + 1 FROM {numbered}")
                 digest, of_old = (fingerprint([each, rows.columns, types]) for each in found)
             is_appended = end is not None and of_old == position.get("digest")
@@ -100,8 +97,15 @@ class ComparedTable(PolledTable):
                     for batch in reader:
                         writer.write_batch(batch)
         self.interval = max(PolledTable.interval, _RESTING * (time.monotonic() - began))
-        is_stamped = self._is_stamped(is_view=row_id != "rowid")
-        return {"digest": digest, "stamp": stamp if is_stamped else None, "end": end}, types, is_appended
+        stamp = stamp if row_id == "rowid" else None  # a view may read other files, so every run looks at it
+        return {"digest": digest, "stamp": stamp, "end": end, "types": self._wanted(types)}, types, is_appended
+
+    def _require_same_types(self, before: Mapping[str, str], now: Mapping[str, str]) -> None:
+        """Refuse a column whose values would compare or compute otherwise than those in the state."""
+        for name in (name for name in before if now.get(name, before[name]) != before[name]):
+            if not {datatypes.parse(each[name]).id for each in (before, now)} <= datatypes.INTEGERS:
+                message = f"The column {name} of {self.name} was {before[name]}, and is now {now[name]}."
+                raise UbikError("SOURCE_CHANGED", message, "Change it back, or start the job over with `ubik reset`.")
 
     def _require_portable(self, rows: duckdb.DuckDBPyRelation) -> None:
         """Refuse the columns that would not mean the same once they have passed through Arrow."""
@@ -164,7 +168,7 @@ def _has_row_ids(con: Connection, table: str, columns: Iterable[str]) -> bool:
     return not json.loads(bound)["error"] and "rowid" not in map(fold, columns)
 
 
-def digest_of(columns: Iterable[str], condition: str = "true") -> str:
+def _digest(columns: Iterable[str], condition: str = "true") -> str:
     """Return an aggregate for a checksum of rows, in any order. hash() would not do: it takes some different values for one."""
     cells = commas(f"{ident(name)}::VARCHAR" for name in columns)
     total = f"sum(md5_number_lower([{cells}]::VARCHAR)) FILTER ({condition})"
