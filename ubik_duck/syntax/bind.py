@@ -38,10 +38,8 @@ def is_own_aggregate(node: Expr) -> bool:
     return bool(node.meta_get("is_own"))
 
 
-def bind_in_place(select: exp.Select, describer: Describer) -> Scope:
-    scope = Scope(select, describer)
-    _Binder(select, scope, describer).bind()
-    return scope
+def bind_in_place(select: exp.Select, describer: Describer) -> None:
+    _Binder(select, Scope(select, describer), describer).bind()
 
 
 class Names:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -19,9 +19,9 @@ def registered_name(table: str) -> str:
     return f"__ubik_table_{fold(table)}"
 
 
-def input_table(alias: str, columns: Iterable[str] = (), name: str = _INPUT) -> exp.Table:
+def input_table(alias: str, name: str = _INPUT) -> exp.Table:
     """Return a table that stands for an operator's rows."""
-    table = exp.Table(this=tree.identifier(name), alias=tree.table_alias(alias or "unnamed_subquery", columns))
+    table = exp.Table(this=tree.identifier(name), alias=tree.table_alias(alias or "unnamed_subquery"))
     table.meta["is_input"] = True
     return table
 

@@ -141,8 +141,8 @@ def table_alias(name: str, columns: Iterable[str] = ()) -> exp.TableAlias:
     return exp.TableAlias(this=identifier(name), columns=[identifier(each) for each in columns])
 
 
-def table(name: str, alias: str = "") -> exp.Table:
-    return exp.Table(this=identifier(name), alias=table_alias(alias) if alias else None)
+def table(name: str) -> exp.Table:
+    return exp.Table(this=identifier(name))
 
 
 def table_name(source: Expr) -> str:
