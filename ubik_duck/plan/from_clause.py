@@ -168,8 +168,7 @@ class _Joiner:
         return 0
 
     def _leaf(self, leaf: Expr) -> _Side:
-        leaf = leaf.copy()
-        leaf.set("joins", None)
+        leaf = relations.alone(leaf)
         node = self._inputs.node(leaf) if leaf.meta_get("is_input") else None
         if not node and relations.inputs_in(leaf):
             raise NoRule(f"{tree.table_name(leaf)} refers to the tables before it, or is no plain subquery.")

@@ -35,8 +35,7 @@ class _Writer:
 
     def joins(self, joined: Expr) -> tuple[Expr, list[exp.Join]]:
         first, written = relations.sides(joined)
-        first = first.copy()
-        first.set("joins", None)
+        first = relations.alone(first)
         before, explicit = tree.select([], first.copy()), []
         for join in itertools.chain.from_iterable(map(_unnested, written)):
             explicit.append(self._join(before, join))
