@@ -165,6 +165,11 @@ class Plan:
         (output,) = self.outputs.values()
         return output
 
+    @property
+    def any_program(self) -> Program:
+        """One stream's program, for the tables, functions and settings that are the same in all."""
+        return next(iter(self.programs.values()))
+
     def operators(self, kind: type[Op]) -> list[Op]:
         return [operator for operator in self.graph.operators if isinstance(operator, kind)]
 

@@ -40,7 +40,7 @@ class Sieve:
 
     @staticmethod
     def of(plan: Plan, *, skips: bool) -> Sieve:
-        return Sieve(plan.graph, next(iter(plan.programs.values())), skips)
+        return Sieve(plan.graph, plan.any_program, skips)
 
     @staticmethod
     def for_stored(plan: Plan, store: Store) -> Sieve | None:

@@ -22,8 +22,8 @@ from .state import State
 
 
 def prepare(store: Store, plan: Plan) -> None:
-    """Give the store the plan's tables and functions, which are the same in each stream's program."""
-    next(iter(plan.programs.values())).prepare(store.con)
+    """Give the store the plan's tables and functions."""
+    plan.any_program.prepare(store.con)
 
 
 def own_part(plan: Plan) -> Plan:

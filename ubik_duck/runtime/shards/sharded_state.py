@@ -87,8 +87,7 @@ class ShardedState(State):
         options = Options(
             memory_limit=self.options.memory_limit, threads=self.options.threads or self.actors.cores_each
         )
-        program = next(iter(self.plan.programs.values()))
-        assignment = Assignment(self.placement, program, options, self._new_fence(), self.epoch)
+        assignment = Assignment(self.placement, self.plan.any_program, options, self._new_fence(), self.epoch)
         self.actors.ask("open", assignment, each=[shard_files.paths(self.store)])
         self._is_open = True
 
