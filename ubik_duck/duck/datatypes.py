@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from duckdb.sqltypes import DuckDBPyType as Type
@@ -47,6 +47,11 @@ def type_of(expression: str) -> Type:
 
 def null(kind: Type | str) -> str:
     return "NULL" if str(kind) == UNKNOWN else f"CAST(NULL AS {kind})"
+
+
+def common(kinds: Iterable[Type | str]) -> Type:
+    """Return the type that takes values of all these types. DuckDB raises an error if there is none."""
+    return type_of(f"coalesce({commas(map(null, kinds))})")
 
 
 def is_unknown(kind: Type) -> bool:

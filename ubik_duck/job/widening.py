@@ -63,7 +63,7 @@ def common_type(old: str, new: str) -> str | None:
     if was.id == now.id == "enum":
         return new if _keeps_order(was, now) else old if _keeps_order(now, was) else None
     try:
-        return str(datatypes.type_of(f"coalesce({datatypes.null(old)}, {datatypes.null(new)})"))
+        return str(datatypes.common([old, new]))
     except duckdb.Error:
         return None
 

@@ -12,7 +12,7 @@ import duckdb
 from sqlglot import exp
 
 from ..duck import datatypes
-from ..duck.quoting import commas, fold
+from ..duck.quoting import fold
 from ..syntax import clock, relations, tree
 from ..syntax.clauses import can_try, has_collation
 from ..syntax.describe import Describer
@@ -73,7 +73,7 @@ def _common_type(values: Mapping[int, Value]) -> str | None:
     if len(types - {datatypes.UNKNOWN}) > 2:
         return None
     with contextlib.suppress(duckdb.BinderException):
-        return datatypes.storable(datatypes.type_of(f"coalesce({commas(map(datatypes.null, sorted(types)))})"))
+        return datatypes.storable(datatypes.common(sorted(types)))
     return None
 
 

@@ -274,8 +274,8 @@ def _keys(sides: Sides) -> list[tuple[Expr, Expr, datatypes.Type]]:
 
 def common_type(sides: Fed, pair: tuple[Expr, Expr]) -> str | None:
     """Return the type that two keys are compared in, unless one is text that must be read as another type."""
-    nulls = commas(datatypes.null(sides.condition.type_of(key)) for key in pair)
+    kinds = [sides.condition.type_of(key) for key in pair]
     try:
-        return datatypes.storable(datatypes.type_of(f"coalesce({nulls})"))
+        return datatypes.storable(datatypes.common(kinds))
     except duckdb.BinderException:
         return None
