@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from time import time as now
-from typing import Any
+
+from .records import Record
 
 NO_TIME = -(2**62)  # stands for NULL among times and watermarks
 DAY = 86_400_000_000  # microseconds, as are all times here
-Record = dict[str, Any]  # JSON, as a checkpoint stores it
 
 
 def wall_clock() -> int:

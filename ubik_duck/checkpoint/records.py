@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..errors import UbikError
 
 FORMAT_VERSION = 3
-Record = dict[str, Any]
+Record = dict[str, Any]  # JSON, as a checkpoint stores it
 FileTables = Mapping[str, Mapping[str, str]]  # a file's tables, with the types of their columns
 
 
