@@ -161,9 +161,8 @@ def _refuse_circle(outlets: Sequence[Outlet], origins: Sequence[object]) -> None
 def _own_files(options: Options, outlets: Sequence[Outlet]) -> list[str]:
     """Return the files that a job writes, and so must not read."""
     targets = [each.target for each in outlets if each.target]
-    databases = {each.path for each in targets if each.kind == "duckdb"} - {
-        options.checkpoint
-    }  # which hold many tables
+    # A database holds many tables, so several sinks and the checkpoint may share one.
+    databases = {each.path for each in targets if each.kind == "duckdb"} - {options.checkpoint}
     files = [options.checkpoint, options.rejects, *databases, *(each.path for each in targets if each.kind != "duckdb")]
     files += (place for each in targets if (place := each.name.partition("://")[2]).startswith("s3://"))
     if len(set(named := [file for file in files if file])) < len(named):

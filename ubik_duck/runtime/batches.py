@@ -221,11 +221,8 @@ class Batcher:
         self._next_tick, tx = now + _TICK_SECONDS, Transaction(self._run.store)
         if self._job.options.early or not tx.time:  # no operator has the rows of open windows
             return True
-        with (
-            self._run.store.writing(),
-            contextlib.suppress(RowFailure),
-            row_failures(),
-        ):  # which the commit is to report
+        # If a row fails, a commit is needed to report it.
+        with self._run.store.writing(), contextlib.suppress(RowFailure), row_failures():
             return any(each.is_moved_by(tx, max(wall_clock(), tx.time)) for each in graph.operators)
         return True
 

@@ -273,7 +273,6 @@ def _next_to_poll(readers: list[SourceReader]) -> SourceReader:
 
     An idle stream is asked first, since its watermark moves with the others for as long as it seems idle.
     """
-    timed = sorted(
-        (reader for reader in readers if reader.is_timed), key=lambda f: (not f.is_idle, f.expected_time, f.polled)
-    )
+    timed = [reader for reader in readers if reader.is_timed]
+    timed.sort(key=lambda reader: (not reader.is_idle, reader.expected_time, reader.polled))
     return min([*timed[:1], *(reader for reader in readers if not reader.is_timed)], key=lambda reader: reader.polled)

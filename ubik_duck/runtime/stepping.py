@@ -52,9 +52,8 @@ def step(
 
 def restate(run: Run, sieve: Sieve | None, emissions: Sequence[Emission]) -> None:
     """Emit some outputs whole. For one that turns to changes, that takes the place of all that it gave before."""
-    turning = [
-        each.name for each in emissions if each.turns_to_changes
-    ]  # whose open results stay until the next commit
+    # The open results of these stay until the next commit.
+    turning = [each.name for each in emissions if each.turns_to_changes]
     with results_commit(run, sieve, Ending.PROVISIONAL if turning else None) as progress:
         for name in turning:
             progress.outputs[name].replaces_from = progress.outputs[name].produced

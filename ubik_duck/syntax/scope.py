@@ -138,9 +138,8 @@ class Scope:
         if not (owned := self.owner(path[0])):
             return None
         kind = self.tables[owned[0]][table][1] if owned[0] and len(path) > 1 else None
-        is_outer = kind and not (
-            datatypes.has_fields(kind) or datatypes.is_unknown(kind)
-        )  # a table's name, or else wrong
+        # If the column has no fields, the first name is an outer table's, or else wrong.
+        is_outer = kind and not (datatypes.has_fields(kind) or datatypes.is_unknown(kind))
         return None if is_outer else self._with_fields(owned, path[1:])
 
     def _with_fields(self, owned: Owned, names: list[str]) -> Expr:

@@ -135,9 +135,8 @@ def _built(table: Expr, terms: Sequence[Expr], inputs: Inputs) -> Aging:
     block = whole.selecting(
         [*items, *(tree.named(operand, key.name) for operand, key in zip(operands, keys, strict=True))]
     )
-    describer.columns(
-        tree.select([tree.all_of(terms)], relations.alone(table))
-    )  # DuckDB says if it cannot compare them
+    # DuckDB raises an error here if it cannot compare the operands.
+    describer.columns(tree.select([tree.all_of(terms)], relations.alone(table)))
     rows = Lineage.of("aging", given.rows, *(key.lineage for key in keys), *map(whole.lineage, [*over_keys, *filters]))
     expiry = _expiry(over_keys, keys)
     arrangement = Arrangement(
