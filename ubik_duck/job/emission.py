@@ -33,7 +33,7 @@ class Emission:
 
     @staticmethod
     def of_stored(planned: Plan, job: Job, name: str, options: Options) -> Emission:
-        """Return an output's as a checkpoint's own job ran it."""
+        """Return an output's emission as a checkpoint's own job ran it."""
         own = job.outputs[name]
         options = replace(options, emit=own.emit if own.emit_given else None, follow=own.emit == "updates")
         target = parse_target(own.to) if own.to else None

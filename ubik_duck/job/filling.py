@@ -25,7 +25,10 @@ FROM_NOW = "With from_now=True (--from-now), a new or changed statement starts e
 
 @dataclass(frozen=True)
 class Fill:
-    """Each step goes by its name. One that changes with its input needs no filling, as all such rows are given again."""
+    """Which steps get the rows so far, by name, and from where.
+
+    A step that changes with its input needs no filling, as all such rows are given again.
+    """
 
     emptied: frozenset[str] = frozenset()  # the steps that have no stored state to go on from
     filled: frozenset[str] = frozenset()  # those of them that get the rows so far, and the last steps of such outputs

@@ -128,7 +128,7 @@ class JobPlan:
 
     @functools.cached_property
     def emissions(self) -> Mapping[str, Emission]:
-        """Each output's, by its id."""
+        """Each output's emission, by its id."""
         found = {}
         for name, (options, target, place, is_own) in zip(self.record.outputs, self.spec.outlets, strict=True):
             is_relation, stored = self.spec.is_relation and is_own, self.stored_emits.get(name)
@@ -138,7 +138,7 @@ class JobPlan:
 
     @property
     def own(self) -> Emission | None:
-        """That of the job's own result. A script may have none."""
+        """The emission of the job's own result. A script may have none."""
         return self.emissions.get(RESULT)
 
     @property

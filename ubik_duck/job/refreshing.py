@@ -15,7 +15,7 @@ from . import static_tables
 
 
 class TableWatch:
-    """Make it before the tables are first read, so that no change is missed."""
+    """Notices changes to tables' files. Make it before the tables are first read, so that none is missed."""
 
     def __init__(self, given: Mapping[str, Any], every: int, read: Callable[[str, Any], TypedTable]) -> None:
         self._paths = {name: os.fspath(data) for name, data in given.items() if isinstance(data, str | os.PathLike)}

@@ -17,7 +17,7 @@ from .state import KeyedState, with_keys
 
 @dataclass(frozen=True)
 class Pruning:
-    """For an input that only appends: a row that has dropped out of the result can never come back."""
+    """Which rows are worth keeping. If the input only appends, a row that has left the result never comes back."""
 
     sql: str  # the ROW of each that may still be in it, of those under the input's name
     keeps: str  # in words

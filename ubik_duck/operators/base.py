@@ -161,7 +161,7 @@ class Operator:
         return PartialSql()
 
     def shard_keys(self) -> dict[str, ShardKey]:
-        """Return the key of each of its tables, and of each input that it takes as rows. None if it must see all rows."""
+        """Return the key of each of its tables and each input that it takes as rows. Empty if it must see all rows."""
         return {}
 
     def step(self, tx: Transaction, inputs: Sequence[Delta], partials: Partials) -> Delta:
@@ -181,7 +181,10 @@ class Operator:
         return [self.closing_time(tx, wanted)] * len(self.inputs)
 
     def rewind(self, tx: Transaction, wanted: int | None) -> Sequence[int | None]:
-        """Forget, and return, down to the least watermark of each input that reopens nothing and keeps its own at `wanted`."""
+        """Set each input's watermark back as far as it can go, and return those watermarks.
+
+        None may reopen a final result, or take the operator's own watermark below `wanted`.
+        """
         return [wanted] * len(self.inputs)
 
     def watermarks(self, tx: Transaction, given: Sequence[Delta] = ()) -> list[int]:

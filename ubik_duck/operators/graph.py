@@ -18,7 +18,7 @@ from .sources import Scan
 
 @dataclass(frozen=True)
 class Graph:
-    """Operators in an order in which they can run: each after its inputs. That of one result ends with it."""
+    """Operators in an order in which they can run: each after its inputs. In one output's graph, the last gives it."""
 
     operators: tuple[Operator, ...]
 

@@ -16,7 +16,7 @@ from .node import Block
 
 @dataclass(frozen=True)
 class Reader:
-    """Two readers that are equal can share a CTE's nodes."""
+    """What is done with a SELECT's rows. Two readers that are equal can share a CTE's nodes."""
 
     is_caller: bool = False  # the rows are the query's result
     keeps_state: bool = True  # it or a later step groups, compares or joins them

@@ -1,4 +1,4 @@
-"""What each option needs of a job in order to have an effect. One that is not listed always has."""
+"""What each option needs of a job in order to have an effect. An option that is not listed needs nothing."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .shards.placement import Placement
 
 
 class _Need(NamedTuple):
-    """It is met by the job as a whole, or by any one stream."""
+    """A condition under which an option applies. The job as a whole meets it, or any one stream."""
 
     unmet: str
     by_job: Callable[[JobPlan], object] = lambda job: False

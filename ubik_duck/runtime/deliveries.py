@@ -20,7 +20,10 @@ from .delivery import Deliverer, Reader
 
 
 class Deliveries:
-    """It yields the job's own results. A script waits for a sink that is away only once the others have all theirs."""
+    """Delivers every output and the rejects, and yields the job's own results.
+
+    A script waits for a sink that is away only once the others have all their results.
+    """
 
     def __init__(
         self,

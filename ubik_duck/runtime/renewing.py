@@ -50,7 +50,7 @@ def _is_due(emission: Emission, *, has_shown: bool) -> bool:
 
 
 def _keep_delivery(emission: Emission, outbox: Outbox) -> None:
-    """The sink may already have the delivery that waits, so the new results must not join that one."""
+    """Fix the end of the delivery that waits. The sink may have it already, so new results must not join it."""
     progress = outbox.progress
     if emission.target and progress.produced > progress.delivered:
         progress.receipt.setdefault("put_off_end", min(progress.produced, delivery_end(progress, progress.delivered)))

@@ -55,7 +55,7 @@ def can_go_by_rejects(job: JobPlan, progress: Progress) -> bool:
 
 
 class Replay:
-    """The checkpoint is only read meanwhile, so a replay that is cut short leaves no trace."""
+    """Reads the sources again into a draft of the state. It only reads the checkpoint, so a stop leaves no trace."""
 
     def __init__(
         self,
@@ -197,7 +197,7 @@ def _is_same(name: str, kind: str) -> str:
 def _chunks(
     stream: Input, context: ReadContext, progress: StreamProgress, stored: StreamProgress, stop: threading.Event
 ) -> Iterator[tuple[Chunk, bool]]:
-    """Until `progress` has come as far as `stored`. Each says whether it only frees a row that max_skew holds."""
+    """Yield chunks until `progress` reaches `stored`, each with whether it only frees a row that max_skew holds."""
     source = stream.source
     for chunk in source.read(source.origin(stored.position) or {}, context):
         if chunk:

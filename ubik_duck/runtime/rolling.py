@@ -10,7 +10,10 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 60.0
 
 
 class Rolling:
-    """Without a `roll_age`, the wait grows with the run, so a trial shows results soon and a long job makes few files."""
+    """The timer for writing the next file.
+
+    Without a `roll_age`, the wait grows with the run, so a trial shows results soon and a long job makes few files.
+    """
 
     def __init__(self, options: Options) -> None:
         self._age = None if options.roll_age is None else options.roll_age / 1e6

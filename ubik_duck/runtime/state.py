@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 
 class State:
-    """A run calls `check` before it writes, `adopt` for each plan, and `close`. It steps the operators within `commit`."""
+    """The operators' state, in the checkpoint.
+
+    A run calls `check` before it writes, `adopt` for each plan, and `close`. It steps the operators within `commit`.
+    """
 
     def __init__(self, store: Store, options: Options) -> None:
         self.store, self.options = store, options

@@ -230,5 +230,5 @@ def _is_per_row(node: Expr) -> bool:
 
 
 def _varies(node: Expr) -> bool:
-    """GROUP BY ALL over nothing of this kind is no GROUP BY."""
+    """Return whether a node can differ from row to row. GROUP BY ALL over no such node is no GROUP BY."""
     return isinstance(node, exp.Column | exp.Query) or tree.is_unnest(node) or windows.is_call(node)

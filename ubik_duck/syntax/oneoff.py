@@ -102,7 +102,7 @@ def _spec(call: WrittenCall) -> str:
 
 
 def _calling(whole: Expr, name: str, arguments: list[Expr], orders: list[Expr], condition: Expr | None = None) -> str:
-    """Another aggregate with this call's FILTER and OVER."""
+    """Return SQL for another aggregate with this call's FILTER and OVER."""
     old = whole.this if isinstance(whole, exp.Window) else whole
     call = tree.Call(this=name, expressions=[argument.copy() for argument in arguments])
     tree.set_orders(call, [order.copy() for order in orders])

@@ -82,7 +82,7 @@ def _text(listed: Expr) -> str | None:
 
 
 def _matches(keys: Sequence[Expr], texts: Sequence[str | None]) -> Expr:
-    """DuckDB compares them as text."""
+    """Return the condition that a pivot's keys have these values. DuckDB compares them as text."""
     if len(keys) != len(texts):
         raise UbikError("BIND_ERROR", "A value of the PIVOT has the wrong number of parts.", "Give one for each key.")
     tests = (f"({tree.hole(i)})::VARCHAR IS NOT DISTINCT FROM {tree.hole(i + len(keys))}" for i in range(len(keys)))

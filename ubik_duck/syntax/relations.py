@@ -55,7 +55,7 @@ def sides(joined: Expr) -> tuple[Expr, list[exp.Join]]:
 
 
 def leaves(joined: Expr) -> Iterator[Expr]:
-    """Return the tables in a FROM."""
+    """Yield the tables in a FROM."""
     if isinstance(joined, exp.Select) and not joined.args.get("from_"):
         return
     first, joins = sides(joined)

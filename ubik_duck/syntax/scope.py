@@ -39,7 +39,7 @@ def rebound(expression: Expr, table: Expr, columns: Sequence[str], alias: str) -
 
 
 def over_from(select: Expr, items: list[Expr]) -> exp.Select:
-    """Other expressions over a SELECT's FROM."""
+    """Return a SELECT of other expressions over a SELECT's FROM."""
     other = exp.Select(expressions=[item.copy() for item in items])
     for clause in ("with_", "from_"):
         if select.args.get(clause):
@@ -62,7 +62,7 @@ def _crossed(select: exp.Select, table: Expr) -> exp.Select:
 
 
 class Scope:
-    """It gives each table of the SELECT a name of its own, if that has none."""
+    """The tables and columns of a SELECT's FROM. In place, it gives a name of its own to each table that has none."""
 
     def __init__(self, select: exp.Select, describer: Describer) -> None:
         self._select, self._describer = select, describer
@@ -76,7 +76,7 @@ class Scope:
         self._resolver = self._new_resolver()
 
     def _new_resolver(self) -> Resolver:
-        """Over an outline of the FROM, in folded names, since sqlglot's tells letter case apart."""
+        """Return sqlglot's resolver over an outline of the FROM, in folded names, since it tells letter case apart."""
         shown = [name for name, columns in self.tables.items() if columns and name not in self._only_tested]
         outline = exp.Select(joins=[exp.Join(this=tree.table(name)) for name in shown])
         schema = MappingSchema({name: dict.fromkeys(self.tables[name], "UNKNOWN") for name in shown}, normalize=False)

@@ -228,7 +228,7 @@ def bare_name(node: Expr) -> str:
 
 
 def local(*roots: Expr | None) -> Iterator[Expr]:
-    """Every node, parents first, less those inside subqueries."""
+    """Yield every node, parents first, less those inside subqueries."""
     for root in roots:
         if root is not None:
             yield from root.dfs(prune=lambda node: isinstance(node, exp.Query))

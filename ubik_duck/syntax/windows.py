@@ -35,7 +35,7 @@ def call(name: str, arguments: Sequence[Expr]) -> Expr:
 
 
 def bound(name: str) -> Expr:
-    """window_start or window_end, of the window that its SELECT groups by."""
+    """Return window_start or window_end, of the window that its SELECT groups by."""
     return tree.column(name, _OF_WINDOW)
 
 

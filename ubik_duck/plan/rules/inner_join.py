@@ -27,7 +27,7 @@ from .join import common_type, joined_properties
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class InnerJoin(Node):
-    """It keeps each input once. Its result is final unless one of them changes."""
+    """An inner join that keeps each input once. Its result is final unless one of them changes."""
 
     sides: Fed
 

@@ -24,7 +24,10 @@ class ShardActor:
 
 
 class Actors:
-    """A message costs the driver as much as thousands of rows, so calls that have no answer wait for one that has."""
+    """The driver's handle on all the shards.
+
+    A message costs the driver as much as thousands of rows, so calls that have no answer wait for one that has.
+    """
 
     def __init__(self, count: int) -> None:
         connect()

@@ -20,7 +20,7 @@ class Parcel:
     states: dict[str, pa.Table] = field(default_factory=dict)  # partial ones, which stand for the rows
     source: str = ""  # the operator that gave it; a worker's has only states
     rows: Results | None = None
-    changed_keys: Results | None = None  # any shard may hold rows of a scope, so each gets them all
+    changed_keys: Results | None = None  # any shard may hold rows of a key, so each gets them all
     watermark: int | None = None
 
     def split(self, count: int) -> list[Parcel]:

@@ -30,7 +30,7 @@ class ShardLostError(Exception):
 
 
 def require_engine(engine: str) -> None:
-    """Another version of DuckDB might hash a key to another shard."""
+    """Refuse a version of DuckDB other than the driver's, which might hash a key to another shard."""
     if duckdb.__version__ != engine:
         message = f"The Ray node {socket.gethostname()} has DuckDB {duckdb.__version__}, and the driver {engine}."
         raise UbikError("RUNTIME_ERROR", message, "Install the same on every node.")
@@ -84,7 +84,7 @@ class Shard:
             self._commit.enter_context(file.undoable_commit(epoch))
 
     def start(self, cause: Cause | None, batch: int, skips: bool | None, *from_workers: Parcel) -> None:
-        """Start a pass, which only looks if it has no cause. It is careful if it is told whether it `skips`."""
+        """Start a pass. With no `cause` it only reads the state, and unless `skips` is None it has a sieve."""
         with self._working() as file:
             file.progress.batch = batch
             placement = self._assignment.placement
@@ -103,7 +103,7 @@ class Shard:
             return self._passes[-1].pack(source, receiver)
 
     def send_to_each(self, source: str, receiver: str) -> Parcel | list[Parcel]:
-        """Ray makes an object of each, unless there is only one."""
+        """Return an operator's rows as a parcel for each shard. A single one is bare, as Ray then unpacks no list."""
         parcels = self.send(source, receiver).split(self._assignment.placement.count)
         return parcels if len(parcels) > 1 else parcels[0]
 

@@ -68,7 +68,7 @@ class ShardedState(State):
                 shard_files.remove_unused(store.shards_folder, store.progress.shards if store.exists else None)
 
     def adopt(self, plan: Plan, convert: Callable[[], None]) -> None:
-        """State passes through the checkpoint if it is to have other columns, or to be split in another way."""
+        """Take up a plan. State passes through the checkpoint if its columns or the way that it is split change."""
         with self._lock:
             self._close_files()
             store, self.plan, self.placement = self.store, plan, Placement(plan.graph, self._count)
@@ -100,7 +100,7 @@ class ShardedState(State):
         return ShardedCluster(factory, self) if self.store.sharded_tables else super().executor(factory, sequential)
 
     def retried(self, action: Callable[[], T]) -> T:
-        """Every shard goes back to the last commit first, for the lost one's work has reached the others."""
+        """Do an action, and again if a shard is lost. All shards first go back to the last commit, as its work has spread."""
         if self._is_committing or not self.store.progress.shards:
             return action()
         for _ in range(_ATTEMPTS):
