@@ -14,7 +14,6 @@ import duckdb
 
 from ..duck import datatypes, nesting
 from ..duck.datatypes import Type
-from ..duck.quoting import commas
 
 MAX_COLUMNS = 32_768
 RECORD = ""  # in place of a column's name, stands for the record as a whole
@@ -78,7 +77,7 @@ def common_type(types: Iterable[str]) -> str:
     """Return the type to which DuckDB casts all of these, or VARCHAR if there is none."""
     first, *others = distinct = dict.fromkeys(types)
     try:
-        return str(datatypes.type_of(f"coalesce({commas(map(datatypes.null, distinct))})")) if others else first
+        return str(datatypes.common(distinct)) if others else first
     except duckdb.Error:
         return "VARCHAR"
 
