@@ -17,7 +17,7 @@ from .transaction import Transaction
 
 
 def name_of(output: str) -> str:
-    """Return their id in the stored format."""
+    """Return the id of an output's provisional results in the stored format."""
     return "recompute_1" if output == RESULT else f"provisional_{output}"
 
 
@@ -36,12 +36,12 @@ class Provisional:
 
     @property
     def cursor(self) -> dict[str, int]:
-        """It has the batch as of which they were `emitted`."""
+        """The cursor, which has the batch as of which the provisional results were `emitted`."""
         return self._tx.cursor(self._name)
 
     @property
     def stored(self) -> str | None:
-        """Their table, if it has rows."""
+        """The table of provisional results, if it has rows."""
         return self._tx.table(self._table) if self._tx.count(self._table) else None
 
     @property
@@ -49,7 +49,7 @@ class Provisional:
         return bool(self.stored) or self._outbox.progress.provisional_from is not None
 
     def forget(self) -> None:
-        """Take them for gone, as when a whole result has replaced all."""
+        """Forget the provisional results, as when a whole result has replaced them."""
         self._outbox.progress.provisional_from = None
         self.cursor.clear()
         if self.stored:

@@ -55,10 +55,10 @@ class Sieve(Protocol):
 
 
 class Transaction:
-    """Tables go by their names in the manifest. Outside a commit it serves for reading."""
+    """One step's access to the state, with tables by their names in the manifest. Outside a commit it only reads."""
 
     def __init__(self, store: Store, cause: Cause = Cause.BATCH, sieve: Sieve | None = None) -> None:
-        """With a sieve, operators are careful: they leave out the rows on which the query's expressions fail."""
+        """With a sieve, the step is checked: operators leave out the rows on which the query's expressions fail."""
         self._store, self.progress, self.cause = store, store.progress, cause
         self.sieve, self.failed = sieve, list[Failed]()
         self._writes: list[Callable[[], None]] = []
@@ -110,9 +110,8 @@ class Transaction:
 
     def for_lists(self, sql: str, longest: int) -> str | None:
         """Return a query for the same rows a few at a time, if a list for each could break the memory limit."""
-        if (
-            not self._store.resources.is_limited or longest <= LONG_LIST or "COLLATE" in sql.upper()
-        ):  # which Arrow would lose
+        # A collation would not survive Arrow.
+        if not self._store.resources.is_limited or longest <= LONG_LIST or "COLLATE" in sql.upper():
             return None
         rows = self._store.con.sql(sql)
         columns = zip(map(ident, rows.columns), rows.types, strict=True)

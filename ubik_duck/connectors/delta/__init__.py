@@ -1,1 +1,1 @@
-"""A Delta Lake table as a sink. DuckDB works out the changes, Arrow writes the files, and deltalake commits."""
+"""A Delta Lake table as a source or a sink. To write, DuckDB finds the changes, Arrow makes files, and deltalake commits."""

@@ -201,9 +201,8 @@ class DeltaSink(MirrorSink):
     def clear(self, delivery: Delivery, *, drops: bool) -> None:
         log, storage = self._log, self._storage
         Staging(storage, delivery.job).remove_all()
-        if log.exists and (
-            self._count() or self._entry(delivery)
-        ):  # first, so that what a failure leaves is a table that can be read
+        # The table is emptied first, so that what a failure leaves can still be read.
+        if log.exists and (self._count() or self._entry(delivery)):
             log.overwrite([], None, _numbers(delivery, results=0, rows=0))
             log.sync(range(log.version + 1, log.version + 2))
             self._written = None

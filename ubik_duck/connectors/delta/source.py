@@ -53,7 +53,10 @@ class _Version(NamedTuple):
 
 
 class DeltaSource(PolledTable):
-    """Its position has the table's id, a version, and a digest of that version's files and of the columns read."""
+    """A Delta table as a source.
+
+    Its position has the table's id, a version, and a digest of that version's files and of the columns read.
+    """
 
     patience = 30.0
 
@@ -105,7 +108,7 @@ class DeltaSource(PolledTable):
         return {"table": version.table, "version": version.number, "digest": fingerprint(read)}
 
     def _version(self, number: int) -> _Version:
-        """Raise FileNotFoundError if the log no longer has it."""
+        """Return a version of the table. Raise FileNotFoundError if the log no longer has it."""
         try:
             with self._reporting():
                 self._cursor.load(number)

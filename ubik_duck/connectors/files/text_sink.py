@@ -1,4 +1,4 @@
-"""An NDJSON or CSV file. It is appended to, or cut back to an earlier receipt. That is its size and a checksum of its end."""
+"""An NDJSON or CSV file, which is appended to or cut back. A receipt has its size and a checksum of its end."""
 
 from __future__ import annotations
 
