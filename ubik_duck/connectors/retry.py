@@ -87,5 +87,5 @@ _reported: weakref.WeakKeyDictionary[Outage, str] = weakref.WeakKeyDictionary() 
 
 
 def reported_to(warn: Callable[[str], None]) -> list[str]:
-    """Return the causes of a job's outages. It is known by the function through which they have warned."""
+    """Return the causes of a job's outages. The job is known by the function through which they have warned."""
     return [cause for outage, cause in list(_reported.items()) if outage._warn is warn]

@@ -1,4 +1,4 @@
-"""A sink's folder of files, on this machine or on S3."""
+"""A folder of files for a sink or a Delta source, on this machine or on S3."""
 
 from __future__ import annotations
 
@@ -113,7 +113,10 @@ class LocalStorage:
         return open(self._at(path), "rb")
 
     def write(self, path: str, data: bytes) -> None:
-        """Raise FileExistsError if the name is taken, as on a disk that ignores case, unless a power cut left it empty."""
+        """Add a file. If its name is taken, as on a disk that ignores case, raise FileExistsError, unless that is empty.
+
+        Only a power cut leaves a file empty.
+        """
         if (stamp := self.stamp(path)) and stamp.size:
             raise FileExistsError(self._at(path))
         disk.make_folder(os.path.dirname(self._at(path)))

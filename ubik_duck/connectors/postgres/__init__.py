@@ -1,1 +1,1 @@
-"""A PostgreSQL table as a sink."""
+"""A PostgreSQL table as a sink, and in `source/` as a source."""
