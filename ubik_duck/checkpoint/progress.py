@@ -225,7 +225,10 @@ class Progress:
         return replace(self, cursors={name: each for name, each in self.cursors.items() if name not in gone})
 
     def copy(self) -> Progress:
-        """Return a copy that does not change with this. A clock, a schema and a position's entries are only ever replaced."""
+        """Return a copy that does not change with this.
+
+        It shares each clock, schema and entry of a position, as those are only ever replaced.
+        """
         shared: dict[int, Any] = {}
         for each in self.streams.values():
             shared |= {id(each.position): dict(each.position), id(each.clock): each.clock, id(each.schema): each.schema}

@@ -113,9 +113,9 @@ class LocalStorage:
         return open(self._at(path), "rb")
 
     def write(self, path: str, data: bytes) -> None:
-        """Add a file. If its name is taken, as on a disk that ignores case, raise FileExistsError, unless that is empty.
+        """Add a file, or raise FileExistsError if its name is taken, as on a disk that ignores case.
 
-        Only a power cut leaves a file empty.
+        An empty file is replaced, as only a power cut leaves one.
         """
         if (stamp := self.stamp(path)) and stamp.size:
             raise FileExistsError(self._at(path))

@@ -26,7 +26,7 @@ class Amender:
         self._provisional = Provisional(self._outbox, self._tx)
 
     def amend(self, ending: Ending | None) -> None:
-        """Give, replace or withdraw the provisional results, as is due. An `ending` says that the sources have ended."""
+        """Give, replace or withdraw the provisional results. An `ending` says that the sources have ended."""
         job, mode, tx, progress = self._run.job, self._mode, self._tx, self._outbox.progress
         is_whole, has_final = mode.pace is Pace.WHOLE, progress.produced > self._first
         if mode.amendment is Amendment.NONE and not is_whole:

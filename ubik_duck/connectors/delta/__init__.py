@@ -1,1 +1,4 @@
-"""A Delta Lake table as a source or a sink. To write, DuckDB finds the changes, Arrow makes files, and deltalake commits."""
+"""A Delta Lake table as a source or a sink.
+
+To write, DuckDB works out the changes, Arrow writes the files, and deltalake commits.
+"""

@@ -134,8 +134,9 @@ class FinalJoin(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KeyedJoin(Node):
-    """A join whose result changes. It arranges both inputs by the join's key, and joins each key again that either one touches.
+    """A join whose result changes.
 
+    It arranges both inputs by the join's key, and joins each key again that either one touches.
     If every result has a row of one side, the `lead`, a change to that side joins only its own rows again.
     """
 

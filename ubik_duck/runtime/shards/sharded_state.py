@@ -100,7 +100,10 @@ class ShardedState(State):
         return ShardedCluster(factory, self) if self.store.sharded_tables else super().executor(factory, sequential)
 
     def retried(self, action: Callable[[], T]) -> T:
-        """Do an action, and again if a shard is lost. All shards first go back to the last commit, as its work has spread."""
+        """Do an action, and again if a shard is lost.
+
+        Every shard goes back to the last commit first, for the lost one's work has reached the others.
+        """
         if self._is_committing or not self.store.progress.shards:
             return action()
         for _ in range(_ATTEMPTS):
