@@ -129,8 +129,8 @@ def test_another_writer_and_a_view_of_the_clock_are_no_open_transaction(con):
 
 
 @pytest.mark.slow
-def test_views_over_streams_and_variables_through_macros(con):
-    con.execute("""CREATE VIEW totals AS FROM ubik_stream('SELECT shop, sum(v) AS v FROM orders GROUP BY shop');
+def test_views_over_our_macros_and_variables_through_macros(con):
+    con.execute("""CREATE VIEW totals AS SELECT shop, sumIf(v, v > 1) AS v FROM orders GROUP BY shop;
         SET VARIABLE ab = 5; CREATE MACRO setting(name) AS getvariable(name); CREATE SCHEMA dev; USE dev""")
     sql = "SELECT sum(v) * main.setting('ab'), current_schema() FROM main.totals"
     assert streamed(con, sql) == plain(con, sql)

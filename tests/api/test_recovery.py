@@ -137,6 +137,32 @@ def test_resync_refuses_what_it_cannot_compute_and_a_backup_overwrites_nothing()
     assert len(held()) == 2
 
 
+def test_resync_and_a_copys_reset_leave_what_is_not_theirs():
+    add(0)
+    job().run()
+    ubik_duck.backup("job.duckdb", "copy.duckdb")
+    assert ubik_duck.reset("copy.duckdb", sinks=True)["left"] and held() == expected(TOTALS)
+    os.remove("out.duckdb")
+    duckdb.connect("out.duckdb").execute("CREATE TABLE out AS SELECT 1 AS k, 2 AS v").close()
+    assert "no record of this job" in refusal("SINK_ERROR", job, resync=True).message
+    assert held() == [(1, 2)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sql", [TOTALS, f"COPY ({ROWS}) TO '{SINK}'"])
+def test_a_backup_can_be_restored_twice(sql):
+    to = None if sql.startswith("COPY") else SINK
+    add(0)
+    job(sql, to=to).run()
+    ubik_duck.backup("job.duckdb", "copy.duckdb")
+    for start in (8, 16):
+        add(start)
+        shutil.copy("copy.duckdb", "job.duckdb")
+        job(sql, to=to, resync=True).run()
+    assert held() == expected(TOTALS if to else ROWS)
+    refusal("USAGE", job, sql, to=to, resync=True, from_now=True)
+
+
 @pytest.mark.parametrize("to", every(2, [SINK, "out.csv"]))
 def test_a_moved_folder_goes_on(to, tmp_path, monkeypatch):
     add(0)

@@ -57,6 +57,11 @@ def test_a_followed_result_is_redrawn_in_place_and_text_stays_text():
         assert r"\x1b[31m[red]   7" in read() and "\x1b[31m" not in read() and "\x1b[1A" in read()
 
 
+@pytest.mark.slow
+def test_no_output_brings_an_escape_code_to_the_terminal():
+    assert "\\u001b[31m[red],7" in shown_by(TOTALS, "--output", "csv")
+
+
 def test_an_error_marks_its_place():
     shown = shown_by("SELECT 1,\n rout FROM 'e.ndjson'")
     assert "    2 |  rout FROM 'e.ndjson'\r\n         ^^^^\r\n" in shown and "Did you mean route?" in shown
@@ -65,7 +70,7 @@ def test_an_error_marks_its_place():
 @pytest.mark.slow
 def test_a_run_into_a_sink_says_what_it_did():
     job = TOTALS, "--checkpoint", "job.duckdb", "--to", "duckdb://out.duckdb/t"
-    assert "Read 1 rows and wrote 1 results" in shown_by(*job)
+    assert "Read 1 row(s) and wrote 1 result(s)" in shown_by(*job)
     append("e.ndjson", [{"route": "b", "latency_ms": 5}] * 2)
     resumed, ended = map(json.loads, ubik(*job, "--verbose").stderr.splitlines())
     assert (resumed["event"], resumed["rows_in"], ended["event"], ended["read"]) == ("resumed", 1, "finished", 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from .calling.tables import Condition
 Deliveries = Generator[Results | None, None, None]
 # An error travels as a row, since Arrow would bury its message in a Python traceback.
 IS_REAL = "if(failure IS NULL, is_real, error(failure))"
+_FAILING_SECONDS = 0.1  # for one thread of DuckDB's to reach that row, while another asks for the next
 
 
 class LazyRows:
@@ -65,7 +67,8 @@ class LazyRows:
             failure, last = strings([error.as_text().encode()]), self._heartbeat.num_columns - 1
             field = self._heartbeat.field(last)
             yield from self._heartbeat.set_column(last, field, failure.cast(field.type)).to_batches()
-            raise  # a filter may have dropped that row
+            time.sleep(_FAILING_SECONDS)
+            raise  # a filter has dropped that row
 
     def _results(self) -> Iterator[pa.RecordBatch]:
         with contextlib.closing(self._read()) as deliveries:

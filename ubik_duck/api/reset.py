@@ -43,10 +43,15 @@ def reset(checkpoint: str | os.PathLike[str], sinks: bool = False) -> dict[str, 
         store.lock()
         store.read(migrate.upgrade)
         _refuse_other_tables(store, sinks=sinks)
-        for key, address in store.job.sources.items():
-            report["removed"] += release(address, store.progress.id, store.progress.streams[key].position)
-        if sinks:
-            _remove_outputs(store, report)
+        if store.progress.home in (None, path):
+            for key, address in store.job.sources.items():
+                report["removed"] += release(address, store.progress.id, store.progress.streams[key].position)
+            if sinks:
+                _remove_outputs(store, report)
+        else:
+            report["left"].append(
+                f"any sink or slot: this is a copy of {store.progress.home}, which may still use them"
+            )
         store.con.close()
         report["removed"] += _remove_files(store, path)
     return report

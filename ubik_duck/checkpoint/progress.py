@@ -164,6 +164,7 @@ class Progress:
     cursors: Cursors = field(default_factory=dict)
     state_rows: dict[str, int] = field(default_factory=dict)  # by table
     shards: Layout | None = None
+    home: str | None = None  # the checkpoint's path at the last commit, which tells a copy of it
     outputs: dict[str, OutputProgress] = field(default_factory=dict)  # by id
     kept: dict[str, str] = field(default_factory=dict)  # for each table of a script, the stored one that has its rows
     rejects: int = 0
@@ -238,6 +239,7 @@ class Progress:
         record = record_of(self, _KEYS) | {
             "streams": {key: stream.to_record() for key, stream in self.streams.items()},
             "outputs": {name: record_of(each, _OUTPUT_KEYS) for name, each in self.outputs.items()},
+            "home": self.home,
             "shards": self.shards and record_of(self.shards, _LAYOUT_KEYS),
         }
         return json.dumps(record)
@@ -246,6 +248,7 @@ class Progress:
     def from_record(record: Record) -> Progress:
         return Progress(
             streams={key: StreamProgress.from_record(stream) for key, stream in record["streams"].items()},
+            home=record.get("home"),
             shards=record["shards"] and Layout(**fields_of(record["shards"], _LAYOUT_KEYS)),
             outputs={name: OutputProgress.from_record(each) for name, each in record["outputs"].items()},
             **fields_of(record, _KEYS),

@@ -30,8 +30,14 @@ def fields_of(record: Record, keys: tuple[str, ...]) -> Record:
     return {key: record[key] for key in keys}
 
 
+def absent(path: str) -> UbikError:
+    return UbikError("CHECKPOINT_READ_FAILED", f"There is no checkpoint at {path}.", "Check the path.")
+
+
 def unreadable(path: str, cause: str) -> UbikError:
     hint = "Restore it, and its sink, from a copy, or give another path to start over. It has not been changed."
+    if "WAL does not match" in cause:
+        hint = f"If you have put a backup there, the log is the old checkpoint's: move {path}.wal away."
     return UbikError("CHECKPOINT_READ_FAILED", f"The checkpoint {path} cannot be read: {cause}", hint)
 
 

@@ -26,7 +26,7 @@ from .journal import Journal
 from .lock import Lock, is_held, locked, while_readers_leave
 from .manifest import Manifest, StateTable
 from .progress import Progress
-from .records import FORMAT_VERSION, FileTables, Records, Upgrade, require_known, unreadable
+from .records import FORMAT_VERSION, FileTables, Records, Upgrade, absent, require_known, unreadable
 from .resources import Resources
 
 DATABASE = "checkpoint_file"
@@ -99,7 +99,7 @@ class Store:
         if not self._lock and is_held(self.path):
             raise locked(self.path)
         if not self.exists:
-            raise UbikError("CHECKPOINT_READ_FAILED", f"There is no checkpoint at {self.path}.", "Check the path.")
+            raise absent(self.path)
         if not self._lock:  # the spill folder beside the checkpoint is its writer's
             with contextlib.suppress(OSError):
                 private = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ubik-"))
@@ -333,7 +333,7 @@ class Store:
             with self.writing():
                 run(self.con, "BEGIN")
                 yield self.progress
-                self.progress.committed_at = time.time()
+                self.progress.committed_at, self.progress.home = time.time(), self.path
                 journal, after = self._journal.record(self.progress)
                 run(self.con, "; ".join([*self._recording(journal, after), "COMMIT"]))
         except BaseException:

@@ -147,7 +147,10 @@ class Sink:
             raise UbikError("SINK_ERROR", message, hint)
         if holding is Holding.FOREIGN:
             message = f"{self.name} holds data that this job did not write, and will not be overwritten."
-            raise UbikError("SINK_ERROR", message, "Move it away, or choose another place.")
+            hint = (
+                "Give the job a new sink, with evolve." if delivery.first else "Move it away, or choose another place."
+            )
+            raise UbikError("SINK_ERROR", message, hint)
         return holding
 
     def claimed(self, *, to_write: bool) -> contextlib.AbstractContextManager[object]:
@@ -160,7 +163,7 @@ class Sink:
 
     def remedy(self, holding: Holding, delivery: Delivery) -> str:
         """Return a clause that says what else the user can do about LESS or MORE."""
-        return "start over with a new checkpoint and an empty sink."
+        return "give the job a new sink with evolve, or start over with a new checkpoint and an empty sink."
 
     def write(self, delivery: Delivery) -> None:
         """Add the delivery, or make its cut. An empty one still creates the file or table."""

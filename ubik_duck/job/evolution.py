@@ -132,8 +132,12 @@ def describe(job: JobPlan, evolution: Evolution) -> list[str]:
     fill = evolution.fill or Fill()
     kept = [f"{name} keeps its state" for name in stateful(job.plan) if name not in fill.emptied]
     calls = [line for aggregate in evolution.aggregates for line in aggregate.describe()]
-    results = [placed(each.emission.place, line) for each in evolution.results for line in each.describe()]
-    return [*moves, *kept, *calls, *fill.describe(job.plan), *results]
+    changes = (each for each in evolution.results if each.emission.name not in job.resynced)
+    results = [placed(each.emission.place, line) for each in changes for line in each.describe()]
+    emptied = [f"{job.record.outputs[name].to} is emptied, and written anew" for name in sorted(job.resynced)]
+    if job.migration and job.migration.starts_over:
+        return [*emptied, "the state is built again from the source"]
+    return [*emptied, *moves, *kept, *calls, *fill.describe(job.plan), *results]
 
 
 def stateful(plan: Plan) -> dict[str, Operator]:

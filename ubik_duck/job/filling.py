@@ -20,8 +20,6 @@ from ..operators.sources import Scan
 from ..operators.window_aggregate import WindowAggregate
 from ..plan.output import KeptTable, Plan
 
-FROM_NOW = "With from_now=True (--from-now), a new or changed statement starts empty, and takes the rows from here on."
-
 
 @dataclass(frozen=True)
 class Fill:
@@ -101,3 +99,10 @@ def _needs_stream(operator: Operator) -> bool:
     if isinstance(operator, WindowAggregate):
         return operator.is_labelled
     return isinstance(operator, Over | Deduplicate) or (isinstance(operator, Exchange) and bool(operator.window))
+
+
+def way_out(resynced: Collection[str]) -> str:
+    """Return the hint for a script whose sources cannot give the rows so far."""
+    if resynced:
+        return "Give the copy a new table, with evolve and from_now in place of resync. The old one keeps its rows."
+    return "With from_now=True (--from-now), a new or changed statement starts empty, and takes the rows from here on."

@@ -20,7 +20,7 @@ from ..plan.planner import Planner
 from ..schema.fields import Schemas
 from ..syntax import usage
 from ..syntax.script import Script
-from . import drift, evolution, relocation, script_change, static_tables, widening
+from . import drift, evolution, relocation, resync, script_change, static_tables, widening
 from .fitting import Fitter
 from .inputs import about
 from .plan import Evolution, JobPlan, Migration, has_values, small_streams
@@ -76,7 +76,7 @@ def has_shown(progress: Progress, options: Options) -> bool:
 class _Resumption:
     def __init__(self, spec: JobSpec, store: Store) -> None:
         self._spec, self._store, self._stored, self._path = spec, store, store.job, store.path
-        self._resynced = relocation.tables_to_write_anew(store, spec)
+        self._resynced = resync.tables_to_write_anew(store, spec)
         self._own = spec.record.with_ids_of(store.job, self._resynced)
         self._record = self._own.emitting_as(store.job)  # which the plan is yet to settle
 
@@ -87,7 +87,7 @@ class _Resumption:
         if not (difference or self._resynced or (options.evolve and self._star_gains_columns(progress))):
             job, migration = self._unchanged(progress)
         elif options.evolve or is_blank or not difference:
-            job, migration = self._changed()
+            job, migration = self._evolved_or_resynced()
         else:
             raise mismatch(self._path, difference, self._verdict())
         if not migration.starts_over and widening.would_round(
@@ -97,15 +97,17 @@ class _Resumption:
             raise UbikError("CHECKPOINT_JOB_MISMATCH", message, "Give the column the type DECIMAL(38,9) in schema.")
         return replace(job, migration=migration)
 
-    def _changed(self) -> tuple[JobPlan, Migration]:
+    def _evolved_or_resynced(self) -> tuple[JobPlan, Migration]:
         """Plan an evolution. A table that is written anew counts as a new sink, which needs the final results again."""
         job, migration = self._evolved()
         if RESULT not in job.resynced or job.emissions[RESULT].changes or not migration.progress.has_rows:
             return job, migration
-        if job.plan.is_script or not job.can_read_again(migration.progress):
-            message = f"{job.record.result.to} cannot be written anew: neither the checkpoint nor the source has its final results."
-            hint = "Give the job a new sink, with evolve. It gets the results from here on."
-            raise UbikError("CHECKPOINT_JOB_MISMATCH", message, hint)
+        if job.plan.is_script:
+            reason = "the final results of a script's last SELECT cannot be written anew, as a COPY's can"
+            raise Refusal(self._path, reason, "Write it as a COPY to a new table, with evolve.")
+        if not job.can_read_again(migration.progress):
+            reason = f"neither it nor the source has all the final results of {job.record.result.to}"
+            raise Refusal(self._path, reason, resync.NEW_SINK)
         job = replace(job, record=job.record.with_output(RESULT, sink_from=0))
         return job, replace(
             migration, progress=job.taking_up(replace(migration.progress, outputs={})), starts_over=True
@@ -113,7 +115,7 @@ class _Resumption:
 
     def _verdict(self) -> str:
         try:
-            self._changed()
+            self._evolved_or_resynced()
         except UbikError as error:
             return f"evolve would refuse it too: {error.reason if isinstance(error, Refusal) else error.message}"
         return "Or add evolve=True (--evolve), which would take this change."

@@ -14,7 +14,7 @@ from ..operators.base import Operator
 from ..operators.current_rows import CurrentRows
 from ..plan.output import Output, Plan
 from . import evolution
-from .filling import FROM_NOW, Fill, readable_tables
+from .filling import Fill, readable_tables, way_out
 from .plan import Evolution, JobPlan, Migration
 
 
@@ -90,7 +90,7 @@ def _fill(job: JobPlan, store: Store, progress: Progress, emptied: frozenset[str
     )
     if possible == wanted or job.options.from_now:
         return replace(tables, filled=possible)
-    if possible:  # read again, the sources need not give a kept table's rows
+    if possible and not job.resynced:  # read again, the sources need not give a kept table's rows
         cause = f"{_places(plan, possible)} is filled from a kept table, and {_places(plan, wanted - possible)} from the sources"
         raise Refusal(store.path, cause, "Make one of these changes and run the job, and then the other.")
     fill = Fill(emptied, frozenset(wanted))
@@ -99,7 +99,7 @@ def _fill(job: JobPlan, store: Store, progress: Progress, emptied: frozenset[str
         job.inputs[key] for key in read if job.inputs[key].source.origin(progress.streams[key].position) is None
     ]:
         cause = f"{_places(plan, wanted)} needs the rows so far, and {lost[0].source.name} cannot give them all again"
-        raise Refusal(store.path, cause, FROM_NOW)
+        raise Refusal(store.path, cause, way_out(job.resynced))
     return fill
 
 

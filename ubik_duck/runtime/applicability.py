@@ -72,6 +72,8 @@ _MANY_FILES = _Need(
 )
 _NEEDS = {
     "evolve": _CHECKPOINT,
+    "resync": _CHECKPOINT,
+    "standby": _CHECKPOINT,
     "from_now": _Need("it is for a script that evolves", by_job=lambda job: job.options.evolve and job.plan.is_script),
     "keep_rejects": _CHECKPOINT,
     "early": _Need("no result waits for a watermark", by_job=lambda job: job.plan.graph.waits),

@@ -158,9 +158,9 @@ class Deliverer:
             return
         is_replaced_by_nothing = progress.produced and progress.replaces_from == progress.produced
         is_resynced_to_nothing = self._resyncs and self._has_read_all and progress.produced == self._sink_from
-        is_to_be_emptied = (is_replaced_by_nothing or is_resynced_to_nothing) and self._emptied_at != progress.produced
+        awaits_nothing = (is_replaced_by_nothing or is_resynced_to_nothing) and self._emptied_at != progress.produced
         # A table still has to show what it has staged if the rest was refused, and a file that was cut needs its header.
-        if ("offers_again" in progress.receipt or is_to_be_emptied) and self._deliver_nothing(wait=wait):
+        if ("offers_again" in progress.receipt or awaits_nothing) and self._deliver_nothing(wait=wait):
             self._emptied_at = progress.produced
 
     def _cut(self, progress: OutputProgress) -> Delivery | None:

@@ -16,7 +16,7 @@ from ..checkpoint.transaction import Transaction
 from ..duck.quoting import commas
 from ..errors import UbikError, placed
 from ..job.aggregate_change import AggregateChange
-from ..job.filling import FROM_NOW, Fill
+from ..job.filling import Fill, way_out
 from ..job.plan import JobPlan
 from ..operators.aggregate import GroupAggregate
 from .renewing import renew_results
@@ -88,7 +88,11 @@ def _filled(
     replay.run(stop)
     _refuse_stop(stop)
     if not replay.has_read_the_same:
-        raise Refusal(store.path, "what is new needs the rows so far, and the source no longer has the same", FROM_NOW)
+        raise Refusal(
+            store.path,
+            "what is new needs the rows so far, and the source no longer has the same",
+            way_out(job.resynced),
+        )
     return replay.store
 
 

@@ -111,7 +111,8 @@ def for_command(command: str) -> Parser:
     return parser
 
 
-def for_job() -> Parser:
+def for_job(first_words: Collection[str] | None = None) -> Parser:
+    """Return the parser of a job's arguments. For completion, the commands stand in for a query, as `first_words`."""
     commands = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
     parser = Parser(
         "ubik",
@@ -119,7 +120,7 @@ def for_job() -> Parser:
         description=f"Durable streaming SQL. For example:\n  {_EXAMPLE}\n\ncommands:\n{commands}",
         epilog=_STATUSES,
     )
-    parser.add_argument("query", nargs="?", help="a query or a script")
+    parser.add_argument("query", nargs="?", choices=first_words, help="a query or a script")
     parser.add_argument("-f", "--file", dest="query_file", metavar="FILE", help="read the query from this file")
     parser.add_argument("--job", metavar="FILE", help="read the query, sources and options from this TOML file")
     parser.add_argument("--explain", action="store_true", help="print the plan and stop")

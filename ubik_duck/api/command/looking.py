@@ -10,8 +10,7 @@ import duckdb
 from ...duck.engine import carry, open_connection
 from ...duck.quoting import fold
 from ...duck.results import Results
-from ...errors import UbikError
-from ...syntax.describe import bind_error
+from ...errors import UbikError, translate
 from ...syntax.words import Words
 
 _FUNCTIONS = ("ubik_view", "ubik_state", "ubik_results", "ubik_rejects", "ubik_aggregates")
@@ -32,4 +31,4 @@ def answer(sql: str, settings: Mapping[str, Any]) -> Results:
         try:
             return Results(carry(con, rows.sql_query()), rows.columns, list(map(str, rows.types)))
         except duckdb.Error as error:
-            raise bind_error(error) from error
+            raise translate(error, "RUNTIME_ERROR") from error

@@ -52,7 +52,9 @@ def _run_command(command: str, argv: Sequence[str], said: Messages) -> None:
     if command == "completion":
         import shtab
 
-        return printing.write(shtab.complete(arguments.for_job(), args.shell).encode() + b"\n")
+        return printing.write(
+            shtab.complete(arguments.for_job(first_words=arguments.COMMANDS), args.shell).encode() + b"\n"
+        )
     answer = _answer(command, job_file.checkpoint_of(args.checkpoint, said.secrets), args)
     printing.write(json.dumps(answer, default=str, indent=2 if sys.stdout.isatty() else None).encode() + b"\n")
 
@@ -73,7 +75,9 @@ def _run_job(argv: Sequence[str], signals: Signals, said: Messages) -> None:
     settings = arguments.settings_of(args, parser, said.secrets)
     said.sql, output = job_file.query_of(settings), settings.get("output")
     if looking.reads_checkpoints(said.sql):
-        return printing.print_rows(looking.answer(said.sql, settings), output or printing.default_output())
+        return printing.print_rows(
+            looking.answer(said.sql, settings | {"explain": args.explain}), output or printing.default_output()
+        )
     stats_seconds = arguments.stats_seconds(settings.get("stats_every"), parser)
     options = parse_options({name: settings.get(name) for name in DECLARED})
     escape_formulas = options.escape_formulas

@@ -31,11 +31,8 @@ class Messages:
         message, hint, sql = map(self.secrets.redact, (error.message, error.hint, self.sql))
         marked = _marked(sql, message) if error.code in _ABOUT_THE_QUERY else []
         lines = [(f"{error.code}: ", "bold red", message), *(("    ", "", line) for line in marked)]
-        _say(
-            {"error": {"code": error.code, "message": message, "hint": hint}},
-            *lines,
-            *[("Hint: ", "bold", hint)][: bool(hint)],
-        )
+        lines += [("Hint: ", "bold", hint)] if hint else []
+        _say({"error": {"code": error.code, "message": message, "hint": hint}}, *lines)
 
     def started(self, job: JobPlan, stats: Stats) -> None:
         """Say where a job begins, given the stats of its earlier runs."""
@@ -44,11 +41,11 @@ class Messages:
         changes = [self.secrets.redact(line) for line in evolution.describe(job, change)] if change else []
         event = {"event": "resumed" if job.migration else "started", "checkpoint": checkpoint, "rows_in": stats.rows_in}
         text = (
-            f"Resuming {checkpoint} after {stats.rows_in:,} rows."
+            f"Resuming {checkpoint} after {stats.rows_in:,} row(s)."
             if job.migration
             else f"Starting {checkpoint or 'the job'}."
         )
-        _say(event | {"changes": changes}, ("", "", text), *(("  Changed: ", "dim", line) for line in changes))
+        _say(event | {"changes": changes}, ("", "", text), *(("  - ", "dim", line) for line in changes))
 
     def ended(self, status: str, stats: Stats, seconds: float) -> None:
         read, written = stats.rows_in - self._before[0], stats.rows_out - self._before[1]
@@ -60,7 +57,7 @@ class Messages:
             "undelivered": stats.undelivered,
             "seconds": round(seconds, 3),
         }
-        _say(event, ("", "", f"Read {read:,} rows and wrote {written:,} results in {seconds:.1f} s.{waiting}"))
+        _say(event, ("", "", f"Read {read:,} row(s) and wrote {written:,} result(s) in {seconds:.1f} s.{waiting}"))
 
 
 def report(document: dict[str, Any]) -> None:

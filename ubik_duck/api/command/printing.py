@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import sys
 import time
 from dataclasses import replace
@@ -16,6 +17,8 @@ _REDRAW_SECONDS = 0.2
 
 
 def write(data: bytes) -> None:
+    if sys.stdout.isatty():  # these escapes are JSON's too
+        data = "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in data.decode()).encode()
     try:
         if sys.stderr.isatty():
             sys.stderr.write(CLEAR_LINE)
@@ -72,7 +75,7 @@ def _show_in_place(planned: Stream) -> None:
         live.update(Text(shown.box().decode() + footer, no_wrap=True, overflow="ellipsis"), refresh=True)
 
     planned._shows_progress, drawn, due = False, None, 0.0
-    with Live(auto_refresh=False) as live, contextlib.closing(planned._live()) as deliveries:
+    with Live(auto_refresh=False, redirect_stderr=False) as live, contextlib.closing(planned._live()) as deliveries:
         for _ in deliveries:
             stats, began = planned.stats, time.monotonic()
             if (stats.rows_in, stats.rows_out) != drawn and (began > due or planned._stop.is_set()):

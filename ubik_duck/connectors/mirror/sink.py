@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...errors import UbikError
@@ -89,13 +89,16 @@ class MirrorSink(Sink):
 
     def remedy(self, holding: Holding, delivery: Delivery) -> str:
         start_over = super().remedy(holding, delivery)
-        ways = f"{_RESYNC}, or {start_over}"
+        ways = f"{_RESYNC}. Or {start_over}"
         return ways if self._state.is_as_recorded else f"{ways} {self.how_to_accept(delivery)}"
 
-    def has_record_of(self, delivery: Delivery) -> bool:
-        """Return whether the table's last writer was the delivery's job."""
+    def found_by_any(self, deliveries: Iterable[Delivery]) -> TableState:
+        """Return the table as it is, with the ledger's entry for the first of some deliveries' jobs that has one."""
         with self.claimed(to_write=False):
-            return self.inspect_to_remove(delivery).entry is not None
+            for delivery in deliveries:
+                if (state := self.inspect_to_remove(delivery)).entry:
+                    break
+        return state
 
     def write(self, delivery: Delivery) -> None:
         state = self._state
