@@ -9,13 +9,13 @@ from .measure import clocked
 
 QUERIES = {
     "a sum by 1,000 keys": "SELECT k, sum(v) FROM t GROUP BY k",
-    "the same over a Python function": "SELECT k, sum(score(v)) FROM t GROUP BY k",
+    "the same over a Python function of about 5 µs a row": "SELECT k, sum(score(v)) FROM t GROUP BY k",
 }
 CHANGES = ["SELECT 1", "INSERT INTO t FROM t LIMIT 10", "UPDATE t SET v = v + 1 WHERE rowid < 10"]
 
 
 def refresh(args):
-    function = "score", lambda v: v % 7, [int], int
+    function = "score", lambda v: sum(range(v % 1000)), [int], int
     ubik_duck.register_function(*function)
     print("| Query | DuckDB | First read | After ten new rows | After ten updated |\n|---|---|---|---|---|")
     for name, sql in QUERIES.items():

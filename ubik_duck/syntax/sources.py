@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import collections
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -166,20 +167,17 @@ class _Finder:
 
     def _hoisted(self) -> list[exp.CTE]:
         """Return the CTEs over tables that a stream's SELECT may use, renamed so that any SELECT can be given them."""
-        hoisted: list[exp.CTE] = []
+        hoisted, readers = list[exp.CTE](), collections.defaultdict[int | None, list[exp.Table]](list)
+        for table in self._query.find_all(exp.Table):
+            readers[table.meta_get("cte")].append(table)
         for number, cte in enumerate(self._ctes):
             owner = cte.parent and cte.parent.parent
             if self._streams_in_cte.get(number) == set() and owner is not None and self._streams(owner):
-                self._rename_cte(number, f"__ubik_cte_{len(hoisted)}")
+                _rename_cte(cte, readers[number], f"__ubik_cte_{len(hoisted)}")
                 hoisted.append(cte)
             elif self._streams_in_cte.get(number):  # where it stays, it must not hide an operator's rows
-                self._rename_cte(number, f"__ubik_local_{number}")
+                _rename_cte(cte, readers[number], f"__ubik_local_{number}")
         return hoisted
-
-    def _rename_cte(self, number: int, name: str) -> None:
-        self._ctes[number].args["alias"].set("this", tree.identifier(name))
-        for table in (each for each in self._query.find_all(exp.Table) if each.meta_get("cte") == number):
-            _rename(table, name)
 
     def _derived(self, query: exp.Query, place: Expr | None = None) -> int:
         """Add a query's source after those in it, and return its number. It stands at `place`, if that is elsewhere."""
@@ -244,6 +242,12 @@ def _drop(cte: exp.CTE) -> None:
     clause = cte.parent
     assert clause
     (cte if len(clause.expressions) > 1 else clause).pop()
+
+
+def _rename_cte(cte: exp.CTE, readers: Iterable[exp.Table], name: str) -> None:
+    cte.args["alias"].set("this", tree.identifier(name))
+    for table in readers:
+        _rename(table, name)
 
 
 def _rename(table: exp.Table, name: str) -> None:

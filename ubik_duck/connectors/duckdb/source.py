@@ -85,10 +85,8 @@ class ComparedTable(PolledTable):
             is_old = f"{row_id} < {position.get('end') or 0}"
             digest, of_old, end = "", "", None
             if self.changes:
-                numbered = f"({selection}, {row_id} AS __ubik_id, {is_old} AS __ubik_is_old FROM {table})"
-                digests = _digest(rows.columns), _digest(rows.columns, "__ubik_is_old")
-                ((*found, end),) = run(con, f"SELECT {commas(digests)}, max(__ubik_id) + 1 FROM {numbered}")
-                digest, of_old = (fingerprint([each, rows.columns, types]) for each in found)
+                *sums, end = _checksums(con, table, self._wanted(types), row_id, is_old)
+                digest, of_old = (fingerprint([each, rows.columns, types]) for each in sums)
             is_appended = end is not None and of_old == position.get("digest")
             if digest != position.get("digest"):
                 wanted = con.sql(f"{selection} FROM {table} WHERE NOT {is_old}") if is_appended else rows
@@ -168,11 +166,15 @@ def _has_row_ids(con: Connection, table: str, columns: Iterable[str]) -> bool:
     return not json.loads(bound)["error"] and "rowid" not in map(fold, columns)
 
 
-def _digest(columns: Iterable[str], condition: str = "true") -> str:
-    """Return an aggregate for a checksum of rows, in any order. hash() would not do: it takes some different values for one."""
+def _checksums(con: Connection, table: str, columns: Iterable[str], row_id: str, is_old: str) -> tuple[Any, ...]:
+    """Return checksums of all rows and of the old ones, in any order, and the end of the row ids.
+
+    hash() would not do, as it takes some different values for one.
+    """
     cells = commas(f"{ident(name)}::VARCHAR" for name in columns)
-    total = f"sum(md5_number_lower([{cells}]::VARCHAR)) FILTER ({condition})"
-    return f"count(*) FILTER ({condition}) || ' ' || coalesce({total}::VARCHAR, 'None')"
+    rows = f"SELECT md5_number_lower([{cells}]::VARCHAR) AS md5, {row_id} AS id, {is_old} AS is_old FROM {table}"
+    sums = (f"concat(count(*) FILTER ({each}), ' ', sum(md5) FILTER ({each}))" for each in ("true", "is_old"))
+    return run(con, f"SELECT {commas(sums)}, max(id) + 1 FROM ({rows})")[0]
 
 
 def open_table(rest: str, options: Options, shared: dict[str, Any]) -> DuckSource:
