@@ -30,6 +30,7 @@ def expected(sql):
     return in_any_order(query(oracle().execute("CREATE VIEW e AS FROM 'e.ndjson'"), QUERIES[sql] or sql))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sql", "options"), every(4, [(sql, each) for sql in QUERIES for each in OPTIONS]))
 def test_the_relation_is_the_whole_result_each_time(sql, options):
     add(0)

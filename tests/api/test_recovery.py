@@ -18,6 +18,8 @@ from ubik_duck.api.inspection import describe_job
 from ubik_duck.connectors.duckdb.sink import DuckTable
 from ubik_duck.connectors.retry import Unavailable
 
+pytestmark = pytest.mark.slow
+
 TOTALS = "SELECT k, sum(v)::BIGINT AS v FROM e GROUP BY k"
 WINDOWS = "SELECT window_start AS w, sum(v)::BIGINT AS v FROM e GROUP BY TUMBLE(ts, INTERVAL 1 MINUTE)"
 ROWS = "SELECT k, v FROM e WHERE v % 2 = 0"
@@ -81,7 +83,6 @@ def sink(request, tmp_path):
     return (table := OutTable(tmp_path / "out.duckdb")).to, table.rows
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sql", [TOTALS, WINDOWS, pytest.param(ROWS, marks=pytest.mark.long)])
 @pytest.mark.parametrize(
     "sink", ["duckdb", "delta", pytest.param("postgres", marks=pytest.mark.xdist_group("postgres"))], indirect=True
@@ -97,7 +98,6 @@ def test_a_restored_job_resyncs_its_table(sql, sink):
     assert in_any_order(rows()) == expected(sql)
 
 
-@pytest.mark.slow
 def test_a_backup_has_the_shards(inline_ray):
     lose_and_restore(TOTALS, executor="ray", shards=2)
     job(resync=True, executor="ray", shards=2).run()
@@ -107,7 +107,6 @@ def test_a_backup_has_the_shards(inline_ray):
     assert held() == expected(TOTALS)
 
 
-@pytest.mark.slow
 def test_a_script_resyncs_from_its_kept_table_without_the_source():
     script = f"CREATE TABLE t AS {WINDOWS}; COPY t TO '{SINK}'; COPY ({TOTALS}) TO 'duckdb://out.duckdb/totals'"
     lose_and_restore(script, to=None)
@@ -148,7 +147,6 @@ def test_resync_and_a_copys_reset_leave_what_is_not_theirs():
     assert held() == [(1, 2)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sql", [TOTALS, f"COPY ({ROWS}) TO '{SINK}'"])
 def test_a_backup_can_be_restored_twice(sql):
     to = None if sql.startswith("COPY") else SINK
@@ -207,7 +205,6 @@ def test_a_standby_takes_over():
     assert held() == expected(TOTALS)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Results wait")
 def test_health_tells_of_a_sink_that_is_away():
     def health():

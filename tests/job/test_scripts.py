@@ -77,6 +77,7 @@ def _in_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", every(4, [{}, {"batch_rows": 5}, {"watermark_delay": None}, {"early": True}]))
 def test_every_result_is_duckdbs_after_each_run(options):
     job = Pipeline(**options)

@@ -36,6 +36,7 @@ def change(rng, table, changes):
     return {"_op": "insert"} | table[-1] if changes else table[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sql", "changing"), every(9, [(sql, each) for sql in QUERIES for each in CHANGING]))
 def test_each_run_gives_duckdbs_answer(tmp_path, sql, changing):
     rng, sink, con = random.Random(sql + changing), OutTable(tmp_path / "out.duckdb"), oracle()

@@ -43,6 +43,7 @@ def random_join(rng):
     return sql, not is_bounded and kind != "INNER"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", every(120, range(120)))
 def test_random_joins(seed, tmp_path):
     sql, changes = random_join(rng := random.Random(seed))
