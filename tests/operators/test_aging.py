@@ -49,6 +49,7 @@ def answer(sql, source, time):
     return in_any_order(query(oracle(), f"WITH e AS (FROM '{source}') FROM ({sql})"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sql", "emit"), every(15, [(sql, emit) for sql in QUERIES for emit in ("changes", None)]))
 def test_each_run_gives_duckdbs_answer_at_its_time(tmp_path, clock, sql, emit):
     rng, table, source, count = random.Random(sql), OutTable(tmp_path / "out.duckdb"), tmp_path / "e.ndjson", 0

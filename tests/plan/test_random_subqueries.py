@@ -113,6 +113,7 @@ def runnable_query(rng, con):
             return sql
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", every(30, range(int(os.environ.get("SEEDS", 60)))))
 def test_nested_queries_equal_duckdb_after_every_commit(seed, tmp_path):
     rng, con, result = random.Random(seed), oracle(), collections.Counter()

@@ -13,6 +13,7 @@ def test_a_kill_at_one_step_after_another(sink):
     assert torture(sink, "counts", 1, ({"step": step} for step in range(1, 17))) >= 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "sink"), every(9, zip(list(QUERIES)[:-1], itertools.cycle(SINKS))))
 def test_kills_at_random(name, sink):
     assert torture(sink, name, 2, at_random(random.Random(name), 4)) >= 1
