@@ -13,6 +13,8 @@ import ubik_duck
 from ubik_duck.api.command import arguments
 from ubik_duck.options import DECLARED
 
+pytestmark = pytest.mark.slow
+
 TOTALS = "SELECT route, sum(latency_ms) AS ms FROM 'e.ndjson' GROUP BY route"
 
 
@@ -48,7 +50,6 @@ def shown_by(*args):
         return read()
 
 
-@pytest.mark.slow
 def test_a_followed_result_is_redrawn_in_place_and_text_stays_text():
     with on_terminal(TOTALS, "--follow") as (_, read):
         wait_until(lambda: "1 of 1 rows, from 1 read" in read())
@@ -57,7 +58,6 @@ def test_a_followed_result_is_redrawn_in_place_and_text_stays_text():
         assert r"\x1b[31m[red]   7" in read() and "\x1b[31m" not in read() and "\x1b[1A" in read()
 
 
-@pytest.mark.slow
 def test_no_output_brings_an_escape_code_to_the_terminal():
     assert "\\u001b[31m[red],7" in shown_by(TOTALS, "--output", "csv")
 
@@ -67,7 +67,6 @@ def test_an_error_marks_its_place():
     assert "    2 |  rout FROM 'e.ndjson'\r\n         ^^^^\r\n" in shown and "Did you mean route?" in shown
 
 
-@pytest.mark.slow
 def test_a_run_into_a_sink_says_what_it_did():
     job = TOTALS, "--checkpoint", "job.duckdb", "--to", "duckdb://out.duckdb/t"
     assert "Read 1 row(s) and wrote 1 result(s)" in shown_by(*job)

@@ -9,6 +9,8 @@ from support.jobs import OutTable
 
 import ubik_duck
 
+pytestmark = pytest.mark.slow
+
 QUERIES = [
     "SELECT id, k, v FROM e",
     "SELECT count(*) FROM e",
@@ -72,7 +74,6 @@ def follow_to_the_end(stream):
 
 
 @pytest.mark.parametrize("name", ["changes.ndjson", "changes.csv"])
-@pytest.mark.slow
 def test_one_job_feeds_another(tmp_path, name):
     top = "SELECT k, sum(v) AS s FROM e GROUP BY k ORDER BY s DESC LIMIT 2"
     for rows, expected in (([("a", 1), ("b", 2)], 3), ([("c", 9), ("a", 4)], 14)):

@@ -8,6 +8,8 @@ from support.jobs import LAST, SUMS, TOP_TWO, UNPAID, Job, TableJob
 import ubik_duck
 from ubik_duck.syntax.describe import Describer
 
+pytestmark = pytest.mark.slow
+
 RANKED = "(FROM e QUALIFY rank() OVER (PARTITION BY k ORDER BY v) = 1)"
 CHANGING = [
     f"SELECT k, a.v, b.v AS other FROM {RANKED} a LEFT JOIN e b USING (k)",
@@ -36,7 +38,6 @@ def state_tables(job):
 
 
 @pytest.mark.parametrize("sql", every(4, CHANGING))
-@pytest.mark.slow
 def test_a_table_is_backfilled_and_then_followed(sql, tmp_path):
     job = TableJob(tmp_path, sql)
     assert sorted(job.run(*FIRST), key=repr) == answer(job)
@@ -73,7 +74,6 @@ STEPS = [
 
 
 @pytest.mark.parametrize("step", every(3, STEPS))
-@pytest.mark.slow
 def test_planning_is_linear(step, tmp_path, monkeypatch):
     source, asked, columns = append(tmp_path / "e.ndjson", [at(0, k="a", v=1)]), [], Describer.columns
     monkeypatch.setattr(Describer, "columns", lambda self, select: asked.append(select) or columns(self, select))

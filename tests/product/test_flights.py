@@ -9,7 +9,7 @@ from support import ROOT, assert_close, every, oracle, query, run_rows
 
 from examples import flights
 
-pytestmark = pytest.mark.xdist_group("flights")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("flights")]
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,8 @@ from support.cases import assert_same_result, read_cases
 
 import ubik_duck
 
+pytestmark = pytest.mark.slow
+
 SIDE_INPUT = pa.table({"key": range(1000, 1100), "value": list(map(str, range(100)))})
 CASES = {case.title.partition(":")[0]: case for case in read_cases(ROOT / "sql" / "nexmark.sql")}
 SECONDS = 300
@@ -97,7 +99,6 @@ def test_the_suite_is_whole():
 
 
 @pytest.mark.parametrize("name", every(12, CASES))
-@pytest.mark.slow
 def test_query(name, tmp_path):
     got = run_with_restart(CASES[name].sql, tmp_path, tables={"side_input": SIDE_INPUT})
     assert len(got)
@@ -111,7 +112,6 @@ def test_q10_into_its_partitioned_sink(tmp_path):
 
 
 @pytest.mark.parametrize("name", every(3, ["q9", "q4", "q6"]))
-@pytest.mark.slow
 def test_changes_after_a_join(name, tmp_path):
     got = folded(rows_of(run_with_restart(CASES[name].sql, tmp_path, emit="changes")))
     assert_close(in_any_order(got), in_any_order(query(oracle_over(STREAMS), CASES[name].oracle)))

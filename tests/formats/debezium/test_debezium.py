@@ -19,6 +19,8 @@ import ubik_duck
 from ubik_duck.formats.debezium.payload import DebeziumRows
 from ubik_duck.formats.payloads import JsonText
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 SCHEMAS, *MESSAGES = read_ndjson(HERE / "captured.ndjson")
 UNAVAILABLE = "__debezium_unavailable_value"
@@ -206,7 +208,6 @@ BAD = [
 
 
 @pytest.mark.parametrize(("words", "record", "key"), every(4, BAD))
-@pytest.mark.slow
 def test_a_bad_record_is_explained_and_can_be_skipped(tmp_path, words, record, key):
     source = append(tmp_path / "e.ndjson", [change("c", None, ROW), record])
     options = {"key": key, "schema": {"v": "INTEGER"}, **DEBEZIUM}
