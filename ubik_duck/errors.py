@@ -87,6 +87,8 @@ def describe(error: BaseException) -> str:
 
 def translate(error: Exception, code: str, hint: str = "") -> UbikError:
     """Return our error for one of DuckDB's, which may be one of ours that was raised inside a query."""
+    if isinstance(error, UbikError):
+        return error
     if wrapped := _WRAPPED.search(str(error)):
         return UbikError(wrapped[1], wrapped[2], wrapped[3] or "")
     if isinstance(error, duckdb.OutOfMemoryException):

@@ -180,7 +180,7 @@ class Stream:
                         rejects.warn_of_new_causes()
                     yield results
         except Exception as error:
-            self.error = error if isinstance(error, UbikError) else translate(error, "RUNTIME_ERROR")
+            self.error = translate(error, "RUNTIME_ERROR")
             self._outcome = "failed"
             if run.is_open:
                 run.store.leave_error(self.error)

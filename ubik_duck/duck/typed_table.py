@@ -63,10 +63,10 @@ class TypedTable:
 
 def duckdb_types(table: pa.Table) -> dict[str, str]:
     with registered(scratch(), _ROWS, table) as con:
-        return _types(con.sql(f"FROM {_ROWS}"))
+        return relation_types(con.sql(f"FROM {_ROWS}"))
 
 
-def _types(relation: duckdb.DuckDBPyRelation) -> dict[str, str]:
+def relation_types(relation: duckdb.DuckDBPyRelation) -> dict[str, str]:
     return dict(zip(unique(relation.columns), map(str, relation.types), strict=True))
 
 
@@ -79,7 +79,7 @@ def as_table(data: Any) -> TypedTable | None:
     if isinstance(data, pa.Table):
         return TypedTable.of_arrow(data)
     if isinstance(data, duckdb.DuckDBPyRelation):
-        collated, types = collated_columns(data), _types(data)
+        collated, types = collated_columns(data), relation_types(data)
         return TypedTable(with_text_for(data, _LOSSY).to_arrow_table().rename_columns(list(types)), types, collated)
     if type(data).__module__.startswith("pandas") and hasattr(data, "columns"):
         return _of_pandas(data)
@@ -90,14 +90,14 @@ def as_table(data: Any) -> TypedTable | None:
 
 def as_reader(relation: duckdb.DuckDBPyRelation, rows: int = 1_000_000) -> tuple[pa.RecordBatchReader, dict[str, str]]:
     """Return a relation's rows, a batch at a time, and their types."""
-    return with_text_for(relation, _LOSSY).to_arrow_reader(rows), _types(relation)
+    return with_text_for(relation, _LOSSY).to_arrow_reader(rows), relation_types(relation)
 
 
 def _of_pandas(frame: Any) -> TypedTable:
     con = scratch()
     con.register(_ROWS, frame)
     try:
-        table, types = carry(con, f"FROM {_ROWS}"), _types(con.sql(f"FROM {_ROWS}"))
+        table, types = carry(con, f"FROM {_ROWS}"), relation_types(con.sql(f"FROM {_ROWS}"))
     finally:
         con.unregister(_ROWS)
     for name, dtype in zip(types, frame.dtypes, strict=True):

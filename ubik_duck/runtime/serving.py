@@ -16,7 +16,7 @@ from ..checkpoint import channel
 from ..checkpoint.copying import write_copy
 from ..checkpoint.store import Store
 from ..duck.results import Results
-from ..errors import UbikError, describe, translate
+from ..errors import describe, translate
 from .state import State
 from .views import Views
 
@@ -56,8 +56,7 @@ class _SharedAnswer:
             with self._state.held_still(), self._store.last_commit() as self._snapshot:
                 return channel.encode(self._read(self._snapshot)), self._snapshot.progress.committed_at
         except Exception as error:
-            known = error if isinstance(error, UbikError) else translate(error, "RUNTIME_ERROR")
-            return channel.encode(known), _NO_COMMIT
+            return channel.encode(translate(error, "RUNTIME_ERROR")), _NO_COMMIT
 
     @property
     def is_unused(self) -> bool:
@@ -104,7 +103,7 @@ class Server:
                     write_copy(snapshot, path := os.path.join(folder, "copy.duckdb"), state.show_shards(snapshot))
                 return open(path, "rb")
         except Exception as error:  # it is the reader's to hear of, and never the job's
-            return channel.encode(error if isinstance(error, UbikError) else translate(error, "RUNTIME_ERROR"))
+            return channel.encode(translate(error, "RUNTIME_ERROR"))
 
     def _answer(self, view: str) -> bytes | IO[bytes]:
         if view == channel.COPY:

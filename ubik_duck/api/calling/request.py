@@ -125,8 +125,7 @@ def _cursors(catalog: Connection, chosen: dict[str, str]) -> Asking[Callable[[],
            UNION ALL SELECT macro_definition FROM duckdb_functions() WHERE NOT internal AND macro_definition NOT NULL""",
     )
     variables = yield from prelude.for_variables(text or "" for (text,) in texts)
-    (path,) = yield from questions.values(["current_setting('search_path')"])
-    (database,) = yield from questions.values(["current_database()"])
+    path, database = yield from questions.values(["current_setting('search_path')", "current_database()"])
     lineage = catalog, catalog.duplicate()  # a cursor is closed with its connection only while those between live
     with catalog.duplicate() as plain:
         usual = questions.answered(prelude.settings(), plain)

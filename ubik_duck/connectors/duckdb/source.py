@@ -17,7 +17,7 @@ from ... import disk
 from ...duck import datatypes, nesting
 from ...duck.engine import Connection, run, value
 from ...duck.quoting import commas, fold, ident, literal
-from ...duck.typed_table import as_reader, collated_columns, collation_refusal
+from ...duck.typed_table import as_reader, collated_columns, collation_refusal, relation_types
 from ...errors import UbikError, describe, unsupported
 from ...formats.changes import INSERT
 from ...options import Options
@@ -50,7 +50,7 @@ class ComparedTable(PolledTable):
 
     def types(self) -> dict[str, str]:
         with self._opened() as (con, table):
-            return _types(con.sql(f"FROM {table}"))
+            return relation_types(con.sql(f"FROM {table}"))
 
     def read(self, position: Position, context: ReadContext) -> Chunks:
         self._seen = None  # what an earlier reading saw may not have been committed
@@ -77,7 +77,7 @@ class ComparedTable(PolledTable):
         """Copy the rows that the job needs. Return the new position, the table's types, and whether they only add to it."""
         began = time.monotonic()
         with self._opened() as (con, table):
-            self._require_columns(types := _types(con.sql(f"FROM {table}")))
+            self._require_columns(types := relation_types(con.sql(f"FROM {table}")))
             self._require_same_types(position.get("types", {}), self._wanted(types))
             selection = f"SELECT {commas(map(ident, self._wanted(types))) or 'true'}"
             self._require_portable(rows := con.sql(f"{selection} FROM {table}"))
@@ -155,10 +155,6 @@ class DuckSource(ComparedTable):
             return found[0]
         names = commas(name for (name,) in run(con, f"SELECT {spelled} {own} ORDER BY 1 LIMIT 20"))
         raise UbikError("SOURCE_ERROR", f"{self._path} has no table {self._table}.", f"It has: {names or 'none'}.")
-
-
-def _types(rows: duckdb.DuckDBPyRelation) -> dict[str, str]:
-    return dict(zip(rows.columns, map(str, rows.types), strict=True))
 
 
 def _has_row_ids(con: Connection, table: str, columns: Iterable[str]) -> bool:
